@@ -1,0 +1,22 @@
+#include "base/runtime.h"
+
+#include <stdlib.h>
+
+SpRuntime *sp_runtime_new(void) {
+  SpRuntime *rt = calloc(1, sizeof *rt);
+  if (!rt) return NULL;
+  rt->isa = sp_best_isa();
+  rt->threads = sp_default_threads();
+  rt->heap.limit = rt->heap.host_limit = SP_NO_LIMIT;
+  return rt;
+}
+
+void sp_runtime_free(SpRuntime *rt) {
+  while (rt->devices) {
+    SpDevice *device = rt->devices;
+    rt->devices = device->next;
+    sp_free(rt, device);
+  }
+  sp_drop_cache(rt);
+  free(rt);
+}

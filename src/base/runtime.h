@@ -1,0 +1,36 @@
+/* Everything that one Lua state's copy of statepack knows. There is no other mutable state, so two
+ * runtimes never race; one runtime, and all that was made from it, is for one thread at a time. */
+#ifndef SP_BASE_RUNTIME_H
+#define SP_BASE_RUNTIME_H
+
+#include "base/cpu.h"
+#include "base/memory.h"
+#include "base/parallel.h"
+#include "base/status.h"
+
+#define SP_VERSION "0.1.0"
+
+struct SpRuntime {
+  SpIsa isa;
+  int threads;
+  SpJobSystem jobs; /* the host's; OpenMP is used while `jobs.run` is NULL */
+  SpDevice *devices;
+  bool files_forbidden;
+  bool any_revoked;    /* whether the host has ever taken lent memory back */
+  uint64_t last_stamp; /* each search through storages marks them with the next one */
+
+  /* These belong to fuse/. */
+  struct SpNode *lent_readers;
+  struct SpProgramCache *programs;
+
+  SpError error;
+  SpHeap heap;
+};
+
+/* NULL when there is no memory. */
+SpRuntime *sp_runtime_new(void);
+
+/* Whatever was allocated from `rt` must have been freed. */
+void sp_runtime_free(SpRuntime *rt);
+
+#endif

@@ -1,0 +1,52 @@
+/* The differences between Lua 5.4, Lua 5.5 and LuaJIT. Code elsewhere is written for 5.4, but does not
+ * rely on what lua_rawgeti, lua_rawget and lua_getfield return. */
+#ifndef SP_BIND_COMPAT_H
+#define SP_BIND_COMPAT_H
+
+#include <lauxlib.h>
+#include <lua.h>
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#if LUA_VERSION_NUM >= 504
+
+#define spb_new_userdata(L, size) lua_newuserdatauv(L, size, 0)
+
+/* Whether the value counts as an integer in arithmetic, and which. */
+static inline bool spb_is_integer(lua_State *L, int index, int64_t *value) {
+  if (!lua_isinteger(L, index)) return false;
+  *value = lua_tointeger(L, index);
+  return true;
+}
+
+static inline bool spb_holds_integer(int64_t value) {
+  (void)value;
+  return true;
+}
+
+#else
+
+#define spb_new_userdata(L, size) lua_newuserdata(L, size)
+#define lua_rawlen(L, index) lua_objlen(L, index)
+
+static inline int lua_absindex(lua_State *L, int index) {
+  return index > 0 || index <= LUA_REGISTRYINDEX ? index : lua_gettop(L) + index + 1;
+}
+
+/* LuaJIT has only doubles, so an integral one stands for an integer. Negative zero stays a float. */
+static inline bool spb_is_integer(lua_State *L, int index, int64_t *value) {
+  if (lua_type(L, index) != LUA_TNUMBER) return false;
+  double number = lua_tonumber(L, index);
+  if (!(number >= -0x1p63 && number < 0x1p63)) return false;
+  *value = (int64_t)number;
+  return (double)*value == number && (*value != 0 || !__builtin_signbit(number));
+}
+
+static inline bool spb_holds_integer(int64_t value) {
+  return (double)value < 0x1p63 && (int64_t)(double)value == value;
+}
+
+#endif
+
+#endif

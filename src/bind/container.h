@@ -1,0 +1,36 @@
+/* The State, TensorPack and Layout userdata, each a box around an SpState. */
+#ifndef SP_BIND_CONTAINER_H
+#define SP_BIND_CONTAINER_H
+
+#include "bind/handle.h"
+#include "state/state.h"
+
+static inline bool spb_is_container(SpbType type) { return type == SPB_STATE || type == SPB_PACK; }
+
+/* The State or TensorPack at `index`, pinned, with every entry usable. */
+SpState *spb_check_container(lua_State *L, int index);
+
+/* The same, matched with `model`: see sp_state_match. */
+SpState *spb_check_matching(lua_State *L, int index, const SpState *model);
+
+/* A Layout, a container, or a list that describes one; pinned. Only its names, shapes and types count,
+ * and a type may be SP_ANY_DTYPE. */
+SpState *spb_check_layout(lua_State *L, int index);
+
+/* spb_pin for a state. */
+SpState *spb_pin_state(lua_State *L, SpState *state);
+
+/* Pushes a State, TensorPack or Layout of a pinned state, and returns 1.
+ * A pack leaves out the names, and a layout the values. */
+int spb_push_state(lua_State *L, SpbType type, SpState *state);
+
+/* Pushes an entry's name, or else its position. */
+void spb_push_key(lua_State *L, const SpState *state, int64_t index);
+
+/* Raises the runtime's message, as being about this entry. */
+_Noreturn void spb_raise_at(lua_State *L, const SpState *state, int64_t index);
+
+/* Gives methods to both State and TensorPack. */
+void spb_add_container_methods(lua_State *L, const SpbFunction *methods);
+
+#endif

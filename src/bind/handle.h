@@ -1,0 +1,35 @@
+/* The Tensor userdata: a handle on a tensor, or on a recorded value that may become one. */
+#ifndef SP_BIND_HANDLE_H
+#define SP_BIND_HANDLE_H
+
+#include "bind/args.h"
+
+/* With neither a tensor nor a node, the handle has been freed. */
+typedef struct {
+  SpTensor *tensor;
+  struct SpNode *node;
+  uint64_t recording; /* while this recording lasts, elementwise operations on the handle join it */
+} SpbHandle;
+
+/* The tensor at `index`, computed first if it is recorded, usable, and pinned. */
+SpTensor *spb_check_tensor(lua_State *L, int index);
+
+/* The same without the pin, for unguarded functions: it is good until the next Lua allocation. */
+SpTensor *spb_peek_tensor(lua_State *L, int index);
+
+/* The tensors in the list at `index`, all pinned, in scratch memory. */
+SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count);
+
+/* spb_pin for a tensor. */
+SpTensor *spb_pin_tensor(lua_State *L, SpTensor *tensor);
+
+/* Pushes a new handle with a reference of its own to a pinned tensor. */
+SpbHandle *spb_push_tensor(lua_State *L, SpTensor *tensor);
+
+/* Pins and pushes a core function's result, and returns 1. */
+int spb_return_tensor(lua_State *L, SpTensor *tensor);
+
+/* Drops what the handle holds. */
+void spb_clear_handle(SpRuntime *rt, SpbHandle *handle);
+
+#endif

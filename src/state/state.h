@@ -1,0 +1,59 @@
+/* A counted sequence of tensors, perhaps with names, that is immutable once it is built.
+ * It stands behind State and TensorPack, and behind Layout, whose tensors are outlines.
+ * A function that returns one gives the caller one reference, or NULL on failure. */
+#ifndef SP_STATE_STATE_H
+#define SP_STATE_STATE_H
+
+#include "state/names.h"
+#include "tensor/tensor.h"
+
+typedef struct {
+  int64_t references;
+  int64_t count;
+  SpTensor **tensors;
+  SpNames *names; /* NULL when the entries have none, or there are no entries */
+} SpState;
+
+/* Empty, to be built with sp_state_add. */
+SpState *sp_state_new(SpRuntime *rt);
+
+/* Appends a reference to `tensor`. `name.bytes` is NULL for an entry without a name.
+ * Fails on a duplicate name, and on a mix of entries with and without names. */
+bool sp_state_add(SpRuntime *rt, SpState *state, SpString name, SpTensor *tensor);
+
+/* With the length and names of `model`, and NULL tensors for the caller to replace by references. */
+SpState *sp_state_like(SpRuntime *rt, const SpState *model);
+
+/* With the same tensors, and these names, which may be NULL. */
+SpState *sp_state_renamed(SpRuntime *rt, const SpState *state, SpNames *names);
+
+/* Appends entries [first, first + count) of `source`. */
+bool sp_state_extend(SpRuntime *rt, SpState *state, const SpState *source, int64_t first, int64_t count);
+
+static inline SpState *sp_state_retain(SpState *state) {
+  state->references++;
+  return state;
+}
+
+/* Takes NULL too. */
+void sp_state_release(SpRuntime *rt, SpState *state);
+
+#define SP_NO_NAME ((SpString){NULL, 0})
+
+static inline SpString sp_entry_name(const SpState *state, int64_t index) {
+  return state->names ? sp_name_at(state->names, index) : SP_NO_NAME;
+}
+
+/* The index of the entry with this name, or -1. */
+static inline int64_t sp_state_find(const SpState *state, SpString name) {
+  return state->names ? sp_names_find(state->names, name) : -1;
+}
+
+/* Puts `entry 3 "fc.weight": ` before the runtime's message. Is false. */
+bool sp_entry_context(SpRuntime *rt, const SpState *state, int64_t index);
+
+/* The entries of `other` in the order of `model`: by name if both have names, else by position.
+ * Fails unless they correspond one to one, with equal shapes. The result's names are unspecified. */
+SpState *sp_state_match(SpRuntime *rt, const SpState *model, SpState *other);
+
+#endif

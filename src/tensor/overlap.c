@@ -1,0 +1,149 @@
+#include "tensor/overlap.h"
+
+#include <stdlib.h>
+
+bool sp_same_view(const SpTensor *a, const SpTensor *b) {
+  if (a == b) return true;
+  if (a->dtype != b->dtype || sp_data(a) != sp_data(b) || !sp_same_shape(a, b)) return false;
+  for (int d = 0; d < a->rank; d++)
+    if (a->shape[d] > 1 && a->strides[d] != b->strides[d]) return false;
+  return true;
+}
+
+SpExtent sp_extent(const SpTensor *tensor) {
+  int64_t span = tensor->count > 0;
+  for (int d = 0; span && d < tensor->rank; d++) span += (tensor->shape[d] - 1) * tensor->strides[d];
+  uintptr_t begin = (uintptr_t)sp_data(tensor);
+  return (SpExtent){begin, begin + (uintptr_t)(span * sp_dtype_size(tensor->dtype))};
+}
+
+bool sp_may_overlap(const SpTensor *a, const SpTensor *b) {
+  if (a->count == 0 || b->count == 0) return false;
+  SpExtent first = sp_extent(a), second = sp_extent(b);
+  return first.begin < second.end && second.begin < first.end;
+}
+
+/* True if each dimension steps over all that the shorter-stepping ones reach, which settles nearly
+ * every view without a look at its elements. */
+static bool is_plainly_distinct(const SpTensor *tensor) {
+  if (tensor->contiguous) return true;
+  for (int d = 0; d < tensor->rank; d++) {
+    int64_t reach = 0;
+    for (int e = 0; e < tensor->rank; e++)
+      if (e != d && tensor->strides[e] <= tensor->strides[d])
+        reach += (tensor->shape[e] - 1) * tensor->strides[e];
+    if (tensor->shape[d] > 1 && tensor->strides[d] <= reach) return false;
+  }
+  return true;
+}
+
+typedef struct {
+  SpExtent extent;
+  int64_t index;
+} Span;
+
+static int by_address(const void *left, const void *right) {
+  const Span *a = left, *b = right;
+  if (a->extent.begin != b->extent.begin) return a->extent.begin < b->extent.begin ? -1 : 1;
+  return (a->index > b->index) - (a->index < b->index);
+}
+
+/* Sets bits [first, first + count), and says whether all were clear. */
+static bool claim_bits(uint64_t *bits, uint64_t first, uint64_t count) {
+  while (count > 0) {
+    uint64_t shift = first % 64, taken = count < 64 - shift ? count : 64 - shift;
+    uint64_t mask = UINT64_MAX >> (64 - taken) << shift;
+    if (bits[first / 64] & mask) return false;
+    bits[first / 64] |= mask;
+    first += taken;
+    count -= taken;
+  }
+  return true;
+}
+
+/* One bit stands for `unit` bytes from `origin` on. Dense rows are claimed whole. */
+static bool claim_tensor(uint64_t *bits, uintptr_t origin, uint64_t unit, const SpTensor *tensor) {
+  SpTensor rows = *tensor;
+  int64_t length = 1;
+  while (rows.rank > 0 && rows.strides[rows.rank - 1] == length) length *= rows.shape[--rows.rank];
+  SpCursor cursor;
+  sp_cursor_start(&cursor, &rows);
+  uint64_t units = (uint64_t)(length * sp_dtype_size(tensor->dtype)) / unit;
+  for (int64_t done = 0; done < tensor->count; done += length)
+    if (!claim_bits(bits, ((uintptr_t)sp_cursor_next(&cursor) - origin) / unit, units)) return false;
+  return true;
+}
+
+/* Decides for tensors whose extents meet, such as the columns of one matrix, by marking their memory. */
+static bool search_cluster(SpRuntime *rt, SpTensor *const *tensors, const Span *spans, int64_t count,
+                           uintptr_t end, int64_t *culprit) {
+  if (count == 1 && is_plainly_distinct(tensors[spans->index])) return true;
+  int64_t unit = 8;
+  for (int64_t i = 0; i < count; i++) unit = sp_min(unit, sp_dtype_size(tensors[spans[i].index]->dtype));
+  uint64_t *bits = sp_alloc_zeroed(rt, (int64_t)(end - spans->extent.begin) / unit / 64 + 1, sizeof *bits);
+  if (!bits) return false;
+  for (int64_t i = 0; i < count && *culprit < 0; i++)
+    if (!claim_tensor(bits, spans->extent.begin, (uint64_t)unit, tensors[spans[i].index]))
+      *culprit = spans[i].index;
+  sp_free(rt, bits);
+  return true;
+}
+
+/* The usual case, settled in one look at each tensor: no two have the same storage. */
+static bool have_own_storages(SpRuntime *rt, SpTensor *const *tensors, int64_t count) {
+  uint64_t stamp = ++rt->last_stamp;
+  for (int64_t i = 0; i < count; i++) {
+    SpStorage *storage = tensors[i]->storage;
+    if (storage->stamp == stamp || (storage->lent && count > 1)) return false;
+    storage->stamp = stamp;
+  }
+  return true;
+}
+
+bool sp_find_overlap(SpRuntime *rt, SpTensor *const *tensors, int64_t count, int64_t *culprit) {
+  *culprit = -1;
+  bool plain = have_own_storages(rt, tensors, count);
+  for (int64_t i = 0; plain && i < count; i++) plain = is_plainly_distinct(tensors[i]);
+  if (plain) return true;
+
+  Span *spans = sp_alloc(rt, count, sizeof *spans);
+  if (!spans) return false;
+  int64_t filled = 0;
+  for (int64_t i = 0; i < count; i++)
+    if (tensors[i]->count > 0) spans[filled++] = (Span){sp_extent(tensors[i]), i};
+  qsort(spans, (size_t)filled, sizeof *spans, by_address);
+  bool ok = true;
+  for (int64_t first = 0, next = 0; ok && *culprit < 0 && first < filled; first = next) {
+    uintptr_t end = spans[first].extent.end;
+    for (next = first + 1; next < filled && spans[next].extent.begin < end; next++)
+      if (spans[next].extent.end > end) end = spans[next].extent.end;
+    ok = search_cluster(rt, tensors, spans + first, next - first, end, culprit);
+  }
+  sp_free(rt, spans);
+  return ok;
+}
+
+static uint64_t hash_view(const SpTensor *tensor) {
+  uint64_t hash = (uintptr_t)sp_data(tensor);
+  for (int d = 0; d < tensor->rank; d++) {
+    int64_t stride = tensor->shape[d] > 1 ? tensor->strides[d] : 0;
+    hash = (hash * 1000003 + (uint64_t)tensor->shape[d]) * 1000003 + (uint64_t)stride;
+  }
+  return hash * 0x9E3779B97F4A7C15 >> 32;
+}
+
+bool sp_find_ties(SpRuntime *rt, SpTensor *const *tensors, int64_t count, int64_t *first) {
+  for (int64_t i = 0; i < count; i++) first[i] = i;
+  if (have_own_storages(rt, tensors, count)) return true;
+  uint64_t size = 2 * (uint64_t)count + 1;
+  int64_t *table = sp_alloc_zeroed(rt, (int64_t)size, sizeof *table); /* index + 1 */
+  if (!table) return false;
+  for (int64_t i = 0; i < count; i++) {
+    uint64_t slot = hash_view(tensors[i]) % size;
+    while (table[slot] && !sp_same_view(tensors[table[slot] - 1], tensors[i])) slot = (slot + 1) % size;
+    if (!table[slot]) table[slot] = i + 1;
+    first[i] = table[slot] - 1;
+  }
+  sp_free(rt, table);
+  return true;
+}

@@ -1,0 +1,35 @@
+/* Counted memory that tensors view. It never moves or changes size. */
+#ifndef SP_TENSOR_STORAGE_H
+#define SP_TENSOR_STORAGE_H
+
+#include "base/runtime.h"
+
+typedef struct SpStorage {
+  int64_t references;
+  char *data; /* aligned to 64 when it is ours, and otherwise to the element */
+  int64_t bytes;
+  const SpDevice *device; /* NULL for "cpu" */
+  bool readonly;
+  bool lent;    /* by the host, so another lent storage may cover the same bytes */
+  bool revoked; /* by the host: every use must fail */
+
+  /* For memory that is not ours: called when the last reference goes. */
+  void (*release)(SpRuntime *rt, struct SpStorage *storage);
+  void *owner;
+
+  struct SpNode *readers; /* recorded values that read this storage; belongs to fuse/ */
+  uint64_t stamp;         /* the last search that met this storage, */
+  int64_t note;           /* and what that search wrote down */
+} SpStorage;
+
+/* Each returns one reference, or NULL. New memory is uninitialised. */
+SpStorage *sp_storage_new(SpRuntime *rt, int64_t bytes, const SpDevice *device);
+
+/* Over memory that someone else owns. `release` may be NULL, and is not called on failure. */
+SpStorage *sp_storage_wrap(SpRuntime *rt, void *data, int64_t bytes,
+                           void (*release)(SpRuntime *rt, SpStorage *storage), void *owner);
+
+/* Takes NULL too. */
+void sp_storage_release(SpRuntime *rt, SpStorage *storage);
+
+#endif

@@ -1,0 +1,118 @@
+/* A tensor is a counted, immutable description of a view into a storage; only its values change.
+ * So whoever holds a reference can rely on its shape, and on its lying inside its storage.
+ *
+ * Here, and in the rest of the core, dimensions and indices start at 0. A function that returns a
+ * tensor gives the caller one reference, or NULL on failure. Arguments are only borrowed. */
+#ifndef SP_TENSOR_TENSOR_H
+#define SP_TENSOR_TENSOR_H
+
+#include "base/checked.h"
+#include "base/dtype.h"
+#include "tensor/storage.h"
+
+#define SP_MAX_RANK 32
+
+/* On the product of a shape's sizes other than 0, so that sums of counts and bytes cannot overflow. */
+#define SP_MAX_ELEMENTS ((int64_t)1 << 48)
+
+typedef struct SpTensor {
+  int64_t references;
+  SpStorage *storage; /* NULL in a layout, where only type and shape count */
+  int64_t offset;     /* in elements, as strides are; neither is ever negative */
+  int64_t count;
+  const int64_t *shape;
+  const int64_t *strides;
+  int rank;
+  SpDtype dtype;
+  bool contiguous;
+  bool readonly; /* this view's flag; the storage has its own */
+} SpTensor;
+
+typedef struct {
+  int rank;
+  int64_t sizes[SP_MAX_RANK];
+} SpShape;
+
+/* A view that is being put together. */
+typedef struct {
+  int rank;
+  int64_t offset;
+  int64_t shape[SP_MAX_RANK];
+  int64_t strides[SP_MAX_RANK];
+} SpGeometry;
+
+/* Contiguous, with uninitialised values. */
+SpTensor *sp_tensor_new(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *shape);
+SpTensor *sp_tensor_new_on(SpRuntime *rt, const SpDevice *device, SpDtype dtype, int rank,
+                           const int64_t *shape);
+
+/* Type and shape without values, for a layout. */
+SpTensor *sp_tensor_outline(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *shape);
+
+/* Any view of a storage. Fails unless all of it lies inside. */
+SpTensor *sp_tensor_over(SpRuntime *rt, SpStorage *storage, SpDtype dtype, const SpGeometry *geometry);
+
+/* The same, with the storage, type and flag of `base`. */
+SpTensor *sp_tensor_view(SpRuntime *rt, const SpTensor *base, const SpGeometry *geometry);
+
+static inline SpTensor *sp_tensor_retain(SpTensor *tensor) {
+  tensor->references++;
+  return tensor;
+}
+
+/* Takes NULL too. */
+void sp_tensor_release(SpRuntime *rt, SpTensor *tensor);
+
+void sp_geometry_of(const SpTensor *tensor, SpGeometry *geometry);
+
+/* Row-major, at offset 0. */
+bool sp_dense_geometry(SpRuntime *rt, int rank, const int64_t *shape, SpGeometry *geometry);
+
+/* Checks rank, sizes and their product against the limits. */
+bool sp_count_elements(SpRuntime *rt, int rank, const int64_t *shape, int64_t *count);
+
+static inline char *sp_data(const SpTensor *tensor) {
+  return tensor->storage->data + tensor->offset * sp_dtype_size(tensor->dtype);
+}
+
+static inline int64_t sp_byte_count(const SpTensor *tensor) {
+  return tensor->count * sp_dtype_size(tensor->dtype);
+}
+
+static inline bool sp_has_shape(const SpTensor *tensor, int rank, const int64_t *shape) {
+  if (tensor->rank != rank) return false;
+  for (int d = 0; d < rank; d++)
+    if (tensor->shape[d] != shape[d]) return false;
+  return true;
+}
+
+static inline bool sp_same_shape(const SpTensor *a, const SpTensor *b) {
+  return sp_has_shape(a, b->rank, b->shape);
+}
+
+static inline SpPhrase sp_shape_of(const SpTensor *tensor) {
+  return sp_shape_text(tensor->rank, tensor->shape);
+}
+
+/* Fails with "expected [2,3], got [3,2]". */
+bool sp_check_shape(SpRuntime *rt, const SpTensor *tensor, int rank, const int64_t *expected);
+
+/* Fails if the host has taken the tensor's memory back. */
+static inline bool sp_check_usable(SpRuntime *rt, const SpTensor *tensor) {
+  return !tensor->storage || !tensor->storage->revoked ||
+         sp_fail(rt, "the host has revoked this tensor's memory");
+}
+
+/* Walks a tensor's elements in row-major order, for work that is too irregular for a kernel. */
+typedef struct {
+  const SpTensor *tensor;
+  int64_t position; /* in elements, from sp_data */
+  int64_t index[SP_MAX_RANK];
+} SpCursor;
+
+void sp_cursor_start(SpCursor *cursor, const SpTensor *tensor);
+
+/* Returns the element under the cursor, and moves on. Call it at most `count` times. */
+char *sp_cursor_next(SpCursor *cursor);
+
+#endif
