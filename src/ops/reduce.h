@@ -1,0 +1,31 @@
+/* Reductions, with PyTorch's conventions for result types, NaN, ties and empty input.
+ *
+ * The order of the arithmetic depends on the shape and the reduced dimensions alone: not on strides,
+ * threads or instruction set. Inputs must be usable. Each call fails on a type that does not compute. */
+#ifndef SP_OPS_REDUCE_H
+#define SP_OPS_REDUCE_H
+
+#include "tensor/tensor.h"
+
+typedef enum {
+  SP_SUM, /* these two give i64 for integers and booleans */
+  SP_PROD,
+  SP_MEAN, /* these three need a floating type */
+  SP_STD,
+  SP_NORM,
+  SP_MIN, /* these four need at least one value */
+  SP_MAX,
+  SP_ARGMIN, /* these two give the first such position among the reduced elements, from 1, as i64 */
+  SP_ARGMAX,
+  SP_ANY, /* these two give bool */
+  SP_ALL,
+} SpReduction;
+
+/* Bit d stands for dimension d. */
+typedef uint64_t SpDimensions;
+
+/* Reduces over a set of dimensions, which may be empty. The result is new and contiguous, and has the
+ * other dimensions, in their order. */
+SpTensor *sp_reduce(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpDimensions reduced);
+
+#endif
