@@ -52,7 +52,8 @@ check.list = internal.checkList
 ---@param key string|integer
 ---@return string
 function check.entry(index, key)
-  return type(key) == "string" and ("entry %d %s"):format(index, check.describe(key)) or ("entry %d"):format(index)
+  return type(key) == "string" and ("entry %d %s"):format(index, check.describe(key))
+    or ("entry %d"):format(index)
 end
 
 --- Each type's table of methods, by the type's name, for the Lua layer to add to.

@@ -1,0 +1,85 @@
+-- Loads two checkpoints, blends them, converts the layout, casts, saves and reloads.
+--
+--   lua5.4 examples/demo.lua [MODEL [OTHER]]
+--
+-- With no argument it takes the two fine-tunes in checkpoints/. A MODEL alone is blended with a copy of
+-- itself whose small weights are zeroed.
+
+local sp = require "statepack"
+
+local SHOWN = 12
+local PATTERNS = { [2] = "o i -> i o", [4] = "o i h w -> h w i o" }
+
+local function say(step, format, ...) print(("%-10s " .. format):format(step, ...)) end
+
+local function load(path)
+  local state = sp.load(path)
+  say("load", "%s: %d tensors, %d values", path, #state, state:nElement())
+  return state
+end
+
+local function prune(state)
+  say("prune", "a copy without the weights below 0.01, to blend with")
+  return state:map(function(x)
+    if not x:isFloat() then return x end
+    x = x:to "f32"
+    return sp.where(x:abs():lt(0.01), 0, x)
+  end)
+end
+
+local function describe(tensor) return ("%s [%s]"):format(tensor:dtype(), table.concat(tensor:shape(), ",")) end
+
+local function showChanges(before, after)
+  local rows, width = {}, 0
+  for key, tensor in before:entries() do
+    if #rows == SHOWN then break end
+    rows[#rows + 1] = { tostring(key), describe(tensor), describe(after:get(key)) }
+    width = math.max(width, #tostring(key))
+  end
+  for _, row in ipairs(rows) do
+    print(("  %s%s  %-20s -> %s"):format(row[1], (" "):rep(width - #row[1]), row[2], row[3]))
+  end
+  if #before > SHOWN then print(("  and %d more"):format(#before - SHOWN)) end
+end
+
+local config = sp.config()
+say("statepack", "%s, %s kernels, threads: %d", config.version, config.isa, config.threads)
+
+local model, other = ...
+if not model then
+  local shipped = arg[0]:gsub("[^/\\]*$", "") .. "checkpoints/"
+  model, other = shipped .. "tuned-a.safetensors", shipped .. "tuned-b.safetensors"
+end
+local a = load(model)
+local b = other and load(other) or prune(a)
+
+-- The layouts are checked, then the whole model goes through one fused, parallel pass.
+local soup = a:zipWith(b, function(x, y)
+  if not x:isFloat() then return x end -- such as BatchNorm's counters
+  return 0.5 * x:to "f32" + 0.5 * y:to "f32"
+end)
+say("blend", "half of each; integer entries stay those of the first")
+
+local moved = 0
+local converted = soup:flatMap(function(x)
+  local pattern = PATTERNS[x:nDimension()]
+  if not pattern then return x end
+  moved = moved + 1
+  return sp.rearrange(x, pattern)
+end)
+say("rearrange", '%d tensors, by "%s" or "%s"', moved, PATTERNS[4], PATTERNS[2])
+
+local result = converted:to "bf16"
+say("cast", "floating entries to bf16")
+
+local path = os.tmpname()
+result:save(path, { format = "safetensors" })
+local file = assert(io.open(path, "rb"))
+say("save", "%d bytes of safetensors, in a temporary file", file:seek "end")
+file:close()
+
+local reloaded = sp.load(path)
+os.remove(path)
+assert(reloaded == result, "the file does not hold what was saved")
+say("reload", "the same names, types, shapes and bits\n")
+showChanges(a, reloaded)
