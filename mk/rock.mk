@@ -6,12 +6,15 @@ ROCK := $(basename $(notdir $(ROCKSPEC)))
 RELEASE := statepack-$(word 2,$(subst -, ,$(ROCK)))
 
 .PHONY: rock rockspec check-rocks
-# Packs the files that git tracks, as they are now.
+# Packs the files that git tracks, as they are now. A source rock is a zip of the rockspec and the
+# archive; `luarocks pack` would want the archive's absolute path written into the rockspec.
 rock:
-	$(call need,luarocks zip unzip git)
+	$(call need,zip git)
 	mkdir -p build
 	git archive --prefix=$(RELEASE)/ -o build/$(RELEASE).tar.gz $$(git stash create | grep . || echo HEAD)
-	cd build && luarocks pack ../$(ROCKSPEC)
+	rm -f build/$(ROCK).src.rock
+	zip -qj build/$(ROCK).src.rock $(ROCKSPEC) build/$(RELEASE).tar.gz
+	@echo "Wrote build/$(ROCK).src.rock"
 
 rockspec:
 	$(if $(URL),,$(error say where the repository is: make rockspec URL=git+file://$(CURDIR)))
@@ -20,5 +23,6 @@ rockspec:
 	@echo "Wrote build/$(ROCK).rockspec"
 
 check-rocks: rock
+	$(call need,luarocks unzip)
 	$(MAKE) rockspec URL="git+file://$(CURDIR)"
 	tools/check-rocks $(LUA) $(LUA_ABI) $(LUA_CFLAGS:-I%=%) build/$(ROCK)

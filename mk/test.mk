@@ -15,8 +15,14 @@ SANITIZE_CFLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -
 
 # Specs ask for impossible amounts of memory, and expect an error. KERNEL_CFLAGS is without its -O3, at
 # which instrumented kernels take minutes to compile.
-sanitize:
+sanitize: $(SANITIZE_BUILD)/unpreload.so
+	SANITIZER_PRELOAD="$$(gcc -print-file-name=libasan.so):$(abspath $<)" \
 	ASAN_OPTIONS=detect_leaks=1:allocator_may_return_null=1:exitcode=99 \
 	UBSAN_OPTIONS=print_stacktrace=1:exitcode=99 SANITIZED_LUA=$$(command -v $(LUA)) \
-	  $(MAKE) test CC=gcc BUILD=$(SANITIZE_BUILD) CFLAGS="$(SANITIZE_CFLAGS)" TEST_THREADS=3 \
+	  $(MAKE) test CC="$(if $(findstring gcc,$(CC)),$(CC),gcc)" BUILD=$(SANITIZE_BUILD) \
+	  CFLAGS="$(SANITIZE_CFLAGS)" TEST_THREADS=3 \
 	  KERNEL_CFLAGS="$(filter-out -O%,$(KERNEL_CFLAGS))" LUA=$(CURDIR)/tools/sanitized-lua
+
+$(SANITIZE_BUILD)/unpreload.so: tools/unpreload.c
+	@mkdir -p $(@D)
+	$(CC) -shared -fPIC -o $@ $<
