@@ -36,7 +36,7 @@ package.loaded.lfs = {
   attributes = attributes,
   symlinkattributes = attributes,
   currentdir = function() return folder end,
-  chdir = function(path) return assert(path == ".", "cannot leave the current folder") end,
+  chdir = function(path) return path == "." or error "cannot leave the current folder" end,
   dir = function(path) return outputOf("ls " .. quoted(path)):gmatch "[^\n]+" end,
 }
 package.loaded.system = { gettime = os.time, monotime = os.clock }
