@@ -20,6 +20,7 @@ struct SpRuntime {
   uint64_t last_stamp; /* each search through storages marks them with the next one */
 
   /* These belong to fuse/. */
+  struct SpRecording *recording; /* the innermost */
   struct SpNode *lent_readers;
   struct SpProgramCache *programs;
 

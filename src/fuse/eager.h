@@ -2,7 +2,7 @@
 #ifndef SP_FUSE_EAGER_H
 #define SP_FUSE_EAGER_H
 
-#include "tensor/tensor.h"
+#include "fuse/batch.h"
 
 /* A contiguous copy of this type, always in new memory. */
 SpTensor *sp_convert(SpRuntime *rt, SpTensor *tensor, SpDtype dtype);
@@ -13,5 +13,9 @@ bool sp_assign(SpRuntime *rt, SpTensor *to, SpTensor *from);
 
 /* Sets every element, through the write barrier. */
 bool sp_fill(SpRuntime *rt, SpTensor *tensor, SpScalar value);
+
+/* Add to a batch the job of a conversion between tensors of one shape, or of a fill. */
+bool sp_batch_add_copy(SpBatch *batch, SpTensor *to, SpTensor *from, int64_t label);
+bool sp_batch_add_fill(SpBatch *batch, SpTensor *tensor, SpScalar value, int64_t label);
 
 #endif

@@ -13,6 +13,9 @@ bool sp_will_write(SpRuntime *rt, const SpTensor *tensor);
 /* The same for a write to every element, so it also fails if two of them are one, as after expand. */
 bool sp_will_overwrite(SpRuntime *rt, SpTensor *tensor);
 
+/* Reports that a destination overlaps itself, or perhaps one of `several`. Is false. */
+bool sp_overlap_error(SpRuntime *rt, bool several);
+
 /* A tensor with the values of `input` that a write to `out` cannot change: itself, or a copy. */
 SpTensor *sp_apart_from(SpRuntime *rt, SpTensor *input, const SpTensor *out);
 

@@ -1,0 +1,68 @@
+#include "fuse/eager.h"
+#include "fuse/operation.h"
+#include "fuse/write.h"
+#include "tensor/copy.h"
+#include "tensor/overlap.h"
+#include "tensor/view.h"
+
+/* The program that reads a tensor, or takes a number, of one type and stores it as another. */
+static SpProgram *store_program(SpRuntime *rt, SpOp source, SpDtype from, SpDtype to) {
+  SpFormula formula;
+  formula.count = 2;
+  formula.outputs = 1;
+  formula.inputs = source == SP_OP_INPUT;
+  formula.numbers = source == SP_OP_NUMBER;
+  SpStanding standing = source == SP_OP_NUMBER ? SP_LUA_NUMBER : SP_DIMENSIONED;
+  formula.terms[0] = (SpTerm){.op = (uint8_t)source, .dtype = (uint8_t)from, .standing = (uint8_t)standing};
+  formula.terms[1] = (SpTerm){.op = SP_OP_OUTPUT, .dtype = (uint8_t)to};
+  return sp_program_for(rt, &formula);
+}
+
+bool sp_batch_add_copy(SpBatch *batch, SpTensor *to, SpTensor *from, int64_t label) {
+  SpRuntime *rt = batch->rt;
+  if (from->dtype != to->dtype && !(sp_check_converts(rt, from->dtype) && sp_check_converts(rt, to->dtype)))
+    return false;
+  SpProgram *program = store_program(rt, SP_OP_INPUT, from->dtype, to->dtype);
+  SpTensor *tensors[] = {to, from};
+  SpScalar none;
+  return program && sp_batch_add(batch, program, tensors, &none, label);
+}
+
+bool sp_batch_add_fill(SpBatch *batch, SpTensor *tensor, SpScalar value, int64_t label) {
+  uint64_t element = 0;
+  if (!sp_store_element(batch->rt, tensor->dtype, &element, value)) return false;
+  SpProgram *program = store_program(batch->rt, SP_OP_NUMBER, SP_F32, tensor->dtype);
+  return program && sp_batch_add(batch, program, &tensor, &value, label);
+}
+
+static bool run_and_clear(SpBatch *batch, bool added) {
+  bool ok = added && sp_batch_run(batch);
+  sp_batch_clear(batch);
+  return ok;
+}
+
+SpTensor *sp_convert(SpRuntime *rt, SpTensor *tensor, SpDtype dtype) {
+  if (tensor->dtype == dtype) return sp_clone(rt, tensor);
+  SpBatch batch = {.rt = rt};
+  SpTensor *result = sp_tensor_new(rt, dtype, tensor->rank, tensor->shape);
+  if (result && run_and_clear(&batch, sp_batch_add_copy(&batch, result, tensor, 0))) return result;
+  sp_tensor_release(rt, result);
+  return NULL;
+}
+
+bool sp_assign(SpRuntime *rt, SpTensor *to, SpTensor *from) {
+  if (!sp_check_storable(rt, from->dtype, to->dtype) || !sp_check_broadcasts(rt, from, to->rank, to->shape))
+    return false;
+  if (from->dtype == to->dtype && sp_same_shape(from, to) && !sp_may_overlap(from, to)) {
+    if (!sp_will_overwrite(rt, to)) return false;
+    sp_copy(rt, to, from);
+    return true;
+  }
+  SpBatch batch = {.rt = rt, .in_place = true};
+  return run_and_clear(&batch, sp_batch_add_copy(&batch, to, from, 0));
+}
+
+bool sp_fill(SpRuntime *rt, SpTensor *tensor, SpScalar value) {
+  SpBatch batch = {.rt = rt, .in_place = true};
+  return run_and_clear(&batch, sp_batch_add_fill(&batch, tensor, value, 0));
+}

@@ -1,0 +1,166 @@
+#include "fuse/operation.h"
+#include "fuse/evaluate.h"
+#include "fuse/formula.h"
+#include "tensor/view.h"
+
+typedef enum { PROMOTED, REAL, TEST, BITWISE } Rule;
+
+#define PROMOTED_ROW(id, name, operands, ...) [SP_OP_##id] = {operands, PROMOTED},
+#define REAL_ROW(id, name, operands, ...) [SP_OP_##id] = {operands, REAL},
+#define TEST_ROW(id, name, operands, ...) [SP_OP_##id] = {operands, TEST},
+#define BITWISE_ROW(id, name, operands, ...) [SP_OP_##id] = {operands, BITWISE},
+
+static const struct {
+  int operands;
+  Rule rule;
+} operations[SP_OP_OUTPUT + 1] = {[SP_OP_POW] = {2, PROMOTED},
+                                  [SP_OP_WHERE] = {3, PROMOTED},
+                                  [SP_OP_CONVERT] = {1, PROMOTED},
+                                  [SP_OP_OUTPUT] = {1, PROMOTED},
+                                  SP_ARITHMETIC(PROMOTED_ROW) SP_REAL_ARITHMETIC(REAL_ROW)
+                                      SP_TRANSCENDENTALS(REAL_ROW) SP_COMBINED(REAL_ROW) SP_TESTS(TEST_ROW)
+                                          SP_BITWISE(BITWISE_ROW)};
+
+int sp_operand_count(SpOp op) { return operations[op].operands; }
+
+bool sp_is_test(SpOp op) { return operations[op].rule == TEST; }
+
+bool sp_check_storable(SpRuntime *rt, SpDtype result, SpDtype destination) {
+  if (result == destination) return true;
+  if (!sp_check_converts(rt, result) || !sp_check_converts(rt, destination)) return false;
+  return sp_kind(result) <= sp_kind(destination) ||
+         sp_fail(rt, "cannot store %s result (%s) in %s values; convert one of them with to",
+                 sp_is_float(result) ? "a float" : "an integer", sp_dtype_name(result),
+                 sp_dtype_name(destination));
+}
+
+/* As in PyTorch, an operand of lower standing counts only if it is of a higher kind. */
+static SpDtype promoted_dtype(int count, SpNode *const *operands) {
+  SpDtype best[] = {SP_ANY_DTYPE, SP_ANY_DTYPE, SP_ANY_DTYPE}, result = SP_ANY_DTYPE;
+  for (int i = 0; i < count; i++) {
+    SpDtype *slot = &best[operands[i]->standing];
+    *slot = *slot == SP_ANY_DTYPE ? operands[i]->dtype : sp_promote(*slot, operands[i]->dtype);
+  }
+  for (SpStanding standing = SP_DIMENSIONED; standing <= SP_LUA_NUMBER; standing++)
+    if (best[standing] != SP_ANY_DTYPE &&
+        (result == SP_ANY_DTYPE || sp_kind(best[standing]) > sp_kind(result)))
+      result = best[standing];
+  return result;
+}
+
+/* Wrapping a Lua integer into a narrow type first would change the answer of u8:lt(300), say. */
+static bool needs_i64(const SpNode *node, SpDtype dtype) {
+  if (sp_kind(dtype) != SP_INTEGER || node->op == SP_OP_ADD || node->op == SP_OP_SUB || node->op == SP_OP_MUL)
+    return false;
+  for (int i = 0; i < 3 && node->operands[i]; i++) {
+    const SpNode *operand = node->operands[i];
+    if (operand->op == SP_OP_NUMBER &&
+        (operand->parameter >= 0 || operand->number.integer < sp_dtypes[dtype].least ||
+         operand->number.integer > sp_dtypes[dtype].most))
+      return true;
+  }
+  return false;
+}
+
+static bool infer_dtype(SpRuntime *rt, SpNode *node) {
+  int count = sp_operand_count(node->op), first = node->op == SP_OP_WHERE;
+  Rule rule = operations[node->op].rule;
+  for (int i = 0; i < count; i++)
+    if (!sp_check_computes(rt, node->operands[i]->dtype)) return false;
+  if (first && node->operands[0]->dtype != SP_BOOL)
+    return sp_fail(rt, "expected a bool condition, got %s values", sp_dtype_name(node->operands[0]->dtype));
+
+  SpDtype dtype = promoted_dtype(count - first, node->operands + first);
+  if (rule == BITWISE && sp_is_float(dtype))
+    return sp_fail(rt, "expected bool or integer values, got %s", sp_dtype_name(dtype));
+  if (dtype == SP_BOOL && (node->op == SP_OP_SUB || node->op == SP_OP_NEG))
+    return sp_fail(rt, "bool values have no negatives; use bnot or bxor, or convert them with to");
+  if (rule == REAL && !sp_is_float(dtype)) dtype = SP_F32;
+
+  if (node->standing == SP_LUA_NUMBER && rule != BITWISE) {
+    dtype = SP_F32; /* which is how a Lua float promotes */
+    node->work_dtype = SP_F64;
+  } else {
+    node->work_dtype = (uint8_t)(needs_i64(node, dtype) ? SP_I64 : dtype);
+  }
+  node->dtype = (uint8_t)(rule == TEST ? SP_BOOL : dtype);
+  return true;
+}
+
+static bool infer_shape(SpRuntime *rt, SpNode *node) {
+  for (int i = 0; i < 3 && node->operands[i]; i++) {
+    const SpNode *operand = node->operands[i];
+    SpTensor *known = node->tensor, *other = operand->tensor;
+    if (operand->standing < node->standing) node->standing = operand->standing;
+    if (!other || (known && (known == other || sp_same_shape(known, other)))) continue;
+    if (!known) {
+      node->tensor = sp_tensor_retain(other);
+      continue;
+    }
+    SpShape shape = {0};
+    if (!sp_broadcast_shape(rt, &shape, known->rank, known->shape) ||
+        !sp_broadcast_shape(rt, &shape, other->rank, other->shape))
+      return false;
+    node->tensor = sp_tensor_outline(rt, SP_ANY_DTYPE, shape.rank, shape.sizes);
+    sp_tensor_release(rt, known);
+    if (!node->tensor) return false;
+  }
+  return true;
+}
+
+static int count_nodes(SpNode *node, uint64_t stamp) {
+  if (node->stamp == stamp) return 0;
+  node->stamp = stamp;
+  int count = 1;
+  for (int i = 0; i < 3 && node->operands[i]; i++) count += count_nodes(node->operands[i], stamp);
+  return count;
+}
+
+static bool limit_size(SpRuntime *rt, const SpRecording *recording, SpNode *node) {
+  bool tracing = recording && recording->tracing;
+  int most = tracing ? SP_MAX_TERMS : SP_MAX_RECORDED;
+  /* The running weight counts a shared operand once for each use. */
+  if (node->weight > most) node->weight = count_nodes(node, ++rt->last_stamp);
+  if (node->weight <= most) return true;
+  if (tracing) return sp_too_many_terms(rt);
+  node->weight = 4;
+  return sp_evaluate(rt, node->operands, sp_operand_count(node->op));
+}
+
+static SpNode *kept_if(SpRuntime *rt, bool sound, SpNode *node) {
+  if (sound) return node;
+  sp_node_release(rt, node);
+  return NULL;
+}
+
+/* The general power function is some twenty times slower than these. */
+static SpNode *apply_easy_power(SpRuntime *rt, SpRecording *recording, SpNode *base, double exponent) {
+  SpNode *twice[] = {base, base, base};
+  return sp_node_apply(rt, recording,
+                       exponent == 2   ? SP_OP_MUL
+                       : exponent == 3 ? SP_OP_CUBE
+                                       : SP_OP_SQRT,
+                       twice);
+}
+
+SpNode *sp_node_apply(SpRuntime *rt, SpRecording *recording, SpOp op, SpNode *const *operands) {
+  if (op == SP_OP_POW && sp_is_float(operands[0]->dtype) && operands[1]->op == SP_OP_NUMBER &&
+      operands[1]->parameter < 0) {
+    double exponent = sp_as_real(operands[1]->number);
+    if (exponent == 2 || exponent == 3 || exponent == 0.5)
+      return apply_easy_power(rt, recording, operands[0], exponent);
+  }
+  SpNode *node = sp_node_pending(rt, recording, op, sp_operand_count(op), operands);
+  return kept_if(
+      rt, node && infer_shape(rt, node) && infer_dtype(rt, node) && limit_size(rt, recording, node), node);
+}
+
+SpNode *sp_node_convert(SpRuntime *rt, SpRecording *recording, SpNode *operand, SpDtype dtype) {
+  if (operand->dtype != dtype && !(sp_check_converts(rt, operand->dtype) && sp_check_converts(rt, dtype)))
+    return NULL;
+  SpNode *node = sp_node_pending(rt, recording, SP_OP_CONVERT, 1, &operand);
+  if (!node) return NULL;
+  node->dtype = node->work_dtype = (uint8_t)dtype;
+  node->standing = SP_RANK_ZERO;
+  return kept_if(rt, infer_shape(rt, node) && limit_size(rt, recording, node), node);
+}

@@ -1,0 +1,51 @@
+/* A compiled formula: a list of inner loops that run, one after another, over a block of elements
+ * small enough to stay in the first-level cache. */
+#ifndef SP_FUSE_PROGRAM_H
+#define SP_FUSE_PROGRAM_H
+
+#include "fuse/formula.h"
+#include "kernel/loop.h"
+
+#define SP_MAX_SLOTS 1280
+
+/* A slot holds one block. Slots are numbered: outputs, inputs, constants, then temporaries. */
+typedef struct {
+  SpLoop loop;
+  uint16_t out, operands[3];
+} SpInstruction;
+
+/* A slot that is filled with one value, which is known only at each call. */
+typedef struct {
+  uint16_t term;
+  uint8_t dtype;
+  uint8_t rounded_to; /* a half type, or `dtype` */
+} SpConstant;
+
+typedef struct SpProgram {
+  int64_t references;
+  int outputs, inputs, constant_count, slot_count, instruction_count, term_count;
+  int widest;   /* the largest element in any slot, in bytes */
+  int cost;     /* of one element, as sp_parallel counts */
+  bool is_copy; /* of its one input to its one output */
+  SpInstruction *instructions;
+  SpConstant *constants;
+  SpTerm terms[];
+} SpProgram;
+
+/* The program for a formula, borrowed from the runtime's cache until the next call. NULL on failure. */
+SpProgram *sp_program_for(SpRuntime *rt, const SpFormula *formula);
+
+/* Takes NULL too. */
+void sp_program_release(SpRuntime *rt, SpProgram *program);
+
+/* Empties the cache, as must be done before the runtime is freed. */
+void sp_forget_programs(SpRuntime *rt);
+
+/* Computes each constant's element from the formula's numbers. */
+void sp_program_constants(const SpRuntime *rt, const SpProgram *program, const SpScalar *numbers,
+                          uint64_t *constants);
+
+/* For program.c: one reference, or NULL. */
+SpProgram *sp_compile(SpRuntime *rt, const SpFormula *formula);
+
+#endif

@@ -1,0 +1,84 @@
+#include "kernel/elementwise.h"
+
+#include <math.h>
+
+/* LANE(add) is add_f32, add_i64 and so on. */
+#define LANE(name) SP_PASTE(name, SUFFIX)
+
+#define OPERAND(array, needed) ((needed) ? READ(((const T *)(array))[i]) : 0)
+
+#define DEFINE_LOOP(name, operands, Result, expression)                                                      \
+  SP_LOOP(LANE(name)) {                                                                                      \
+    SP_SIMD                                                                                                  \
+    for (int64_t i = 0; i < n; i++) {                                                                        \
+      SP_UNUSED T a = OPERAND(as, true), b = OPERAND(bs, (operands) > 1), c = OPERAND(cs, (operands) > 2);   \
+      ((Result *)out)[i] = (Result)READ(expression);                                                         \
+    }                                                                                                        \
+  }
+
+#define DEFINE_WHERE                                                                                         \
+  SP_LOOP(LANE(where)) {                                                                                     \
+    SP_SIMD                                                                                                  \
+    for (int64_t i = 0; i < n; i++) {                                                                        \
+      T b = OPERAND(bs, true), c = OPERAND(cs, true);                                                        \
+      ((T *)out)[i] = ((const uint8_t *)as)[i] ? b : c;                                                      \
+    }                                                                                                        \
+  }
+
+#define SAME_TYPE(id, name, operands, expression) DEFINE_LOOP(name, operands, T, expression)
+#define TABLE_ROW(id, name, ...) [SP_OP_##id] = LANE(name),
+
+#define READ(x) (x)
+
+#define SUFFIX f64
+#define T double
+#define MATH(function) function
+#include "kernel/elementwise_real.inc"
+
+#define SUFFIX f32
+#define T float
+#define MATH(function) function##f
+#include "kernel/elementwise_real.inc"
+
+#define ALL_BITS (T)(-1)
+#define U uint64_t
+#define SUFFIX i64
+#define T int64_t
+#include "kernel/elementwise_integer.inc"
+
+#undef U
+#define U uint32_t
+#define SUFFIX i32
+#define T int32_t
+#include "kernel/elementwise_integer.inc"
+
+#define SUFFIX i16
+#define T int16_t
+#include "kernel/elementwise_integer.inc"
+
+#define SUFFIX i8
+#define T int8_t
+#include "kernel/elementwise_integer.inc"
+
+#define SUFFIX u8
+#define T uint8_t
+#include "kernel/elementwise_integer.inc"
+
+#undef READ
+#undef ALL_BITS
+#define READ(x) ((T)(x) != 0)
+#define ALL_BITS 1
+#define SUFFIX boolean
+#define T uint8_t
+#include "kernel/elementwise_integer.inc"
+
+const SpElementwiseKernels SP_FOR_ISA(sp_elementwise_kernels) = {{
+    [SP_F64] = loops_f64,
+    [SP_F32] = loops_f32,
+    [SP_I64] = loops_i64,
+    [SP_I32] = loops_i32,
+    [SP_I16] = loops_i16,
+    [SP_I8] = loops_i8,
+    [SP_U8] = loops_u8,
+    [SP_BOOL] = loops_boolean,
+}};

@@ -1,0 +1,30 @@
+/* Moving blocks of elements between tensors and the registers of a running program. */
+#ifndef SP_KERNEL_MOVE_H
+#define SP_KERNEL_MOVE_H
+
+#include "kernel/loop.h"
+
+/* Elements that lie in rows. Both distances are in elements. */
+typedef struct {
+  int64_t rows, length;
+  int64_t row_stride, stride;
+} SpPatch;
+
+typedef struct {
+  /* These are indexed by the logarithm of the element size. */
+  SpLoop copy[4];
+  SpLoop fill[4]; /* with the one element at `a` */
+  void (*gather[4])(void *dense, const void *spread, const SpPatch *patch);
+  void (*scatter[4])(void *spread, const void *dense, const SpPatch *patch);
+
+  /* A copy past the caches, which spares reading the old contents first. Other threads see it
+   * only after `finish_streaming`. */
+  void (*stream)(void *to, const void *from, int64_t bytes);
+  void (*finish_streaming)(void);
+} SpMoveKernels;
+
+SP_DECLARE_KERNELS(SpMoveKernels, sp_move_kernels);
+
+static inline int sp_size_index(SpDtype dtype) { return __builtin_ctz((unsigned)sp_dtype_size(dtype)); }
+
+#endif

@@ -1,0 +1,90 @@
+/* Every elementwise operation. A row here makes its inner loops, its type rule and its Lua method.
+ *
+ * A row is X(ID, method, operands, ...). Expressions see the operands as a, b and c, of the type T;
+ * their helpers are in elementwise_real.inc and elementwise_integer.inc. */
+#ifndef SP_KERNEL_OPERATIONS_H
+#define SP_KERNEL_OPERATIONS_H
+
+/* clang-format off */
+
+/* The result has the operands' promoted type.   of reals                 of integers */
+#define SP_ARITHMETIC(X) \
+  X(ADD,      add,     2, a + b,                   (U)a + (U)b) \
+  X(SUB,      sub,     2, a - b,                   (U)a - (U)b) \
+  X(MUL,      mul,     2, a * b,                   (U)a * (U)b) \
+  X(IDIV,     idiv,    2, LANE(floor_div)(a, b),   LANE(floor_div)(a, b)) \
+  X(MOD,      mod,     2, LANE(floor_mod)(a, b),   LANE(floor_mod)(a, b)) \
+  X(NEG,      neg,     1, -a,                      0 - (U)a) \
+  X(ABS,      abs,     1, MATH(fabs)(a),           a > 0 ? (U)a : 0 - (U)a) \
+  X(SIGN,     sign,    1, a > 0 ? 1 : a < 0 ? -1 : (T)0, a > 0 ? 1 : a == 0 ? 0 : -1) \
+  X(RELU,     relu,    1, a < 0 ? 0 : a,           a > 0 ? a : 0) \
+  X(FLOOR,    floor,   1, MATH(floor)(a),          a) \
+  X(CEIL,     ceil,    1, MATH(ceil)(a),           a) \
+  X(ROUND,    round,   1, MATH(rint)(a),           a) \
+  X(MINIMUM,  minimum, 2, LANE(lesser)(a, b),      a < b ? a : b) \
+  X(MAXIMUM,  maximum, 2, LANE(greater)(a, b),     a > b ? a : b)
+
+/* The same, but integers become f32 first. */
+#define SP_REAL_ARITHMETIC(X) \
+  X(DIV,      div,     2, a / b) \
+  X(SQRT,     sqrt,    1, MATH(sqrt)(a)) \
+  X(RSQRT,    rsqrt,   1, 1 / MATH(sqrt)(a)) \
+  X(LERP,     lerp,    3, LANE(interpolate)(a, b, c))
+
+/* Likewise, on whole vectors at a time: see transcendental.c. */
+#define SP_TRANSCENDENTALS(X) \
+  X(EXP,      exp,     1, VECTOR(exp)(a)) \
+  X(LOG,      log,     1, VECTOR(log)(a)) \
+  X(SIN,      sin,     1, VECTOR(sin)(a)) \
+  X(COS,      cos,     1, VECTOR(cos)(a)) \
+  X(TANH,     tanh,    1, VECTOR(tanh)(a)) \
+  X(ERF,      erf,     1, VECTOR(erf)(a)) \
+  X(SIGMOID,  sigmoid, 1, 1 / (1 + VECTOR(exp)(-a)))
+
+/* The result is bool.                            of reals                 of integers */
+#define SP_TESTS(X) \
+  X(LT,       lt,       2, a < b,                  a < b) \
+  X(LE,       le,       2, a <= b,                 a <= b) \
+  X(GT,       gt,       2, a > b,                  a > b) \
+  X(GE,       ge,       2, a >= b,                 a >= b) \
+  X(EQ,       eq,       2, a == b,                 a == b) \
+  X(NE,       ne,       2, a != b,                 a != b) \
+  X(IS_NAN,   isNan,    1, a != a,                 0) \
+  X(IS_FINITE, isFinite, 1, a - a == 0,            1)
+
+/* For bool and integers only. */
+#define SP_BITWISE(X) \
+  X(BAND,     band,    2, a & b) \
+  X(BOR,      bor,     2, a | b) \
+  X(BXOR,     bxor,    2, a ^ b) \
+  X(BNOT,     bnot,    1, a ^ ALL_BITS)
+
+/* Steps that only the compiler asks for, on reals. Each rounds just as its parts would. */
+#define SP_COMBINED(X) \
+  X(CUBE,     cube,    1, a * a * a) \
+  X(MUL_ADD,  mul_add, 3, a * b + c) \
+  X(MUL_SUB,  mul_sub, 3, a * b - c) \
+  X(SUB_MUL_FROM, sub_mul_from, 3, c - a * b) \
+  X(MUL_MUL,  mul_mul, 3, a * b * c) \
+  X(SUB_MUL,  sub_mul, 3, (a - b) * c)
+
+/* clang-format on */
+
+/* The operations that are methods. Two more have loops of their own shape: pow and where. */
+#define SP_OPERATIONS(X)                                                                                     \
+  SP_ARITHMETIC(X) SP_REAL_ARITHMETIC(X) SP_TRANSCENDENTALS(X) SP_TESTS(X) SP_BITWISE(X)
+
+#define SP_OP_ID(id, ...) SP_OP_##id,
+
+typedef enum {
+  SP_OPERATIONS(SP_OP_ID) SP_COMBINED(SP_OP_ID) SP_OP_POW,
+  SP_OP_WHERE,
+  SP_OP_COUNT,
+  /* The rest are parts of a formula that have no loop here. */
+  SP_OP_CONVERT,
+  SP_OP_INPUT,
+  SP_OP_NUMBER,
+  SP_OP_OUTPUT,
+} SpOp;
+
+#endif
