@@ -8,6 +8,10 @@
  * with itself. It cannot fail, and knows nothing of flags or recorded values: see fuse/write.h. */
 void sp_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from);
 
+/* The same on bare memory: elements of `size` bytes, with strides in elements. */
+void sp_copy_strided(SpRuntime *rt, int rank, const int64_t *shape, int size, char *to,
+                     const int64_t *to_strides, const char *from, const int64_t *from_strides);
+
 /* A contiguous copy in new memory. */
 SpTensor *sp_clone(SpRuntime *rt, const SpTensor *tensor);
 

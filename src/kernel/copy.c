@@ -1,0 +1,148 @@
+/* Moving elements one by one. */
+#include "kernel/copy.h"
+#include "base/checked.h"
+
+#include <string.h>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+/* Each loop is written once, and made for every constant that it is called with. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+/* An element of `unit` bytes if it is `exact`. Otherwise it is wider, and the last unit overlaps. */
+SPECIALISED void move_one(char *to, const char *from, int64_t width, int unit, bool exact) {
+  memcpy(to, from, (size_t)unit);
+  if (exact) return;
+  for (int64_t i = unit; unit == 32 && i < width - unit; i += unit) {
+    memcpy(to + i, from + i, (size_t)unit);
+    __asm__(""); /* or the compiler makes a call to memcpy of this short loop */
+  }
+  memcpy(to + width - unit, from + width - unit, (size_t)unit);
+}
+
+SPECIALISED void move_spaced(char *restrict to, int64_t to_step, const char *restrict from, int64_t from_step,
+                             int64_t count, int unit) {
+  for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, (size_t)unit);
+}
+
+/* With a constant step the compiler can vectorise a broadcast, or the choice of one channel in a few. */
+SPECIALISED void move_exact(SpRow row, char *to, const char *from, int unit) {
+  int64_t spacing =
+      row.to_step == unit && row.count >= 32 && row.from_step % unit == 0 ? row.from_step / unit : -1;
+  switch (spacing) {
+  case 0: move_spaced(to, unit, from, 0, row.count, unit); break;
+  case 2: move_spaced(to, unit, from, 2 * (int64_t)unit, row.count, unit); break;
+  case 3: move_spaced(to, unit, from, 3 * (int64_t)unit, row.count, unit); break;
+  case 4: move_spaced(to, unit, from, 4 * (int64_t)unit, row.count, unit); break;
+  default: move_spaced(to, row.to_step, from, row.from_step, row.count, unit);
+  }
+}
+
+SPECIALISED void move_inexact(SpRow row, char *to, const char *from, int unit) {
+  for (int64_t i = 0; i < row.count; i++)
+    move_one(to + i * row.to_step, from + i * row.from_step, row.width, unit, false);
+}
+
+static void move(const SpRow *row, char *to, const char *from) {
+  switch (row->width) {
+  case 1: move_exact(*row, to, from, 1); return;
+  case 2: move_exact(*row, to, from, 2); return;
+  case 4: move_exact(*row, to, from, 4); return;
+  case 8: move_exact(*row, to, from, 8); return;
+  default: break;
+  }
+  if (row->width < 4)
+    move_inexact(*row, to, from, 2);
+  else if (row->width < 8)
+    move_inexact(*row, to, from, 4);
+  else if (row->width <= 16)
+    move_inexact(*row, to, from, 8);
+  else if (row->width <= 32)
+    move_inexact(*row, to, from, 16);
+  else if (row->width <= 512)
+    move_inexact(*row, to, from, 32);
+  else
+    for (int64_t i = 0; i < row->count; i++)
+      memcpy(to + i * row->to_step, from + i * row->from_step, (size_t)row->width);
+}
+
+SPECIALISED void gather_units(SpPass pass, char *to, const char *from, SpAhead ahead, int unit, bool exact) {
+  int64_t width = exact ? unit : pass.width;
+  int64_t batch = sp_ceil_div(4 * SP_CACHE_LINE, width);
+  int64_t rate = sp_ahead_rate(&ahead, pass.layers * sp_ceil_div(pass.to_run, batch));
+  for (int64_t layer = 0; layer < pass.layers; layer++) {
+    char *out = to + pass.to_layers[layer];
+    const char *in = from + pass.from_layers[layer];
+    for (int64_t j = 0; j < pass.to_run;) {
+      sp_fetch_ahead(&ahead, rate);
+      int64_t end = sp_min(j + batch, pass.to_run);
+#pragma GCC unroll 4
+      for (; j < end; j++) move_one(out + j * width, in + pass.from_rows[j], width, unit, exact);
+    }
+  }
+}
+
+static void gather(const SpPass *pass, char *to, const char *from, SpAhead ahead) {
+  switch (pass->width) {
+  case 1: gather_units(*pass, to, from, ahead, 1, true); return;
+  case 2: gather_units(*pass, to, from, ahead, 2, true); return;
+  case 4: gather_units(*pass, to, from, ahead, 4, true); return;
+  case 8: gather_units(*pass, to, from, ahead, 8, true); return;
+  case 16: gather_units(*pass, to, from, ahead, 16, true); return;
+  default: break;
+  }
+  if (pass->width < 4)
+    gather_units(*pass, to, from, ahead, 2, false);
+  else if (pass->width < 8)
+    gather_units(*pass, to, from, ahead, 4, false);
+  else if (pass->width < 16)
+    gather_units(*pass, to, from, ahead, 8, false);
+  else if (pass->width <= 32)
+    gather_units(*pass, to, from, ahead, 16, false);
+  else
+    gather_units(*pass, to, from, ahead, 32, false);
+}
+
+#if defined(__AVX2__)
+static inline void stream_line(char *to, const char *from) {
+  for (int i = 0; i < 2; i++)
+    _mm256_stream_si256((__m256i *)to + i, _mm256_loadu_si256((const __m256i *)from + i));
+}
+static void fence(void) { _mm_sfence(); }
+#elif defined(__SSE2__)
+static inline void stream_line(char *to, const char *from) {
+  for (int i = 0; i < 4; i++) _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
+}
+static void fence(void) { _mm_sfence(); }
+#else
+/* ARM cores notice by themselves that whole lines are being overwritten. */
+static inline void stream_line(char *to, const char *from) { memcpy(to, from, SP_CACHE_LINE); }
+static void fence(void) {}
+#endif
+
+/* Only whole lines can bypass the cache. The broken ones at an element's ends must be read first, and
+ * every later store would wait for that, so they are asked for some elements early. */
+static inline void fetch_ends(const char *to, int64_t width) {
+  if ((uintptr_t)to % SP_CACHE_LINE) __builtin_prefetch(to, 1);
+  if ((uintptr_t)(to + width) % SP_CACHE_LINE) __builtin_prefetch(to + width - 1, 1);
+}
+
+static void stream(const SpRow *row, char *to, const char *from) {
+  enum { EARLY = 12 };
+  int64_t width = row->width;
+  for (int64_t i = 0; i < sp_min(EARLY, row->count); i++) fetch_ends(to + i * row->to_step, width);
+  for (int64_t i = 0; i < row->count; i++) {
+    char *out = to + i * row->to_step;
+    const char *in = from + i * row->from_step;
+    if (i + EARLY < row->count) fetch_ends(out + EARLY * row->to_step, width);
+    int64_t done = sp_min(width, (int64_t)(-(uintptr_t)out % SP_CACHE_LINE));
+    if (done > 0) memcpy(out, in, (size_t)done);
+    for (; done + SP_CACHE_LINE <= width; done += SP_CACHE_LINE) stream_line(out + done, in + done);
+    if (done < width) memcpy(out + done, in + done, (size_t)(width - done));
+  }
+}
+
+const SpCopyKernels SP_FOR_ISA(sp_copy_kernels) = {
+    .move = move, .stream = stream, .fence = fence, .gather = gather};

@@ -1,0 +1,69 @@
+/* Loops that move elements without looking at them. An element is any number of bytes, its `width`,
+ * and needs no alignment. Steps and offsets are in bytes. */
+#ifndef SP_KERNEL_COPY_H
+#define SP_KERNEL_COPY_H
+
+#include "kernel/isa.h"
+
+#include <stdint.h>
+
+#define SP_CACHE_LINE 64
+
+/* A transposing pass reads each row in pieces of this many bytes. */
+#define SP_PIECE_BYTES 16
+
+/* `count` evenly spaced elements. */
+typedef struct {
+  int64_t count, width, to_step, from_step;
+} SpRow;
+
+/* A stack of matrices, with a table of offsets for every direction that is not contiguous. So each of
+ * its three directions may stand for any number of a tensor's axes. Element (layer, j, i) goes
+ *   from  from_layers[layer] + from_rows[j] + i * width
+ *   to    to_layers[layer] + to_rows[i] + j * width. */
+typedef struct {
+  int64_t width;
+  int64_t layers, from_run, to_run; /* how many values layer, i and j take */
+  int64_t *from_layers, *to_layers, *from_rows, *to_rows;
+} SpPass;
+
+/* Cache lines that will be needed next. A pass asks for a few at each step, so that memory is busy
+ * while it computes: no hardware prefetcher can follow a tile's hundreds of rows. */
+typedef struct {
+  const char *base;
+  const int64_t *next, *end; /* offsets */
+} SpAhead;
+
+typedef void (*SpRunPass)(const SpPass *pass, char *to, const char *from, SpAhead ahead);
+
+typedef struct {
+  void (*move)(const SpRow *row, char *to, const char *from);
+
+  /* The same past the cache, for wide elements. Call `fence` before another thread reads the result. */
+  void (*stream)(const SpRow *row, char *to, const char *from);
+  void (*fence)(void);
+
+  /* For a `from_run` of 1, and any width. */
+  SpRunPass gather;
+} SpCopyKernels;
+
+typedef struct {
+  /* For widths of 1, 2, 4 and 8, a `from_run` of at least a piece, and a `to_run` of at least a vector. */
+  SpRunPass transpose;
+  int64_t vector_bytes;
+} SpTransposeKernels;
+
+SP_DECLARE_KERNELS(SpCopyKernels, sp_copy_kernels);
+SP_DECLARE_KERNELS(SpTransposeKernels, sp_transpose_kernels);
+
+/* How many lines each of so many steps must ask for. */
+static inline int64_t sp_ahead_rate(const SpAhead *ahead, int64_t steps) {
+  return (ahead->end - ahead->next + steps - 1) / steps;
+}
+
+static inline void sp_fetch_ahead(SpAhead *ahead, int64_t lines) {
+  for (; lines > 0 && ahead->next < ahead->end; lines--)
+    __builtin_prefetch(ahead->base + *ahead->next++, 0, 2);
+}
+
+#endif

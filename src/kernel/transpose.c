@@ -1,0 +1,126 @@
+/* Transposing in registers.
+ *
+ * A piece of 16 bytes holds n elements, and n pieces are a square. Zipping the square's first half with
+ * its second, log2(n) times over, transposes it. SSE2 and NEON zip in one instruction, and AVX2 does two
+ * squares side by side. AVX-512 runs the AVX2 code, which is already faster than memory. */
+#include "base/checked.h"
+#include "kernel/copy.h"
+
+#include <string.h>
+
+#define SPECIALISED static inline __attribute__((always_inline))
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+typedef uint8_t Vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t Vector16 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t Vector32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t Vector64 __attribute__((vector_size(VECTOR_BYTES)));
+
+/* The indices that take elements in turn from two vectors of `n`, starting at `first`. */
+#define PAIRS_1(n, first) (first), (n) + (first)
+#define PAIRS_2(n, first) PAIRS_1(n, first), PAIRS_1(n, (first) + 1)
+#define PAIRS_4(n, first) PAIRS_2(n, first), PAIRS_2(n, (first) + 2)
+#define PAIRS_8(n, first) PAIRS_4(n, first), PAIRS_4(n, (first) + 4)
+
+/* The same for the lower or upper `half` of each piece, which has `pairs` elements. */
+#if VECTOR_BYTES == 32
+#define ZIPPED(pairs, half)                                                                                  \
+  PAIRS_##pairs(4 * (pairs), (half) * (pairs)), PAIRS_##pairs(4 * (pairs), ((half) + 2) * (pairs))
+#else
+#define ZIPPED(pairs, half) PAIRS_##pairs(2 * (pairs), (half) * (pairs))
+#endif
+
+#ifdef __clang__
+#define SHUFFLE(Type, a, b, ...) (Vector) __builtin_shufflevector((Type)(a), (Type)(b), __VA_ARGS__)
+#else
+#define SHUFFLE(Type, a, b, ...) (Vector) __builtin_shuffle((Type)(a), (Type)(b), (Type){__VA_ARGS__})
+#endif
+
+SPECIALISED Vector zip_lower(Vector a, Vector b, int width) {
+  switch (width) {
+  case 1: return SHUFFLE(Vector, a, b, ZIPPED(8, 0));
+  case 2: return SHUFFLE(Vector16, a, b, ZIPPED(4, 0));
+  case 4: return SHUFFLE(Vector32, a, b, ZIPPED(2, 0));
+  default: return SHUFFLE(Vector64, a, b, ZIPPED(1, 0));
+  }
+}
+
+SPECIALISED Vector zip_upper(Vector a, Vector b, int width) {
+  switch (width) {
+  case 1: return SHUFFLE(Vector, a, b, ZIPPED(8, 1));
+  case 2: return SHUFFLE(Vector16, a, b, ZIPPED(4, 1));
+  case 4: return SHUFFLE(Vector32, a, b, ZIPPED(2, 1));
+  default: return SHUFFLE(Vector64, a, b, ZIPPED(1, 1));
+  }
+}
+
+/* One piece for each square: from rows[0], and if there is a second square, from rows[n]. */
+SPECIALISED Vector load_pieces(const char *from, const int64_t *rows, int n) {
+#if VECTOR_BYTES == 32
+  __m128i first = _mm_loadu_si128((const __m128i *)(from + rows[0]));
+  __m128i second = _mm_loadu_si128((const __m128i *)(from + rows[n]));
+  return (Vector)_mm256_inserti128_si256(_mm256_castsi128_si256(first), second, 1);
+#else
+  (void)n;
+  Vector piece;
+  memcpy(&piece, from + rows[0], sizeof piece);
+  return piece;
+#endif
+}
+
+SPECIALISED void transpose_block(char *to, const int64_t *to_rows, const char *from, const int64_t *from_rows,
+                                 int width) {
+  const int n = SP_PIECE_BYTES / width;
+  Vector rows[SP_PIECE_BYTES], zipped[SP_PIECE_BYTES];
+#pragma GCC unroll 16
+  for (int k = 0; k < n; k++) rows[k] = load_pieces(from, from_rows + k, n);
+#pragma GCC unroll 4
+  for (int round = 0; round < __builtin_ctz((unsigned)n); round++) {
+#pragma GCC unroll 8
+    for (int k = 0; k < n / 2; k++) {
+      zipped[k + k] = zip_lower(rows[k], rows[k + n / 2], width);
+      zipped[k + k + 1] = zip_upper(rows[k], rows[k + n / 2], width);
+    }
+#pragma GCC unroll 16
+    for (int k = 0; k < n; k++) rows[k] = zipped[k];
+  }
+#pragma GCC unroll 16
+  for (int k = 0; k < n; k++) memcpy(to + to_rows[k], &rows[k], sizeof(Vector));
+}
+
+/* The last block in each direction steps back to fit, and so writes some elements a second time. */
+SPECIALISED void transpose_width(SpPass pass, char *to, const char *from, SpAhead ahead, int width) {
+  const int64_t across = SP_PIECE_BYTES / width, down = VECTOR_BYTES / width;
+  int64_t blocks = pass.layers * sp_ceil_div(pass.from_run, across) * sp_ceil_div(pass.to_run, down);
+  int64_t rate = sp_ahead_rate(&ahead, blocks);
+  for (int64_t layer = 0; layer < pass.layers; layer++) {
+    for (int64_t next_j = 0; next_j < pass.to_run; next_j += down) {
+      int64_t j = sp_min(next_j, pass.to_run - down);
+      char *out = to + pass.to_layers[layer] + j * width;
+      const char *in = from + pass.from_layers[layer];
+      for (int64_t next_i = 0; next_i < pass.from_run; next_i += across) {
+        int64_t i = sp_min(next_i, pass.from_run - across);
+        sp_fetch_ahead(&ahead, rate);
+        transpose_block(out, pass.to_rows + i, in + i * width, pass.from_rows + j, width);
+      }
+    }
+  }
+}
+
+static void transpose(const SpPass *pass, char *to, const char *from, SpAhead ahead) {
+  switch (pass->width) {
+  case 1: transpose_width(*pass, to, from, ahead, 1); break;
+  case 2: transpose_width(*pass, to, from, ahead, 2); break;
+  case 4: transpose_width(*pass, to, from, ahead, 4); break;
+  default: transpose_width(*pass, to, from, ahead, 8);
+  }
+}
+
+const SpTransposeKernels SP_FOR_ISA(sp_transpose_kernels) = {.transpose = transpose,
+                                                             .vector_bytes = VECTOR_BYTES};
