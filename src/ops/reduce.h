@@ -28,4 +28,11 @@ typedef uint64_t SpDimensions;
  * other dimensions, in their order. */
 SpTensor *sp_reduce(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpDimensions reduced);
 
+/* Over every dimension. A real result is not rounded to the tensor's type. */
+bool sp_reduce_whole(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpScalar *result);
+
+/* sp_reduce's SP_ARGMAX along dimension d, written through the write barrier to a tensor of that
+ * result's shape, and of any type that holds every position. The two may overlap. */
+bool sp_argmax_into(SpRuntime *rt, SpTensor *out, SpTensor *tensor, int d);
+
 #endif

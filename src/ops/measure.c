@@ -1,0 +1,205 @@
+/* The tensors are laid end to end and cut into spans, so a span may hold part of one, or hundreds. */
+#include "ops/measure.h"
+
+#include "ops/crew.h"
+#include "ops/partial.h"
+
+typedef enum { NORM, FLOAT_DOT, INTEGER_DOT, COMPARE } Measure;
+
+typedef struct {
+  SpCell value, extra; /* a partial norm, a sum, or an SpDifference's largest and count */
+} Total;
+
+typedef struct {
+  int64_t pair, first; /* where it starts */
+  Total total;
+} Span;
+
+typedef struct {
+  Measure measure;
+  bool floats_only, any_converting;
+  SpTolerance tolerance;
+  SpIsa isa;
+  const SpPairs *pairs;
+  int64_t elements, span_length, span_count;
+  Span *spans;
+} Job;
+
+static int64_t counted_elements(const Job *job, int64_t pair) {
+  const SpTensor *a = job->pairs->a[pair];
+  return job->floats_only && !sp_is_float(a->dtype) ? 0 : a->count;
+}
+
+static void add_total(const Job *job, const SpReducer *norm, Total *total, Total next) {
+  switch (job->measure) {
+  case NORM:
+    sp_merge_partials(norm, (SpPartials){&total->value, &total->extra},
+                      (SpPartials){&next.value, &next.extra}, 1, 0, 0);
+    break;
+  case FLOAT_DOT: total->value.real += next.value.real; break;
+  case INTEGER_DOT:
+    total->value.integer = (int64_t)((uint64_t)total->value.integer + (uint64_t)next.value.integer);
+    break;
+  case COMPARE:
+    /* Distances are not negative, so their bits sort as they do, with NaN last. */
+    total->value.integer = sp_max(total->value.integer, next.value.integer);
+    total->extra.integer += next.extra.integer;
+  }
+}
+
+/* One that holds the values of both, as far as any does. */
+static SpDtype common_type(SpDtype a, SpDtype b) {
+  if (a >= SP_COMPUTING_DTYPES || b >= SP_COMPUTING_DTYPES || sp_is_float(a) != sp_is_float(b)) return SP_F64;
+  return sp_working_type(a == b ? a : sp_promote(a, b));
+}
+
+static Total measure_pair(const Job *job, int64_t pair, int64_t first, int64_t count, SpCell *scratch) {
+  const SpTensor *a = job->pairs->a[pair], *b = job->pairs->b[pair];
+  SpDtype working = common_type(a->dtype, b->dtype);
+  SpReader a_reader = sp_reader(job->isa, a->dtype, working),
+           b_reader = sp_reader(job->isa, b->dtype, working);
+  SpWalk a_walk, b_walk;
+  sp_walk_tensor(&a_walk, a);
+  sp_walk_tensor(&b_walk, b);
+  Total total = {0};
+  for (int64_t end = first + count; first < end; first += SP_BLOCK) {
+    int64_t length = sp_min(end - first, SP_BLOCK);
+    const void *x = sp_read_walk(&a_reader, &a_walk, sp_data(a), first, length, scratch);
+    const void *y =
+        sp_read_walk(&b_reader, &b_walk, sp_data(b), first, length, scratch + sp_buffer_cells(length));
+    Total next = {0};
+    if (job->measure == COMPARE) {
+      SpDifference difference = a_reader.loops->compare(x, y, length, &job->tolerance);
+      next = (Total){{.real = difference.largest}, {.integer = difference.count}};
+    } else {
+      next.value = a_reader.loops->dot(x, y, length);
+    }
+    add_total(job, NULL, &total, next);
+  }
+  return total;
+}
+
+static Total measure_norm(const SpReducer *norm, const SpTensor *tensor, int64_t first, int64_t count,
+                          SpCell *scratch) {
+  SpWalk walk;
+  sp_walk_tensor(&walk, tensor);
+  Total total;
+  sp_reduce_span(norm, &walk, sp_data(tensor), first, count, scratch,
+                 (SpPartials){&total.value, &total.extra});
+  return total;
+}
+
+static void measure_span(void *context, int64_t index, SpCell *scratch) {
+  const Job *job = context;
+  Span *span = &job->spans[index];
+  int64_t left = sp_min(job->span_length, job->elements - index * job->span_length);
+  SpReducer norm = {0};
+  SpDtype norm_type = SP_ANY_DTYPE;
+  Total total = {0};
+  for (int64_t pair = span->pair, first = span->first; left > 0; pair++, first = 0) {
+    int64_t count = sp_min(counted_elements(job, pair) - first, left);
+    if (count == 0) continue;
+    const SpTensor *a = job->pairs->a[pair];
+    if (job->measure == NORM && a->dtype != norm_type)
+      norm = sp_reducer(job->isa, SP_NORM, norm_type = a->dtype);
+    add_total(job, &norm, &total,
+              job->measure == NORM ? measure_norm(&norm, a, first, count, scratch)
+                                   : measure_pair(job, pair, first, count, scratch));
+    left -= count;
+  }
+  span->total = total;
+}
+
+/* A task, so that it runs in the IEEE mode. The first span gets the result. */
+static void merge_spans(void *context, int64_t unused) {
+  (void)unused;
+  const Job *job = context;
+  SpReducer norm = sp_reducer(job->isa, SP_NORM, SP_F64);
+  Total *total = &job->spans[0].total;
+  for (int64_t i = 1; i < job->span_count; i++) add_total(job, &norm, total, job->spans[i].total);
+  if (job->measure == NORM)
+    sp_finish_partials(&norm, (SpPartials){&total->value, &total->extra}, 1, job->elements);
+}
+
+static bool check_type(SpRuntime *rt, const Job *job, SpDtype dtype) {
+  return dtype < SP_COMPUTING_DTYPES ||
+         (job->any_converting ? sp_check_converts : sp_check_computes)(rt, dtype);
+}
+
+static bool check_pairs(SpRuntime *rt, Job *job, SpPairs *pairs) {
+  for (int64_t i = 0; i < pairs->count; i++) {
+    const SpTensor *a = pairs->a[i];
+    if (job->floats_only && !sp_is_float(a->dtype)) continue;
+    pairs->culprit = i;
+    if (!check_type(rt, job, a->dtype) || (pairs->b && !check_type(rt, job, pairs->b[i]->dtype)))
+      return false;
+    job->elements += a->count;
+    if (job->elements > SP_MAX_ELEMENTS) return sp_fail(rt, "too many elements in all: the limit is 2^48");
+  }
+  pairs->culprit = -1;
+  return true;
+}
+
+static void cut_spans(Job *job) {
+  job->spans[0] = (Span){0};
+  for (int64_t pair = 0, before = 0, next = 1; next < job->span_count; pair++) {
+    int64_t end = before + counted_elements(job, pair);
+    for (; next * job->span_length < end; next++)
+      job->spans[next] = (Span){.pair = pair, .first = next * job->span_length - before};
+    before = end;
+  }
+}
+
+static bool run(SpRuntime *rt, Job job, SpPairs *pairs, Total *result) {
+  job.isa = rt->isa;
+  job.pairs = pairs;
+  if (!check_pairs(rt, &job, pairs)) return false;
+  job.span_length = sp_span_length(job.elements);
+  job.span_count = sp_span_count(job.elements);
+  job.spans = sp_alloc(rt, job.span_count, sizeof *job.spans);
+  if (!job.spans) return false;
+  cut_spans(&job);
+  int64_t operands = pairs->b ? 2 : 1;
+  SpCrew crew = {.units = job.span_count,
+                 .cost = operands * job.elements * (int64_t)sizeof(float),
+                 .cells = operands * sp_buffer_cells(job.elements)};
+  bool done = sp_share_work(rt, crew, measure_span, &job);
+  if (done) {
+    sp_parallel(rt, 1, 0, merge_spans, &job);
+    *result = job.spans[0].total;
+  }
+  sp_free(rt, job.spans);
+  return done;
+}
+
+bool sp_total_norm(SpRuntime *rt, SpPairs *pairs, double *result) {
+  Total total;
+  if (!run(rt, (Job){.measure = NORM, .floats_only = true}, pairs, &total)) return false;
+  *result = total.value.real;
+  return true;
+}
+
+bool sp_total_dot(SpRuntime *rt, SpPairs *pairs, double *result) {
+  Total total;
+  if (!run(rt, (Job){.measure = FLOAT_DOT, .floats_only = true}, pairs, &total)) return false;
+  *result = total.value.real;
+  return true;
+}
+
+bool sp_dot(SpRuntime *rt, SpTensor *a, SpTensor *b, SpScalar *result) {
+  bool floating = sp_is_float(a->dtype) || sp_is_float(b->dtype);
+  SpPairs pair = {.a = &a, .b = &b, .count = 1};
+  Total total;
+  if (!run(rt, (Job){.measure = floating ? FLOAT_DOT : INTEGER_DOT}, &pair, &total)) return false;
+  *result = floating ? sp_real(total.value.real) : sp_integer(total.value.integer);
+  return true;
+}
+
+bool sp_compare(SpRuntime *rt, SpPairs *pairs, SpTolerance tolerance, bool any_converting,
+                SpDifference *result) {
+  Job job = {.measure = COMPARE, .any_converting = any_converting, .tolerance = tolerance};
+  Total total;
+  if (!run(rt, job, pairs, &total)) return false;
+  *result = (SpDifference){.count = total.extra.integer, .largest = total.value.real};
+  return true;
+}
