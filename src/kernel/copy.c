@@ -132,6 +132,7 @@ static inline void fetch_ends(const char *to, int64_t width) {
 static void stream(const SpRow *row, char *to, const char *from) {
   enum { EARLY = 12 };
   int64_t width = row->width;
+  SpAhead ahead = row->ahead ? *row->ahead : (SpAhead){0};
   for (int64_t i = 0; i < sp_min(EARLY, row->count); i++) fetch_ends(to + i * row->to_step, width);
   for (int64_t i = 0; i < row->count; i++) {
     char *out = to + i * row->to_step;
@@ -139,9 +140,13 @@ static void stream(const SpRow *row, char *to, const char *from) {
     if (i + EARLY < row->count) fetch_ends(out + EARLY * row->to_step, width);
     int64_t done = sp_min(width, (int64_t)(-(uintptr_t)out % SP_CACHE_LINE));
     if (done > 0) memcpy(out, in, (size_t)done);
-    for (; done + SP_CACHE_LINE <= width; done += SP_CACHE_LINE) stream_line(out + done, in + done);
+    for (; done + SP_CACHE_LINE <= width; done += SP_CACHE_LINE) {
+      if (done & SP_CACHE_LINE) sp_fetch_ahead(&ahead, 1);
+      stream_line(out + done, in + done);
+    }
     if (done < width) memcpy(out + done, in + done, (size_t)(width - done));
   }
+  if (row->ahead) *row->ahead = ahead;
 }
 
 const SpCopyKernels SP_FOR_ISA(sp_copy_kernels) = {

@@ -12,9 +12,20 @@
 /* A transposing pass reads each row in pieces of this many bytes. */
 #define SP_PIECE_BYTES 16
 
+/* The most rows that a pass can interleave. */
+#define SP_MOST_WOVEN 4
+
+/* Cache lines that will be needed next. A pass asks for a few at each step, so that memory is busy
+ * while it computes: no hardware prefetcher can follow a tile's hundreds of rows. */
+typedef struct {
+  const char *base;
+  const int64_t *next, *end; /* offsets */
+} SpAhead;
+
 /* `count` evenly spaced elements. */
 typedef struct {
   int64_t count, width, to_step, from_step;
+  SpAhead *ahead; /* for `stream`; may be NULL */
 } SpRow;
 
 /* A stack of matrices, with a table of offsets for every direction that is not contiguous. So each of
@@ -26,13 +37,6 @@ typedef struct {
   int64_t layers, from_run, to_run; /* how many values layer, i and j take */
   int64_t *from_layers, *to_layers, *from_rows, *to_rows;
 } SpPass;
-
-/* Cache lines that will be needed next. A pass asks for a few at each step, so that memory is busy
- * while it computes: no hardware prefetcher can follow a tile's hundreds of rows. */
-typedef struct {
-  const char *base;
-  const int64_t *next, *end; /* offsets */
-} SpAhead;
 
 typedef void (*SpRunPass)(const SpPass *pass, char *to, const char *from, SpAhead ahead);
 
@@ -50,11 +54,23 @@ typedef struct {
 typedef struct {
   /* For widths of 1, 2, 4 and 8, a `from_run` of at least a piece, and a `to_run` of at least a vector. */
   SpRunPass transpose;
+
+  /* For the same widths, when one run is from 2 to SP_MOST_WOVEN, the other is at least a vector, and
+   * the short rows follow each other without a gap. They are the destination's for `interleave`. */
+  SpRunPass interleave, deinterleave;
+
   int64_t vector_bytes;
 } SpTransposeKernels;
 
 SP_DECLARE_KERNELS(SpCopyKernels, sp_copy_kernels);
 SP_DECLARE_KERNELS(SpTransposeKernels, sp_transpose_kernels);
+
+/* Splits off the first lines. */
+static inline SpAhead sp_take_ahead(SpAhead *ahead, int percent) {
+  SpAhead first = *ahead;
+  if (first.next) first.end = ahead->next += (first.end - first.next) * percent / 100;
+  return first;
+}
 
 /* How many lines each of so many steps must ask for. */
 static inline int64_t sp_ahead_rate(const SpAhead *ahead, int64_t steps) {

@@ -96,18 +96,26 @@ SPECIALISED void transpose_block(char *to, const int64_t *to_rows, const char *f
 
 /* The last block in each direction steps back to fit, and so writes some elements a second time. */
 SPECIALISED void transpose_width(SpPass pass, char *to, const char *from, SpAhead ahead, int width) {
+  enum { STRIDE = 16 }; /* elements across for each turn of the loop, which is too dear for one small block */
   const int64_t across = SP_PIECE_BYTES / width, down = VECTOR_BYTES / width;
-  int64_t blocks = pass.layers * sp_ceil_div(pass.from_run, across) * sp_ceil_div(pass.to_run, down);
-  int64_t rate = sp_ahead_rate(&ahead, blocks);
+  int64_t turns = pass.layers * sp_ceil_div(pass.from_run, STRIDE) * sp_ceil_div(pass.to_run, down);
+  int64_t rate = sp_ahead_rate(&ahead, turns);
   for (int64_t layer = 0; layer < pass.layers; layer++) {
     for (int64_t next_j = 0; next_j < pass.to_run; next_j += down) {
-      int64_t j = sp_min(next_j, pass.to_run - down);
+      int64_t j = sp_min(next_j, pass.to_run - down), i = 0;
       char *out = to + pass.to_layers[layer] + j * width;
       const char *in = from + pass.from_layers[layer];
-      for (int64_t next_i = 0; next_i < pass.from_run; next_i += across) {
-        int64_t i = sp_min(next_i, pass.from_run - across);
+      const int64_t *restrict rows = pass.from_rows + j;
+      for (; i + STRIDE <= pass.from_run; i += STRIDE) {
         sp_fetch_ahead(&ahead, rate);
-        transpose_block(out, pass.to_rows + i, in + i * width, pass.from_rows + j, width);
+#pragma GCC unroll 8
+        for (int64_t k = 0; k < STRIDE; k += across)
+          transpose_block(out, pass.to_rows + i + k, in + (i + k) * width, rows, width);
+      }
+      if (i < pass.from_run) sp_fetch_ahead(&ahead, rate);
+      for (; i < pass.from_run; i += across) {
+        int64_t last = sp_min(i, pass.from_run - across);
+        transpose_block(out, pass.to_rows + last, in + last * width, rows, width);
       }
     }
   }
@@ -122,5 +130,63 @@ static void transpose(const SpPass *pass, char *to, const char *from, SpAhead ah
   }
 }
 
+/* Weaves a vector from each of n rows into one run, or the reverse. Every count here is a constant, from
+ * which the compiler works out the shuffles. */
+SPECIALISED void weave_block(char *restrict to, const char *restrict from, const int64_t *restrict rows,
+                             bool apart, int n, int width) {
+  SP_SIMD
+  for (int64_t e = 0; e < VECTOR_BYTES / width; e++) {
+#pragma GCC unroll 4
+    for (int k = 0; k < n; k++) {
+      int64_t woven = (e * n + k) * width, single = rows[k] + e * width;
+      memcpy(to + (apart ? single : woven), from + (apart ? woven : single), (size_t)width);
+    }
+  }
+}
+
+SPECIALISED void weave_rows(SpPass pass, char *to, const char *from, SpAhead ahead, bool apart, int n,
+                            int width) {
+  int64_t bytes = (apart ? pass.to_run : pass.from_run) * width, rows[SP_MOST_WOVEN];
+  memcpy(rows, apart ? pass.to_rows : pass.from_rows, sizeof *rows * (size_t)n);
+  int64_t rate = sp_ahead_rate(&ahead, pass.layers * sp_ceil_div(bytes, VECTOR_BYTES));
+  for (int64_t layer = 0; layer < pass.layers; layer++) {
+    char *out = to + pass.to_layers[layer];
+    const char *in = from + pass.from_layers[layer];
+    for (int64_t next = 0; next < bytes; next += VECTOR_BYTES) {
+      int64_t at = sp_min(next, bytes - VECTOR_BYTES);
+      sp_fetch_ahead(&ahead, rate);
+      weave_block(out + (apart ? at : at * n), in + (apart ? at * n : at), rows, apart, n, width);
+    }
+  }
+}
+
+SPECIALISED void weave_width(const SpPass *pass, char *to, const char *from, SpAhead ahead, bool apart,
+                             int width) {
+  switch (apart ? pass->from_run : pass->to_run) {
+  case 2: weave_rows(*pass, to, from, ahead, apart, 2, width); break;
+  case 3: weave_rows(*pass, to, from, ahead, apart, 3, width); break;
+  default: weave_rows(*pass, to, from, ahead, apart, 4, width);
+  }
+}
+
+SPECIALISED void weave(const SpPass *pass, char *to, const char *from, SpAhead ahead, bool apart) {
+  switch (pass->width) {
+  case 1: weave_width(pass, to, from, ahead, apart, 1); break;
+  case 2: weave_width(pass, to, from, ahead, apart, 2); break;
+  case 4: weave_width(pass, to, from, ahead, apart, 4); break;
+  default: weave_width(pass, to, from, ahead, apart, 8);
+  }
+}
+
+static void interleave(const SpPass *pass, char *to, const char *from, SpAhead ahead) {
+  weave(pass, to, from, ahead, false);
+}
+
+static void deinterleave(const SpPass *pass, char *to, const char *from, SpAhead ahead) {
+  weave(pass, to, from, ahead, true);
+}
+
 const SpTransposeKernels SP_FOR_ISA(sp_transpose_kernels) = {.transpose = transpose,
+                                                             .interleave = interleave,
+                                                             .deinterleave = deinterleave,
                                                              .vector_bytes = VECTOR_BYTES};

@@ -54,10 +54,10 @@ void sp_box_longest_first(SpBox *box) {
 }
 
 void sp_box_walk(const SpBox *box, void (*move)(const SpRow *, char *, const char *), char *to,
-                 const char *from, int64_t first, int64_t count) {
+                 const char *from, int64_t first, int64_t count, SpAhead *ahead) {
   const SpBoxAxis *axes = box->axes;
   if (box->rank == 0) {
-    move(&(SpRow){.count = 1, .width = box->width}, to, from);
+    move(&(SpRow){.count = 1, .width = box->width, .ahead = ahead}, to, from);
     return;
   }
   int64_t index[SP_MAX_RANK], to_at = 0, from_at = 0;
@@ -69,7 +69,10 @@ void sp_box_walk(const SpBox *box, void (*move)(const SpRow *, char *, const cha
     to_at += index[k] * axes[k].step[SP_TO];
     from_at += index[k] * axes[k].step[SP_FROM];
   }
-  SpRow row = {.width = box->width, .to_step = axes[0].step[SP_TO], .from_step = axes[0].step[SP_FROM]};
+  SpRow row = {.width = box->width,
+               .ahead = ahead,
+               .to_step = axes[0].step[SP_TO],
+               .from_step = axes[0].step[SP_FROM]};
   for (int64_t skipped = index[0]; count > 0; count -= row.count, skipped = 0) {
     row.count = sp_min(count, axes[0].size - skipped);
     move(&row, to + to_at, from + from_at);

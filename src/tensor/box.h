@@ -57,6 +57,6 @@ void sp_box_longest_first(SpBox *box);
 
 /* Copies `count` elements from number `first` on, with a call of `move` for each row of the first axis. */
 void sp_box_walk(const SpBox *box, void (*move)(const SpRow *, char *, const char *), char *to,
-                 const char *from, int64_t first, int64_t count);
+                 const char *from, int64_t first, int64_t count, SpAhead *ahead);
 
 #endif

@@ -31,7 +31,7 @@ static void copy_range(void *context, int64_t task) {
   box.width = sp_min(part_bytes, box.width - skipped);
   if (box.width <= 0) return;
   sp_box_walk(&box, job->stream ? job->kernels->stream : job->kernels->move, job->to + skipped,
-              job->from + skipped, range * share + sp_min(range, spare), share + (range < spare));
+              job->from + skipped, range * share + sp_min(range, spare), share + (range < spare), NULL);
   if (job->stream) job->kernels->fence();
 }
 
@@ -74,7 +74,7 @@ void sp_copy_strided(SpRuntime *rt, int rank, const int64_t *shape, int size, ch
   int64_t count = sp_box_count(&box), bytes = count * box.width;
   if (count <= TINY_COUNT && bytes <= 32 * TINY_COUNT) {
     sp_box_longest_first(&box);
-    sp_box_walk(&box, SP_KERNELS(rt->isa, sp_copy_kernels)->move, to, from, 0, count);
+    sp_box_walk(&box, SP_KERNELS(rt->isa, sp_copy_kernels)->move, to, from, 0, count, NULL);
     return;
   }
   bool stream = bytes >= STREAMED_BYTES;

@@ -75,6 +75,25 @@ static Way best_transpose(const SpBox *box, int64_t vector_bytes) {
   return way;
 }
 
+/* A few rows that are woven together on this side: there, a narrow run goes on into the other side's run. */
+static Way weaving(const SpBox *box, SpBoxSide side, int64_t vector_bytes) {
+  Way way = {.cost = NO_WAY};
+  SpAxisList *narrow = &way.run[side], *wide = &way.run[!side];
+  find_run(box, side, narrow);
+  find_run(box, !side, wide);
+  int rows = 0, shared = 0;
+  while (rows < narrow->count && wide->count > 0 && narrow->axes[rows] != wide->axes[0]) rows++;
+  while (shared < wide->count && rows + shared < narrow->count &&
+         narrow->axes[rows + shared] == wide->axes[shared])
+    shared++;
+  narrow->count = rows;
+  wide->count = shared;
+  int64_t length = list_size(box, wide), bytes = length * box->width;
+  if (rows > 0 && list_size(box, narrow) <= SP_MOST_WOVEN && bytes >= vector_bytes)
+    way.cost = sp_box_count(box) / length * (round_up(bytes, vector_bytes) + vector_bytes / 2);
+  return way;
+}
+
 static Way gathering(const SpBox *box) {
   Way way = {.cost = 0};
   SpAxisList *writes = &way.run[SP_TO];
@@ -208,8 +227,15 @@ static bool choose_passes(SpRuntime *rt, const SpBox *tile, SpPasses *plan) {
     int64_t limit = count * (box.width == tile->width ? 14 : 22);
     Way one = best_transpose(&box, kernels->vector_bytes);
     plan->run = kernels->transpose;
+    for (SpBoxSide side = SP_TO; side <= SP_FROM; side++) {
+      Way woven = weaving(&box, side, kernels->vector_bytes);
+      if (woven.cost >= one.cost) continue;
+      one = woven;
+      plan->run = side == SP_TO ? kernels->interleave : kernels->deinterleave;
+    }
     if (sp_min(one.cost, limit) > 5 * bytes / 2 && count >= WORTH_TWO_PASSES &&
         best_two_passes(&box, kernels->vector_bytes, &two) < sp_min(one.cost, limit)) {
+      plan->run = kernels->transpose;
       plan->middle_bytes = two.middle_bytes;
       return add_pass(rt, &two.boxes[0], &two.ways[0], plan) &&
              add_pass(rt, &two.boxes[1], &two.ways[1], plan);
@@ -260,12 +286,11 @@ void sp_free_passes(SpRuntime *rt, SpPasses *plan) {
   sp_free(rt, plan->lines);
 }
 
-void sp_run_passes(const SpPasses *plan, char *buffer, char *middle, const char *from, const char *next) {
-  for (int i = 0; i < plan->count; i++) {
-    SpAhead ahead = {0};
-    if (next && plan->lines)
-      ahead = (SpAhead){next, plan->lines + plan->line_count * i / plan->count,
-                        plan->lines + plan->line_count * (i + 1) / plan->count};
-    plan->run(&plan->passes[i], i == plan->count - 1 ? buffer : middle, i == 0 ? from : middle, ahead);
+void sp_run_passes(const SpPasses *plan, char *buffer, char *middle, const char *from, SpAhead ahead) {
+  if (plan->count == 1) {
+    plan->run(&plan->passes[0], buffer, from, ahead);
+    return;
   }
+  plan->run(&plan->passes[0], middle, from, sp_take_ahead(&ahead, 50));
+  plan->run(&plan->passes[1], buffer, middle, ahead);
 }

@@ -1,9 +1,10 @@
 /* How to permute one tile in cache: from the source into a buffer that has the destination's order.
  *
  * - One transposing pass, if the axes that are innermost on the two sides differ and fill a vector.
- * - Two, if they are narrow (3 colours, 2 x 2 pixels) or shared. The tile is seen as many copies of a small
- *   block. The first pass makes the copies the innermost axis, so that a vector holds one element of each;
- *   the second reads those vectors in the new order, and takes the copies apart again.
+ * - One weaving pass, if one of them is just a few wide, as 3 colours are.
+ * - Two transposing passes, if they are narrow in any other way, or shared. The tile is seen as many copies
+ * of a small block. The first pass makes the copies the innermost axis, so that a vector holds one element of
+ * each; the second reads those vectors in the new order, and takes the copies apart again.
  * - Otherwise, and for wide elements, a gather.
  */
 #ifndef SP_TENSOR_PASSES_H
@@ -24,7 +25,6 @@ typedef struct {
 bool sp_plan_passes(SpRuntime *rt, const SpBox *tile, bool prefetch, SpPasses *plan);
 void sp_free_passes(SpRuntime *rt, SpPasses *plan);
 
-/* `next` is the source of the tile that will follow, or NULL. */
-void sp_run_passes(const SpPasses *plan, char *buffer, char *middle, const char *from, const char *next);
+void sp_run_passes(const SpPasses *plan, char *buffer, char *middle, const char *from, SpAhead ahead);
 
 #endif

@@ -6,6 +6,9 @@
 /* This tile, the next one and the buffers must all fit the second level of cache. */
 #define TILE_BYTES ((int64_t)72 << 10)
 
+/* How much of the next tile is fetched during the passes. The rest comes while this one is written. */
+#define PERCENT_FETCHED_EARLY 60
+
 typedef struct {
   const SpCopyKernels *kernels;
   bool stream;
@@ -68,7 +71,19 @@ static void shape_tile(Job *job) {
     job->extents[k] = balance(&whole->axes[k], job->extents[k]);
     job->grid[k] = sp_axis_of_blocks(whole->axes[k], job->extents[k]);
   }
-  job->order = orders[SP_TO];
+}
+
+/* Tiles follow the source's order, since reading suffers more from jumps than writing does. An axis
+ * that repeats the source comes first, while that is still in cache. */
+static void order_tiles(Job *job) {
+  SpAxisList moving;
+  sp_box_order(job->whole, SP_FROM, &moving);
+  job->tile_count = 1;
+  for (int k = 0; k < job->whole->rank; k++) {
+    job->tile_count *= job->grid[k].size;
+    if (job->whole->axes[k].step[SP_FROM] == 0) job->order.axes[job->order.count++] = k;
+  }
+  for (int i = 0; i < moving.count; i++) job->order.axes[job->order.count++] = moving.axes[i];
 }
 
 /* The tile as a copy from the source to the buffer. */
@@ -102,7 +117,7 @@ static void locate(const Job *job, int64_t tile, Place *place) {
 }
 
 /* Leaves out what a last tile shares with its neighbour, which another thread may be writing. */
-static void write_out(const Job *job, const Place *place, const char *buffer) {
+static void write_out(const Job *job, const Place *place, const char *buffer, SpAhead *ahead) {
   SpBox box;
   box.rank = 0;
   box.width = job->whole->width;
@@ -117,20 +132,26 @@ static void write_out(const Job *job, const Place *place, const char *buffer) {
   sp_box_simplify(&box);
   sp_box_longest_first(&box);
   bool stream = job->stream && box.width >= SP_STREAMED_WIDTH;
-  sp_box_walk(&box, stream ? job->kernels->stream : job->kernels->move, to, buffer, 0, sp_box_count(&box));
+  sp_box_walk(&box, stream ? job->kernels->stream : job->kernels->move, to, buffer, 0, sp_box_count(&box),
+              ahead);
 }
 
 static void copy_batch(const Job *job, int64_t batch, char *buffer) {
   int64_t first = job->tile_count * batch / job->batch_count;
   int64_t end = job->tile_count * (batch + 1) / job->batch_count;
+  const SpPasses *passes = &job->passes;
   Place places[2];
   locate(job, first, &places[first & 1]);
   for (int64_t tile = first; tile < end; tile++) {
     Place *here = &places[tile & 1], *next = &places[~tile & 1];
     next->from = NULL;
     if (tile + 1 < end) locate(job, tile + 1, next);
-    sp_run_passes(&job->passes, buffer, buffer + job->buffer_bytes, here->from, next->from);
-    write_out(job, here, buffer);
+    SpAhead ahead = {0};
+    if (next->from && passes->lines)
+      ahead = (SpAhead){next->from, passes->lines, passes->lines + passes->line_count};
+    sp_run_passes(passes, buffer, buffer + job->buffer_bytes, here->from,
+                  sp_take_ahead(&ahead, PERCENT_FETCHED_EARLY));
+    write_out(job, here, buffer, &ahead);
   }
 }
 
@@ -145,7 +166,22 @@ static void work(void *context, int64_t worker) {
   if (job->stream) job->kernels->fence();
 }
 
+/* The destination serves as the buffer. */
+static bool copy_only_tile(SpRuntime *rt, const SpBox *box, char *to, const char *from) {
+  SpPasses passes;
+  char *middle = sp_plan_passes(rt, box, false, &passes) ? sp_alloc(rt, passes.middle_bytes, 1) : NULL;
+  bool ready = middle != NULL;
+  if (ready) sp_run_passes(&passes, to, middle, from, (SpAhead){0});
+  sp_free(rt, middle);
+  sp_free_passes(rt, &passes);
+  return ready;
+}
+
 bool sp_copy_tiles(SpRuntime *rt, const SpBox *box, bool stream, char *to, const char *from) {
+  int64_t bytes = sp_box_count(box) * box->width;
+  if (bytes <= TILE_BYTES / 2 && box->axes[0].step[SP_TO] == box->width)
+    return copy_only_tile(rt, box, to, from);
+
   Job job = {.kernels = SP_KERNELS(rt->isa, sp_copy_kernels),
              .stream = stream,
              .to = to,
@@ -153,11 +189,10 @@ bool sp_copy_tiles(SpRuntime *rt, const SpBox *box, bool stream, char *to, const
              .whole = box};
   SpBox tile;
   shape_tile(&job);
+  order_tiles(&job);
   lay_out_buffer(&job, &tile);
-  job.tile_count = 1;
-  for (int k = 0; k < box->rank; k++) job.tile_count *= job.grid[k].size;
 
-  int64_t cost = 2 * sp_box_count(box) * box->width;
+  int64_t cost = 2 * bytes;
   job.batch_count = sp_min(sp_task_count(rt, cost), job.tile_count);
   int64_t workers = sp_min(job.batch_count, rt->threads);
   if (sp_plan_passes(rt, &tile, job.tile_count > 4, &job.passes)) {
