@@ -5,6 +5,7 @@
 
 #include "kernel/isa.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define SP_CACHE_LINE 64
@@ -58,6 +59,7 @@ typedef struct {
   /* For the same widths, when one run is from 2 to SP_MOST_WOVEN, the other is at least a vector, and
    * the short rows follow each other without a gap. They are the destination's for `interleave`. */
   SpRunPass interleave, deinterleave;
+  bool weaves_three; /* at speed */
 
   int64_t vector_bytes;
 } SpTransposeKernels;

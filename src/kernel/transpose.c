@@ -136,7 +136,6 @@ SPECIALISED void weave_block(char *restrict to, const char *restrict from, const
                              bool apart, int n, int width) {
   SP_SIMD
   for (int64_t e = 0; e < VECTOR_BYTES / width; e++) {
-#pragma GCC unroll 4
     for (int k = 0; k < n; k++) {
       int64_t woven = (e * n + k) * width, single = rows[k] + e * width;
       memcpy(to + (apart ? single : woven), from + (apart ? woven : single), (size_t)width);
@@ -186,7 +185,14 @@ static void deinterleave(const SpPass *pass, char *to, const char *from, SpAhead
   weave(pass, to, from, ahead, true);
 }
 
+#if defined(__SSE2__) && !defined(__SSSE3__)
+#define WEAVES_THREE false /* it has no shuffle of bytes */
+#else
+#define WEAVES_THREE true
+#endif
+
 const SpTransposeKernels SP_FOR_ISA(sp_transpose_kernels) = {.transpose = transpose,
                                                              .interleave = interleave,
                                                              .deinterleave = deinterleave,
+                                                             .weaves_three = WEAVES_THREE,
                                                              .vector_bytes = VECTOR_BYTES};

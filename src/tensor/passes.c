@@ -76,7 +76,7 @@ static Way best_transpose(const SpBox *box, int64_t vector_bytes) {
 }
 
 /* A few rows that are woven together on this side: there, a narrow run goes on into the other side's run. */
-static Way weaving(const SpBox *box, SpBoxSide side, int64_t vector_bytes) {
+static Way weaving(const SpBox *box, SpBoxSide side, const SpTransposeKernels *kernels) {
   Way way = {.cost = NO_WAY};
   SpAxisList *narrow = &way.run[side], *wide = &way.run[!side];
   find_run(box, side, narrow);
@@ -89,7 +89,8 @@ static Way weaving(const SpBox *box, SpBoxSide side, int64_t vector_bytes) {
   narrow->count = rows;
   wide->count = shared;
   int64_t length = list_size(box, wide), bytes = length * box->width;
-  if (rows > 0 && list_size(box, narrow) <= SP_MOST_WOVEN && bytes >= vector_bytes)
+  int64_t woven = list_size(box, narrow), vector_bytes = kernels->vector_bytes;
+  if (woven >= 2 && woven <= SP_MOST_WOVEN && (woven != 3 || kernels->weaves_three) && bytes >= vector_bytes)
     way.cost = sp_box_count(box) / length * (round_up(bytes, vector_bytes) + vector_bytes / 2);
   return way;
 }
@@ -228,7 +229,7 @@ static bool choose_passes(SpRuntime *rt, const SpBox *tile, SpPasses *plan) {
     Way one = best_transpose(&box, kernels->vector_bytes);
     plan->run = kernels->transpose;
     for (SpBoxSide side = SP_TO; side <= SP_FROM; side++) {
-      Way woven = weaving(&box, side, kernels->vector_bytes);
+      Way woven = weaving(&box, side, kernels);
       if (woven.cost >= one.cost) continue;
       one = woven;
       plan->run = side == SP_TO ? kernels->interleave : kernels->deinterleave;
