@@ -6,6 +6,9 @@
 #include "bind/types.h"
 #include "tensor/tensor.h"
 
+/* A value as a message shows it: a number, a string in quotes, or "a State". */
+SpPhrase spb_describe(lua_State *L, int index);
+
 /* Raises "expected WHAT, got ...", describing the value at `index`. */
 _Noreturn void spb_expected(lua_State *L, int index, const char *what);
 

@@ -42,7 +42,8 @@ typedef struct {
   } types[SPB_TYPE_COUNT];
   SpbPin *pins;
   int64_t pin_count;
-  int64_t collect_at;       /* bytes in use at which to run the collector */
+  int64_t survived;         /* the least that has been in use since we ran the collector */
+  int64_t allowance;        /* how much more may be, before we run it again */
   uint64_t callback_count;  /* so far; a call that ran one cannot be tried again */
   char library_source[512]; /* how the chunk names of our own Lua files start */
 } SpbModule;
@@ -81,6 +82,16 @@ void spb_callback(lua_State *L, int arguments, int results);
  * this before each call; a long call that makes garbage does it between steps. */
 void spb_collect_if_due(lua_State *L);
 
+/* After a failure for lack of memory, runs the collector, and is true if that freed some. The guard
+ * uses it to try a call again; a call that has run a callback must do so itself. */
+bool spb_made_room(lua_State *L);
+
+/* Raises if the Lua state is closing and the runtime has gone. Returns the module. */
+SpbModule *spb_open_module(lua_State *L);
+
+/* Starts a message that a guard has yet to complete. */
+#define SPB_ERROR_MARK "\001"
+
 /* Pushes `run` under a guard. */
 void spb_push_function(lua_State *L, const char *name, lua_CFunction run);
 
@@ -90,8 +101,5 @@ void spb_push_unguarded(lua_State *L, const char *name, lua_CFunction run);
 
 /* Replaces the Lua function on top of the stack by one that runs it under a guard. */
 void spb_guard_function(lua_State *L, const char *name);
-
-/* From an unguarded function: hands the call, with its arguments as they stand, to `run` under a guard. */
-int spb_run_guarded(lua_State *L, lua_CFunction run);
 
 #endif

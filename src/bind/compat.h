@@ -13,6 +13,11 @@
 
 #define spb_new_userdata(L, size) lua_newuserdatauv(L, size, 0)
 
+/* A userdata that keeps one table alive. */
+#define spb_new_holder(L, size) lua_newuserdatauv(L, size, 1)
+#define spb_set_held(L, index) lua_setiuservalue(L, index, 1)
+#define spb_get_held(L, index) lua_getiuservalue(L, index, 1)
+
 /* Whether the value counts as an integer in arithmetic, and which. */
 static inline bool spb_is_integer(lua_State *L, int index, int64_t *value) {
   if (!lua_isinteger(L, index)) return false;
@@ -28,6 +33,9 @@ static inline bool spb_holds_integer(int64_t value) {
 #else
 
 #define spb_new_userdata(L, size) lua_newuserdata(L, size)
+#define spb_new_holder(L, size) lua_newuserdata(L, size)
+#define spb_set_held(L, index) lua_setfenv(L, index)
+#define spb_get_held(L, index) lua_getfenv(L, index)
 #define lua_rawlen(L, index) lua_objlen(L, index)
 
 static inline int lua_absindex(lua_State *L, int index) {

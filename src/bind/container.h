@@ -27,10 +27,22 @@ int spb_push_state(lua_State *L, SpbType type, SpState *state);
 /* Pushes an entry's name, or else its position. */
 void spb_push_key(lua_State *L, const SpState *state, int64_t index);
 
+/* The index of the entry whose position or name is at `index`. */
+int64_t spb_check_entry(lua_State *L, int index, const SpState *state);
+
+/* Where to split: a length, or the layout that the left side must have. */
+int64_t spb_check_boundary(lua_State *L, int index, const SpState *state);
+
+/* Entries [first, first + count), pinned. More may be added. */
+SpState *spb_slice(lua_State *L, const SpState *state, int64_t first, int64_t count);
+
 /* Raises the runtime's message, as being about this entry. */
 _Noreturn void spb_raise_at(lua_State *L, const SpState *state, int64_t index);
 
 /* Gives methods to both State and TensorPack. */
 void spb_add_container_methods(lua_State *L, const SpbFunction *methods);
+
+/* Fills sp.State or sp.TensorPack, and has a call of that table run `call`. */
+void spb_add_constructors(lua_State *L, SpbType type, lua_CFunction call, const SpbFunction *constructors);
 
 #endif

@@ -17,6 +17,15 @@ SpTensor *spb_check_tensor(lua_State *L, int index);
 /* The same without the pin, for unguarded functions: it is good until the next Lua allocation. */
 SpTensor *spb_peek_tensor(lua_State *L, int index);
 
+/* A tensor with the shape of the one at `index`, which is not computed for this. It is not pinned. */
+const SpTensor *spb_peek_shape(lua_State *L, int index);
+
+/* The handle at `index`. Raises if it was freed, or its value has expired. */
+SpbHandle *spb_check_handle(lua_State *L, int index);
+
+/* Raises if a handle that is known to be one was freed or has expired, or its memory was revoked. */
+void spb_refresh_handle(lua_State *L, SpbHandle *handle);
+
 /* The tensors in the list at `index`, all pinned, in scratch memory. */
 SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count);
 
@@ -28,6 +37,9 @@ SpbHandle *spb_push_tensor(lua_State *L, SpTensor *tensor);
 
 /* Pins and pushes a core function's result, and returns 1. */
 int spb_return_tensor(lua_State *L, SpTensor *tensor);
+
+/* Points argument 1, which has been checked, at a core function's result, and returns it to Lua. */
+int spb_rebind_receiver(lua_State *L, SpTensor *tensor);
 
 /* Drops what the handle holds. */
 void spb_clear_handle(SpRuntime *rt, SpbHandle *handle);

@@ -27,6 +27,9 @@ int spb_index_method(lua_State *L, SpbType type);
 /* Pushes a zeroed userdata of this type. */
 void *spb_new(lua_State *L, SpbType type, size_t size);
 
+/* Gives the userdata on top of the stack this type. */
+void spb_set_type(lua_State *L, SpbType type);
+
 /* The type of the userdata at `index`, or SPB_TYPE_COUNT if the value is none of ours. */
 SpbType spb_type_of(lua_State *L, int index);
 
@@ -39,6 +42,9 @@ typedef SpbPin SpbBox;
 
 /* Defines such a type, with a __gc that empties the box. */
 void spb_define_box(lua_State *L, SpbType type, const char *name);
+
+/* A `free` method for such a type. It may be repeated. */
+int spb_free_box(lua_State *L, SpbType type);
 
 /* Pushes an empty box. Fill it only afterwards, so that a failure here leaks nothing. */
 SpbBox *spb_new_box(lua_State *L, SpbType type, SpbRelease release);

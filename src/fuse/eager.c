@@ -1,6 +1,7 @@
 #include "fuse/eager.h"
 #include "fuse/operation.h"
 #include "fuse/write.h"
+#include "kernel/convert.h"
 #include "tensor/copy.h"
 #include "tensor/overlap.h"
 #include "tensor/view.h"
@@ -28,7 +29,16 @@ bool sp_batch_add_copy(SpBatch *batch, SpTensor *to, SpTensor *from, int64_t lab
   return program && sp_batch_add(batch, program, tensors, &none, label);
 }
 
+static bool add_clearing(SpBatch *batch, SpTensor *tensor, int64_t label) {
+  SpScalar zero = sp_integer(0);
+  SpProgram *program =
+      store_program(batch->rt, SP_OP_NUMBER, SP_I64, sp_dtype_size(tensor->dtype) == 1 ? SP_U8 : SP_U64);
+  return program && sp_batch_add(batch, program, &tensor, &zero, label);
+}
+
 bool sp_batch_add_fill(SpBatch *batch, SpTensor *tensor, SpScalar value, int64_t label) {
+  /* Types that cannot be written still have a zero: all bits clear. */
+  if (sp_kind(tensor->dtype) == SP_OPAQUE && value.integer == 0) return add_clearing(batch, tensor, label);
   uint64_t element = 0;
   if (!sp_store_element(batch->rt, tensor->dtype, &element, value)) return false;
   SpProgram *program = store_program(batch->rt, SP_OP_NUMBER, SP_F32, tensor->dtype);
@@ -65,4 +75,31 @@ bool sp_assign(SpRuntime *rt, SpTensor *to, SpTensor *from) {
 bool sp_fill(SpRuntime *rt, SpTensor *tensor, SpScalar value) {
   SpBatch batch = {.rt = rt, .in_place = true};
   return run_and_clear(&batch, sp_batch_add_fill(&batch, tensor, value, 0));
+}
+
+#define COUNTING_BLOCK 512
+#define COUNTING_TASK (128 * (int64_t)COUNTING_BLOCK)
+
+typedef struct {
+  const SpTensor *tensor;
+  SpLoop convert;
+} Counting;
+
+static void count_up(void *context, int64_t task) {
+  const Counting *job = context;
+  int64_t block[COUNTING_BLOCK], end = sp_min((task + 1) * COUNTING_TASK, job->tensor->count);
+  for (int64_t at = task * COUNTING_TASK, n = 0; at < end; at += n) {
+    n = sp_min(COUNTING_BLOCK, end - at);
+    for (int64_t i = 0; i < n; i++) block[i] = at + i;
+    job->convert(sp_data(job->tensor) + at * sp_dtype_size(job->tensor->dtype), block, NULL, NULL, n);
+  }
+}
+
+SpTensor *sp_arange(SpRuntime *rt, int64_t count, SpDtype dtype) {
+  uint64_t last = 0;
+  if (!sp_store_element(rt, dtype, &last, sp_integer(sp_max(count - 1, 0)))) return NULL;
+  SpTensor *tensor = sp_tensor_new(rt, dtype, 1, &count);
+  Counting job = {tensor, sp_convert_loop(rt->isa, SP_I64, dtype)};
+  if (tensor) sp_parallel(rt, sp_ceil_div(count, COUNTING_TASK), 8 * count, count_up, &job);
+  return tensor;
 }

@@ -14,6 +14,9 @@ bool sp_assign(SpRuntime *rt, SpTensor *to, SpTensor *from);
 /* Sets every element, through the write barrier. */
 bool sp_fill(SpRuntime *rt, SpTensor *tensor, SpScalar value);
 
+/* 0 to count - 1. An integer type must hold them all. */
+SpTensor *sp_arange(SpRuntime *rt, int64_t count, SpDtype dtype);
+
 /* Add to a batch the job of a conversion between tensors of one shape, or of a fill. */
 bool sp_batch_add_copy(SpBatch *batch, SpTensor *to, SpTensor *from, int64_t label);
 bool sp_batch_add_fill(SpBatch *batch, SpTensor *tensor, SpScalar value, int64_t label);

@@ -22,7 +22,8 @@
   X(CEIL,     ceil,    1, MATH(ceil)(a),           a) \
   X(ROUND,    round,   1, MATH(rint)(a),           a) \
   X(MINIMUM,  minimum, 2, LANE(lesser)(a, b),      a < b ? a : b) \
-  X(MAXIMUM,  maximum, 2, LANE(greater)(a, b),     a > b ? a : b)
+  X(MAXIMUM,  maximum, 2, LANE(greater)(a, b),     a > b ? a : b) \
+  X(CLAMP,    clamp,   3, LANE(lesser)(LANE(greater)(a, b), c), (a > b ? a : b) < c ? (a > b ? a : b) : c)
 
 /* The same, but integers become f32 first. */
 #define SP_REAL_ARITHMETIC(X) \

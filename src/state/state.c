@@ -1,4 +1,5 @@
 #include "state/state.h"
+#include "tensor/equal.h"
 
 #include <inttypes.h>
 
@@ -61,6 +62,25 @@ SpState *sp_state_renamed(SpRuntime *rt, const SpState *state, SpNames *names) {
   for (int64_t i = 0; renamed && i < state->count; i++)
     renamed->tensors[i] = sp_tensor_retain(state->tensors[i]);
   return renamed;
+}
+
+SpState *sp_state_outline(SpRuntime *rt, const SpState *state) {
+  SpState *outline = sp_state_like(rt, state);
+  for (int64_t i = 0; outline && i < state->count; i++) {
+    const SpTensor *tensor = state->tensors[i];
+    outline->tensors[i] = sp_tensor_outline(rt, tensor->dtype, tensor->rank, tensor->shape);
+    if (outline->tensors[i]) continue;
+    sp_state_release(rt, outline);
+    return NULL;
+  }
+  return outline;
+}
+
+bool sp_states_equal(const SpState *a, const SpState *b) {
+  if (a->count != b->count || !sp_names_equal(a->names, b->names)) return false;
+  for (int64_t i = 0; i < a->count; i++)
+    if (!sp_tensors_equal(a->tensors[i], b->tensors[i])) return false;
+  return true;
 }
 
 bool sp_entry_context(SpRuntime *rt, const SpState *state, int64_t index) {

@@ -27,6 +27,9 @@ SpState *sp_state_like(SpRuntime *rt, const SpState *model);
 /* With the same tensors, and these names, which may be NULL. */
 SpState *sp_state_renamed(SpRuntime *rt, const SpState *state, SpNames *names);
 
+/* The same names, types and shapes, without the values. */
+SpState *sp_state_outline(SpRuntime *rt, const SpState *state);
+
 /* Appends entries [first, first + count) of `source`. */
 bool sp_state_extend(SpRuntime *rt, SpState *state, const SpState *source, int64_t first, int64_t count);
 
@@ -51,6 +54,12 @@ static inline int64_t sp_state_find(const SpState *state, SpString name) {
 
 /* Puts `entry 3 "fc.weight": ` before the runtime's message. Is false. */
 bool sp_entry_context(SpRuntime *rt, const SpState *state, int64_t index);
+
+/* The same names in the same order, and equal tensors. */
+bool sp_states_equal(const SpState *a, const SpState *b);
+
+/* A line for each entry: its key, type, shape and a few values. */
+void sp_print_entries(SpText *text, const SpState *state, int indent);
 
 /* The entries of `other` in the order of `model`: by name if both have names, else by position.
  * Fails unless they correspond one to one, with equal shapes. The result's names are unspecified. */

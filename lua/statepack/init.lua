@@ -1,0 +1,10 @@
+--- statepack: model state for Lua. The C core has the types and the kernels; what reads best in Lua is
+--- added to it here.
+local core = require "statepack.core"
+
+-- Errors name the script's line, so the core must be able to tell our own files from the script's.
+core.internal.setLibrarySource((debug.getinfo(1, "S").source:gsub("init%.lua$", "")))
+
+local sp = core.public
+
+return sp

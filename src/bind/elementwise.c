@@ -1,0 +1,187 @@
+/* Elementwise operations on tensors. With a recording operand they join its recording, and otherwise they
+ * run at once. A callback makes several such calls for each entry, so they do without a guard. */
+#include "bind/areas.h"
+#include "bind/recording.h"
+#include "fuse/operation.h"
+#include "tensor/view.h"
+
+/* What a call was given. Nothing here is held, so nothing may allocate in Lua while it is in use. */
+typedef struct {
+  int count;
+  const SpbHandle *handles[3]; /* NULL for a number */
+  SpScalar numbers[3];
+  SpRecording *recording; /* the innermost that any operand is part of */
+} Operands;
+
+static void read_number(lua_State *L, int index, SpOp op, SpScalar *number) {
+  if (!spb_to_scalar(L, index, number)) spb_expected(L, index, "a Tensor or a number");
+  if (number->kind == SP_BOOLEAN && op != SP_OP_EQ && op != SP_OP_NE)
+    spb_fail(L,
+             "expected a Tensor or a number, got a Lua boolean; == gives one boolean, and eq gives a mask");
+}
+
+static void read_operands(lua_State *L, SpOp op, Operands *operands) {
+  SpRuntime *rt = spb_runtime(L);
+  operands->count = sp_operand_count(op);
+  operands->recording = NULL;
+  for (int i = 0; i < operands->count; i++) {
+    SpbHandle *handle = spb_test(L, i + 1, SPB_TENSOR);
+    operands->handles[i] = handle;
+    if (!handle) {
+      read_number(L, i + 1, op, &operands->numbers[i]);
+      continue;
+    }
+    if (!handle->tensor || handle->tensor->storage->revoked) spb_refresh_handle(L, handle);
+    SpRecording *recording = sp_find_recording(rt, handle->recording);
+    if (recording && (!operands->recording || recording->serial > operands->recording->serial))
+      operands->recording = recording;
+  }
+  bool any_tensor = false;
+  for (int i = 0; i < operands->count; i++) {
+    const SpbHandle *handle = operands->handles[i];
+    any_tensor |= handle != NULL;
+    if (!handle || !operands->recording || handle->recording == operands->recording->serial) continue;
+    if (operands->recording->tracing || (handle->node && !handle->node->tensor))
+      spb_must(L, spb_captured_tensor(rt));
+  }
+  if (!any_tensor) spb_expected(L, 1, "a Tensor");
+}
+
+static SpNode *apply_to(SpRuntime *rt, SpRecording *recording, SpOp op, const Operands *operands,
+                        SpDtype dtype) {
+  SpNode *nodes[3] = {NULL}, *result = NULL;
+  bool ok = true;
+  for (int i = 0; ok && i < operands->count; i++) {
+    nodes[i] = operands->handles[i] ? spb_node_of(rt, operands->handles[i])
+                                    : sp_node_number(rt, operands->numbers[i]);
+    ok = nodes[i] != NULL;
+  }
+  if (ok)
+    result = op == SP_OP_CONVERT ? sp_node_convert(rt, recording, nodes[0], dtype)
+                                 : sp_node_apply(rt, recording, op, nodes);
+  for (int i = 0; i < operands->count; i++) sp_node_release(rt, nodes[i]);
+  return result;
+}
+
+static bool fill_result(lua_State *L, SpRuntime *rt, SpbHandle *result, SpOp op, SpDtype dtype) {
+  Operands operands;
+  read_operands(L, op, &operands);
+  SpNode *node = apply_to(rt, operands.recording, op, &operands, dtype);
+  if (node && operands.recording) {
+    *result = (SpbHandle){.node = node, .recording = operands.recording->serial};
+    return true;
+  }
+  bool ok = node && sp_evaluate(rt, &node, 1);
+  if (ok) result->tensor = sp_tensor_retain(node->value);
+  sp_node_release(rt, node);
+  return ok;
+}
+
+/* `dtype` is for a conversion. */
+static int operate(lua_State *L, SpOp op, SpDtype dtype) {
+  SpRuntime *rt = spb_open_module(L)->rt;
+  if (lua_gettop(L) != sp_operand_count(op)) {
+    spb_check_at_most(L, sp_operand_count(op));
+    lua_settop(L, sp_operand_count(op));
+  }
+  spb_collect_if_due(L);
+  SpbHandle *result = spb_new(L, SPB_TENSOR, sizeof *result);
+  spb_must(L, fill_result(L, rt, result, op, dtype) ||
+                  (spb_made_room(L) && fill_result(L, rt, result, op, dtype)));
+  return 1;
+}
+
+#define DEFINE_METHOD(id, name, ...)                                                                         \
+  static int method_##name(lua_State *L) { return operate(L, SP_OP_##id, SP_ANY_DTYPE); }
+
+SP_OPERATIONS(DEFINE_METHOD)
+DEFINE_METHOD(POW, pow, 2)
+
+/* Lua passes a unary operator's operand twice. */
+static int operator_unm(lua_State *L) {
+  lua_settop(L, 1);
+  return method_neg(L);
+}
+
+static int operator_bnot(lua_State *L) {
+  lua_settop(L, 1);
+  return method_bnot(L);
+}
+
+static int where(lua_State *L) {
+  spb_open_module(L);
+  if (lua_isboolean(L, 1))
+    spb_fail(L, "expected a bool Tensor, got a Lua boolean; == gives one boolean, and eq gives a mask");
+  spb_check(L, 1, SPB_TENSOR);
+  return operate(L, SP_OP_WHERE, SP_ANY_DTYPE);
+}
+
+static int to(lua_State *L) {
+  spb_open_module(L);
+  SpDtype dtype = spb_check_dtype(L, 2);
+  spb_check_at_most(L, 2);
+  lua_settop(L, 1);
+  return operate(L, SP_OP_CONVERT, dtype);
+}
+
+/* Either bound may be nil. */
+static int clamp(lua_State *L) {
+  spb_open_module(L);
+  bool lower = !lua_isnoneornil(L, 2), upper = !lua_isnoneornil(L, 3);
+  if (!lower && !upper) spb_fail(L, "expected a lower bound, an upper bound or both");
+  if (!lower) lua_remove(L, 2);
+  return operate(L, !lower ? SP_OP_MINIMUM : !upper ? SP_OP_MAXIMUM : SP_OP_CLAMP, SP_ANY_DTYPE);
+}
+
+static int operate_in_place(lua_State *L, SpOp op) {
+  SpRuntime *rt = spb_runtime(L);
+  spb_check_at_most(L, sp_operand_count(op));
+  SpTensor *destination = spb_check_tensor(L, 1);
+  SpBatch *batch = spb_new_batch(L, true);
+  Operands operands;
+  read_operands(L, op, &operands);
+  SpNode *node = apply_to(rt, NULL, op, &operands, SP_ANY_DTYPE);
+  bool added = node && sp_batch_add_node(batch, destination, node, 0);
+  sp_node_release(rt, node);
+  spb_must(L, added);
+  spb_run_batch(L, batch, NULL);
+  lua_settop(L, 1);
+  return 1;
+}
+
+static int add_in_place(lua_State *L) { return operate_in_place(L, SP_OP_ADD); }
+static int sub_in_place(lua_State *L) { return operate_in_place(L, SP_OP_SUB); }
+static int mul_in_place(lua_State *L) { return operate_in_place(L, SP_OP_MUL); }
+static int div_in_place(lua_State *L) { return operate_in_place(L, SP_OP_DIV); }
+static int lerp_in_place(lua_State *L) { return operate_in_place(L, SP_OP_LERP); }
+
+#define METHOD_ROW(id, name, ...) {#name, method_##name},
+
+void spb_open_elementwise(lua_State *L) {
+  static const SpbFunction unguarded[] = {
+      SP_OPERATIONS(METHOD_ROW){"pow", method_pow},
+      {"to", to},
+      {"clamp", clamp} /* in place of the row's */,
+      {"__add", method_add},
+      {"__sub", method_sub},
+      {"__mul", method_mul},
+      {"__div", method_div},
+      {"__idiv", method_idiv},
+      {"__mod", method_mod},
+      {"__pow", method_pow},
+      {"__unm", operator_unm},
+      {"__band", method_band},
+      {"__bor", method_bor},
+      {"__bxor", method_bxor},
+      {"__bnot", operator_bnot},
+      {NULL, NULL},
+  };
+  static const SpbFunction in_place[] = {
+      {"add_", add_in_place}, {"sub_", sub_in_place},   {"mul_", mul_in_place},
+      {"div_", div_in_place}, {"lerp_", lerp_in_place}, {NULL, NULL},
+  };
+  spb_add_unguarded_methods(L, SPB_TENSOR, unguarded);
+  spb_add_methods(L, SPB_TENSOR, in_place);
+  spb_push_unguarded(L, "where", where);
+  lua_setfield(L, SPB_PUBLIC, "where");
+}

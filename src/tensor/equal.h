@@ -1,0 +1,9 @@
+#ifndef SP_TENSOR_EQUAL_H
+#define SP_TENSOR_EQUAL_H
+
+#include "tensor/tensor.h"
+
+/* The same type, shape and bits: a NaN equals itself, and 0 differs from -0. Outlines have no bits. */
+bool sp_tensors_equal(const SpTensor *a, const SpTensor *b);
+
+#endif
