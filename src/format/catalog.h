@@ -1,0 +1,65 @@
+/* What a parser finds in a checkpoint, and where its values lie. None of them has been read yet. */
+#ifndef SP_FORMAT_CATALOG_H
+#define SP_FORMAT_CATALOG_H
+
+#include "format/metadata.h"
+#include "format/source.h"
+#include "state/state.h"
+
+#define SP_MAX_HEADER 100000000 /* bytes of a JSON header, a shard index or a pickle */
+#define SP_MAX_ENTRIES 1000000
+#define SP_MAX_NESTING 64
+
+/* Of one checkpoint's files, this many stay open; others are opened when they are needed. */
+#define SP_OPEN_FILES 32
+
+/* A run of bytes in a source. */
+typedef struct {
+  SpSource *source;
+  int64_t offset, stored_size; /* where it lies */
+  int64_t size;                /* once inflated */
+  bool deflated;
+  bool has_checksum;
+  uint32_t checksum; /* CRC-32 */
+  int64_t skipped;   /* leading bytes that are not values */
+  int swapped;       /* the width of its big-endian words, or 0 */
+} SpBlob;
+
+static inline SpBlob sp_plain_blob(SpSource *source, int64_t offset, int64_t size) {
+  return (SpBlob){.source = source, .offset = offset, .stored_size = size, .size = size};
+}
+
+/* A storage with no data, that stands for the values of a blob. Tensors over it are checked against its
+ * bounds and share it as they will share memory. It fails unless the blob lies inside its source. */
+SpStorage *sp_hollow_storage(SpRuntime *rt, const SpBlob *blob);
+static inline const SpBlob *sp_blob_of(const SpStorage *hollow) { return hollow->owner; }
+
+typedef struct {
+  SpState *entries; /* over hollow storages */
+  SpMetadata metadata;
+  bool unnamed; /* the names are only positions, written down because the format needs names */
+} SpCatalog;
+
+/* Empty; NULL on failure. */
+SpCatalog *sp_catalog_new(SpRuntime *rt);
+
+/* Takes NULL too. */
+void sp_catalog_free(SpRuntime *rt, SpCatalog *catalog);
+
+bool sp_check_entry_count(SpRuntime *rt, int64_t count);
+bool sp_check_header_size(SpRuntime *rt, const char *what, uint64_t bytes);
+
+/* Adds an entry that is a view of a hollow storage, or of a blob that it has to itself. */
+bool sp_catalog_add_view(SpRuntime *rt, SpCatalog *catalog, SpString name, SpStorage *hollow, SpDtype dtype,
+                         const SpGeometry *geometry);
+bool sp_catalog_add(SpRuntime *rt, SpCatalog *catalog, SpString name, const SpBlob *blob, SpDtype dtype,
+                    const SpGeometry *geometry);
+
+/* How far into its storage a tensor reaches, in bytes. */
+int64_t sp_reach(const SpTensor *tensor);
+
+/* Reads `wanted`, which is a catalog's entries or some of them, and returns a state with their values.
+ * With `mapped`, values that a file holds as memory would are mapped instead. NULL on failure. */
+SpState *sp_read_entries(SpRuntime *rt, const SpState *wanted, bool mapped);
+
+#endif

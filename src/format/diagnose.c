@@ -1,0 +1,51 @@
+/* The files that people take for checkpoints. */
+#include "format/format.h"
+
+static const struct {
+  const char *magic, *what;
+} strangers[] = {
+    {"version https://git-lfs",
+     "a Git LFS pointer, not the checkpoint itself; fetch that with `git lfs pull`"},
+    {"GGUF", "a GGUF file, which statepack does not read; use the model's safetensors files"},
+    {"\x89HDF\r\n", "an HDF5 file, which statepack does not read; export the weights as .npz or safetensors"},
+    {"\x1F\x8B", "a gzip file; unpack it first"},
+    {"\x28\xB5\x2F\xFD", "a Zstandard file; unpack it first"},
+};
+
+/* A protocol buffer whose first field is a small version number, and whose next is one of a model's. */
+static bool is_onnx(SpString head) {
+  return head.length > 3 && head.bytes[0] == 0x08 && head.bytes[1] > 0 && head.bytes[1] < 32 &&
+         head.bytes[2] && strchr("\x12\x1A\x22\x28\x32\x3A\x42", head.bytes[2]);
+}
+
+static bool is_text(SpString head) {
+  for (size_t i = 0; i < head.length; i++)
+    if ((unsigned char)head.bytes[i] < ' ' && !(head.bytes[i] >= '\t' && head.bytes[i] <= '\r')) return false;
+  return true;
+}
+
+bool sp_diagnose(SpRuntime *rt, SpString head) {
+  if (head.length == 0) return sp_fail(rt, "the file is empty");
+  for (size_t i = 0; i < SP_COUNT_OF(strangers); i++)
+    if (sp_starts_with(head, strangers[i].magic)) return sp_fail(rt, "this is %s", strangers[i].what);
+  if (is_onnx(head))
+    return sp_fail(rt,
+                   "this is an ONNX model, which statepack does not read; export the weights as safetensors");
+
+  SpString start = {head.bytes, (size_t)sp_min((int64_t)head.length, 60)};
+  if (is_text(head)) {
+    size_t first = sp_starts_with(head, "\xEF\xBB\xBF") ? 3 : 0;
+    while (first + 1 < head.length && (unsigned char)head.bytes[first] <= ' ') first++;
+    if (first < head.length && head.bytes[first] == '<')
+      return sp_fail(rt, "this is an HTML or XML page, as a failed download leaves: it starts %s",
+                     sp_quote(start).text);
+    if ((unsigned char)head.bytes[0] < 0x80 || first > 0)
+      return sp_fail(rt, "this is text, not a checkpoint: it starts %s", sp_quote(start).text);
+  }
+  if (head.length <= 8)
+    return sp_fail(rt, "cut short: %d bytes are too few for a checkpoint", (int)head.length);
+  if (head.bytes[8] == '{' &&
+      !sp_check_header_size(rt, "a safetensors header", sp_little_endian(head.bytes, 8)))
+    return false;
+  return sp_fail(rt, "this is not a safetensors, NumPy or PyTorch file, or its start is corrupt");
+}

@@ -1,0 +1,70 @@
+/* What a format provides. A new one is a file that defines an SpFormat, and a row in formats.def. */
+#ifndef SP_FORMAT_FORMAT_H
+#define SP_FORMAT_FORMAT_H
+
+#include "format/catalog.h"
+#include "format/sink.h"
+
+/* One file that is being written. */
+typedef struct {
+  SpSink *sink;
+  const SpState *layout; /* of the whole checkpoint; an entry's type is SP_ANY_DTYPE until it is put */
+  const SpMetadata *metadata;
+  int64_t first, end; /* the entries for this file; `end` may have fallen by the time it is finished */
+  void *own;          /* the encoder's */
+} SpOutput;
+
+/* `begin`, `put` for each entry in order, and `finish`; and `release` once begun, whatever happened.
+ * An encoder that keeps nothing between entries leaves `begin`, `finish` and `release` NULL. */
+typedef struct {
+  /* Refuses, before anything is written, what the format cannot hold. */
+  bool (*check)(SpRuntime *rt, const SpState *layout, const SpMetadata *metadata);
+  bool (*begin)(SpRuntime *rt, SpOutput *output);
+  bool (*put)(SpRuntime *rt, SpOutput *output, int64_t index, const SpTensor *tensor);
+  bool (*finish)(SpRuntime *rt, SpOutput *output);
+  void (*release)(SpRuntime *rt, SpOutput *output);
+  bool shards, holds_metadata;
+} SpEncoder;
+
+#define SP_HEAD_SIZE 512
+
+typedef struct {
+  const char *name;
+  const char *extensions; /* in lower case, each followed by a space */
+  const char *missing;    /* the library that it needs and this build lacks, or NULL */
+
+  /* From at most SP_HEAD_SIZE first bytes. */
+  bool (*recognise)(SpString head);
+  bool (*parse)(SpRuntime *rt, SpSource *source, SpCatalog *catalog);
+  const SpEncoder *encoder; /* NULL if it is only read */
+} SpFormat;
+
+#define SP_FORMAT(variable) extern const SpFormat variable;
+#include "format/formats.def"
+#undef SP_FORMAT
+
+#define SP_NEEDS_JANSSON "jansson (the package libjansson-dev)"
+#define SP_NEEDS_MINIZIP "minizip (the package libminizip-dev)"
+
+/* Fails, naming the library that this build lacks. */
+bool sp_fail_without(SpRuntime *rt, const char *what, const char *library);
+
+/* The format of a source, by its content. Fails, saying what it is instead, with NULL. */
+const SpFormat *sp_recognise(SpRuntime *rt, const SpSource *source);
+
+/* The format to write: the one of this name, or if `name.bytes` is NULL the one of the path's extension,
+ * or else safetensors. `path` may be NULL. NULL on failure. */
+const SpFormat *sp_format_to_write(SpRuntime *rt, SpString name, const char *path);
+
+/* Parses a source of this format. NULL on failure. */
+SpCatalog *sp_parse(SpRuntime *rt, const SpFormat *format, SpSource *source);
+
+/* Fails, saying what these first bytes of a file that is no checkpoint belong to. */
+bool sp_diagnose(SpRuntime *rt, SpString head);
+
+/* Formats that need names get these for entries that have none, and mark the file with SP_UNNAMED. */
+#define SP_UNNAMED "statepack.unnamed"
+#define SP_POSITION_PREFIX "arr_"
+SpString sp_stored_name(const SpState *layout, int64_t index, SpPhrase *room);
+
+#endif

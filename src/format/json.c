@@ -1,0 +1,84 @@
+#include "format/json.h"
+#include "format/catalog.h"
+
+#ifdef SP_HAVE_JANSSON
+
+/* Room for a header of SP_MAX_ENTRIES entries. */
+#define MOST_MEMORY ((int64_t)2 << 30)
+
+/* What jansson allocates, generously, for each mark of the text's structure. */
+enum { OBJECT_COST = 256, ARRAY_COST = 160, MEMBER_COST = 112, VALUE_COST = 64, BYTE_COST = 3 };
+
+static bool estimate_memory(SpRuntime *rt, const char *text, int64_t size, const char *what, int64_t *bytes) {
+  int64_t total = BYTE_COST * size, depth = 0;
+  for (int64_t i = 0; i < size; i++) {
+    switch (text[i]) {
+    case '"':
+      for (i++; i < size && text[i] != '"'; i++) i += text[i] == '\\';
+      break;
+    case '{':
+    case '[':
+      total += text[i] == '{' ? OBJECT_COST : ARRAY_COST;
+      if (++depth > SP_MAX_NESTING)
+        return sp_fail(rt, "%s nests past the limit of %d levels", what, SP_MAX_NESTING);
+      break;
+    case '}':
+    case ']': depth--; break;
+    case ':': total += MEMBER_COST; break;
+    case ',': total += VALUE_COST; break;
+    default: break;
+    }
+    if (total > MOST_MEMORY)
+      return sp_fail(rt, "%s has so many values that it is past the limit of 2 GiB in memory", what);
+  }
+  *bytes = total;
+  return true;
+}
+
+static bool parse(SpRuntime *rt, const char *text, int64_t size, const char *what, SpJson *json) {
+  int64_t bytes = 0;
+  if (!estimate_memory(rt, text, size, what, &bytes) || !sp_charge(rt, bytes)) return false;
+  json->charge = bytes;
+  json_error_t error;
+  json->root = json_loadb(text, (size_t)size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+  if (!json->root)
+    return sp_fail(rt, "%s is not valid JSON: %s at byte %d", what, error.text, error.position);
+  return json_is_object(json->root) || sp_fail(rt, "%s is not a JSON object", what);
+}
+
+bool sp_json_read(SpRuntime *rt, const SpSource *source, int64_t offset, uint64_t size, const char *what,
+                  SpJson *json) {
+  *json = (SpJson){0};
+  char *text =
+      sp_check_header_size(rt, what, size) ? sp_source_copy(rt, source, offset, (int64_t)size) : NULL;
+  bool parsed = text && parse(rt, text, (int64_t)size, what, json);
+  sp_free(rt, text);
+  return parsed;
+}
+
+void sp_json_clear(SpRuntime *rt, SpJson *json) {
+  json_decref(json->root);
+  sp_refund(rt, json->charge);
+  *json = (SpJson){0};
+}
+
+static int append_piece(const char *bytes, size_t length, void *text) {
+  sp_append(text, (SpString){bytes, length});
+  return 0;
+}
+
+bool sp_json_append(SpText *text, SpString string) {
+  json_t *value = json_stringn_nocheck(string.bytes, string.length);
+  if (!value) return sp_fail(text->rt, "out of memory for JSON");
+  bool valid = json_dump_callback(value, append_piece, text, JSON_ENCODE_ANY) == 0;
+  json_decref(value);
+  return !text->failed &&
+         (valid || sp_fail(text->rt, "the text is not valid UTF-8, which the format requires"));
+}
+
+bool sp_json_append_key(SpText *text, SpString key) {
+  if (memchr(key.bytes, 0, key.length)) return sp_fail(text->rt, "a name in a file cannot have a zero byte");
+  return sp_json_append(text, key);
+}
+
+#endif

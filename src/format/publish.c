@@ -1,0 +1,152 @@
+#include "format/publish.h"
+#include "format/index.h"
+
+#include <inttypes.h>
+
+typedef struct {
+  SpRuntime *rt;
+  const char *path;
+  const SpState *layout;
+  int64_t count;
+  SpSink *const *drafts;
+  const int64_t *ends;
+
+  char *index_path;
+  char **shard_paths;
+  SpSink **twins;
+  SpSink *index, *interim_index;
+  SpNames *old_files;
+  int64_t old_count;
+} Publication;
+
+static SpString stem_of(const char *path) {
+  return (SpString){sp_base_name(path), (size_t)(sp_extension(path) - sp_base_name(path))};
+}
+
+/* An index may name any file, but only those that a save to this path would have made are ours. */
+static bool is_own_shard(const char *path, SpString file) {
+  if (strchr(file.bytes, '/')) return false;
+  if (sp_starts_with(file, SP_DRAFT_PREFIX)) return true;
+  SpString stem = stem_of(path);
+  if (file.length < stem.length || memcmp(file.bytes, stem.bytes, stem.length) != 0) return false;
+  const char *rest = file.bytes + stem.length;
+  for (const char *mark = "-#-of-#"; *mark; mark++) {
+    size_t length = *mark == '#' ? strspn(rest, "0123456789") : *rest == *mark;
+    if (length == 0) return false;
+    rest += length;
+  }
+  return strcmp(rest, sp_extension(path)) == 0;
+}
+
+/* An old index that cannot be read names nothing to remove. */
+static bool find_old_files(Publication *p) {
+  if (sp_sys_kind(p->index_path) != SP_REGULAR) return true;
+  SpSource *source = sp_source_open(p->rt, p->index_path);
+  p->old_files = source ? sp_index_files(p->rt, source, &p->old_count) : NULL;
+  sp_source_release(p->rt, source);
+  return p->old_files || !p->rt->error.out_of_memory;
+}
+
+/* The new checkpoint is in place by now, so what cannot be removed is only left over. */
+static void remove_old_files(const Publication *p) {
+  if (!p->old_files) return;
+  bool *reused = sp_alloc_zeroed(p->rt, p->old_count, sizeof *reused);
+  if (!reused) return;
+  if (p->count == 1) sp_sys_remove(p->index_path);
+  for (int64_t i = 0; p->count > 1 && i < p->count; i++) {
+    int64_t found = sp_names_find(p->old_files, sp_string(sp_base_name(p->shard_paths[i])));
+    if (found >= 0) reused[found] = true;
+  }
+  for (int64_t i = 0; i < p->old_count; i++) {
+    SpString file = sp_name_at(p->old_files, i);
+    if (reused[i] || !is_own_shard(p->path, file)) continue;
+    char *path = sp_path(p->rt, "%.*s%s", sp_folder_length(p->path), p->path, file.bytes);
+    if (path) sp_sys_remove(path);
+    sp_free(p->rt, path);
+  }
+  sp_free(p->rt, reused);
+}
+
+static bool draft_index(const Publication *p, char *const *files, SpSink **index) {
+  *index = sp_sink_new(p->rt, p->index_path);
+  return *index && sp_index_write(p->rt, *index, p->layout, p->count, p->ends, files) &&
+         sp_sink_seal(p->rt, *index);
+}
+
+static bool name_shards(Publication *p, bool *taken) {
+  const char *extension = sp_extension(p->path);
+  for (int64_t i = 0; i < p->count; i++) {
+    char *path = p->shard_paths[i] = sp_path(p->rt, "%.*s-%05" PRId64 "-of-%05" PRId64 "%s",
+                                             (int)(extension - p->path), p->path, i + 1, p->count, extension);
+    if (!path || !sp_sink_seal(p->rt, p->drafts[i])) return false;
+    SpFileKind kind = sp_sys_kind(path);
+    if (!sp_check_regular(p->rt, kind)) return sp_path_context(p->rt, path);
+    *taken |= kind != SP_ABSENT;
+  }
+  return sp_check_regular(p->rt, sp_sys_kind(p->index_path)) || sp_path_context(p->rt, p->index_path);
+}
+
+/* The step that makes a sharded checkpoint the current one. */
+static bool switch_to(const Publication *p, SpSink *index) {
+  if (!sp_sink_publish(p->rt, index, p->index_path)) return false;
+  if (sp_sys_kind(p->path) == SP_ABSENT || sp_check_system(p->rt, sp_sys_remove(p->path), "replace the file"))
+    return true;
+  sp_sys_remove(p->index_path);
+  return false;
+}
+
+static bool publish_beside(const Publication *p) {
+  int64_t placed = 0;
+  while (placed < p->count && sp_sink_publish(p->rt, p->drafts[placed], p->shard_paths[placed])) placed++;
+  if (placed == p->count && switch_to(p, p->index)) return true;
+  while (placed-- > 0) sp_sys_remove(p->shard_paths[placed]);
+  return false;
+}
+
+/* Shards cannot all be replaced at once. So an interim index first makes the drafts themselves the
+ * checkpoint; then second links to them take the old shards' names, and the final index follows. */
+static bool publish_over(Publication *p) {
+  char **draft_paths = sp_alloc(p->rt, p->count, sizeof(char *));
+  bool ready = draft_paths;
+  for (int64_t i = 0; ready && i < p->count; i++) {
+    draft_paths[i] = p->drafts[i]->path;
+    p->twins[i] = sp_sink_twin(p->rt, p->drafts[i], p->path);
+    ready = p->twins[i];
+  }
+  ready = ready && draft_index(p, draft_paths, &p->interim_index);
+  sp_free(p->rt, draft_paths);
+  if (!ready || !switch_to(p, p->interim_index)) return false;
+
+  int64_t placed = 0;
+  while (placed < p->count && sp_sink_publish(p->rt, p->twins[placed], p->shard_paths[placed])) placed++;
+  if (placed == p->count && sp_sink_publish(p->rt, p->index, p->index_path)) return true;
+  for (int64_t i = 0; i < p->count; i++) p->drafts[i]->named = false; /* they are the checkpoint now */
+  return sp_context(p->rt, "the new checkpoint is whole, but its shards still have temporary names");
+}
+
+static bool publish_shards(Publication *p) {
+  p->shard_paths = sp_alloc_zeroed(p->rt, p->count, sizeof(char *));
+  p->twins = sp_alloc_zeroed(p->rt, p->count, sizeof(SpSink *));
+  bool taken = false;
+  return p->shard_paths && p->twins && name_shards(p, &taken) && draft_index(p, p->shard_paths, &p->index) &&
+         (taken ? publish_over(p) : publish_beside(p));
+}
+
+bool sp_publish(SpRuntime *rt, const char *path, const SpState *layout, int64_t count, SpSink *const *drafts,
+                const int64_t *ends) {
+  Publication p = {.rt = rt, .path = path, .layout = layout, .count = count, .drafts = drafts, .ends = ends};
+  p.index_path = sp_path(rt, "%s" SP_INDEX_SUFFIX, path);
+  bool published = p.index_path && sp_check_path(rt, sp_string(path)) && find_old_files(&p) &&
+                   (count == 1 ? sp_sink_publish(rt, drafts[0], path) : publish_shards(&p));
+  if (published) remove_old_files(&p);
+
+  for (int64_t i = 0; p.shard_paths && i < count; i++) sp_free(rt, p.shard_paths[i]);
+  for (int64_t i = 0; p.twins && i < count; i++) sp_sink_free(rt, p.twins[i]);
+  sp_sink_free(rt, p.index);
+  sp_sink_free(rt, p.interim_index);
+  sp_names_release(rt, p.old_files);
+  sp_free(rt, p.twins);
+  sp_free(rt, p.shard_paths);
+  sp_free(rt, p.index_path);
+  return published;
+}

@@ -1,0 +1,14 @@
+/* Putting finished drafts in the place of an older checkpoint. At every moment the path leads to one
+ * whole checkpoint, the old or the new. A file at the path itself hides an index beside it. */
+#ifndef SP_FORMAT_PUBLISH_H
+#define SP_FORMAT_PUBLISH_H
+
+#include "format/sink.h"
+#include "state/state.h"
+
+/* One draft becomes the file at `path`; several become its shards, of which draft i ends before entry
+ * ends[i]. The older checkpoint's files are then removed. The caller still frees the drafts. */
+bool sp_publish(SpRuntime *rt, const char *path, const SpState *layout, int64_t count, SpSink *const *drafts,
+                const int64_t *ends);
+
+#endif

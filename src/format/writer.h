@@ -1,0 +1,33 @@
+/* Writing a checkpoint one entry at a time. Nothing at its path changes until it is finished, and a
+ * writer that is freed before then leaves nothing behind. After a failure it can only be freed. */
+#ifndef SP_FORMAT_WRITER_H
+#define SP_FORMAT_WRITER_H
+
+#include "format/metadata.h"
+#include "state/state.h"
+
+typedef struct SpWriter SpWriter;
+
+typedef struct {
+  SpString path;   /* followed by a zero; with NULL bytes, the checkpoint goes to memory */
+  SpString format; /* with NULL bytes, it follows the path */
+  SpMetadata metadata;
+  bool metadata_optional; /* a format that has no place for it drops it, rather than failing */
+  int64_t shard_size;     /* the most bytes of values in one file, or 0 */
+} SpWriteOptions;
+
+/* For entries with the names and shapes of `layout`, and its types too if `typed`. NULL on failure. */
+SpWriter *sp_writer_new(SpRuntime *rt, const SpState *layout, bool typed, const SpWriteOptions *options);
+
+/* The next entry. */
+bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor);
+
+bool sp_writer_finish(SpRuntime *rt, SpWriter *writer);
+
+/* What a finished writer to memory has written. It lasts as long as the writer. */
+SpString sp_writer_bytes(const SpWriter *writer);
+
+/* Takes NULL too. */
+void sp_writer_free(SpRuntime *rt, SpWriter *writer);
+
+#endif
