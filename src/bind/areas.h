@@ -22,6 +22,7 @@
   X(container_math) \
   X(kernel) \
   X(map) \
+  X(host) \
   /* end of the list */
 /* clang-format on */
 

@@ -1,5 +1,6 @@
 #include "bind/call.h"
 #include "base/checked.h"
+#include "bind/host.h"
 
 #include <string.h>
 
@@ -106,6 +107,7 @@ static void collect(lua_State *L, SpbModule *module) {
 }
 
 static void collect_if_due(lua_State *L, SpbModule *module) {
+  spb_free_ended_holds(module->host);
   int64_t grown = module->rt->heap.used - module->survived;
   if (grown < 0) {
     module->survived += grown;
@@ -122,6 +124,7 @@ bool spb_made_room(lua_State *L) {
   if (!module->rt->error.out_of_memory) return false;
   SpError error = module->rt->error;
   int64_t used = module->rt->heap.used;
+  spb_free_ended_holds(module->host);
   collect(L, module);
   module->rt->error = error;
   return module->rt->heap.used < used;

@@ -35,6 +35,7 @@ typedef struct {
 /* The binding's side of a runtime. It is a userdata, and the first upvalue of every function. */
 typedef struct {
   SpRuntime *rt; /* NULL once the Lua state is closing */
+  struct SpbHost *host;
   struct {
     const char *name;
     const void *address;

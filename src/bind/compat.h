@@ -18,6 +18,13 @@
 #define spb_set_held(L, index) lua_setiuservalue(L, index, 1)
 #define spb_get_held(L, index) lua_getiuservalue(L, index, 1)
 
+/* Calls a C function on a pointer, and never raises. A failure leaves its error on the stack. */
+static inline bool spb_protect(lua_State *L, lua_CFunction function, void *pointer) {
+  lua_pushcfunction(L, function);
+  lua_pushlightuserdata(L, pointer);
+  return lua_pcall(L, 1, 0, 0) == LUA_OK;
+}
+
 /* Whether the value counts as an integer in arithmetic, and which. */
 static inline bool spb_is_integer(lua_State *L, int index, int64_t *value) {
   if (!lua_isinteger(L, index)) return false;
@@ -37,6 +44,9 @@ static inline bool spb_holds_integer(int64_t value) {
 #define spb_set_held(L, index) lua_setfenv(L, index)
 #define spb_get_held(L, index) lua_getfenv(L, index)
 #define lua_rawlen(L, index) lua_objlen(L, index)
+
+#define spb_protect(L, function, pointer) (lua_cpcall(L, function, pointer) == 0)
+#define luaL_getsubtable(L, index, key) luaL_findtable(L, index, key, 0)
 
 static inline int lua_absindex(lua_State *L, int index) {
   return index > 0 || index <= LUA_REGISTRYINDEX ? index : lua_gettop(L) + index + 1;

@@ -1,6 +1,6 @@
 /* Opens and closes statepack.core, which returns {public = ..., internal = ...} to lua/statepack/. */
 #include "bind/areas.h"
-#include "bind/types.h"
+#include "bind/host.h"
 #include "fuse/program.h"
 
 #include <string.h>
@@ -24,7 +24,7 @@ static int close_module(lua_State *L) {
   module->rt = NULL;
   sp_free(rt, module->pins);
   sp_forget_programs(rt);
-  sp_runtime_free(rt);
+  spb_close_host(module->host);
   return 0;
 }
 
@@ -52,8 +52,9 @@ int luaopen_statepack_core(lua_State *L) {
   lua_pushcfunction(L, close_module);
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
-  module->rt = sp_runtime_new();
-  if (!module->rt) return luaL_error(L, "not enough memory to open statepack");
+  module->host = spb_new_host();
+  if (!module->host) return luaL_error(L, "not enough memory to open statepack");
+  module->rt = module->host->rt;
 
   lua_pushcclosure(L, open_areas, 1);
   lua_call(L, 0, 1);
