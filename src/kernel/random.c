@@ -1,0 +1,232 @@
+#include "kernel/random.h"
+#include "base/checked.h"
+#include "base/minifloat.h"
+
+#include <math.h>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+/* Values are made in batches of whole vectors, so that none depends on where in a loop it falls. */
+#define BATCH 256
+#define WHOLE_VECTORS 32
+
+/* Each lane has one word of one block in its low half. What the high half holds does not matter. */
+typedef uint64_t Lanes __attribute__((vector_size(SP_VECTOR_BYTES), aligned(8)));
+
+#define LANES (SP_VECTOR_BYTES / 8)
+#define CHAINS 2 /* worked on side by side, since each round waits for the one before */
+#define LOW_HALF 0xFFFFFFFFU
+
+/* The whole products of the low halves. GCC would make three multiplications of the portable form. */
+static inline Lanes times(Lanes x, uint32_t factor) {
+#if defined(__AVX512F__)
+  return (Lanes)_mm512_mul_epu32((__m512i)x, _mm512_set1_epi64(factor));
+#elif defined(__AVX2__)
+  return (Lanes)_mm256_mul_epu32((__m256i)x, _mm256_set1_epi64x(factor));
+#elif defined(__SSE2__)
+  return (Lanes)_mm_mul_epu32((__m128i)x, _mm_set1_epi64x(factor));
+#else
+  return (x & LOW_HALF) * factor;
+#endif
+}
+
+/* LANES * CHAINS blocks, from `first` blocks past the counter: the first two words of each, and the last two.
+ */
+static inline void philox(const SpRng *rng, int64_t first, uint64_t *fronts, uint64_t *backs) {
+  static const uint64_t steps[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  Lanes x[CHAINS][4];
+  for (int c = 0; c < CHAINS; c++) {
+    x[c][0] = ((const Lanes *)steps)[c] + ((uint64_t)first + rng->counter[0]);
+    for (int i = 1; i < 4; i++) x[c][i] = (x[c][i - 1] >> 32) + rng->counter[i];
+  }
+#pragma GCC unroll 10
+  for (uint32_t round = 0; round < 10; round++) {
+    uint32_t k0 = rng->key[0] + round * 0x9E3779B9, k1 = rng->key[1] + round * 0xBB67AE85;
+    for (int c = 0; c < CHAINS; c++) {
+      Lanes left = times(x[c][0], 0xD2511F53), right = times(x[c][2], 0xCD9E8D57);
+      x[c][0] = right >> 32 ^ x[c][1] ^ k0;
+      x[c][1] = right;
+      x[c][2] = left >> 32 ^ x[c][3] ^ k1;
+      x[c][3] = left;
+    }
+  }
+  for (int c = 0; c < CHAINS; c++) {
+    ((Lanes *)fronts)[c] = (x[c][0] & LOW_HALF) | x[c][1] << 32;
+    ((Lanes *)backs)[c] = (x[c][2] & LOW_HALF) | x[c][3] << 32;
+  }
+}
+
+/* At most 2 * BATCH words, in whole blocks. */
+static void make_words(const SpRng *rng, uint32_t *restrict words, int64_t count) {
+  const SpRng at = *rng;
+  uint64_t fronts[BATCH / 2], backs[BATCH / 2];
+  for (int64_t i = 0; i < count / 4; i += (int64_t)LANES * CHAINS) philox(&at, i, fronts + i, backs + i);
+  for (int64_t i = 0; i < count / 4; i++) {
+    memcpy(words + 4 * i, fronts + i, sizeof *fronts);
+    memcpy(words + 4 * i + 2, backs + i, sizeof *backs);
+  }
+}
+
+static void block(const SpRng *rng, uint32_t words[4]) { make_words(rng, words, 4); }
+
+/* Box and Muller's transform, but for its square root: x becomes log x, and y gives the cosine and sine
+ * of y half turns. */
+
+#if defined(SP_HAVE_SLEEF) && (defined(__SSE2__) || defined(__aarch64__))
+#include <sleef.h>
+
+#if defined(__AVX512F__)
+#define FLOATS(name) Sleef_##name##f16_u35avx512f
+#define DOUBLES(name) Sleef_##name##d8_u35avx512f
+#elif defined(__AVX2__)
+#define FLOATS(name) Sleef_##name##f8_u35avx2
+#define DOUBLES(name) Sleef_##name##d4_u35avx2
+#elif defined(__SSE2__)
+#define FLOATS(name) Sleef_##name##f4_u35sse2
+#define DOUBLES(name) Sleef_##name##d2_u35sse2
+#else
+#define FLOATS(name) Sleef_##name##f4_u35advsimd
+#define DOUBLES(name) Sleef_##name##d2_u35advsimd
+#endif
+
+typedef float Floats __attribute__((vector_size(SP_VECTOR_BYTES), aligned(4)));
+typedef double Doubles __attribute__((vector_size(SP_VECTOR_BYTES), aligned(8)));
+
+static void polar_f32(float *x, float *y, float *sines, int64_t count) {
+  for (int64_t i = 0; i < count; i += SP_VECTOR_BYTES / sizeof *x) {
+    *(Floats *)(x + i) = FLOATS(log)(*(Floats *)(x + i));
+    __auto_type pair = FLOATS(sincospi)(*(Floats *)(y + i));
+    *(Floats *)(sines + i) = pair.x;
+    *(Floats *)(y + i) = pair.y;
+  }
+}
+
+static void polar_f64(double *x, double *y, double *sines, int64_t count) {
+  for (int64_t i = 0; i < count; i += SP_VECTOR_BYTES / sizeof *x) {
+    *(Doubles *)(x + i) = DOUBLES(log)(*(Doubles *)(x + i));
+    __auto_type pair = DOUBLES(sincospi)(*(Doubles *)(y + i));
+    *(Doubles *)(sines + i) = pair.x;
+    *(Doubles *)(y + i) = pair.y;
+  }
+}
+
+#else
+
+#define PI 3.14159265358979323846
+
+static void polar_f32(float *x, float *y, float *sines, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    float angle = (float)PI * y[i];
+    x[i] = logf(x[i]), y[i] = cosf(angle), sines[i] = sinf(angle);
+  }
+}
+
+static void polar_f64(double *x, double *y, double *sines, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    double angle = PI * y[i];
+    x[i] = log(x[i]), y[i] = cos(angle), sines[i] = sin(angle);
+  }
+}
+
+#endif
+
+/* The top 53 of 64 bits, over 2^53. Both parts fit an i32, which every instruction set converts. */
+static inline double fraction(const uint32_t *words) {
+  return (double)(int32_t)(words[1] >> 1) * 0x1p-31 +
+         (double)(int32_t)((words[1] & 1) << 21 | words[0] >> 11) * 0x1p-53;
+}
+
+static void uniform_f32(const SpRecipe *recipe, const uint32_t *words, float *restrict out, int64_t count) {
+  float shift = (float)recipe->shift, scale = (float)recipe->scale;
+  float least = (float)recipe->least, most = (float)recipe->most;
+  for (int64_t i = 0; i < count; i++) {
+    float value = shift + scale * ((float)(int32_t)(words[i] >> 8) * 0x1p-24F);
+    value = value > least ? value : least;
+    out[i] = value < most ? value : most;
+  }
+}
+
+static void uniform_f64(const SpRecipe *recipe, const uint32_t *words, double *restrict out, int64_t count) {
+  double shift = recipe->shift, scale = recipe->scale, least = recipe->least, most = recipe->most;
+  for (int64_t i = 0; i < count; i++) {
+    double value = shift + scale * fraction(words + 2 * i);
+    value = value > least ? value : least;
+    out[i] = value < most ? value : most;
+  }
+}
+
+static void normal_f32(const SpRecipe *recipe, const uint32_t *words, float *restrict out, int64_t count) {
+  float x[BATCH / 2], y[BATCH / 2], sines[BATCH / 2];
+  float shift = (float)recipe->shift, scale = (float)recipe->scale;
+  for (int64_t i = 0; i < count / 2; i++) {
+    x[i] = ((float)(int32_t)(words[2 * i] >> 1) + 0.5F) * 0x1p-31F;
+    y[i] = (float)(int32_t)words[2 * i + 1] * 0x1p-31F;
+  }
+  polar_f32(x, y, sines, count / 2);
+  for (int64_t i = 0; i < count / 2; i++) {
+    float radius = sqrtf(-2 * x[i]);
+    out[2 * i] = shift + scale * (radius * y[i]);
+    out[2 * i + 1] = shift + scale * (radius * sines[i]);
+  }
+}
+
+static void normal_f64(const SpRecipe *recipe, const uint32_t *words, double *restrict out, int64_t count) {
+  double x[BATCH / 2], y[BATCH / 2], sines[BATCH / 2];
+  double shift = recipe->shift, scale = recipe->scale;
+  for (int64_t i = 0; i < count / 2; i++) {
+    x[i] = fraction(words + 4 * i) + 0x1p-53;
+    y[i] = 2 * fraction(words + 4 * i + 2);
+  }
+  polar_f64(x, y, sines, count / 2);
+  for (int64_t i = 0; i < count / 2; i++) {
+    double radius = sqrt(-2 * x[i]);
+    out[2 * i] = shift + scale * (radius * y[i]);
+    out[2 * i + 1] = shift + scale * (radius * sines[i]);
+  }
+}
+
+static void bernoulli(double chance, const uint32_t *words, uint8_t *restrict out, int64_t count) {
+  uint64_t threshold = (uint64_t)(chance * 0x1p32 + 0.5);
+  uint32_t below = (uint32_t)threshold;
+  uint8_t always = (uint8_t)(threshold >> 32);
+  for (int64_t i = 0; i < count; i++) out[i] = (words[i] < below) | always;
+}
+
+static void store_floats(SpDtype dtype, const float *values, void *restrict out, int64_t count) {
+  uint16_t *halves = out;
+  if (dtype == SP_F16)
+    for (int64_t i = 0; i < count; i++) halves[i] = sp_to_f16(values[i]);
+  else if (dtype == SP_BF16)
+    for (int64_t i = 0; i < count; i++) halves[i] = sp_to_bf16(values[i]);
+  else
+    memcpy(out, values, (size_t)count * sizeof *values);
+}
+
+static void draw_batch(const SpRecipe *recipe, SpRng *rng, void *out, int64_t count) {
+  uint32_t words[2 * BATCH];
+  int64_t padded = sp_ceil_div(count, WHOLE_VECTORS) * WHOLE_VECTORS;
+  int64_t blocks = recipe->dtype == SP_F64 ? padded / 2 : padded / 4;
+  make_words(rng, words, 4 * blocks);
+  sp_rng_skip(rng, (uint64_t)blocks);
+  if (recipe->law == SP_BERNOULLI) {
+    bernoulli(recipe->scale, words, out, count);
+  } else if (recipe->dtype == SP_F64) {
+    double values[BATCH];
+    (recipe->law == SP_NORMAL ? normal_f64 : uniform_f64)(recipe, words, values, padded);
+    memcpy(out, values, (size_t)count * sizeof *values);
+  } else {
+    float values[BATCH];
+    (recipe->law == SP_NORMAL ? normal_f32 : uniform_f32)(recipe, words, values, padded);
+    store_floats(recipe->dtype, values, out, count);
+  }
+}
+
+static void draw(const SpRecipe *recipe, SpRng rng, void *values, int64_t count) {
+  for (int64_t done = 0; done < count; done += BATCH)
+    draw_batch(recipe, &rng, (char *)values + done * sp_dtype_size(recipe->dtype),
+               sp_min(count - done, BATCH));
+}
+
+const SpRandomKernels SP_FOR_ISA(sp_random_kernels) = {block, draw};
