@@ -1,0 +1,24 @@
+---@meta
+
+---@class statepack
+local sp = {}
+
+--- The matrix product, with PyTorch's shapes.
+---@param a statepack.Tensor
+---@param b statepack.Tensor
+---@return statepack.Tensor
+function sp.matmul(a, b) end
+
+---@class statepack.Tensor
+local Tensor = {}
+
+--- The matrix product, with PyTorch's shapes.
+---@param b statepack.Tensor
+---@return statepack.Tensor
+function Tensor:matmul(b) end
+
+--- Overwrites this tensor with the product of `a` and `b`, which may overlap it.
+---@param a statepack.Tensor
+---@param b statepack.Tensor
+---@return statepack.Tensor
+function Tensor:matmul_(a, b) end
