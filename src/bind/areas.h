@@ -23,6 +23,11 @@
   X(kernel) \
   X(map) \
   X(host) \
+  X(join) \
+  X(population) \
+  X(vector) \
+  X(matmul) \
+  X(random) \
   /* end of the list */
 /* clang-format on */
 
