@@ -7,4 +7,7 @@ core.internal.setLibrarySource((debug.getinfo(1, "S").source:gsub("init%.lua$", 
 
 local sp = core.public
 
+require "statepack.surgery"
+require "statepack.nested"
+
 return sp

@@ -1,0 +1,191 @@
+--- Rebuilding a State by choosing, renaming and replacing its entries.
+--- Every result shares its tensors with what it was made from.
+local check = require "statepack.check"
+local sp = require("statepack.core").public
+
+local function checkState(value) check.expect(check.typeOf(value) == "State", "a State", value) end
+
+local function isTensor(value) return check.typeOf(value) == "Tensor" end
+
+--- Iterates over position, key and tensor.
+local function numbered(container)
+  local step, invariant, key = container:entries()
+  local index = 0
+  return function()
+    local tensor
+    key, tensor = step(invariant, key)
+    if key == nil then return nil end
+    index = index + 1
+    return index, key, tensor
+  end
+end
+
+--- Returns `add(name, tensor, index, key)`, which appends an entry that comes from the source's entry `index`,
+--- and `finish()`, which returns the State. A name that is not a string leaves the entry without one.
+local function builder()
+  local entries, indices, keys = {}, {}, {}
+  local function add(name, tensor, index, key)
+    local named = type(name) == "string"
+    if #entries > 0 and named == isTensor(entries[1]) then
+      check.fail("%s: the results must be all named or all unnamed", check.entry(index, key))
+    end
+    if named then
+      if indices[name] then
+        local earlier = check.entry(indices[name], keys[name])
+        check.fail(
+          "%s: the name %s is already taken by %s",
+          check.entry(index, key),
+          check.describe(name),
+          earlier
+        )
+      end
+      indices[name], keys[name] = index, key
+    end
+    entries[#entries + 1] = named and { name, tensor } or tensor
+  end
+  return add, function() return sp.State(entries) end
+end
+
+--- Calls `string.find` or `string.gsub` on a name, so that a malformed pattern is the caller's error.
+local function matching(search, name, pattern, replacement)
+  if type(name) ~= "string" then check.fail "the entries have no names to match; give a function instead" end
+  local ok, result = pcall(search, name, pattern, replacement)
+  if not ok then check.fail("pattern %s: %s", check.describe(pattern), result) end
+  return result
+end
+
+local function choose(state, test, wanted)
+  checkState(state)
+  check.expect(type(test) == "string" or type(test) == "function", "a pattern or a function", test)
+  local add, finish = builder()
+  for index, key, tensor in numbered(state) do
+    local found
+    if type(test) == "string" then
+      found = matching(string.find, key, test)
+    else
+      found = test(tensor:alias(), key) -- its own handle, which it may resize or free
+    end
+    if not found ~= wanted then add(key, tensor, index, key) end
+  end
+  return finish()
+end
+
+local function filter(state, test) return choose(state, test, true) end
+
+local function drop(state, test) return choose(state, test, false) end
+
+local function substitution(pattern, replacement)
+  local kind = type(replacement)
+  check.expect(kind == "string" or kind == "table" or kind == "function", "a replacement", replacement)
+  if kind ~= "function" then
+    return function(name) return matching(string.gsub, name, pattern, replacement) end
+  end
+  return function(name)
+    matching(string.gsub, name, pattern, "") -- the pattern alone, so that the function's errors pass unchanged
+    return (name:gsub(pattern, replacement))
+  end
+end
+
+local function rename(state, rule, replacement)
+  checkState(state)
+  if type(rule) == "string" then
+    rule = substitution(rule, replacement)
+  else
+    check.expect(type(rule) == "function", "a pattern or a function", rule)
+    check.expect(replacement == nil, "no replacement after a function", replacement)
+  end
+  local add, finish = builder()
+  for index, key, tensor in numbered(state) do
+    local name = rule(key, tensor:alias())
+    if name and type(name) ~= "string" then
+      check.fail("%s: expected a new name or nil, got %s", check.entry(index, key), check.describe(name))
+    end
+    add(name or key, tensor, index, key)
+  end
+  return finish()
+end
+
+local function isList(value)
+  if type(value) ~= "table" then return false end
+  local count = 0
+  for _ in next, value do
+    count = count + 1
+    if rawget(value, count) == nil then return false end
+  end
+  return true
+end
+
+local function addResults(add, results, index, key)
+  if not isList(results) then
+    local wanted = "a tensor, a list of {name, tensor}, or false"
+    check.fail("%s: expected %s, got %s", check.entry(index, key), wanted, check.describe(results))
+  end
+  for position, item in ipairs(results) do
+    if isTensor(item) and type(key) ~= "string" then
+      add(nil, item:alias(), index, key)
+    elseif isList(item) and #item == 2 and type(item[1]) == "string" and isTensor(item[2]) then
+      add(item[1], item[2]:alias(), index, key)
+    else
+      local got = check.describe(item)
+      check.fail("%s: expected {name, tensor} as result %d, got %s", check.entry(index, key), position, got)
+    end
+  end
+end
+
+local function flatMap(state, f)
+  checkState(state)
+  check.expect(type(f) == "function", "a function", f)
+  local add, finish = builder()
+  for index, key, tensor in numbered(state) do
+    local result = f(tensor, key)
+    if isTensor(result) then
+      add(key, result:alias(), index, key)
+    elseif result ~= false then
+      addResults(add, result, index, key)
+    end
+  end
+  return finish()
+end
+
+local function checkReplacement(old, new, index, key)
+  if new:isSize(old:shape()) and new:dtype() == old:dtype() then return end
+  local function described(tensor)
+    return ("%s [%s]"):format(tensor:dtype(), table.concat(tensor:shape(), ","))
+  end
+  check.fail("%s: expected %s, got %s", check.entry(index, key), described(old), described(new))
+end
+
+local function hasNames(container)
+  local _, key = numbered(container)()
+  return type(key) ~= "number"
+end
+
+local function update(state, other)
+  checkState(state)
+  check.expect(check.isContainer(other), "a State or TensorPack", other)
+  local byName = hasNames(state) and hasNames(other)
+  if not byName and #other ~= 0 and #other ~= #state then
+    check.fail("without names, expected all %d entries, got %d", #state, #other)
+  end
+  local replacements = {}
+  for index, key, tensor in numbered(other) do
+    if byName and not state:has(key) then
+      check.fail(
+        "%s: there is no entry of that name to replace; push or append adds one",
+        check.entry(index, key)
+      )
+    end
+    replacements[byName and key or index] = tensor
+  end
+  local add, finish = builder()
+  for index, key, tensor in numbered(state) do
+    local replacement = replacements[byName and key or index]
+    if replacement then checkReplacement(tensor, replacement, index, key) end
+    add(key, replacement or tensor, index, key)
+  end
+  return finish()
+end
+
+for name, method in pairs { filter = filter, drop = drop, rename = rename, flatMap = flatMap, update = update } do
+  check.methods.State[name] = check.export(name, method)
+end
