@@ -9,5 +9,7 @@ local sp = core.public
 
 require "statepack.surgery"
 require "statepack.nested"
+sp.diff = require "statepack.diff"
+core.internal.methods.State.summary = require "statepack.summary"
 
 return sp

@@ -28,6 +28,7 @@
   X(vector) \
   X(matmul) \
   X(random) \
+  X(reduce) \
   /* end of the list */
 /* clang-format on */
 

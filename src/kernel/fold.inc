@@ -28,7 +28,8 @@ SPECIALISED Key TYPED(key)(SpFold fold, Value value) {
   Key key = TYPED(recode)(both.bits);
   if (fold == SP_FOLD_LEAST || fold == SP_FOLD_FIRST_LEAST) key = (Key)~key;
 #if FLOATING
-  key = value != value ? KEY_MAX : key;
+  Key nan = -(Key)(value != value); /* a mask, because compilers vectorise a choice here badly */
+  key = (key & ~nan) | (KEY_MAX & nan);
 #endif
   return key;
 }
@@ -54,13 +55,30 @@ static void TYPED(from_keys)(SpFold fold, SpCell *cells, int64_t count) {
   }
 }
 
+/* The winner among floats, either way, has the greatest or the least bits as a signed integer, or the
+ * greatest as an unsigned one. To find those three is cheaper than to make every key. */
 SPECIALISED SpCell TYPED(greatest_key)(SpFold fold, const Value *x, int64_t count) {
-  Key best = KEY_MIN;
-  for (int64_t i = 0; i < count; i++) {
-    Key key = TYPED(key)(fold, x[i]);
-    best = key > best ? key : best;
+  enum { STRETCH = 512 / sizeof(Value) };
+  Key most = KEY_MIN, least = KEY_MAX;
+  KeyBits highest = 0;
+  for (int64_t first = 0; first < count; first += STRETCH) {
+    int64_t end = first + STRETCH < count ? first + STRETCH : count;
+    fetch_ahead(x + first, STRETCH * sizeof *x);
+    for (int64_t i = first; i < end; i++) {
+      Key bits = FLOATING ? ((const Key *)x)[i] : TYPED(key)(fold, x[i]);
+      most = bits > most ? bits : most;
+      least = bits < least ? bits : least;
+      highest = (KeyBits)bits > highest ? (KeyBits)bits : highest;
+    }
   }
-  return (SpCell){.integer = best};
+  if (!FLOATING || count == 0) return (SpCell){.integer = most};
+  union {
+    Key bits;
+    Value value;
+  } finalists[] = {{most}, {least}, {(Key)highest}};
+  SpCell best = {.integer = KEY_MIN};
+  for (int i = 0; i < 3; i++) best.integer = sp_max(best.integer, TYPED(key)(fold, finalists[i].value));
+  return best;
 }
 
 static int64_t TYPED(find)(SpFold fold, const void *values, int64_t count, int64_t key) {
@@ -82,6 +100,7 @@ static void TYPED(tally)(const void *values, int64_t count, SpDigits digits, int
     const Value *x = (const Value *)values + first;
     int64_t length = count - first < GROUP ? count - first : GROUP;
     KeyBits inside = 0;
+    fetch_ahead(x, GROUP * sizeof *x);
     for (int64_t i = 0; i < length; i++) {
       offsets[i] = (KeyBits)((KeyBits)TYPED(key)(SP_FOLD_GREATEST, x[i]) - least);
       inside += offsets[i] <= range;
@@ -136,6 +155,7 @@ SPECIALISED SpCell TYPED(accumulate)(SpFold fold, const Value *x, int64_t count,
     Total lanes[SP_LANES];
     for (int l = 0; l < SP_LANES; l++) lanes[l] = total;
     for (; i + SP_LANES <= count; i += SP_LANES) {
+      fetch_ahead(x + i, SP_LANES * sizeof *x);
       SP_SIMD
       for (int l = 0; l < SP_LANES; l++) lanes[l] = TYPED(step)(fold, lanes[l], x[i + l], operand);
     }
@@ -254,6 +274,8 @@ static SpCell TYPED(dot)(const void *a, const void *b, int64_t count) {
   if (FLOATING && count >= SP_SHORT_LINE) {
     Total lanes[SP_LANES] = {0};
     for (; i + SP_LANES <= count; i += SP_LANES) {
+      fetch_ahead(x + i, SP_LANES * sizeof *x);
+      fetch_ahead(y + i, SP_LANES * sizeof *y);
       SP_SIMD
       for (int l = 0; l < SP_LANES; l++) lanes[l] = TYPED(add_product)(lanes[l], x[i + l], y[i + l]);
     }

@@ -4,6 +4,7 @@
 #include "fuse/write.h"
 #include "ops/columns.h"
 #include "ops/crew.h"
+#include "ops/slabs.h"
 
 #include <inttypes.h>
 
@@ -197,7 +198,9 @@ static bool run(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpDimensi
   int64_t partial_cells = 2 * job.width * crew.units;
   job.partials = job.spans > 1 ? sp_alloc(rt, partial_cells, sizeof(SpCell)) : NULL;
   if (job.spans > 1 && !job.partials) return false;
-  bool done = sp_share_work(rt, crew, reduce_unit, &job);
+  bool done = job.across.size == 1 && sp_suits_slabs(&job.reducer, &job.line)
+                  ? sp_reduce_slabs(rt, &job.reducer, &job.line, job.data, job.partials)
+                  : sp_share_work(rt, crew, reduce_unit, &job);
   if (done && job.partials)
     sp_parallel(rt, job.tiles, partial_cells * (int64_t)sizeof(SpCell), merge_spans, &job);
   sp_free(rt, job.partials);

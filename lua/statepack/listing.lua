@@ -1,0 +1,66 @@
+--- The pieces of text that `summary` and `diff` print. None depends on the locale.
+local internal = require("statepack.core").internal
+
+local listing = {}
+
+-- One very long name should not push every other row off the screen.
+local WIDEST_COLUMN = 100
+
+--- An entry's name or position, on one line.
+---@param key string|integer
+---@return string
+function listing.key(key) return type(key) == "string" and internal.escape(key) or ("%d"):format(key) end
+
+--- As in `[2,3]`.
+---@param shape integer[]
+---@return string
+function listing.shape(shape)
+  local sizes = {}
+  for d, size in ipairs(shape) do
+    sizes[d] = ("%d"):format(size)
+  end
+  return "[" .. table.concat(sizes, ",") .. "]"
+end
+
+--- To four digits.
+---@param x number
+---@return string
+function listing.number(x) return x ~= x and "nan" or (("%.4g"):format(x):gsub(",", ".")) end
+
+--- As in `1,234,567`.
+---@param n number
+---@return string
+function listing.count(n) return (("%.0f"):format(n):reverse():gsub("%d%d%d", "%0,"):reverse():gsub("^,", "")) end
+
+--- As in `1 entry` and `2 entries`.
+---@param n number
+---@param one string
+---@param many string
+---@return string
+function listing.counted(n, one, many) return listing.count(n) .. " " .. (n == 1 and one or many) end
+
+local function width(text) return #text:gsub("[\128-\191]", "") end
+
+--- Lines up rows of cells, and returns a line for each.
+---@param rows string[][]
+---@param alignment string "l" or "r" for each column
+---@return string[]
+function listing.align(rows, alignment)
+  local widths, lines = {}, {}
+  for _, row in ipairs(rows) do
+    for c, cell in ipairs(row) do
+      widths[c] = math.max(widths[c] or 0, math.min(width(cell), WIDEST_COLUMN))
+    end
+  end
+  for r, row in ipairs(rows) do
+    local cells = {}
+    for c, cell in ipairs(row) do
+      local padding = (" "):rep(widths[c] - width(cell))
+      cells[c] = alignment:sub(c, c) == "r" and padding .. cell or c < #row and cell .. padding or cell
+    end
+    lines[r] = table.concat(cells, "  ")
+  end
+  return lines
+end
+
+return listing

@@ -1,0 +1,142 @@
+---@meta
+
+---@class statepack
+local sp = {}
+
+---@class statepack.Tensor
+local Tensor = {}
+
+---@class statepack.Container
+local Container = {}
+
+---@class statepack.State
+local State = {}
+
+--- x is close to y if `abs(x - y) <= atol + rtol * abs(y)`.
+---@class statepack.Tolerance
+---@field atol? number
+---@field rtol? number
+
+---@class statepack.DiffEntry
+---@field name string|integer
+---@field dtype? string
+---@field shape integer[]
+
+---@class statepack.MismatchedEntry: statepack.DiffEntry
+---@field otherDtype? string
+---@field otherShape integer[]
+
+---@class statepack.ChangedEntry: statepack.DiffEntry
+---@field maxAbs number the largest absolute difference
+---@field count? integer how many values are not close
+
+--- Prints a line for each difference.
+---@class statepack.Diff
+---@field missing statepack.DiffEntry[] in the first only
+---@field unexpected statepack.DiffEntry[] in the second only
+---@field mismatched statepack.MismatchedEntry[]
+---@field changed statepack.ChangedEntry[]
+
+--- The sum of all values, or along a dimension.
+---@return number
+---@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+function Tensor:sum() end
+
+--- The product of all values, or along a dimension.
+---@return number
+---@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+function Tensor:prod() end
+
+--- The mean of floating values.
+---@return number
+---@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+function Tensor:mean() end
+
+--- The standard deviation of floating values, dividing by n - 1.
+---@return number
+---@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+function Tensor:std() end
+
+--- The Euclidean norm of floating values.
+---@return number
+---@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+function Tensor:norm() end
+
+--- The least value, or NaN if there is one. A bool tensor gives a boolean.
+---@return number
+---@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+function Tensor:min() end
+
+--- The greatest value, or NaN if there is one. A bool tensor gives a boolean.
+---@return number
+---@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+function Tensor:max() end
+
+--- The index of the first least value, counting in row-major order without `d`.
+---@return integer
+---@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+function Tensor:argmin() end
+
+--- The index of the first greatest value, counting in row-major order without `d`.
+---@return integer
+---@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+function Tensor:argmax() end
+
+--- Whether any value is not zero.
+---@return boolean
+---@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+function Tensor:any() end
+
+--- Whether no value is zero.
+---@return boolean
+---@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+function Tensor:all() end
+
+--- The k-th smallest value, with NaN after every number.
+---@param k integer
+---@return number
+---@overload fun(self: statepack.Tensor, k: integer, d: integer): statepack.Tensor
+function Tensor:kthValue(k) end
+
+--- Writes `t:argmax(d)` to this tensor, making no garbage.
+---@param t statepack.Tensor
+---@param d integer
+---@return statepack.Tensor self
+function Tensor:argmax_(t, d) end
+
+--- The sum of products with a tensor of the same shape.
+---@param other statepack.Tensor
+---@return number
+function Tensor:dot(other) end
+
+--- Whether every value is close to the other's. Shapes broadcast.
+---@param other statepack.Tensor
+---@param options? statepack.Tolerance by default, atol is 1e-8 and rtol 1e-5
+---@return boolean
+function Tensor:allClose(other, options) end
+
+--- The Euclidean norm of all floating entries together.
+---@return number
+function Container:norm() end
+
+--- The sum of products over the floating entries.
+---@param other statepack.Container
+---@return number
+function Container:dot(other) end
+
+--- Whether every entry is close to its partner.
+---@param other statepack.Container
+---@param options? statepack.Tolerance by default, atol is 1e-8 and rtol 1e-5
+---@return boolean
+function Container:allClose(other, options) end
+
+--- A table of each entry's type, shape, size and values, with totals.
+---@return string
+function State:summary() end
+
+--- How two containers or layouts differ.
+---@param a statepack.Container|statepack.Layout
+---@param b statepack.Container|statepack.Layout
+---@param options? statepack.Tolerance without one, any bit counts
+---@return statepack.Diff
+function sp.diff(a, b, options) end
