@@ -10,6 +10,7 @@ local sp = core.public
 require "statepack.surgery"
 require "statepack.nested"
 sp.diff = require "statepack.diff"
+sp.optim = require "statepack.optim"
 core.internal.methods.State.summary = require "statepack.summary"
 
 return sp

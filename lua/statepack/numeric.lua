@@ -1,0 +1,45 @@
+--- What optimizers and merges share: the checks of their settings, and the type that they compute in.
+local check = require("statepack.check")
+
+local numeric = {}
+
+---@param what string
+---@param holds fun(x: number): boolean
+---@return fun(name: string, value: any, default: number?): number
+local function range(what, holds)
+  return function(name, value, default)
+    if value == nil then value = default end
+    if type(value) ~= "number" or not holds(value) then
+      check.fail("%s: expected %s, got %s", name, what, check.describe(value))
+    end
+    return value + 0.0 -- A kernel would be traced once more for an integer.
+  end
+end
+
+-- Each returns `value`, or `default` for nil, and raises with `name` if that is out of range, or NaN.
+numeric.finite = range("a finite number", function(x) return math.abs(x) < math.huge end)
+numeric.nonNegative = range("a finite, non-negative number", function(x) return x >= 0 and x < math.huge end)
+numeric.fraction = range("a number in [0, 1]", function(x) return x >= 0 and x <= 1 end)
+numeric.belowOne = range("a number in [0, 1)", function(x) return x >= 0 and x < 1 end)
+numeric.aboveZero = range("a number in (0, 1]", function(x) return x > 0 and x <= 1 end)
+
+--- Returns a boolean or nil as it is, and raises with `name` on anything else.
+---@param name string
+---@param value any
+---@return boolean?
+function numeric.flag(name, value)
+  if value ~= nil and type(value) ~= "boolean" then
+    check.fail("%s: expected true or false, got %s", name, check.describe(value))
+  end
+  return value
+end
+
+--- The type of the sums and slots that belong to a tensor.
+---@return "f32"|"f64"
+function numeric.wideType(tensor) return tensor:dtype() == "f64" and "f64" or "f32" end
+
+--- `tensor:to(dtype)`, without the copy where the type is right already.
+---@param dtype string
+function numeric.as(tensor, dtype) return tensor:dtype() == dtype and tensor or tensor:to(dtype) end
+
+return numeric

@@ -1,0 +1,28 @@
+--- `sp.optim`: optimizers with PyTorch's rules and defaults, each step one pass over memory.
+local check = require("statepack.check")
+local newOptimizer = require("statepack.optim.optimizer")
+local rules = require("statepack.optim.rules")
+
+local function constructor(name)
+  return check.export(name, function(options) return newOptimizer(rules[name](options)) end)
+end
+
+---@alias statepack.AdamOptions {lr: number?, betas: number[]?, eps: number?, weightDecay: number?}
+
+local optim = {}
+
+---@type fun(options: {lr: number?, momentum: number?, nesterov: boolean?, weightDecay: number?}?): statepack.Optimizer
+optim.sgd = constructor("sgd")
+
+---@type fun(options: {lr: number?, alpha: number?, eps: number?, momentum: number?, centered: boolean?, weightDecay: number?}?): statepack.Optimizer
+optim.rmsprop = constructor("rmsprop")
+
+---@type fun(options: statepack.AdamOptions?): statepack.Optimizer
+optim.adam = constructor("adam")
+
+---@type fun(options: statepack.AdamOptions?): statepack.Optimizer
+optim.adamw = constructor("adamw")
+
+optim.CenteredState = require("statepack.optim.centered")
+
+return optim

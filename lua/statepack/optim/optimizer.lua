@@ -1,0 +1,83 @@
+--- The object that runs a rule. A call changes it only once nothing can fail any more.
+local Binding = require("statepack.optim.binding")
+local check = require("statepack.check")
+local numeric = require("statepack.numeric")
+local slots = require("statepack.optim.slots")
+local sp = require("statepack.core").public
+
+local unpack = table.unpack or unpack
+
+-- The key of an optimizer's own fields, which stay out of reach so that every assignment is checked.
+local PRIVATE = {}
+
+---@class statepack.Optimizer
+---@field lr number The learning rate, which may be assigned between steps.
+local Optimizer = {}
+
+local function fields(optimizer)
+  local self = type(optimizer) == "table" and rawget(optimizer, PRIVATE)
+  check.expect(self, "an optimizer", optimizer)
+  return self
+end
+
+--- Updates the floating entries of `params` in place.
+---@type fun(self: statepack.Optimizer, params: any, grads: any)
+Optimizer.step = check.export("step", function(optimizer, params, grads)
+  local self = fields(optimizer)
+  local binding, held = self.binding, self.held
+  if not (binding and binding:serves(params)) then
+    binding = Binding.new(params)
+    held = held and slots.fit(self.rule, held, binding.entries) or slots.new(self.rule, binding.entries)
+    binding:attach(held)
+  end
+  local steps = self.steps + 1
+  grads = binding:gradients(grads)
+  self.kernel:into(binding.destinations, binding.floats, grads, self.lr, steps + 0.0, unpack(binding.slots))
+  self.binding, self.held, self.steps = binding, held, steps
+end)
+
+--- A copy of the slots and the step count.
+---@type fun(self: statepack.Optimizer): any
+Optimizer.state = check.export("state", function(optimizer)
+  local self = fields(optimizer)
+  return slots.save(self.rule, self.held, self.steps)
+end)
+
+--- Takes a copy of what `state` returned, and returns the optimizer.
+---@type fun(self: statepack.Optimizer, state: any): statepack.Optimizer
+Optimizer.load = check.export("load", function(optimizer, state)
+  local self = fields(optimizer)
+  check.expect(check.typeOf(state) == "State", "a State", state)
+  local held, steps = slots.load(self.rule, state)
+  if #state == 0 and self.held then check.fail("the optimizer has slots, but the state is empty") end
+  if held and self.binding then
+    held = slots.fit(self.rule, held, self.binding.entries)
+    self.binding:attach(held)
+  else
+    self.binding = nil
+  end
+  self.held, self.steps = held, steps
+  return optimizer
+end)
+
+local metatable = {
+  __name = "Optimizer",
+  __index = function(optimizer, key) return key == "lr" and optimizer[PRIVATE].lr or Optimizer[key] end,
+  __newindex = check.export("optimizer", function(optimizer, key, value)
+    if key ~= "lr" then check.fail("only lr can be assigned, not %s", check.describe(key)) end
+    optimizer[PRIVATE].lr = numeric.nonNegative("lr", value)
+  end),
+  __tostring = function(optimizer)
+    return ("Optimizer(%s, lr = %g)"):format(optimizer[PRIVATE].rule.name, optimizer.lr)
+  end,
+}
+
+---@param rule statepack.optim.Rule
+---@return statepack.Optimizer
+return function(rule)
+  local kernel = sp.kernel(function(p, g, ...)
+    local wide = numeric.wideType(p)
+    return unpack({ rule.update(numeric.as(p, wide), numeric.as(g, wide), ...) }, 1, 1 + #rule.slots)
+  end)
+  return setmetatable({ [PRIVATE] = { rule = rule, kernel = kernel, lr = rule.lr, steps = 0 } }, metatable)
+end

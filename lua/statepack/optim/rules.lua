@@ -1,0 +1,125 @@
+--- The update rules. Each checks its options and returns a Rule, whose `update` becomes one kernel.
+local check = require("statepack.check")
+local numeric = require("statepack.numeric")
+
+---@class statepack.optim.Rule
+---@field name string
+---@field lr number
+---@field slots string[] What follows a parameter's name in the names of its slots.
+---@field counter string? The saved name of the step count.
+---@field derived {suffix: string, compute: function}? A saved entry that is a function of the slots.
+---@field update function From `p, g, lr, step` and the slots, to the new `p` and slots.
+
+local rules = {}
+
+local function decayed(g, p, weightDecay) return weightDecay > 0 and g + weightDecay * p or g end
+
+---@return statepack.optim.Rule
+function rules.sgd(options)
+  options = check.options(options, { "lr", "momentum", "nesterov", "weightDecay" })
+  local momentum = numeric.nonNegative("momentum", options.momentum, 0)
+  local weightDecay = numeric.nonNegative("weightDecay", options.weightDecay, 0)
+  local nesterov = numeric.flag("nesterov", options.nesterov)
+  if nesterov and momentum == 0 then check.fail("nesterov needs a momentum above 0") end
+
+  return {
+    name = "sgd",
+    lr = numeric.nonNegative("lr", options.lr, 1e-3),
+    slots = { momentum > 0 and "momentum_buffer" or nil },
+    counter = "sgd.step",
+    update = function(p, g, lr, _, velocity)
+      g = decayed(g, p, weightDecay)
+      if not velocity then return p - lr * g end
+      velocity = momentum * velocity + g
+      return p - lr * (nesterov and g + momentum * velocity or velocity), velocity
+    end,
+  }
+end
+
+-- Under a steady gradient the difference rounds to below zero, where its root would be NaN.
+local function variance(square, mean) return (square - mean * mean):relu() end
+
+---@return statepack.optim.Rule
+function rules.rmsprop(options)
+  options = check.options(options, { "lr", "alpha", "eps", "momentum", "centered", "weightDecay" })
+  local alpha = numeric.fraction("alpha", options.alpha, 0.99)
+  local eps = numeric.nonNegative("eps", options.eps, 1e-8)
+  local momentum = numeric.nonNegative("momentum", options.momentum, 0)
+  local weightDecay = numeric.nonNegative("weightDecay", options.weightDecay, 0)
+  local centered = numeric.flag("centered", options.centered)
+
+  local slots = { "square_avg.square_avg" }
+  if centered then slots[#slots + 1] = "centered.grad_avg" end
+  if momentum > 0 then slots[#slots + 1] = "momentum.buf" end
+
+  -- Returns the new parameter, and the new velocity if there is one.
+  local function move(p, g, lr, spread, velocity)
+    local direction = g / (spread:sqrt() + eps)
+    if not velocity then return p - lr * direction end
+    velocity = momentum * velocity + direction
+    return p - lr * velocity, velocity
+  end
+
+  return {
+    name = "rmsprop",
+    lr = numeric.nonNegative("lr", options.lr, 1e-2),
+    slots = slots,
+    derived = {
+      suffix = "centered.avg",
+      compute = function(square, mean) return centered and variance(square, mean) or square:clone() end,
+    },
+    update = function(p, g, lr, _, square, ...)
+      g = decayed(g, p, weightDecay)
+      square = alpha * square + (1 - alpha) * g * g
+      if not centered then
+        local moved, velocity = move(p, g, lr, square, ...)
+        return moved, square, velocity
+      end
+      local mean = ...
+      mean = mean + (1 - alpha) * (g - mean)
+      local moved, velocity = move(p, g, lr, variance(square, mean), select(2, ...))
+      return moved, square, mean, velocity
+    end,
+  }
+end
+
+---@param name string
+---@param decoupled boolean Whether weight decay shrinks the parameter, rather than joins the gradient.
+---@return statepack.optim.Rule
+local function adam(name, decoupled, options)
+  options = check.options(options, { "lr", "betas", "eps", "weightDecay" })
+  local betas = options.betas
+  if betas == nil then betas = { 0.9, 0.999 } end
+  if type(betas) ~= "table" or check.list(betas, "a list of two betas") ~= 2 then
+    check.fail("betas: expected a list of two numbers, got %s", check.describe(betas))
+  end
+  local beta1, beta2 = numeric.belowOne("betas[1]", betas[1]), numeric.belowOne("betas[2]", betas[2])
+  local eps = numeric.nonNegative("eps", options.eps, 1e-8)
+  local weightDecay = numeric.nonNegative("weightDecay", options.weightDecay, decoupled and 1e-2 or 0)
+
+  return {
+    name = name,
+    lr = numeric.nonNegative("lr", options.lr, 1e-3),
+    slots = { "exp_avg", "exp_avg_sq" },
+    counter = name .. ".step",
+    update = function(p, g, lr, step, mean, square)
+      if not decoupled then
+        g = decayed(g, p, weightDecay)
+      elseif weightDecay > 0 then
+        p = p * (1 - lr * weightDecay)
+      end
+      mean = mean + (1 - beta1) * (g - mean)
+      square = beta2 * square + (1 - beta2) * g * g
+      -- Both bias corrections go into the scalars, which leaves one root and one division for each value.
+      local root = (1 - beta2 ^ step):sqrt()
+      local rate = lr * root / (1 - beta1 ^ step)
+      return p - rate * mean / (square:sqrt() + eps * root), mean, square
+    end,
+  }
+end
+
+function rules.adam(options) return adam("adam", false, options) end
+
+function rules.adamw(options) return adam("adamw", true, options) end
+
+return rules

@@ -1,0 +1,160 @@
+--- An optimizer's memory: how it is fitted to parameters, saved and loaded.
+local check = require("statepack.check")
+local numeric = require("statepack.numeric")
+local sp = require("statepack.core").public
+
+local unpack = table.unpack or unpack
+
+--- One State for each of a rule's slots, all with the same names in the same order: those of the floating
+--- parameters, or their positions as text.
+---@alias statepack.optim.Slots any[]
+
+local slots = {}
+
+local function slotName(key, suffix) return key .. "." .. suffix end
+
+local function failMissing(key, suffix)
+  check.fail("the optimizer's state lacks the slot %s", check.describe(slotName(key, suffix)))
+end
+
+local function expectShape(key, suffix, slot, like)
+  if slot:isSize(like:shape()) then return end
+  local name = check.describe(slotName(key, suffix))
+  check.fail("slot %s: expected %s, got %s", name, like:sizeDesc(), slot:sizeDesc())
+end
+
+--- Zeroed slots.
+---@param rule statepack.optim.Rule
+---@param entries table[] The floating parameters, as `{key, tensor}`.
+---@return statepack.optim.Slots
+function slots.new(rule, entries)
+  local layout, made = {}, {}
+  for i, entry in ipairs(entries) do
+    layout[i] = { entry[1], entry[2]:shape(), numeric.wideType(entry[2]) }
+  end
+  for i = 1, #rule.slots do
+    made[i] = sp.State.zeros(layout)
+  end
+  return made
+end
+
+--- The slots of `held` in the order and types that these parameters need. Raises unless they correspond.
+---@param rule statepack.optim.Rule
+---@param held statepack.optim.Slots
+---@param entries table[] The floating parameters, as `{key, tensor}`.
+---@return statepack.optim.Slots
+function slots.fit(rule, held, entries)
+  local fitted = {}
+  for i, suffix in ipairs(rule.slots) do
+    local list = {}
+    for j, entry in ipairs(entries) do
+      local key, parameter = entry[1], entry[2]
+      if not held[i]:has(key) then failMissing(key, suffix) end
+      local slot = held[i]:get(key)
+      expectShape(key, suffix, slot, parameter)
+      list[j] = { key, numeric.as(slot, numeric.wideType(parameter)) }
+    end
+    fitted[i] = sp.State(list)
+    if #held[i] > #list then
+      for key in held[i]:entries() do
+        if not fitted[i]:has(key) then
+          check.fail("slot %s belongs to no floating parameter", check.describe(slotName(key, suffix)))
+        end
+      end
+    end
+  end
+  return fitted
+end
+
+--- A copy of the slots and the step count, as one State.
+---@param rule statepack.optim.Rule
+---@param held statepack.optim.Slots?
+---@param steps integer
+function slots.save(rule, held, steps)
+  local saved = { rule.counter and { rule.counter, sp.tensor(steps, "i64") } }
+  local copies = {}
+  for i, slot in ipairs(held or {}) do
+    copies[i] = slot:clone()
+  end
+  for index, key in ipairs(copies[1] and copies[1]:names() or {}) do
+    local tensors = {}
+    for i, suffix in ipairs(rule.slots) do
+      tensors[i] = copies[i]:get(index)
+      saved[#saved + 1] = { slotName(key, suffix), tensors[i] }
+    end
+    if rule.derived then
+      saved[#saved + 1] = { slotName(key, rule.derived.suffix), rule.derived.compute(unpack(tensors)) }
+    end
+  end
+  return sp.State(saved)
+end
+
+local function readSteps(rule, state)
+  if not rule.counter then return 0 end
+  if not state:has(rule.counter) then
+    check.fail("the state lacks %s: is it from another optimizer?", check.describe(rule.counter))
+  end
+  local count = state:get(rule.counter)
+  if count:dtype() ~= "i64" or count:nElement() ~= 1 or count:item() < 0 then
+    check.fail("%s: expected one non-negative i64", check.describe(rule.counter))
+  end
+  return count:item()
+end
+
+-- The parameter that a saved entry belongs to.
+local function ownerOf(name, suffixes)
+  for _, suffix in ipairs(suffixes) do
+    if name:sub(-#suffix - 1) == "." .. suffix then return name:sub(1, -#suffix - 2) end
+  end
+end
+
+-- The parameters that a saved state speaks of. Raises unless each has exactly the entries of `suffixes`.
+local function readKeys(rule, state, suffixes)
+  local keys, seen = {}, {}
+  for name in state:entries() do
+    if type(name) ~= "string" then check.fail("expected an optimizer's state, got a State without names") end
+    local key = ownerOf(name, suffixes)
+    if not key and name ~= rule.counter then
+      local hint = "the state is from another optimizer, or one with other options"
+      check.fail("this %s has no slot %s: %s", rule.name, check.describe(name), hint)
+    elseif key and not seen[key] then
+      keys[#keys + 1], seen[key] = key, true
+    end
+  end
+  for _, key in ipairs(keys) do
+    for _, suffix in ipairs(suffixes) do
+      local name = slotName(key, suffix)
+      if not state:has(name) then failMissing(key, suffix) end
+      local slot = state:get(name)
+      if not slot:isFloat() then
+        check.fail("slot %s: expected a floating type, got %s", check.describe(name), slot:dtype())
+      end
+      expectShape(key, suffix, slot, state:get(slotName(key, suffixes[1])))
+    end
+  end
+  return keys
+end
+
+--- The inverse of `save`, into new memory.
+---@param rule statepack.optim.Rule
+---@return statepack.optim.Slots? held Nil for a state from before the first step.
+---@return integer steps
+function slots.load(rule, state)
+  local suffixes = { unpack(rule.slots) }
+  suffixes[#suffixes + 1] = rule.derived and rule.derived.suffix
+  local keys, steps = readKeys(rule, state, suffixes), readSteps(rule, state)
+  if #keys == 0 and steps == 0 then return nil, 0 end
+
+  local loaded = {}
+  for i, suffix in ipairs(rule.slots) do
+    local list = {}
+    -- One at a time, since a State's own copy would keep tied entries tied.
+    for j, key in ipairs(keys) do
+      list[j] = { key, state:get(slotName(key, suffix)):clone() }
+    end
+    loaded[i] = sp.State(list)
+  end
+  return loaded, steps
+end
+
+return slots
