@@ -12,5 +12,6 @@ require "statepack.nested"
 sp.diff = require "statepack.diff"
 sp.optim = require "statepack.optim"
 core.internal.methods.State.summary = require "statepack.summary"
+sp.stream = require "statepack.stream"
 
 return sp

@@ -29,6 +29,10 @@
   X(matmul) \
   X(random) \
   X(reduce) \
+  X(load) \
+  X(save) \
+  X(stream) \
+  X(json) \
   /* end of the list */
 /* clang-format on */
 

@@ -1,5 +1,6 @@
 /* Small JSON files, such as an adapter's settings, as tables for lua/statepack/. */
 #include "format/json.h"
+#include "bind/areas.h"
 #include "bind/args.h"
 #include "format/format.h"
 

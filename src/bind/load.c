@@ -1,5 +1,6 @@
 /* sp.load, sp.decode and sp.inspect, and the reader that lua/statepack/files.lua takes single entries from.
  */
+#include "bind/areas.h"
 #include "bind/container.h"
 #include "format/open.h"
 
@@ -128,35 +129,17 @@ static int close_reader(lua_State *L) {
   return 0;
 }
 
-/* (layout or container) -> the list of its names, or of its positions */
-static int list_keys(lua_State *L) {
-  const SpState *layout = spb_check_layout(L, 1);
-  lua_createtable(L, (int)sp_min(layout->count, INT32_MAX), 0);
-  for (int64_t i = 0; i < layout->count; i++) {
-    spb_push_key(L, layout, i);
-    lua_rawseti(L, -2, (int)i + 1);
-  }
-  return 1;
-}
-
-/* (layout, other): raises unless they match as zipWith's arguments must. */
-static int match_layouts(lua_State *L) {
-  const SpState *model = spb_check_layout(L, 1);
-  spb_pin_state(L, sp_state_match(spb_runtime(L), model, spb_check_layout(L, 2)));
-  return 0;
-}
-
 void spb_open_load(lua_State *L) {
+  static const SpbFunction functions[] = {
+      {"load", load}, {"decode", decode}, {"inspect", inspect}, {NULL, NULL}};
+  static const SpbFunction reader[] = {
+      {"openReader", open_reader},
+      {"readEntry", read_entry},
+      {"readEntries", read_entries},
+      {"closeReader", close_reader},
+      {NULL, NULL},
+  };
   spb_define_box(L, SPB_READER, "Reader");
-  spb_add_functions(
-      L, SPB_PUBLIC,
-      (const SpbFunction[]){{"load", load}, {"decode", decode}, {"inspect", inspect}, {NULL, NULL}});
-  spb_add_functions(L, SPB_PRIVATE,
-                    (const SpbFunction[]){{"openReader", open_reader},
-                                          {"readEntry", read_entry},
-                                          {"readEntries", read_entries},
-                                          {"closeReader", close_reader},
-                                          {"listKeys", list_keys},
-                                          {"matchLayouts", match_layouts},
-                                          {NULL, NULL}});
+  spb_add_functions(L, SPB_PUBLIC, functions);
+  spb_add_functions(L, SPB_PRIVATE, reader);
 }

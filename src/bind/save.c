@@ -1,4 +1,5 @@
 /* save and encode, and the writer that lua/statepack/files.lua gives single entries to. */
+#include "bind/areas.h"
 #include "bind/container.h"
 #include "format/writer.h"
 
@@ -22,8 +23,8 @@ static void check_metadata(lua_State *L, int index, SpMetadata *metadata) {
     else if (spb_to_scalar(L, -1, &scalar))
       spb_must(L, sp_metadata_add_scalar(rt, metadata, key, scalar));
     else
-      spb_fail(L, "metadata %s: expected a string, number or boolean, got a %s", sp_quote(key).text,
-               luaL_typename(L, -1));
+      spb_fail(L, "metadata %s: expected a string, number or boolean, got %s", sp_quote(key).text,
+               spb_describe(L, -1).text);
   }
 }
 
@@ -131,12 +132,15 @@ static int finish_writer(lua_State *L) {
 }
 
 void spb_open_save(lua_State *L) {
+  static const SpbFunction methods[] = {{"save", save}, {"encode", encode}, {NULL, NULL}};
+  static const SpbFunction writer[] = {
+      {"openWriter", open_writer},
+      {"writeEntry", write_entry},
+      {"finishWriter", finish_writer},
+      {"closeWriter", close_writer},
+      {NULL, NULL},
+  };
   spb_define_box(L, SPB_WRITER, "Writer");
-  spb_add_container_methods(L, (const SpbFunction[]){{"save", save}, {"encode", encode}, {NULL, NULL}});
-  spb_add_functions(L, SPB_PRIVATE,
-                    (const SpbFunction[]){{"openWriter", open_writer},
-                                          {"writeEntry", write_entry},
-                                          {"finishWriter", finish_writer},
-                                          {"closeWriter", close_writer},
-                                          {NULL, NULL}});
+  spb_add_container_methods(L, methods);
+  spb_add_functions(L, SPB_PRIVATE, writer);
 }
