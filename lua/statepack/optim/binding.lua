@@ -1,5 +1,6 @@
 --- The operands of a step, worked out once for a set of parameters so that later steps make no garbage.
 local check = require("statepack.check")
+local listing = require("statepack.listing")
 local sp = require("statepack.core").public
 
 local unpack = table.unpack or unpack
@@ -70,7 +71,7 @@ function Binding:gradients(grads)
   if self.shape then
     check.expect(check.typeOf(grads) == "Tensor", "a Tensor of gradients", grads)
     if not grads:isSize(self.shape) then -- The kernel would broadcast it.
-      check.fail("gradients: expected %s, got %s", self.params:sizeDesc(), grads:sizeDesc())
+      check.fail("gradients: expected %s, got %s", listing.shape(self.params:shape()), listing.shape(grads:shape()))
     end
     return grads
   end

@@ -1,5 +1,6 @@
 --- The part of RMSprop's state that centres it, for one parameter.
 local check = require("statepack.check")
+local listing = require("statepack.listing")
 local sp = require("statepack.core").public
 
 ---@class statepack.CenteredState
@@ -12,7 +13,7 @@ local function new(gradAvg, avg)
   check.expect(gradAvg == nil or check.typeOf(gradAvg) == "Tensor", "a Tensor or nil as gradAvg", gradAvg)
   check.expect(check.typeOf(avg) == "Tensor", "a Tensor as avg", avg)
   if gradAvg and not gradAvg:isSize(avg:shape()) then
-    check.fail("gradAvg: expected %s, as avg is, got %s", avg:sizeDesc(), gradAvg:sizeDesc())
+    check.fail("gradAvg: expected %s, as avg is, got %s", listing.shape(avg:shape()), listing.shape(gradAvg:shape()))
   end
   return setmetatable({ gradAvg = gradAvg and gradAvg:alias(), avg = avg:alias() }, CenteredState)
 end
@@ -84,7 +85,7 @@ function CenteredState.__eq(a, b) return getmetatable(a) == getmetatable(b) and 
 
 function CenteredState:__tostring()
   local form = self.gradAvg and "CenteredState(gradAvg and avg, %s %s)" or "CenteredState(avg, %s %s)"
-  return form:format(self.avg:dtype(), self.avg:sizeDesc())
+  return form:format(self.avg:dtype(), listing.shape(self.avg:shape()))
 end
 
 return CenteredState

@@ -33,7 +33,11 @@ Optimizer.step = check.export("step", function(optimizer, params, grads)
   local steps = self.steps + 1
   grads = binding:gradients(grads)
   self.kernel:into(binding.destinations, binding.floats, grads, self.lr, steps + 0.0, unpack(binding.slots))
-  self.binding, self.held, self.steps = binding, held, steps
+  self.binding = binding
+  -- A count of steps without slots would look like a state that has lost them.
+  if binding.entries[1] then
+    self.held, self.steps = held, steps
+  end
 end)
 
 --- A copy of the slots and the step count.

@@ -1,5 +1,6 @@
 --- An optimizer's memory: how it is fitted to parameters, saved and loaded.
 local check = require("statepack.check")
+local listing = require("statepack.listing")
 local numeric = require("statepack.numeric")
 local sp = require("statepack.core").public
 
@@ -20,7 +21,7 @@ end
 local function expectShape(key, suffix, slot, like)
   if slot:isSize(like:shape()) then return end
   local name = check.describe(slotName(key, suffix))
-  check.fail("slot %s: expected %s, got %s", name, like:sizeDesc(), slot:sizeDesc())
+  check.fail("slot %s: expected %s, got %s", name, listing.shape(like:shape()), listing.shape(slot:shape()))
 end
 
 --- Zeroed slots.
@@ -144,6 +145,7 @@ function slots.load(rule, state)
   suffixes[#suffixes + 1] = rule.derived and rule.derived.suffix
   local keys, steps = readKeys(rule, state, suffixes), readSteps(rule, state)
   if #keys == 0 and steps == 0 then return nil, 0 end
+  if #keys == 0 and rule.slots[1] then failMissing("NAME", rule.slots[1]) end
 
   local loaded = {}
   for i, suffix in ipairs(rule.slots) do
