@@ -11,6 +11,7 @@ require "statepack.surgery"
 require "statepack.nested"
 sp.diff = require "statepack.diff"
 sp.optim = require "statepack.optim"
+sp.merge = require "statepack.merge"
 core.internal.methods.State.summary = require "statepack.summary"
 sp.stream = require "statepack.stream"
 

@@ -71,7 +71,11 @@ function Binding:gradients(grads)
   if self.shape then
     check.expect(check.typeOf(grads) == "Tensor", "a Tensor of gradients", grads)
     if not grads:isSize(self.shape) then -- The kernel would broadcast it.
-      check.fail("gradients: expected %s, got %s", listing.shape(self.params:shape()), listing.shape(grads:shape()))
+      check.fail(
+        "gradients: expected %s, got %s",
+        listing.shape(self.params:shape()),
+        listing.shape(grads:shape())
+      )
     end
     return grads
   end

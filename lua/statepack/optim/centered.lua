@@ -13,7 +13,11 @@ local function new(gradAvg, avg)
   check.expect(gradAvg == nil or check.typeOf(gradAvg) == "Tensor", "a Tensor or nil as gradAvg", gradAvg)
   check.expect(check.typeOf(avg) == "Tensor", "a Tensor as avg", avg)
   if gradAvg and not gradAvg:isSize(avg:shape()) then
-    check.fail("gradAvg: expected %s, as avg is, got %s", listing.shape(avg:shape()), listing.shape(gradAvg:shape()))
+    check.fail(
+      "gradAvg: expected %s, as avg is, got %s",
+      listing.shape(avg:shape()),
+      listing.shape(gradAvg:shape())
+    )
   end
   return setmetatable({ gradAvg = gradAvg and gradAvg:alias(), avg = avg:alias() }, CenteredState)
 end

@@ -1,0 +1,60 @@
+--- `sp.merge`: one model from several. A model is a State or a path, and no merge changes one. With `out`, a
+--- merge streams to that file and returns nothing.
+local average = require("statepack.merge.average")
+local check = require("statepack.check")
+local lora = require("statepack.merge.lora")
+local task = require("statepack.merge.task")
+
+---@class statepack.MergeOptions
+---@field out string? The file to write.
+---@field metadata table<string, string>? With `out`, as for `save`.
+---@field format string? With `out`, as for `save`.
+---@field maxShardSize (integer|string)? With `out`, as for `save`.
+---@field progress (boolean|function)? With `out`, as for `sp.stream`.
+
+---@class statepack.MeanOptions: statepack.MergeOptions
+---@field weights number[]? One for each model.
+
+---@class statepack.TaskOptions: statepack.MeanOptions
+---@field scale number? Multiplies the merged task vector.
+
+---@class statepack.TiesOptions: statepack.TaskOptions
+---@field density number? The fraction of each task vector to keep.
+---@field perEntry boolean? Trim each entry on its own, rather than the model as a whole.
+
+---@class statepack.DareOptions: statepack.TaskOptions
+---@field density number? The chance that a value of a task vector is kept.
+---@field rng any
+
+---@class statepack.LoraOptions: statepack.MergeOptions
+---@field alpha number?
+---@field fanInFanOut boolean? The base stores its weights as [in, out].
+---@field rslora boolean? Divide `alpha` by the root of the rank.
+
+local merge = {}
+
+--- The weighted mean of any number of models.
+---@type fun(models: any[], options: statepack.MeanOptions?): any
+merge.mean = check.export("mean", average.mean)
+
+--- Spherical interpolation of each entry, from `a` at 0 to `b` at 1.
+---@type fun(a: any, b: any, t: number, options: statepack.MergeOptions?): any
+merge.slerp = check.export("slerp", average.slerp)
+
+--- The base, plus the weighted sum of the models' differences from it.
+---@type fun(base: any, models: any[], options: statepack.TaskOptions?): any
+merge.taskArithmetic = check.export("taskArithmetic", task.taskArithmetic)
+
+--- Trims each task vector, elects a sign for each value, and averages the changes that agree with it.
+---@type fun(base: any, models: any[], options: statepack.TiesOptions?): any
+merge.ties = check.export("ties", task.ties)
+
+--- Task arithmetic that drops changes at random, and rescales the rest.
+---@type fun(base: any, models: any[], options: statepack.DareOptions?): any
+merge.dare = check.export("dare", task.dare)
+
+--- Folds a low-rank adapter into its base.
+---@type fun(base: any, adapter: any, options: statepack.LoraOptions?): any
+merge.lora = check.export("lora", lora)
+
+return merge

@@ -1,0 +1,105 @@
+--- What every merge does: check its options, and send the result to memory or to a file.
+local check = require("statepack.check")
+local files = require("statepack.files")
+local numeric = require("statepack.numeric")
+local sources = require("statepack.merge.sources")
+local sp = require("statepack.core").public
+
+local job = {}
+
+--- Checks the options of a merge, whose own keys are `...`.
+---@param ... string
+---@return table
+function job.options(options, ...)
+  local keys = { "out", ... }
+  for _, key in ipairs(files.writeOptions) do
+    keys[#keys + 1] = key
+  end
+  options = check.options(options, keys)
+  check.expect(options.out == nil or type(options.out) == "string", "a path as out", options.out)
+  for _, key in ipairs(files.writeOptions) do
+    if options[key] ~= nil and not options.out then
+      check.fail("%s is for writing a file, and needs out", key)
+    end
+  end
+  return options
+end
+
+--- One weight for each model; 1 by default.
+---@param given number[]?
+---@param count integer
+---@return number[]
+function job.weights(given, count)
+  if given ~= nil and check.list(given, "a list of weights") ~= count then
+    check.fail("expected %d weights, one for each model, got %d", count, #given)
+  end
+  local weights = {}
+  for i = 1, count do
+    weights[i] = numeric.finite(("weights[%d]"):format(i), given and given[i], 1)
+  end
+  return weights
+end
+
+--- The weights over their sum. Raises if that is zero, or only rounding error.
+---@param weights number[]
+---@return number[]
+function job.shares(weights)
+  local sum, size, shares = 0, 0, {}
+  for _, weight in ipairs(weights) do
+    sum, size = sum + weight, size + math.abs(weight)
+  end
+  numeric.finite("the sum of the weights", size)
+  if math.abs(sum) <= size * 1e-12 then check.fail("the weights sum to zero") end
+  for i, weight in ipairs(weights) do
+    shares[i] = weight / sum
+  end
+  return shares
+end
+
+--- A tensor that was read from `source`, in memory that no input shares.
+---@param source statepack.merge.Source
+function job.own(source, tensor) return source.onDisk and tensor or tensor:clone() end
+
+local function write(first, options, make)
+  local layout = {}
+  for i, entry in ipairs(first.entries) do
+    layout[i] = entry.name and { entry.name, entry.shape, entry.dtype } or entry.shape
+  end
+  files.write(
+    options.out,
+    sp.Layout(layout),
+    function(_, index) return make(index) end,
+    options,
+    first.opened
+  )
+end
+
+--- Returns the model of `make(index)` for each of `first.entries`, or writes it to `options.out`.
+---@param first statepack.merge.Source
+---@param make fun(index: integer): any
+function job.produce(first, options, make)
+  if options.out then return write(first, options, make) end
+  local list = {}
+  for index, entry in ipairs(first.entries) do
+    list[index] = entry.name and { entry.name, make(index) } or make(index)
+  end
+  return first.isPack and sp.TensorPack(list) or sp.State(list)
+end
+
+--- Merges the floating entries with the function that `prepare` returns, and keeps the first model's others.
+---@param models statepack.merge.Models
+---@param prepare fun(first: statepack.merge.Source, others: statepack.merge.Source[]): fun(x: any, index: integer): any
+function job.run(models, options, prepare)
+  return sources.using(models, function(first, others)
+    local mergeEntry = prepare(first, others)
+    return job.produce(first, options, function(index)
+      local x = first.read(index)
+      if not x:isFloat() then return job.own(first, x) end
+      local merged = mergeEntry(x, index)
+      x:free()
+      return merged
+    end)
+  end)
+end
+
+return job
