@@ -33,6 +33,7 @@
   X(save) \
   X(stream) \
   X(json) \
+  X(rearrange) \
   /* end of the list */
 /* clang-format on */
 
