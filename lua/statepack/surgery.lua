@@ -65,7 +65,7 @@ local function choose(state, test, wanted)
     else
       found = test(tensor:alias(), key) -- its own handle, which it may resize or free
     end
-    if not found ~= wanted then add(key, tensor, index, key) end
+    if (found and true or false) == wanted then add(key, tensor, index, key) end
   end
   return finish()
 end

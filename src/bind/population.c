@@ -80,7 +80,6 @@ static int stack_leading(lua_State *L, SpbType type) {
   spb_check_shape(L, LEADING, &leading);
   int64_t count = count_members(L, &leading);
   const SpState *model = lua_isnoneornil(L, LAYOUT) ? NULL : spb_check_layout(L, LAYOUT);
-  if (!model && count == 0) spb_fail(L, "there are no members, so give their layout as the third argument");
 
   SpState **members = spb_scratch(L, count, sizeof(SpState *));
   for (int64_t m = 0; m < count; m++) {
@@ -88,6 +87,7 @@ static int stack_leading(lua_State *L, SpbType type) {
     /* A layout without names leaves it to the first member to give them. */
     if (!model || (m == 0 && !model->names)) model = members[m];
   }
+  if (!model) spb_fail(L, "there are no members, so give their layout as the third argument");
 
   SpState *result = spb_pin_state(L, sp_state_like(rt, model));
   SpTensor **pieces = spb_scratch(L, count, sizeof(SpTensor *));

@@ -154,9 +154,7 @@ static SpMultiply own_loop(const SpRuntime *rt, SpDtype dtype) {
 
 /* Merely opening CBLAS starts threads, which a script that asked for one thread, or a host that has
  * its own, does not want. */
-static bool may_use_blas(const SpRuntime *rt) {
-  return !rt->jobs.run && (rt->threads > 1 || !sp_has_openmp());
-}
+static bool may_use_blas(const SpRuntime *rt) { return !rt->jobs.run && rt->threads > 1; }
 
 static int64_t capped_product(int64_t a, int64_t b) {
   int64_t product = 0;
