@@ -41,7 +41,7 @@ static SpState *read_member(lua_State *L, int64_t index, const SpState *model) {
   lua_pop(L, 1);
   if (model) {
     member = sp_state_match(rt, model, member);
-    if (!member) sp_context(rt, "member %" PRId64, index + 1);
+    spb_must(L, member || sp_context(rt, "member %" PRId64, index + 1));
     spb_pin_state(L, member);
   }
   if (!computed) return member;
