@@ -195,7 +195,7 @@ describe("merge.ties", function()
   end)
 
   it("finds the exact threshold of a model too large to sample whole", function()
-    local normal = sp.rng(1):normal { 2200001 }
+    local normal = sp.rng(1):normal { 1100001 }
     -- The sample takes every second value, and so sees only the small ones, or only the large.
     local odd = sp.arange(#normal, "i32") % 2
     local cases = { normal, (normal * 2):round(), normal * (odd * 100 + 1), normal * (101 - odd * 100) }

@@ -4,8 +4,8 @@
 --- and keeps what lies inside it. Should the sample have misled, that pass is repeated with a wider bracket.
 local sp = require("statepack.core").public
 
-local SAMPLE_SIZE = 2 ^ 21
-local MARGIN = 4 -- times the root of the sample's size, which is at least eight standard deviations of a rank
+local SAMPLE_SIZE = 2 ^ 20
+local MARGIN = 3 -- times the root of the sample's size, which is at least six standard deviations of a rank
 local SMALL = 4096 -- Fewer values than this are not worth packing.
 
 local function kthLargest(values, k) return values:kthValue(values:nElement() - k + 1) end
