@@ -8,10 +8,10 @@
 #define NAME lua_upvalueindex(2)
 #define GUARDED lua_upvalueindex(3)
 
-#define LEAST_ALLOWANCE ((int64_t)64 << 20)
+#define MIB ((int64_t)1 << 20)
 
-/* A collection takes about as long as writing this many bytes for each byte of Lua's heap, ten times over. */
-#define BYTES_PER_HEAP_BYTE 512
+/* Filling this many bytes for each byte of Lua's heap takes several times as long as a collection. */
+#define BYTES_PER_HEAP_BYTE 64
 
 static int guard(lua_State *L);
 
@@ -95,26 +95,27 @@ void spb_callback(lua_State *L, int arguments, int results) {
   lua_call(L, arguments, results);
 }
 
+static void weigh_heap(lua_State *L, SpbModule *module) {
+  module->allowance = sp_max(lua_gc(L, LUA_GCCOUNT, 0), 0) * 1024 * BYTES_PER_HEAP_BYTE;
+}
+
 /* The collector cannot see tensor memory, and its steps free none in generational mode. So we ask for
  * whole collections: when the bytes in use have doubled, or sooner where Lua's heap is so small that
- * it costs nothing. A host that has stopped the collector is obeyed. */
+ * it costs little and keeps the memory that is reused in the cache. A host that has stopped the collector is obeyed. */
 static void collect(lua_State *L, SpbModule *module) {
   if (lua_gc(L, LUA_GCISRUNNING, 0) != 1) return;
   lua_gc(L, LUA_GCCOLLECT, 0);
-  int64_t heap_bytes = (int64_t)lua_gc(L, LUA_GCCOUNT, 0) << 10;
   module->survived = module->rt->heap.used;
-  module->allowance = sp_min(module->survived, heap_bytes * BYTES_PER_HEAP_BYTE);
+  weigh_heap(L, module);
 }
 
 static void collect_if_due(lua_State *L, SpbModule *module) {
   spb_free_ended_holds(module->host);
   int64_t grown = module->rt->heap.used - module->survived;
-  if (grown < 0) {
-    module->survived += grown;
-    module->allowance = sp_min(module->allowance, module->survived);
-  } else if (grown >= LEAST_ALLOWANCE && grown >= module->allowance) {
-    collect(L, module);
-  }
+  if (grown < 0) module->survived += grown;
+  if (grown < 4 * MIB) return;
+  if (!module->allowance) weigh_heap(L, module);
+  if (grown >= sp_min(module->allowance, sp_max(module->survived, 64 * MIB))) collect(L, module);
 }
 
 void spb_collect_if_due(lua_State *L) { collect_if_due(L, spb_module(L)); }
