@@ -6,6 +6,7 @@ result, so that no error builds up and the tolerance stays that of a single step
 
 import math
 import random
+import re
 from dataclasses import dataclass, field
 
 import pytest
@@ -26,6 +27,7 @@ DTYPES = {
     "bool": torch.bool,
 }
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
+HALVES = (torch.float16, torch.bfloat16)
 CHAINS, STEPS, MOST_ELEMENTS = 300, 8, 3000
 
 PRELUDE = """
@@ -110,6 +112,9 @@ class Chain:
             y = self.tensor([shape[-1], *shape[1:-1], shape[0]], dtype)
             return y.transpose(0, -1), literal(y) + ":transpose(1, -1)"
         y = self.tensor(shape, dtype)
+        if y.dim() == 0 and y.is_floating_point():
+            # Beside halves, PyTorch rounds this to their type for some operators and not for others.
+            y = y.to(torch.bfloat16).to(torch.float16).to(y.dtype)
         return y, literal(y)
 
 
@@ -152,7 +157,7 @@ def convert(c):
     if c.x.is_floating_point() and not dtype.is_floating_point and dtype != torch.bool:
         # Out of range, PyTorch's result is whatever the processor gives.
         limits, wide = torch.iinfo(dtype), c.x.double()
-        need(((wide > limits.min - 1) & (wide < limits.max)).all())
+        need(((wide > limits.min - 1.0) & (wide < float(limits.max))).all())
     return Step(f'x = x:to("{NAMES[dtype]}")', c.x.to(dtype, copy=True))
 
 
@@ -163,16 +168,31 @@ def unary(c):
     return Step(f"x = x:{name}()", result, None if name in exact else 0)
 
 
+def floor_divide(a, b):
+    """PyTorch rounds the steps of this to a half type, where statepack computes in f32."""
+    dtype = torch.result_type(a, b)
+    if dtype not in HALVES:
+        return torch.floor_divide(a, b)
+    return torch.floor_divide(a.to(dtype).float(), torch.as_tensor(b).to(dtype).float()).to(dtype)
+
+
+def remainder(a, b):
+    """PyTorch's vector loop gives NaN where the quotient overflows."""
+    quotient = torch.as_tensor(a).double() / torch.as_tensor(b).double()
+    need(largest(quotient) < 1e30)
+    return torch.remainder(a, b)
+
+
 OPERATORS = {
     "+": torch.add,
     "-": torch.sub,
     "*": torch.mul,
     "/": torch.true_divide,
-    "%": torch.remainder,
+    "%": remainder,
     "^": torch.pow,
 }
 METHODS = {
-    "idiv": torch.floor_divide,
+    "idiv": floor_divide,
     "band": torch.bitwise_and,
     "bor": torch.bitwise_or,
     "bxor": torch.bitwise_xor,
@@ -313,10 +333,9 @@ def first_fault(steps, lines):
             assert not lines[i].startswith("error"), lines[i]
             torch.testing.assert_close(parse(lines[i]), step.expected, equal_nan=True, **close)
         except AssertionError as error:
+            code = re.sub(r"(\\\d+){9,}", "...", step.code)
             before = steps[max(i - 1, 0)].expected
-            return (
-                f"x: {before.dtype} {list(before.shape)} {before.flatten()[:8]}\n{step.code[:300]}\n{error}"
-            )
+            return f"x: {before.dtype} {list(before.shape)} {before.flatten()[:8]}\n{code}\n{error}"
     return None
 
 
