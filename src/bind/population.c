@@ -85,7 +85,7 @@ static int stack_leading(lua_State *L, SpbType type) {
   for (int64_t m = 0; m < count; m++) {
     members[m] = read_member(L, m, model);
     /* A layout without names leaves it to the first member to give them. */
-    if (!model || (m == 0 && !model->names)) model = members[m];
+    if (m == 0 && !(model && model->names)) model = members[m];
   }
   if (!model) spb_fail(L, "there are no members, so give their layout as the third argument");
 
