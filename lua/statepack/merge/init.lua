@@ -5,6 +5,8 @@ local check = require("statepack.check")
 local lora = require("statepack.merge.lora")
 local task = require("statepack.merge.task")
 
+---@alias statepack.Model statepack.Container|string
+
 ---@class statepack.MergeOptions
 ---@field out string? The file to write.
 ---@field metadata table<string, string>? With `out`, as for `save`.
@@ -24,37 +26,38 @@ local task = require("statepack.merge.task")
 
 ---@class statepack.DareOptions: statepack.TaskOptions
 ---@field density number? The chance that a value of a task vector is kept.
----@field rng any
+---@field rng statepack.Rng?
 
 ---@class statepack.LoraOptions: statepack.MergeOptions
 ---@field alpha number?
 ---@field fanInFanOut boolean? The base stores its weights as [in, out].
 ---@field rslora boolean? Divide `alpha` by the root of the rank.
 
+---@class statepack.merge
 local merge = {}
 
 --- The weighted mean of any number of models.
----@type fun(models: any[], options: statepack.MeanOptions?): any
+---@type fun(models: statepack.Model[], options: statepack.MeanOptions?): statepack.State
 merge.mean = check.export("mean", average.mean)
 
 --- Spherical interpolation of each entry, from `a` at 0 to `b` at 1.
----@type fun(a: any, b: any, t: number, options: statepack.MergeOptions?): any
+---@type fun(a: statepack.Model, b: statepack.Model, t: number, options: statepack.MergeOptions?): statepack.State
 merge.slerp = check.export("slerp", average.slerp)
 
 --- The base, plus the weighted sum of the models' differences from it.
----@type fun(base: any, models: any[], options: statepack.TaskOptions?): any
+---@type fun(base: statepack.Model, models: statepack.Model[], options: statepack.TaskOptions?): statepack.State
 merge.taskArithmetic = check.export("taskArithmetic", task.taskArithmetic)
 
 --- Trims each task vector, elects a sign for each value, and averages the changes that agree with it.
----@type fun(base: any, models: any[], options: statepack.TiesOptions?): any
+---@type fun(base: statepack.Model, models: statepack.Model[], options: statepack.TiesOptions?): statepack.State
 merge.ties = check.export("ties", task.ties)
 
 --- Task arithmetic that drops changes at random, and rescales the rest.
----@type fun(base: any, models: any[], options: statepack.DareOptions?): any
+---@type fun(base: statepack.Model, models: statepack.Model[], options: statepack.DareOptions?): statepack.State
 merge.dare = check.export("dare", task.dare)
 
 --- Folds a low-rank adapter into its base.
----@type fun(base: any, adapter: any, options: statepack.LoraOptions?): any
+---@type fun(base: statepack.Model, adapter: statepack.State|string, options: statepack.LoraOptions?): statepack.State
 merge.lora = check.export("lora", lora)
 
 return merge

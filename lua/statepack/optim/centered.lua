@@ -4,8 +4,8 @@ local listing = require("statepack.listing")
 local sp = require("statepack.core").public
 
 ---@class statepack.CenteredState
----@field gradAvg any The mean gradient, or nil when not centered.
----@field avg any The mean square, less the square of `gradAvg`.
+---@field gradAvg statepack.Tensor? The mean gradient, or nil when not centered.
+---@field avg statepack.Tensor The mean square, less the square of `gradAvg`.
 local CenteredState = { __name = "CenteredState" }
 CenteredState.__index = CenteredState
 
@@ -45,11 +45,11 @@ local function toDevice(self, device)
 end
 
 --- Shares the tensors' memory.
----@type fun(gradAvg: any, avg: any): statepack.CenteredState
+---@type fun(gradAvg: statepack.Tensor?, avg: statepack.Tensor): statepack.CenteredState
 CenteredState.new = check.export("CenteredState.new", new)
 
 --- A State of `PREFIX.grad_avg`, unless that is nil, and `PREFIX.avg`, sharing their memory.
----@type fun(self: statepack.CenteredState, prefix: string?): any
+---@type fun(self: statepack.CenteredState, prefix: string?): statepack.State
 CenteredState.flatten = check.export("flatten", flatten)
 
 ---@type fun(self: statepack.CenteredState, device: string): statepack.CenteredState
@@ -76,7 +76,7 @@ CenteredState.copy_ = check.export("copy_", function(self, other)
 end)
 
 --- The inverse of `flatten`. Without `PREFIX.avg` it returns nil and that name.
----@type fun(prefix: string?, state: any, device: string?): statepack.CenteredState?, string?
+---@type fun(prefix: string?, state: statepack.State, device: string?): statepack.CenteredState?, string?
 CenteredState.unflatten = check.export("CenteredState.unflatten", function(prefix, state, device)
   local gradAvgName, avgName = leafNames(prefix)
   check.expect(check.typeOf(state) == "State", "a State", state)

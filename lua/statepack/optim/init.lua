@@ -9,6 +9,7 @@ end
 
 ---@alias statepack.AdamOptions {lr: number?, betas: number[]?, eps: number?, weightDecay: number?}
 
+---@class statepack.optim
 local optim = {}
 
 ---@type fun(options: {lr: number?, momentum: number?, nesterov: boolean?, weightDecay: number?}?): statepack.Optimizer

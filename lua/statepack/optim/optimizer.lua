@@ -21,7 +21,7 @@ local function fields(optimizer)
 end
 
 --- Updates the floating entries of `params` in place.
----@type fun(self: statepack.Optimizer, params: any, grads: any)
+---@type fun(self: statepack.Optimizer, params: statepack.Container|statepack.Tensor, grads: statepack.Container|statepack.Tensor)
 Optimizer.step = check.export("step", function(optimizer, params, grads)
   local self = fields(optimizer)
   local binding, held = self.binding, self.held
@@ -41,14 +41,14 @@ Optimizer.step = check.export("step", function(optimizer, params, grads)
 end)
 
 --- A copy of the slots and the step count.
----@type fun(self: statepack.Optimizer): any
+---@type fun(self: statepack.Optimizer): statepack.State
 Optimizer.state = check.export("state", function(optimizer)
   local self = fields(optimizer)
   return slots.save(self.rule, self.held, self.steps)
 end)
 
 --- Takes a copy of what `state` returned, and returns the optimizer.
----@type fun(self: statepack.Optimizer, state: any): statepack.Optimizer
+---@type fun(self: statepack.Optimizer, state: statepack.State): statepack.Optimizer
 Optimizer.load = check.export("load", function(optimizer, state)
   local self = fields(optimizer)
   check.expect(check.typeOf(state) == "State", "a State", state)

@@ -113,7 +113,7 @@ local function adam(name, decoupled, options)
       -- Both bias corrections go into the scalars, which leaves one root and one division for each value.
       local root = (1 - beta2 ^ step):sqrt()
       local rate = lr * root / (1 - beta1 ^ step)
-      return p - rate * mean / (square:sqrt() + eps * root), mean, square
+      return p - rate * (mean / (square:sqrt() + eps * root)), mean, square
     end,
   }
 end
