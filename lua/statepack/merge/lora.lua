@@ -15,6 +15,7 @@ local function sameShape(a, b) return listing.shape(a) == listing.shape(b) end
 
 -- Returns a function from an adapter's name to the base's entry. A base model and the same model under a head
 -- differ by one leading name ("transformer."), and either can have been saved.
+---@return fun(name: string): any
 local function finder(entries)
   local exact, roots, below = {}, {}, {}
   for _, entry in ipairs(entries) do
@@ -72,6 +73,7 @@ end
 
 -- Sets each module's `target` and `transposed`. PEFT corrects fan_in_fan_out for each layer but saves one value,
 -- so with its configuration the shape decides wherever it can.
+---@param find fun(name: string): any
 local function aim(modules, find, config, option)
   local stated = option
   if stated == nil then stated = config ~= nil and config.fan_in_fan_out == true end
@@ -144,6 +146,7 @@ local function assign(entry, role, value, source)
   entry[role] = value
 end
 
+---@param find fun(name: string): any
 local function planModule(module, find)
   local target, outputs = module.target, module.up:size(1)
   if not target.floating then

@@ -14,10 +14,10 @@ local PRIVATE = {}
 ---@field lr number The learning rate, which may be assigned between steps.
 local Optimizer = {}
 
+---@return {rule: statepack.optim.Rule, kernel: any, lr: number, steps: integer, held: statepack.optim.Slots?, binding: statepack.optim.Binding?}
 local function fields(optimizer)
-  local self = type(optimizer) == "table" and rawget(optimizer, PRIVATE)
-  check.expect(self, "an optimizer", optimizer)
-  return self
+  check.expect(type(optimizer) == "table" and rawget(optimizer, PRIVATE), "an optimizer", optimizer)
+  return optimizer[PRIVATE]
 end
 
 --- Updates the floating entries of `params` in place.

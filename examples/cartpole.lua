@@ -1,0 +1,97 @@
+-- Evolution strategies with centered RMSprop teach a small net to balance a pole on a cart.
+-- The run is saved halfway, and a second run resumes from that file and ends with the same bits.
+local sp = require "statepack"
+
+local GENERATIONS, PAIRS, SIGMA, HIDDEN = 40, 32, 0.1, 8
+local TICKS, TRIALS = 300, 100
+
+local LAYOUT =
+  { { "hidden.weight", { 4, HIDDEN } }, { "hidden.bias", { 1, HIDDEN } }, { "out.weight", { HIDDEN, 1 } } }
+
+-- One tick of many carts at once. A trial is over when the cart leaves the track or the pole leans 12 degrees.
+local advance = sp.kernel(function(x, speed, angle, spin, upright, ticks, push)
+  local gravity, totalMass, poleMass, halfLength, dt = 9.8, 1.1, 0.1, 0.5, 0.02
+  local sin, cos = angle:sin(), angle:cos()
+  local thrust = (10 * push:tanh() + poleMass * halfLength * spin * spin * sin) / totalMass
+  local turn = (gravity * sin - cos * thrust) / (halfLength * (4 / 3 - poleMass * cos * cos / totalMass))
+  local pull = thrust - poleMass * halfLength * turn * cos / totalMass
+  upright = sp.where(x:abs():lt(2.4), sp.where(angle:abs():lt(math.rad(12)), upright, 0), 0)
+  return x + dt * speed, speed + dt * pull, angle + dt * spin, spin + dt * turn, upright, ticks + upright
+end)
+
+-- Plays one trial for each of a stack of nets, from the rows of `starts`. Returns how many ticks each lasted.
+local function play(nets, starts)
+  local count = starts:size(1)
+  local carts = starts:clone()
+  local x, speed, angle, spin = carts:select(2, 1), carts:select(2, 2), carts:select(2, 3), carts:select(2, 4)
+  local upright, ticks = sp.ones { count }, sp.zeros { count }
+  local world, seen = { x, speed, angle, spin, upright, ticks }, carts:unsqueeze(2)
+  local inner, bias, outer = nets:get "hidden.weight", nets:get "hidden.bias", nets:get "out.weight"
+  for _ = 1, TICKS do
+    local push = (seen:matmul(inner) + bias):tanh():matmul(outer):view { count }
+    advance:into(world, x, speed, angle, spin, upright, ticks, push)
+  end
+  return ticks
+end
+
+local function drawStarts(rng, count) return (rng:uniform { count, 4 } - 0.5) * 0.2 end
+local function copies(net, count)
+  return sp.State.stackLeading({ count }, function() return net end)
+end
+
+-- Each direction of noise is tried both ways from the same start, and counts by how much the better way won.
+local function generation(run)
+  local centre = copies(run.net, PAIRS)
+  local noise, starts = run.rng:normal(centre), drawStarts(run.rng, PAIRS)
+  local loss = play(centre - noise * SIGMA, starts) - play(centre + noise * SIGMA, starts)
+  local weights = (loss / (loss:norm() + 1e-6)):view { PAIRS, 1, 1 }
+  run.optimizer:step(run.net, noise:flatMap(function(directions) return (directions * weights):mean(1) end))
+end
+
+local function newRun()
+  local rng = sp.rng(7)
+  local net = sp.State.zeros(LAYOUT):normal_(rng, 0, 0.1)
+  return { net = net, rng = rng, optimizer = sp.optim.rmsprop { lr = 0.1, alpha = 0.9, centered = true } }
+end
+
+local function trainHalf(run)
+  for _ = 1, GENERATIONS / 2 do
+    generation(run)
+  end
+end
+
+local function snapshot(run)
+  return sp.flatten { net = run.net, optimizer = run.optimizer:state(), rng = run.rng:state() }
+end
+
+local function resume(path)
+  local saved, run = sp.load(path), newRun()
+  local function part(name) return saved:filter("^" .. name .. "%."):rename("^" .. name .. "%.", "") end
+  run.net:copy_(part "net")
+  run.optimizer:load(part "optimizer")
+  run.rng:load(part "rng")
+  return run
+end
+
+local function score(name, run)
+  local ticks = play(copies(run.net, TRIALS), drawStarts(sp.rng(0), TRIALS)):mean()
+  print(("%-10s the pole stays up for %5.1f of %d ticks"):format(name, ticks, TICKS))
+  return ticks
+end
+
+local run, path = newRun(), os.tmpname()
+assert(score("untrained", run) < TICKS / 3, "there was nothing to learn")
+trainHalf(run)
+score("halfway", run)
+local halfway = snapshot(run):clone()
+halfway:save(path, { format = "safetensors" })
+trainHalf(run)
+assert(score("trained", run) > 0.95 * TICKS, "the net did not learn to balance")
+
+local resumed = resume(path)
+os.remove(path)
+trainHalf(resumed)
+score("resumed", resumed)
+assert(snapshot(run) ~= halfway, "the second half changed nothing")
+assert(snapshot(resumed) == snapshot(run), "the resumed run ended elsewhere")
+print("The resumed run's net, optimizer and generator match the first run's, bit for bit.")
