@@ -2,6 +2,7 @@
 #include "base/fenv.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 typedef struct {
   const SpShape *nesting;
@@ -49,7 +50,9 @@ static int read_floats(lua_State *L, Reader *reader, int length) {
   for (; done < length; done++) {
     lua_rawgeti(L, table, done + 1);
     if (lua_type(L, -1) != LUA_TNUMBER) break;
-    out[done] = (float)lua_tonumber(L, -1);
+    double number = lua_tonumber(L, -1);
+    if (fabs(number) >= 0x1p53) break; /* an integer may have been rounded once already */
+    out[done] = (float)number;
     if (done % 8 == 7) lua_settop(L, table);
   }
   sp_leave_ieee(host);
