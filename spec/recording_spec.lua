@@ -160,12 +160,13 @@ describe("after the call", function()
     end)
   end
 
-  it("a value returned to map_ keeps its own type and values", function()
-    local half, returned = Pack { sp.ones({ 2 }, "f16") }, nil
-    half:map_(function(x)
-      returned = x:to "f32" / 3
-      return returned
+  it("a value returned to map_ is its entry, or expires if it is of another type", function()
+    local pack, returned = Pack { sp.ones { 2 }, sp.ones({ 2 }, "f16") }, {}
+    pack:map_(function(x, i)
+      returned[i] = x:to "f32" / 3
+      return returned[i]
     end)
-    assert.equal(sp.ones { 2 } / 3, returned)
+    assert.is_true(returned[1]:isSetTo(pack[1]))
+    expect.error("clone() it in the callback", function() returned[2]:toList() end)
   end)
 end)

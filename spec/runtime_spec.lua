@@ -75,7 +75,9 @@ describe("under a memory limit", function()
       function() return negate(t) end,
       function() return state * 2 end,
       function() return state:map(function(x) return x * 2 end) end,
-      function() return state:map(function(x) return x:get(1) * (x * 2):get(1) + x end) end,
+      function() return state:map(function(x) return x * (x * 2):get(1) end) end,
+      function() return state:map(function(x) return x * (x * 2)[1] end) end,
+      function() return state:map(function(x) return x * 2 + x:set_(1, 1) end) end,
       function() return state:map(function(x) return x * (x * 2):sum() end) end,
     } do
       for _ = 1, 6 do

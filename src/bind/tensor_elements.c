@@ -2,6 +2,7 @@
 #include "bind/areas.h"
 #include "bind/nested.h"
 #include "fuse/eager.h"
+#include "fuse/evaluate.h"
 #include "fuse/write.h"
 #include "tensor/copy.h"
 #include "tensor/view.h"
@@ -35,18 +36,31 @@ static int push_element(lua_State *L, const SpTensor *tensor, const char *elemen
   return 1;
 }
 
+/* The receiver's values. With no guard to try the call again, this makes room for a pending value itself. */
+static const SpTensor *peek_receiver(lua_State *L) {
+  SpbHandle *handle = spb_check_handle(L, 1);
+  if (handle->tensor) return handle->tensor;
+  spb_peek_shape(L, 1);
+  spb_must(L, sp_evaluate(spb_runtime(L), &handle->node, 1) || spb_made_room(L));
+  return spb_peek_tensor(L, 1);
+}
+
 static int get(lua_State *L) {
   spb_open_module(L);
-  const SpTensor *tensor = spb_peek_tensor(L, 1);
+  const SpTensor *tensor = peek_receiver(L);
   return push_element(L, tensor, check_element(L, tensor, lua_gettop(L) - 1));
 }
 
 static int set(lua_State *L) {
   SpRuntime *rt = spb_open_module(L)->rt;
-  const SpTensor *tensor = spb_peek_tensor(L, 1);
+  const SpTensor *tensor = peek_receiver(L);
   char *element = check_element(L, tensor, lua_gettop(L) - 2);
   SpScalar value = spb_check_scalar(L, -1);
-  spb_must(L, sp_will_write(rt, tensor) && sp_store_element(rt, tensor->dtype, element, value));
+  if (!sp_will_write(rt, tensor)) {
+    spb_must(L, spb_made_room(L));
+    return set(L); /* from the start, since finalizers have run */
+  }
+  spb_must(L, sp_store_element(rt, tensor->dtype, element, value));
   lua_settop(L, 1);
   return 1;
 }
@@ -65,7 +79,7 @@ static int index_tensor(lua_State *L) {
   if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L, SPB_TENSOR);
   SpRuntime *rt = spb_open_module(L)->rt;
   int64_t position = spb_check_integer(L, 2, "an index or a method's name");
-  const SpTensor *tensor = spb_peek_tensor(L, 1);
+  const SpTensor *tensor = peek_receiver(L);
   if (!is_within(tensor, position)) return 0;
   if (tensor->rank == 1) return push_element(L, tensor, check_element(L, tensor, 1));
 

@@ -1,0 +1,38 @@
+---@meta
+
+---@class statepack.Config
+---@field version string
+---@field openmp boolean
+---@field threads integer
+---@field isa string the instruction set in use
+---@field features table<"jansson"|"minizip"|"sleef"|"cblas"|"dlpack", boolean>
+
+--- In bytes.
+---@class statepack.Memory
+---@field live integer in tensors
+---@field peak integer the most that has been live
+---@field cached integer freed, and kept for reuse
+---@field limit? integer
+
+---@class statepack
+local sp = {}
+
+--- How the module was built, and how it runs.
+---@return statepack.Config
+function sp.config() end
+
+--- Sets how many threads large work may use.
+---@param n integer from 1 to 1,024
+function sp.setThreads(n) end
+
+--- How much memory this Lua state's tensors take.
+---@return statepack.Memory
+function sp.memory() end
+
+--- Makes calls raise rather than take more than this in all. `nil` lifts the limit.
+---@param bytes? number
+function sp.setMemoryLimit(bytes) end
+
+--- The devices' names, "cpu" first.
+---@return string[]
+function sp.devices() end
