@@ -35,7 +35,9 @@ UNARY = {
     for name in "neg abs sign relu floor ceil round sqrt rsqrt exp log sin cos tanh erf sigmoid".split()
     + ["isNan", "isFinite"]
 } | {"bnot": torch.bitwise_not}
-BINARY = {name: getattr(torch, name) for name in "add sub mul div pow minimum maximum lt le gt ge eq ne".split()} | {
+BINARY = {
+    name: getattr(torch, name) for name in "add sub mul div pow minimum maximum lt le gt ge eq ne".split()
+} | {
     "idiv": torch.floor_divide,
     "mod": torch.remainder,
     "band": torch.bitwise_and,
@@ -56,7 +58,19 @@ def sample(dtype, seed, edges=True):
         return torch.rand(COUNT, generator=generator) < 0.5
     if dtype.is_floating_point:
         values = torch.randn(COUNT, generator=generator, dtype=torch.float64) * 4
-        special = [0.0, -0.0, 1, -1, 0.5, 1.5, -2.5, math.inf, -math.inf, math.nan, torch.finfo(dtype).tiny / 4]
+        special = [
+            0.0,
+            -0.0,
+            1,
+            -1,
+            0.5,
+            1.5,
+            -2.5,
+            math.inf,
+            -math.inf,
+            math.nan,
+            torch.finfo(dtype).tiny / 4,
+        ]
     else:
         values = torch.randint(-100, 100, (COUNT,), generator=generator)
         special = [0, 1, -1, 2 ** (8 * dtype.itemsize - 1) - 1, -(2 ** (8 * dtype.itemsize - 1)) + 1]
@@ -99,7 +113,9 @@ def compare(tmp_path):
             owner = "sp" if name == "where" else "sp.empty()"
             lines.append(f'results["{i}"] = {owner}.{name}({", ".join(texts)})')
         save_file(inputs, tmp_path / "in.safetensors")
-        code = "\n".join(["local inputs, results = sp.load(arg[1]), {}", *lines, "sp.State(results):save(arg[2])"])
+        code = "\n".join(
+            ["local inputs, results = sp.load(arg[1]), {}", *lines, "sp.State(results):save(arg[2])"]
+        )
         run_lua(code, tmp_path / "in.safetensors", tmp_path / "out.safetensors")
         results, faults = load_file(tmp_path / "out.safetensors"), []
         for i, (name, arguments, want) in enumerate(cases):
@@ -129,11 +145,15 @@ def second_operand(name, dtype):
     values = sample(dtype, 2)
     if dtype.is_floating_point or name not in ("idiv", "mod", "pow"):
         return values
-    return (values.long().abs() % 9 + 1).to(dtype) if name == "pow" else torch.where(values == 0, True, values)
+    return (
+        (values.long().abs() % 9 + 1).to(dtype) if name == "pow" else torch.where(values == 0, True, values)
+    )
 
 
 def test_unary_operations(compare):
-    compare([case for name in UNARY for dtype in COMPUTING.values() for case in defined(name, sample(dtype, 1))])
+    compare(
+        [case for name in UNARY for dtype in COMPUTING.values() for case in defined(name, sample(dtype, 1))]
+    )
 
 
 @pytest.mark.parametrize("name", BINARY)
@@ -179,7 +199,11 @@ def test_where_and_clamp(compare):
 def test_lerp_is_pytorchs_formula_without_a_fused_multiply_add(compare):
     cases = []
     for dtype, weight in itertools.product((torch.float32, torch.float64), (0, 0.1, 0.5, 0.9, 1, -2)):
-        a, b, w = sample(dtype, 1, edges=False), sample(dtype, 2, edges=False), torch.tensor(weight, dtype=dtype)
+        a, b, w = (
+            sample(dtype, 1, edges=False),
+            sample(dtype, 2, edges=False),
+            torch.tensor(weight, dtype=dtype),
+        )
         want = a + w * (b - a) if abs(weight) < 0.5 else b - (b - a) * (1 - w)
         torch.testing.assert_close(want, torch.lerp(a, b, weight))
         cases.append(("lerp", (a, b, weight), want))
@@ -201,7 +225,9 @@ def test_conversion_of_every_pair_of_types(compare):
 @pytest.mark.parametrize("name", ["f16", "bf16", "f8_e4m3", "f8_e5m2"])
 def test_rounding_to_small_floats(compare, name):
     dtype = CONVERTING[name]
-    every = torch.arange(256**dtype.itemsize).to(torch.uint8 if dtype.itemsize == 1 else torch.int16).view(dtype)
+    every = (
+        torch.arange(256**dtype.itemsize).to(torch.uint8 if dtype.itemsize == 1 else torch.int16).view(dtype)
+    )
     # Every pattern of the upper 20 bits of an f32, with its neighbours, takes in all halfway points.
     upper = (torch.arange(2**20) << 12).to(torch.int32)
     floats = torch.cat([upper - 1, upper, upper + 1]).view(torch.float32)

@@ -74,14 +74,20 @@ describe("making a tensor", function()
     has(sp.fromList({}, { 5 }), "f32", {}, { 5 })
     has(sp.fromBytes({ 2 }, "\1\0\0\1", "i16"), "i16", { 2 }, { 1, 256 })
     has(sp.fromBytes({}, "\0\0\192\63"), "f32", {}, { 1.5 })
-    expect.error("expected 4 values for shape [2,2], got 3", function() sp.fromList({ 2, 2 }, { 1, 2, 3 }) end)
+    expect.error(
+      "expected 4 values for shape [2,2], got 3",
+      function() sp.fromList({ 2, 2 }, { 1, 2, 3 }) end
+    )
     expect.error("expected 8 bytes for f32 [2], got 3", function() sp.fromBytes({ 2 }, "abc") end)
   end)
 
   it("takes an integral float as a size", function() assert.same({ 3 }, sp.zeros({ 6 / 2 }):shape()) end)
 
   it("says where nested lists go wrong", function()
-    expect.error("at index [2]: expected a list of 2, got one of 1", function() sp.tensor { { 1, 2 }, { 3 } } end)
+    expect.error(
+      "at index [2]: expected a list of 2, got one of 1",
+      function() sp.tensor { { 1, 2 }, { 3 } } end
+    )
     expect.error("at index [2]: expected a list of 1, got 3", function() sp.tensor { { 1 }, 3 } end)
     expect.error('at index [1,2]: expected a number, got "2"', function() sp.tensor { { 1, "2" } } end)
     expect.error("at index [2]: expected a number, got a table", function() sp.tensor { 1, { 2 } } end)

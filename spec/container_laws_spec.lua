@@ -87,7 +87,9 @@ describe("for all packs", function()
   end)
 
   law("snoc_eq_snocLinear: snoc is as its recursive definition", function()
-    local function snoc(xs, x) return #xs == 0 and Pack.singleton(x) or Pack.cons(xs:head(), snoc(xs:tail(), x)) end
+    local function snoc(xs, x)
+      return #xs == 0 and Pack.singleton(x) or Pack.cons(xs:head(), snoc(xs:tail(), x))
+    end
     local xs, x = generate.pack(), someTensor()
     assert(xs:snoc(x) == snoc(xs, x))
   end)
@@ -95,7 +97,8 @@ describe("for all packs", function()
   law("add, sub, scale and zipWith are pointwise", function()
     local shapes, dtype = generate.shapes(), generate.pick { "f64", "f32", "bf16", "i32", "u8" }
     local xs, ys = generate.pack(shapes, dtype), generate.pack(shapes, dtype)
-    local results = { add = xs:add(ys), sub = xs:sub(ys), maximum = xs:zipWith(ys, function(x, y) return x:maximum(y) end) }
+    local results =
+      { add = xs:add(ys), sub = xs:sub(ys), maximum = xs:zipWith(ys, function(x, y) return x:maximum(y) end) }
     for i = 1, #xs do
       for name, result in pairs(results) do
         expect.model(oracle.apply(name, oracle.of(xs[i]), oracle.of(ys[i])), result[i], name)

@@ -4,7 +4,9 @@ local sp = require "statepack"
 local State, Pack = sp.State, sp.TensorPack
 
 local a, b, c
-before_each(function() a, b, c = sp.tensor { 1, 2 }, sp.tensor({ { 3 } }, "i64"), sp.tensor(4) end)
+before_each(function()
+  a, b, c = sp.tensor { 1, 2 }, sp.tensor({ { 3 } }, "i64"), sp.tensor(4)
+end)
 
 local function holds(container, tensors)
   assert.equal(#tensors, #container)
@@ -43,7 +45,10 @@ for name, Container in pairs { State = State, TensorPack = Pack } do
 
     it("is made of zeros or of one value, from a layout", function()
       assert.equal(Container { sp.zeros { 2 }, sp.zeros {} }, Container.zeros { { 2 }, {} })
-      assert.equal(Container { sp.full({ 2 }, 7), sp.full({ 1, 1 }, 7, "i64") }, Container.full(Pack { a, b }, 7))
+      assert.equal(
+        Container { sp.full({ 2 }, 7), sp.full({ 1, 1 }, 7, "i64") },
+        Container.full(Pack { a, b }, 7)
+      )
       assert.equal(Container { sp.zeros({ 1, 1 }, "f16") }, Container.zeros(Pack { b }, "f16"))
       expect.error("entry 2: i64 cannot hold 0.5", function() Container.full(Pack { a, b }, 0.5) end)
     end)
@@ -138,7 +143,9 @@ describe("only a State", function()
     end
     assert.same({ "w", "get" }, keysOf(state:entries()))
     assert.same({ 1, 2 }, keysOf(state:toTensorPack():entries()))
-    if not jit then assert.same({ { "w", "get" }, { 1, 2 } }, { keysOf(pairs(state)), keysOf(ipairs(state)) }) end
+    if not jit then
+      assert.same({ { "w", "get" }, { 1, 2 } }, { keysOf(pairs(state)), keysOf(ipairs(state)) })
+    end
   end)
 
   it("goes on iterating after it is freed", function()
@@ -202,7 +209,10 @@ end)
 describe("two containers match", function()
   it("by name in the first one's order, if both have names", function()
     local first = State { { "x", a }, { "y", a * 2 } }
-    assert.equal(State { { "x", a * 21 }, { "y", a * 12 } }, first + State { { "y", a * 10 }, { "x", a * 20 } })
+    assert.equal(
+      State { { "x", a * 21 }, { "y", a * 12 } },
+      first + State { { "y", a * 10 }, { "x", a * 20 } }
+    )
   end)
 
   it("otherwise by position, and the result is like the first", function()
@@ -212,7 +222,9 @@ describe("two containers match", function()
   end)
 
   it("exactly, or the error names the call, the entry and both shapes", function()
-    local function model(width) return State.zeros { { "n", {} }, { "fc.w", { 10, width } }, { "fc.b", { width } } } end
+    local function model(width)
+      return State.zeros { { "n", {} }, { "fc.w", { 10, width } }, { "fc.b", { width } } }
+    end
     local wide, unreached = model(512), function() error "not reached" end
     expect.error(
       'zipWith: entry 2 "fc.w": expected [10,512], got [10,256] (and 1 more; see sp.diff)',

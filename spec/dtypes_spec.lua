@@ -32,7 +32,8 @@ describe("element types", function()
       local source = sp.vector(values, from)
       for _, to in ipairs(names) do
         -- LuaJIT could not read the greatest i64.
-        local tensor = to == "i64" and jit and formats.isFloat(from) and source:to("f64"):clamp(-1e9, 1e9) or source
+        local tensor = to == "i64" and jit and formats.isFloat(from) and source:to("f64"):clamp(-1e9, 1e9)
+          or source
         expect.model(oracle.to(oracle.of(tensor), to), tensor:to(to), from .. " to " .. to)
       end
     end

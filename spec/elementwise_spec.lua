@@ -14,12 +14,16 @@ local function check(name, ...)
   local models, context = { ... }, name
   for i, operand in ipairs(models) do
     if type(operand) ~= "number" then models[i] = oracle.of(operand) end
-    context = context .. " " .. (type(operand) == "number" and operand or operand:dtype() .. operand:sizeDesc())
+    context = context
+      .. " "
+      .. (type(operand) == "number" and operand or operand:dtype() .. operand:sizeDesc())
   end
   local expected, ok, got = oracle.apply(name, unpack(models)), pcall(method(name), ...)
   assert(ok == (expected ~= nil), context .. ": " .. (ok and "accepted" or got))
   -- LuaJIT cannot hold the powers that 64 bits can.
-  if ok and not (jit and name == "pow" and expected.dtype == "i64") then expect.model(expected, got, context) end
+  if ok and not (jit and name == "pow" and expected.dtype == "i64") then
+    expect.model(expected, got, context)
+  end
 end
 
 local function randomOperands(name, shape)
@@ -53,14 +57,17 @@ describe("elementwise", function()
     end)
   end
 
-  it("operands of any types, strides and ranks broadcast together", expect.always(1200, function()
-    local name = generate.pick(oracle.names)
-    local operands = randomOperands(name, generate.shape())
-    if name ~= "where" and #operands > 1 and math.random(2) == 1 then
-      operands[1], operands[2] = operands[2], operands[1]
-    end
-    check(name, unpack(operands))
-  end))
+  it(
+    "operands of any types, strides and ranks broadcast together",
+    expect.always(1200, function()
+      local name = generate.pick(oracle.names)
+      local operands = randomOperands(name, generate.shape())
+      if name ~= "where" and #operands > 1 and math.random(2) == 1 then
+        operands[1], operands[2] = operands[2], operands[1]
+      end
+      check(name, unpack(operands))
+    end)
+  )
 
   it("Lua numbers serve on either side", function()
     math.randomseed(2)
@@ -75,26 +82,30 @@ describe("elementwise", function()
     end
   end)
 
-  local SHAPES = { { 127 }, { 129 }, { 1025 }, { 4099 }, { 33, 257 }, { 9001, 3 }, { 3, 70001 }, { 61, 67, 71 } }
+  local SHAPES =
+    { { 127 }, { 129 }, { 1025 }, { 4099 }, { 33, 257 }, { 9001, 3 }, { 3, 70001 }, { 61, 67, 71 } }
 
-  it("results do not depend on an element's place, or on threads", expect.always(64, function(round)
-    local name, shape = generate.pick(oracle.names), SHAPES[round % #SHAPES + 1]
-    local operands, flat = randomOperands(name, shape), {}
-    local ok, got = pcall(dense.withThreads, 3, function() return method(name)(unpack(operands)) end)
-    if not ok then return assert.matches("bool", got) end
-    for i, operand in ipairs(operands) do
-      flat[i] = operand:nDimension() == 0 and operand or operand:expand(shape):clone():flatten()
-    end
-    expect.same(dense.withThreads(1, function() return method(name)(unpack(flat)) end), got:flatten(), name)
-    for _, first in ipairs { 1, math.random(got:nElement() - 9), -9 } do
-      local window = {}
-      for i, operand in ipairs(flat) do
-        window[i] = operand:nDimension() == 0 and operand or operand:narrow(1, first, 9)
+  it(
+    "results do not depend on an element's place, or on threads",
+    expect.always(64, function(round)
+      local name, shape = generate.pick(oracle.names), SHAPES[round % #SHAPES + 1]
+      local operands, flat = randomOperands(name, shape), {}
+      local ok, got = pcall(dense.withThreads, 3, function() return method(name)(unpack(operands)) end)
+      if not ok then return assert.matches("bool", got) end
+      for i, operand in ipairs(operands) do
+        flat[i] = operand:nDimension() == 0 and operand or operand:expand(shape):clone():flatten()
       end
-      check(name, unpack(window))
-      expect.same(method(name)(unpack(window)), got:flatten():narrow(1, first, 9), name)
-    end
-  end))
+      expect.same(dense.withThreads(1, function() return method(name)(unpack(flat)) end), got:flatten(), name)
+      for _, first in ipairs { 1, math.random(got:nElement() - 9), -9 } do
+        local window = {}
+        for i, operand in ipairs(flat) do
+          window[i] = operand:nDimension() == 0 and operand or operand:narrow(1, first, 9)
+        end
+        check(name, unpack(window))
+        expect.same(method(name)(unpack(window)), got:flatten():narrow(1, first, 9), name)
+      end
+    end)
+  )
 
   it("operators are the named methods", function()
     local a, b = sp.tensor({ 7, -7 }, "i32"), sp.tensor({ 2, 3 }, "i32")
@@ -169,7 +180,10 @@ describe("promotion", function()
   end)
 
   it("counts a Lua number, or rank 0, only if it is of a higher kind", function()
-    assert.same({ "f16", "u8", "f32" }, { sumType(of "f16", 0.1), sumType(of "u8", 300), sumType(of "i64", 0.5) })
+    assert.same(
+      { "f16", "u8", "f32" },
+      { sumType(of "f16", 0.1), sumType(of "u8", 300), sumType(of "i64", 0.5) }
+    )
     assert.same({ "i64", "f16" }, { sumType(of "bool", 1), sumType(of "f16", of("f64", {})) })
     assert.same({ "f64", "f64" }, { sumType(of "i8", of("f64", {})), sumType(of("f16", {}), of("f64", {})) })
   end)

@@ -18,7 +18,8 @@ function generate.edges(dtype)
   local from = "i64"
   if formats.isFloat(dtype) then
     local least, huge = formats.spacing(0, dtype), math.huge
-    edges = { 0.0, formats.NEGATIVE_ZERO, 1, -1, 0.5, -2.5, 0.1, 7, format.most, -least, huge, -huge, formats.NAN }
+    edges =
+      { 0.0, formats.NEGATIVE_ZERO, 1, -1, 0.5, -2.5, 0.1, 7, format.most, -least, huge, -huge, formats.NAN }
     from = "f64"
   end
   for i, edge in ipairs(edges) do
@@ -33,7 +34,9 @@ local edgesOf = {}
 function generate.value(dtype)
   edgesOf[dtype] = edgesOf[dtype] or generate.edges(dtype)
   if dtype == "bool" or math.random(8) == 1 then return generate.pick(edgesOf[dtype]) end
-  if formats.isFloat(dtype) then return formats.round((math.random() - 0.5) * 2 ^ math.random(-3, 6), dtype) end
+  if formats.isFloat(dtype) then
+    return formats.round((math.random() - 0.5) * 2 ^ math.random(-3, 6), dtype)
+  end
   local most = (dtype == "i64" and not formats.hasIntegers or math.random(2) == 1) and 12 or 70000
   return formats.wrap(math.random(-most, most), dtype)
 end

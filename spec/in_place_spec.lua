@@ -7,38 +7,55 @@ local sp = require "statepack"
 local OPERATIONS = { "add", "sub", "mul", "div", "lerp" }
 
 describe("working in place", function()
-  it("keeps the destination's type, and refuses a result of a higher kind", expect.always(500, function()
-    local name, shape = generate.pick(OPERATIONS), generate.shape()
-    local t, other = generate.tensor(shape, generate.dtype()), generate.tensor(generate.narrower(shape), generate.dtype())
-    local before, weight = oracle.of(t), name == "lerp" and 0.25 or nil
-    local result = oracle.apply(name, before, oracle.of(other), weight)
-    local fits = result ~= nil and formats.types[result.dtype].kind <= formats.types[before.dtype].kind
-    local ok, returned = pcall(t[name .. "_"], t, other, weight)
-    assert(ok == fits and (not ok or rawequal(returned, t)), name)
-    expect.model(ok and oracle.to(result, before.dtype) or before, t, name .. "_ " .. other:dtype())
-  end))
+  it(
+    "keeps the destination's type, and refuses a result of a higher kind",
+    expect.always(500, function()
+      local name, shape = generate.pick(OPERATIONS), generate.shape()
+      local t, other =
+        generate.tensor(shape, generate.dtype()), generate.tensor(generate.narrower(shape), generate.dtype())
+      local before, weight = oracle.of(t), name == "lerp" and 0.25 or nil
+      local result = oracle.apply(name, before, oracle.of(other), weight)
+      local fits = result ~= nil and formats.types[result.dtype].kind <= formats.types[before.dtype].kind
+      local ok, returned = pcall(t[name .. "_"], t, other, weight)
+      assert(ok == fits and (not ok or rawequal(returned, t)), name)
+      expect.model(ok and oracle.to(result, before.dtype) or before, t, name .. "_ " .. other:dtype())
+    end)
+  )
 
   it("never changes the destination's shape", function()
-    expect.error("add_: [2,2] does not broadcast to [2]", function() sp.ones({ 2 }):add_(sp.ones { 2, 2 }) end)
+    expect.error(
+      "add_: [2,2] does not broadcast to [2]",
+      function() sp.ones({ 2 }):add_(sp.ones { 2, 2 }) end
+    )
   end)
 
-  it("reads all inputs first, and writes just the destination, in any overlap", expect.always(600, function()
-    local base = sp.arange(30, "f64"):add_(1)
-    local shape = { math.random(3), math.random(3) }
-    local function someView()
-      return sp.fromStorage(base:storage(), math.random(10), shape, { math.random(0, 5), math.random(0, 5) })
-    end
-    local out, a, b, name = someView(), someView(), someView(), generate.pick { "add", "lerp", "copy" }
-    b = name == "lerp" and b or nil
-    local result = name == "copy" and oracle.of(a) or oracle.apply(name, oracle.of(out), oracle.of(a), b and oracle.of(b))
-    local expected, seen, distinct = oracle.of(base), {}, true
-    for i, position in ipairs(out:toList()) do
-      distinct, seen[position], expected.values[position] = distinct and not seen[position], true, result.values[i]
-    end
-    local ok, message = pcall(out[name .. "_"], out, a, b)
-    assert(ok == distinct and (ok or message:find "overlaps itself"), name)
-    expect.model(ok and expected or oracle.of(sp.arange(30, "f64") + 1), base, name)
-  end))
+  it(
+    "reads all inputs first, and writes just the destination, in any overlap",
+    expect.always(600, function()
+      local base = sp.arange(30, "f64"):add_(1)
+      local shape = { math.random(3), math.random(3) }
+      local function someView()
+        return sp.fromStorage(
+          base:storage(),
+          math.random(10),
+          shape,
+          { math.random(0, 5), math.random(0, 5) }
+        )
+      end
+      local out, a, b, name = someView(), someView(), someView(), generate.pick { "add", "lerp", "copy" }
+      b = name == "lerp" and b or nil
+      local result = name == "copy" and oracle.of(a)
+        or oracle.apply(name, oracle.of(out), oracle.of(a), b and oracle.of(b))
+      local expected, seen, distinct = oracle.of(base), {}, true
+      for i, position in ipairs(out:toList()) do
+        distinct, seen[position], expected.values[position] =
+          distinct and not seen[position], true, result.values[i]
+      end
+      local ok, message = pcall(out[name .. "_"], out, a, b)
+      assert(ok == distinct and (ok or message:find "overlaps itself"), name)
+      expect.model(ok and expected or oracle.of(sp.arange(30, "f64") + 1), base, name)
+    end)
+  )
 
   it("does so across blocks and threads", function()
     local square = sp.arange(601 * 601):view { 601, 601 }
@@ -85,7 +102,9 @@ describe("working in place", function()
   it("writes no entry if a later one is refused", function()
     local state = sp.State { { "w", sp.ones { 2 } }, { "z", sp.ones({ 2 }):setFlag_ "readonly" } }
     expect.error('scale_: entry 2 "z": the destination is read-only', function() state:scale_(2) end)
-    expect.error('map_: entry 2 "z": the destination is read-only', function() state:map_(function(x) return -x end) end)
+    expect.error('map_: entry 2 "z": the destination is read-only', function()
+      state:map_(function(x) return -x end)
+    end)
     assert.equal(sp.ones { 2 }, state[1])
   end)
 end)
@@ -98,9 +117,13 @@ describe("no garbage comes from", function()
   for name, f in pairs {
     ["element access"] = function() row[2] = t:set_(1, 1, 2):get(1, 1) + row[3] + #t + t:size(2) end,
     ["toList and copy_ with a table"] = function() t:copy_(u:toList(list)) end,
-    ["a tensor's in-place calls"] = function() t:fill_(1):add_(u):sub_(1):mul_(u):div_(2):lerp_(u, 0.5):copy_(u) end,
+    ["a tensor's in-place calls"] = function()
+      t:fill_(1):add_(u):sub_(1):mul_(u):div_(2):lerp_(u, 0.5):copy_(u)
+    end,
     ["an input that overlaps"] = function() t:sub_(row) end,
-    ["a container's in-place calls"] = function() state:add_(other):sub_(other):scale_(1):lerp_(other, 0.5):copy_(other) end,
+    ["a container's in-place calls"] = function()
+      state:add_(other):sub_(other):scale_(1):lerp_(other, 0.5):copy_(other)
+    end,
     ["a kernel's into"] = function()
       kernel:into(t, t, u, 0.5)
       kernel:into(state, state, other, 0.5)

@@ -22,28 +22,32 @@ describe("a kernel", function()
     assert.same({ 1, 2 }, ema(0, 4, sp.tensor { 0.25, 0.5 }):toList())
   end)
 
-  it("gives the bits of eager code, outside the half types", expect.always(200, function(round)
-    local dtypes = round % 2 == 0 and { "f32", "f64", "i64", "i32", "i8", "u8", "bool" } or { "f32" }
-    local shape, arguments = round % 50 == 1 and { 301, 257 } or { 3, 91 }, {}
-    for i = 1, 3 do
-      arguments[i] = generate.tensor(shape, generate.pick(dtypes))
-    end
-    local program = programs.random(arguments, math.random(round % 5 == 0 and 60 or 10), dtypes)
-    local function lastThree(...)
-      local values = program(...)
-      return unpack(values, #values - 2)
-    end
-    local expected = sp.TensorPack { lastThree(unpack(arguments)) }
-    local kernel = sp.kernel(lastThree)
-    expect.same(expected, sp.TensorPack { kernel(unpack(arguments)) }, "round " .. round)
-    local outputs = {}
-    for i = 1, 3 do
-      outputs[i] = arguments[i]:dtype() == expected[i]:dtype() and arguments[i] or expected[i]:clone():fill_(0)
-    end
-    expected = expected:clone()
-    kernel:into(outputs, unpack(arguments))
-    expect.same(expected, sp.TensorPack(outputs), "into, round " .. round)
-  end))
+  it(
+    "gives the bits of eager code, outside the half types",
+    expect.always(200, function(round)
+      local dtypes = round % 2 == 0 and { "f32", "f64", "i64", "i32", "i8", "u8", "bool" } or { "f32" }
+      local shape, arguments = round % 50 == 1 and { 301, 257 } or { 3, 91 }, {}
+      for i = 1, 3 do
+        arguments[i] = generate.tensor(shape, generate.pick(dtypes))
+      end
+      local program = programs.random(arguments, math.random(round % 5 == 0 and 60 or 10), dtypes)
+      local function lastThree(...)
+        local values = program(...)
+        return unpack(values, #values - 2)
+      end
+      local expected = sp.TensorPack { lastThree(unpack(arguments)) }
+      local kernel = sp.kernel(lastThree)
+      expect.same(expected, sp.TensorPack { kernel(unpack(arguments)) }, "round " .. round)
+      local outputs = {}
+      for i = 1, 3 do
+        outputs[i] = arguments[i]:dtype() == expected[i]:dtype() and arguments[i]
+          or expected[i]:clone():fill_(0)
+      end
+      expected = expected:clone()
+      kernel:into(outputs, unpack(arguments))
+      expect.same(expected, sp.TensorPack(outputs), "into, round " .. round)
+    end)
+  )
 
   it("is traced once for each combination of types, with its upvalues as they then are", function()
     local traces = 0
@@ -52,7 +56,10 @@ describe("a kernel", function()
       return x * c + traces
     end)
     assert.same({ 1.5, 2.5 }, { kernel(sp.scalar(1), 0.5)[1], kernel(sp.ones { 5 }, 1.5)[5] })
-    assert.same({ 2.5, 1.25, 2 }, { kernel(sp.scalar(1, "f64"), 0.5)[1], kernel(sp.scalar(1), 0.25)[1], traces })
+    assert.same(
+      { 2.5, 1.25, 2 },
+      { kernel(sp.scalar(1, "f64"), 0.5)[1], kernel(sp.scalar(1), 0.25)[1], traces }
+    )
   end)
 
   it("may ask for a type", function()
@@ -136,13 +143,27 @@ describe("a kernel", function()
 
   it("refuses what it could not repeat", function()
     local x, rng = sp.ones { 2 }, sp.rng(1)
-    expect.error("captured tensor", function() sp.kernel(function(y) return (y + x):abs() end)(x) end)
-    expect.error("captured tensor", function() sp.kernel(function() return x end)(x) end)
-    expect.error("only once", function() sp.kernel(function(y) return y * rng:random() end)(x) end)
-    expect.error("in place of a branch", function() sp.kernel(function(y, c) return c > 0 and y end)(x, 1) end)
-    expect.error("no shape or values", function() sp.kernel(function(y) return y / y:sum() end)(x) end)
-    expect.error("no shape or values", function() sp.kernel(function(y) return y:add_(1) + 1 end)(x) end)
-    expect.error("return from 1 to", function() sp.kernel(function() end)(x) end)
+    expect.error("captured tensor", function()
+      sp.kernel(function(y) return (y + x):abs() end)(x)
+    end)
+    expect.error("captured tensor", function()
+      sp.kernel(function() return x end)(x)
+    end)
+    expect.error("only once", function()
+      sp.kernel(function(y) return y * rng:random() end)(x)
+    end)
+    expect.error("in place of a branch", function()
+      sp.kernel(function(y, c) return c > 0 and y end)(x, 1)
+    end)
+    expect.error("no shape or values", function()
+      sp.kernel(function(y) return y / y:sum() end)(x)
+    end)
+    expect.error("no shape or values", function()
+      sp.kernel(function(y) return y:add_(1) + 1 end)(x)
+    end)
+    expect.error("return from 1 to", function()
+      sp.kernel(function() end)(x)
+    end)
   end)
 
   it("refuses a function past its limit", function()

@@ -24,8 +24,14 @@ describe("map and zipWith", function()
   it("give a container like the first, of any types", function()
     assert.equal(model(2, 4), state:map(double))
     assert.equal(model(9, 18), state:zipWith(model(10, 20), function(x, y) return y - x end))
-    assert.equal(model(7, 14), sp.zipWith({ state, model(2, 4), model(3, 3) }, function(x, y, z) return x + y * z end))
-    assert.equal(sp.TensorPack.full(state, true, "bool"), state:toTensorPack():map(function(x) return x:gt(0) end))
+    assert.equal(
+      model(7, 14),
+      sp.zipWith({ state, model(2, 4), model(3, 3) }, function(x, y, z) return x + y * z end)
+    )
+    assert.equal(
+      sp.TensorPack.full(state, true, "bool"),
+      state:toTensorPack():map(function(x) return x:gt(0) end)
+    )
     assert.equal(model(1, 2), state)
   end)
 

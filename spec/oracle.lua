@@ -284,7 +284,9 @@ local function show(x) return type(x) == "number" and x % 1 ~= 0 and ("%.17g"):f
 --- How a tensor differs from a model, or nil.
 function oracle.difference(model, tensor)
   local got = oracle.of(tensor)
-  if describe(got) ~= describe(model) then return "expected " .. describe(model) .. ", got " .. describe(got) end
+  if describe(got) ~= describe(model) then
+    return "expected " .. describe(model) .. ", got " .. describe(got)
+  end
   for i, expected in ipairs(model.values) do
     local value = got.values[i]
     if not (formats.same(value, expected) or model.inexact and isClose(value, expected, model.dtype)) then

@@ -21,7 +21,9 @@ local function apply(step, values)
 end
 
 local function randomStep(known, dtypes)
-  local function value() return { index = math.random(math.random(2) == 1 and 1 or math.max(known - 2, 1), known) } end
+  local function value()
+    return { index = math.random(math.random(2) == 1 and 1 or math.max(known - 2, 1), known) }
+  end
   if math.random(10) == 1 then return { name = "to", value(), generate.pick(dtypes) } end
   local step = { name = generate.pick(math.random(2) == 1 and COMMON or oracle.names) }
   local count = oracle.operations[step.name].operands

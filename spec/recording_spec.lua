@@ -25,53 +25,65 @@ local function behavesEagerly(makeCallback)
 end
 
 describe("a recorded callback gives the bits of eager code", function()
-  it("on random expressions of any types and strides", expect.always(250, function(round)
-    local shapes, packs, samples = generate.shapes(1), {}, {}
-    shapes[1] = round % 50 == 0 and { 301, 257 } or { 3, 91 }
-    local dtypes = round % 2 == 0 and formats.computing or { generate.pick { "f32", "f64", "f16", "bf16" } }
-    for i = 1, 3 do
-      samples[i] = generate.dense({ 1 }, generate.pick(dtypes))
-      packs[i] = generate.pack(shapes, samples[i]:dtype())
-    end
-    local program = programs.random(samples, math.random(round % 10 == 0 and 120 or 12), dtypes)
-    local function last(...) return (table.remove(program(...))) end
-    local ok, expected = pcall(eagerly, packs[1], function(x, i) return last(x, packs[2][i], packs[3][i]) end)
-    -- Rank 0 promotes otherwise than the samples did, and may reach a step that bool or floats cannot take.
-    if not ok then return assert(expected:find "bool" and not pcall(sp.zipWith, packs, last), expected) end
-    expect.same(expected, sp.zipWith(packs, last), "round " .. round)
-  end))
+  it(
+    "on random expressions of any types and strides",
+    expect.always(250, function(round)
+      local shapes, packs, samples = generate.shapes(1), {}, {}
+      shapes[1] = round % 50 == 0 and { 301, 257 } or { 3, 91 }
+      local dtypes = round % 2 == 0 and formats.computing or { generate.pick { "f32", "f64", "f16", "bf16" } }
+      for i = 1, 3 do
+        samples[i] = generate.dense({ 1 }, generate.pick(dtypes))
+        packs[i] = generate.pack(shapes, samples[i]:dtype())
+      end
+      local program = programs.random(samples, math.random(round % 10 == 0 and 120 or 12), dtypes)
+      local function last(...) return (table.remove(program(...))) end
+      local ok, expected = pcall(
+        eagerly,
+        packs[1],
+        function(x, i) return last(x, packs[2][i], packs[3][i]) end
+      )
+      -- Rank 0 promotes otherwise than the samples did, and may reach a step that bool or floats cannot take.
+      if not ok then return assert(expected:find "bool" and not pcall(sp.zipWith, packs, last), expected) end
+      expect.same(expected, sp.zipWith(packs, last), "round " .. round)
+    end)
+  )
 
-  it("on random mixtures of operations, writes, views and reads", expect.always(400, function(round)
-    local function run(map)
-      math.randomseed(round)
-      local pack, pool, seen = pair(), { sp.tensor { 5, 6 } }, {}
-      local actions = {
-        function(a, b) return a + b end,
-        function(a, b) return a * 2 - b end,
-        function(a, b) return a:minimum(b) + 1 end,
-        function(a, b) return a:add_(b) end,
-        function(a, b) return a:copy_(b) end,
-        function(a) return a:set_(1, math.random(9)) end,
-        function(a) return a:alias() end,
-        function(a) return a:narrow(1, 2, 1):fill_(7) and a end,
-        function(a, b) return a:alias():setTo_(b) end,
-        function(a, b) return map(Pack { a }, function(x) return x - b end)[1] end,
-        function(a)
-          seen[#seen + 1] = a[2]
-          return a:clone()
-        end,
-      }
-      local result = map(pack, function(x)
-        pool[#pool + 1] = x
-        for _ = 1, 8 do
-          pool[#pool + 1] = generate.pick(actions)(generate.pick(pool), generate.pick(pool))
-        end
-        return generate.pick(pool)
-      end)
-      return result:append(pack):snoc(pool[1]):snoc(sp.vector(seen))
-    end
-    expect.same(run(eagerly), run(Pack.empty().map), "round " .. round)
-  end))
+  it(
+    "on random mixtures of operations, writes, views and reads",
+    expect.always(400, function(round)
+      local function run(map)
+        math.randomseed(round)
+        local pack, pool, seen = pair(), { sp.tensor { 5, 6 } }, {}
+        local actions = {
+          function(a, b) return a + b end,
+          function(a, b) return a * 2 - b end,
+          function(a, b) return a:minimum(b) + 1 end,
+          function(a, b) return a:add_(b) end,
+          function(a, b) return a:copy_(b) end,
+          function(a) return a:set_(1, math.random(9)) end,
+          function(a) return a:alias() end,
+          function(a) return a:narrow(1, 2, 1):fill_(7) and a end,
+          function(a, b) return a:alias():setTo_(b) end,
+          function(a, b)
+            return map(Pack { a }, function(x) return x - b end)[1]
+          end,
+          function(a)
+            seen[#seen + 1] = a[2]
+            return a:clone()
+          end,
+        }
+        local result = map(pack, function(x)
+          pool[#pool + 1] = x
+          for _ = 1, 8 do
+            pool[#pool + 1] = generate.pick(actions)(generate.pick(pool), generate.pick(pool))
+          end
+          return generate.pick(pool)
+        end)
+        return result:append(pack):snoc(pool[1]):snoc(sp.vector(seen))
+      end
+      expect.same(run(eagerly), run(Pack.empty().map), "round " .. round)
+    end)
+  )
 
   it("when it reduces, prints or views a pending value", function()
     behavesEagerly(function()

@@ -54,7 +54,9 @@ describe("under a memory limit", function()
     expect.error("zeros: out of memory", function() sp.zeros { 2 * MIB } end)
     expect.error("add: out of memory", function() t:add(1) end)
     expect.error('clone: entry 1 "w": out of memory', function() state:clone() end)
-    expect.error("memory limit", function() state:map(function(x) return x + 1 end) end)
+    expect.error("memory limit", function()
+      state:map(function(x) return x + 1 end)
+    end)
     expect.error("memory limit", function() t:resize_ { 4 * MIB } end)
     expect.error("memory limit", function() head:add_(t:narrow(1, 2, 3 * MIB - 1)) end)
     assert.same({ 3 * MIB, 0, 1 }, { #t, t[1], t[2] })
@@ -74,11 +76,21 @@ describe("under a memory limit", function()
       function() return t:clone() end,
       function() return negate(t) end,
       function() return state * 2 end,
-      function() return state:map(function(x) return x * 2 end) end,
-      function() return state:map(function(x) return x * (x * 2):get(1) end) end,
-      function() return state:map(function(x) return x * (x * 2)[1] end) end,
-      function() return state:map(function(x) return x * 2 + x:set_(1, 1) end) end,
-      function() return state:map(function(x) return x * (x * 2):sum() end) end,
+      function()
+        return state:map(function(x) return x * 2 end)
+      end,
+      function()
+        return state:map(function(x) return x * (x * 2):get(1) end)
+      end,
+      function()
+        return state:map(function(x) return x * (x * 2)[1] end)
+      end,
+      function()
+        return state:map(function(x) return x * 2 + x:set_(1, 1) end)
+      end,
+      function()
+        return state:map(function(x) return x * (x * 2):sum() end)
+      end,
     } do
       for _ = 1, 6 do
         makeGarbage()

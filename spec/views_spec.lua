@@ -58,17 +58,24 @@ describe("a view", function()
     expect.model(expected, got, name)
     local shares = got:storage() == tensor:storage()
     assert(shares or name == "reshape" or name == "flatten", name .. " copied")
-    if name == "reshape" then assert(pcall(tensor.view, tensor, ...) == shares, "view and reshape disagree") end
+    if name == "reshape" then
+      assert(pcall(tensor.view, tensor, ...) == shares, "view and reshape disagree")
+    end
     return got, expected
   end
 
-  it("has the elements that its definition gives, through any chain", expect.always(400, function()
-    local tensor = numbered(generate.shape(4))
-    local model = oracle.of(tensor)
-    for _ = 1, 12 do
-      if tensor:nElement() < 300 then tensor, model = step(tensor, model, randomCall(model.shape)) end
-    end
-  end))
+  it(
+    "has the elements that its definition gives, through any chain",
+    expect.always(400, function()
+      local tensor = numbered(generate.shape(4))
+      local model = oracle.of(tensor)
+      for _ = 1, 12 do
+        if tensor:nElement() < 300 then
+          tensor, model = step(tensor, model, randomCall(model.shape))
+        end
+      end
+    end)
+  )
 
   it("shares writes with its base", function()
     local t = sp.zeros { 3, 4 }
@@ -112,7 +119,8 @@ describe("a view", function()
 end)
 
 describe("a view or resize with any arguments", function()
-  local EXTREMES = { 2 ^ 31, 2 ^ 32 + 1, 2 ^ 47, 2 ^ 48, 2 ^ 48 + 1, 2 ^ 61, 2 ^ 62, 2 ^ 63, 1 / 0, 0 / 0, 0.5 }
+  local EXTREMES =
+    { 2 ^ 31, 2 ^ 32 + 1, 2 ^ 47, 2 ^ 48, 2 ^ 48 + 1, 2 ^ 61, 2 ^ 62, 2 ^ 63, 1 / 0, 0 / 0, 0.5 }
   EXTREMES[#EXTREMES + 1] = math.maxinteger
 
   local function number()
@@ -160,20 +168,23 @@ describe("a view or resize with any arguments", function()
   end)
   teardown(function() sp.setMemoryLimit(nil) end)
 
-  it("stays inside its storage, or raises and leaves the tensor as it was", expect.always(300, function()
-    local tensor = numbered(generate.shape())
-    for _ = 1, 40 do
-      local call, before, storage = randomCall(tensor), geometry(tensor), tensor:storage()
-      local ok, result = pcall(tensor[call[1]], tensor, unpack(call, 2))
-      if ok then
-        for _, view in ipairs(type(result) == "table" and result or { result }) do
-          checkInside(view)
-          tensor = view
+  it(
+    "stays inside its storage, or raises and leaves the tensor as it was",
+    expect.always(300, function()
+      local tensor = numbered(generate.shape())
+      for _ = 1, 40 do
+        local call, before, storage = randomCall(tensor), geometry(tensor), tensor:storage()
+        local ok, result = pcall(tensor[call[1]], tensor, unpack(call, 2))
+        if ok then
+          for _, view in ipairs(type(result) == "table" and result or { result }) do
+            checkInside(view)
+            tensor = view
+          end
+        else
+          assert(result:find(call[1] .. ": ", 1, true), result)
+          assert(geometry(tensor) == before and tensor:storage() == storage, result)
         end
-      else
-        assert(result:find(call[1] .. ": ", 1, true), result)
-        assert(geometry(tensor) == before and tensor:storage() == storage, result)
       end
-    end
-  end))
+    end)
+  )
 end)
