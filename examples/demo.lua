@@ -7,7 +7,7 @@
 
 local sp = require "statepack"
 
-local SHOWN = 12
+local SHOWN = 6
 local PATTERNS = { [2] = "o i -> i o", [4] = "o i h w -> h w i o" }
 
 local function say(step, format, ...) print(("%-10s " .. format):format(step, ...)) end
@@ -29,17 +29,19 @@ end
 
 local function describe(tensor) return ("%s [%s]"):format(tensor:dtype(), table.concat(tensor:shape(), ",")) end
 
-local function showChanges(before, after)
-  local rows, width = {}, 0
+local function showLargest(before, after)
+  local rows = {}
   for key, tensor in before:entries() do
-    if #rows == SHOWN then break end
-    rows[#rows + 1] = { tostring(key), describe(tensor), describe(after:get(key)) }
-    width = math.max(width, #tostring(key))
+    rows[#rows + 1] = { key = key, tensor = tensor, size = tensor:nElement(), place = #rows }
   end
-  for _, row in ipairs(rows) do
-    print(("  %s%s  %-20s -> %s"):format(row[1], (" "):rep(width - #row[1]), row[2], row[3]))
+  table.sort(rows, function(x, y) return x.size > y.size or x.size == y.size and x.place < y.place end)
+  for i = 1, math.min(#rows, SHOWN) do
+    local row = rows[i]
+    print(
+      ("  %-32s %-20s -> %s"):format(tostring(row.key), describe(row.tensor), describe(after:get(row.key)))
+    )
   end
-  if #before > SHOWN then print(("  and %d more"):format(#before - SHOWN)) end
+  if #rows > SHOWN then print(("  and %d more, none larger"):format(#rows - SHOWN)) end
 end
 
 local config = sp.config()
@@ -82,4 +84,4 @@ local reloaded = sp.load(path)
 os.remove(path)
 assert(reloaded == result, "the file does not hold what was saved")
 say("reload", "the same names, types, shapes and bits\n")
-showChanges(a, reloaded)
+showLargest(a, reloaded)

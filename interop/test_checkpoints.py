@@ -65,7 +65,7 @@ def run_demo(*args):
 
 
 def test_demo_takes_a_published_model():
-    assert "f32 [64,3,7,7]" in run_demo(model_path(RESNET18))
+    assert "-> bf16 [3,3,512,512]" in run_demo(model_path(RESNET18))
 
 
 @pytest.mark.parametrize(
