@@ -56,7 +56,7 @@ void sp_box_longest_first(SpBox *box) {
 void sp_box_walk(const SpBox *box, void (*move)(const SpRow *, char *, const char *), char *to,
                  const char *from, int64_t first, int64_t count, SpAhead *ahead) {
   const SpBoxAxis *axes = box->axes;
-  if (box->rank == 0) {
+  if (box->rank < 1) {
     move(&(SpRow){.count = 1, .width = box->width, .ahead = ahead}, to, from);
     return;
   }

@@ -55,7 +55,7 @@ static void shape_tile(Job *job) {
   SpAxisList orders[2];
   sp_box_order(whole, SP_TO, &orders[SP_TO]);
   sp_box_order(whole, SP_FROM, &orders[SP_FROM]);
-  for (int k = 0; k < whole->rank; k++) job->extents[k] = 1;
+  for (int k = 0; k < SP_MAX_RANK; k++) job->extents[k] = 1;
   for (int64_t bytes = whole->width;;) {
     int64_t written = 0, read = 0;
     int to_axis = frontier(job, &orders[SP_TO], &written), from_axis = frontier(job, &orders[SP_FROM], &read);
