@@ -111,15 +111,21 @@ local function assertNan(x) assert.is_true(x ~= x) end
 
 local function assertFails(text, f) assert.error_matches(f, text, 1, true) end
 
-local function checkAgainst(oracles, t)
-  for name, expected in pairs(oracles) do
-    local what = name .. " of " .. t:dtype() .. "[" .. table.concat(t:shape(), ",") .. "]"
-    assertClose(expected(numbers(t)), number(t[name](t)), t:isFloat() and 1e-12 or 0, what)
-    for d = 1, t:nDimension() do
-      local result = t[name](t, d)
-      local got = numbers(result)
-      for i, line in ipairs(linesAlong(t, d)) do
-        assertClose(expected(line), got[i], ROUNDING[result:dtype()] or 0, what .. " along " .. d)
+local function checkAgainstOracles(t, dimensions)
+  local values, lines = numbers(t), {}
+  for d = 1, dimensions or t:nDimension() do
+    lines[d] = linesAlong(t, d)
+  end
+  for _, oracles in ipairs { oracle, t:isFloat() and floatOracle or nil } do
+    for name, expected in pairs(oracles) do
+      local what = name .. " of " .. t:dtype() .. "[" .. table.concat(t:shape(), ",") .. "]"
+      assertClose(expected(values), number(t[name](t)), t:isFloat() and 1e-12 or 0, what)
+      for d = 1, #lines do
+        local result = t[name](t, d)
+        local got, rounding, where = numbers(result), ROUNDING[result:dtype()] or 0, what .. " along " .. d
+        for i, line in ipairs(lines[d]) do
+          assertClose(expected(line), got[i], rounding, where)
+        end
       end
     end
   end
@@ -131,9 +137,7 @@ describe("a reduction", function()
   for _, dtype in ipairs(FLOATS) do
     it("of " .. dtype .. " agrees with plain Lua, whole and along each dimension", function()
       for _, shape in ipairs(shapes) do
-        local t = randomTensor(shape, dtype)
-        checkAgainst(oracle, t)
-        checkAgainst(floatOracle, t)
+        checkAgainstOracles(randomTensor(shape, dtype))
       end
     end)
   end
@@ -141,16 +145,15 @@ describe("a reduction", function()
   for _, dtype in ipairs(EXACT) do
     it("of " .. dtype .. " agrees with plain Lua, whole and along each dimension", function()
       for _, shape in ipairs(shapes) do
-        checkAgainst(oracle, randomTensor(shape, dtype))
+        checkAgainstOracles(randomTensor(shape, dtype))
       end
     end)
   end
 
-  it("agrees with plain Lua on lines of many thousands", function()
-    local t = randomTensor({ 35001, 2 }, "f64")
-    checkAgainst(oracle, t)
-    checkAgainst(floatOracle, t)
-  end)
+  it(
+    "agrees with plain Lua on lines of many thousands",
+    function() checkAgainstOracles(randomTensor({ 35001, 2 }, "f64"), 1) end
+  )
 
   it("multiplies", function()
     local t = sp.tensor({ { 1, 2, 3 }, { 4, 5, -100 } }, "i8")
@@ -257,6 +260,14 @@ describe("a reduction", function()
         assert.equal(clone:dot(clone), view:dot(clone))
       end
     end
+  end)
+
+  it("gives a large transposed matrix the bits of its clone", function()
+    local base = randomTensor({ 1800 }, "f64"):unfold(1, 700, 1):clone()
+    local view = base:set_(1000, 650, 2):transpose(1, 2)
+    local clone = view:clone()
+    assert.same({ clone:sum(), clone:std(), clone:norm() }, { view:sum(), view:std(), view:norm() })
+    assert.equal(649 * 1101 + 1000, view:argmax())
   end)
 
   it("gives the same bits on any number of threads", function()

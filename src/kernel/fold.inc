@@ -211,7 +211,7 @@ SPECIALISED void TYPED(rank_rows)(SpFold fold, const SpRows *r, int first, int c
   for (int i = 0; i < count; i++) rows[i] = r->rows[first + i];
   int64_t *keys = (int64_t *)r->totals, *positions = (int64_t *)r->positions;
   int64_t width = r->width, position = r->position + first;
-#pragma GCC ivdep
+  SP_SIMD
   for (int64_t j = 0; j < width; j++) {
     Key best = (Key)keys[j], winner = -1;
     for (int i = 0; i < count; i++) {

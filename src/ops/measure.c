@@ -30,7 +30,7 @@ static int64_t counted_elements(const Job *job, int64_t pair) {
   return job->floats_only && !sp_is_float(a->dtype) ? 0 : a->count;
 }
 
-static void add_total(const Job *job, const SpReducer *norm, Total *total, Total next) {
+static inline void add_total(const Job *job, const SpReducer *norm, Total *total, Total next) {
   switch (job->measure) {
   case NORM:
     sp_merge_partials(norm, (SpPartials){&total->value, &total->extra},
@@ -48,66 +48,88 @@ static void add_total(const Job *job, const SpReducer *norm, Total *total, Total
 }
 
 /* One that holds the values of both, as far as any does. */
-static SpDtype common_type(SpDtype a, SpDtype b) {
+static inline SpDtype common_type(SpDtype a, SpDtype b) {
+  if (a == SP_F32 && b == SP_F32) return SP_F32;
   if (a >= SP_COMPUTING_DTYPES || b >= SP_COMPUTING_DTYPES || sp_is_float(a) != sp_is_float(b)) return SP_F64;
   return sp_working_type(a == b ? a : sp_promote(a, b));
 }
 
-static Total measure_pair(const Job *job, int64_t pair, int64_t first, int64_t count, SpCell *scratch) {
-  const SpTensor *a = job->pairs->a[pair], *b = job->pairs->b[pair];
-  SpDtype working = common_type(a->dtype, b->dtype);
-  SpReader a_reader = sp_reader(job->isa, a->dtype, working),
-           b_reader = sp_reader(job->isa, b->dtype, working);
-  SpWalk a_walk, b_walk;
-  sp_walk_tensor(&a_walk, a);
-  sp_walk_tensor(&b_walk, b);
-  Total total = {0};
-  for (int64_t end = first + count; first < end; first += SP_BLOCK) {
-    int64_t length = sp_min(end - first, SP_BLOCK);
-    const void *x = sp_read_walk(&a_reader, &a_walk, sp_data(a), first, length, scratch);
-    const void *y =
-        sp_read_walk(&b_reader, &b_walk, sp_data(b), first, length, scratch + sp_buffer_cells(length));
-    Total next = {0};
-    if (job->measure == COMPARE) {
-      SpDifference difference = a_reader.loops->compare(x, y, length, &job->tolerance);
-      next = (Total){{.real = difference.largest}, {.integer = difference.count}};
-    } else {
-      next.value = a_reader.loops->dot(x, y, length);
-    }
-    add_total(job, NULL, &total, next);
-  }
-  return total;
+/* One side of the pair in hand. Neighbouring entries mostly share a type, so the reader is kept. */
+typedef struct {
+  SpDtype dtype, working;
+  SpReader reader;
+  const SpTensor *tensor;
+  const char *data;
+  SpWalk walk; /* unless the tensor is contiguous */
+} Operand;
+
+static inline void take_operand(const Job *job, Operand *operand, const SpTensor *tensor, SpDtype working) {
+  if (tensor->dtype != operand->dtype || working != operand->working)
+    operand->reader = sp_reader(job->isa, operand->dtype = tensor->dtype, operand->working = working);
+  operand->tensor = tensor;
+  operand->data = sp_data(tensor);
+  if (!tensor->contiguous) sp_walk_tensor(&operand->walk, tensor);
 }
 
-static Total measure_norm(const SpReducer *norm, const SpTensor *tensor, int64_t first, int64_t count,
-                          SpCell *scratch) {
-  SpWalk walk;
-  sp_walk_tensor(&walk, tensor);
+static inline const void *read_block(const Operand *operand, int64_t first, int64_t count, SpCell *buffer) {
+  const SpReader *reader = &operand->reader;
+  if (!operand->tensor->contiguous)
+    return sp_read_walk(reader, &operand->walk, operand->data, first, count, buffer);
+  const char *start = operand->data + (first << reader->size_shift);
+  return reader->convert ? sp_read_run(reader, start, (int64_t)1 << reader->size_shift, count, buffer)
+                         : start;
+}
+
+typedef struct {
+  Operand a, b;
+  SpReducer wide_norm;
   Total total;
-  sp_reduce_span(norm, &walk, sp_data(tensor), first, count, scratch,
-                 (SpPartials){&total.value, &total.extra});
-  return total;
+  double narrow_squares; /* of types below f64, which need no scaling */
+} Tally;
+
+static inline void measure_block(const Job *job, Tally *tally, int64_t first, int64_t count,
+                                 SpCell *scratch) {
+  const SpFoldLoops *loops = tally->a.reader.loops;
+  const void *x = read_block(&tally->a, first, count, scratch);
+  Total next = {0};
+  if (job->measure == NORM && tally->a.working != SP_F64) {
+    tally->narrow_squares += loops->line(SP_FOLD_SQUARES, x, count, 0).real;
+    return;
+  }
+  if (job->measure == NORM) {
+    sp_reduce_block(&tally->wide_norm, x, first, count, (SpPartials){&next.value, &next.extra});
+  } else {
+    const void *y = read_block(&tally->b, first, count, scratch + sp_buffer_cells(count));
+    if (job->measure == COMPARE) {
+      SpDifference difference = loops->compare(x, y, count, &job->tolerance);
+      next = (Total){{.real = difference.largest}, {.integer = difference.count}};
+    } else {
+      next.value = loops->dot(x, y, count);
+    }
+  }
+  add_total(job, &tally->wide_norm, &tally->total, next);
 }
 
 static void measure_span(void *context, int64_t index, SpCell *scratch) {
   const Job *job = context;
   Span *span = &job->spans[index];
+  Tally tally = {
+      .a.dtype = SP_ANY_DTYPE, .b.dtype = SP_ANY_DTYPE, .wide_norm = sp_reducer(job->isa, SP_NORM, SP_F64)};
   int64_t left = sp_min(job->span_length, job->elements - index * job->span_length);
-  SpReducer norm = {0};
-  SpDtype norm_type = SP_ANY_DTYPE;
-  Total total = {0};
   for (int64_t pair = span->pair, first = span->first; left > 0; pair++, first = 0) {
-    int64_t count = sp_min(counted_elements(job, pair) - first, left);
-    if (count == 0) continue;
-    const SpTensor *a = job->pairs->a[pair];
-    if (job->measure == NORM && a->dtype != norm_type)
-      norm = sp_reducer(job->isa, SP_NORM, norm_type = a->dtype);
-    add_total(job, &norm, &total,
-              job->measure == NORM ? measure_norm(&norm, a, first, count, scratch)
-                                   : measure_pair(job, pair, first, count, scratch));
-    left -= count;
+    int64_t end = sp_min(counted_elements(job, pair), first + left);
+    if (end == first) continue;
+    left -= end - first;
+    const SpTensor *a = job->pairs->a[pair], *b = job->pairs->b ? job->pairs->b[pair] : a;
+    SpDtype working = common_type(a->dtype, b->dtype);
+    take_operand(job, &tally.a, a, working);
+    if (job->measure != NORM) take_operand(job, &tally.b, b, working);
+    for (; first < end; first += SP_BLOCK)
+      measure_block(job, &tally, first, sp_min(end - first, SP_BLOCK), scratch);
   }
-  span->total = total;
+  if (job->measure == NORM)
+    add_total(job, &tally.wide_norm, &tally.total, (Total){.value.real = tally.narrow_squares});
+  span->total = tally.total;
 }
 
 /* A task, so that it runs in the IEEE mode. The first span gets the result. */
@@ -159,7 +181,7 @@ static bool run(SpRuntime *rt, Job job, SpPairs *pairs, Total *result) {
   job.spans = sp_alloc(rt, job.span_count, sizeof *job.spans);
   if (!job.spans) return false;
   cut_spans(&job);
-  int64_t operands = pairs->b ? 2 : 1;
+  int64_t operands = job.measure == NORM ? 1 : 2;
   SpCrew crew = {.units = job.span_count,
                  .cost = operands * job.elements * (int64_t)sizeof(float),
                  .cells = operands * sp_buffer_cells(job.elements)};
