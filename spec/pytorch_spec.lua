@@ -47,17 +47,14 @@ describe("PyTorch files", function()
       assert.equal(expected, state)
       assert.equal(expected, (sp.decode(support.read(path))))
       assert.equal(expected:layout(), (sp.inspect(path)))
-      assert.same(
-        {
-          epoch = 3,
-          ["run.lr"] = 0.25,
-          ["run.name"] = "é",
-          ["run.best"] = -1.5,
-          done = false,
-          device = "cuda:1",
-        },
-        metadata
-      )
+      assert.same({
+        epoch = 3,
+        ["run.lr"] = 0.25,
+        ["run.name"] = "é",
+        ["run.best"] = -1.5,
+        done = false,
+        device = "cuda:1",
+      }, metadata)
     end)
 
     it("keep shared storage shared: " .. name, function()

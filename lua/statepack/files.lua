@@ -107,7 +107,14 @@ local function progressBar()
   end
 end
 
-local function write(path, layout, produce, options, inheritedMetadata)
+--- Saves, atomically, what `produce` returns for each entry of `layout`. Each result is then freed.
+---@param path string
+---@param layout any
+---@param produce fun(key: string|integer, index: integer): any
+---@param options table?
+---@param sources statepack.Source[]? what `produce` reads; the first supplies metadata if the options have none
+function files.write(path, layout, produce, options, sources)
+  options, sources = options or {}, sources or {}
   local progress, endBar = options.progress, nil
   if progress == true then
     progress, endBar = progressBar()
@@ -119,7 +126,7 @@ local function write(path, layout, produce, options, inheritedMetadata)
   )
 
   local keys = internal.listKeys(layout)
-  local writer = internal.openWriter(path, layout, options, inheritedMetadata)
+  local writer = internal.openWriter(path, layout, options, sources[1] and sources[1].metadata)
   finally(function()
     internal.closeWriter(writer)
     if endBar then endBar() end
@@ -130,16 +137,10 @@ local function write(path, layout, produce, options, inheritedMetadata)
       tensor:free()
       if progress then progress(index, #keys, key) end
     end
+    closeAll(sources) -- Windows cannot replace an open file, and the output may be one of the inputs.
     internal.finishWriter(writer)
   end)
 end
-
---- Saves, atomically, what `produce` returns for each entry of `layout`. Each result is then freed.
----@param path string
----@param layout any
----@param produce fun(key: string|integer, index: integer): any
----@param options table?
-function files.write(path, layout, produce, options) write(path, layout, produce, options or {}) end
 
 local function freeAll(list)
   for _, item in ipairs(list) do
@@ -177,18 +178,16 @@ function files.stream(inputs, path, f, options)
     for i = 2, #sources do
       internal.matchLayouts(first.layout, sources[i].layout)
     end
-    write(path, first.layout, function(key, index)
+    files.write(path, first.layout, function(key, index)
       local tensors = {}
       return finally(function() freeAll(tensors) end, function()
         for i, source in ipairs(sources) do
           tensors[i] = source:get(source:has(key) and key or index)
         end
-        -- Windows cannot replace a file that is open, and the output may be one of the inputs.
-        if index == #first.keys then closeAll(sources) end
         if type(f) ~= "function" then return applyKernel(f, tensors, key, index) end
         return internal.zipEntry(first.layout, index, f, unpack(tensors))
       end)
-    end, options or {}, first.metadata)
+    end, options, sources)
   end)
 end
 

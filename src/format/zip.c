@@ -41,13 +41,12 @@ static void *open_stream(void *stream, const void *name, int mode) {
   return stream;
 }
 
-static uLong read_stream(void *opaque, void *file, void *bytes, uLong wanted) {
+/* minizip takes zeros for what lies past the end, so a short read has to be a failure. */
+static uLong read_stream(void *opaque, void *file, void *bytes, uLong count) {
   (void)opaque;
   Stream *stream = file;
-  int64_t count = sp_min((int64_t)wanted, stream->scanner.source->size - stream->scanner.position);
-  if (count <= 0) return 0;
-  stream->failed = stream->failed || !sp_scan(stream->rt, &stream->scanner, bytes, count);
-  return stream->failed ? 0 : (uLong)count;
+  stream->failed = stream->failed || !sp_scan(stream->rt, &stream->scanner, bytes, (int64_t)count);
+  return stream->failed ? 0 : count;
 }
 
 static uLong write_stream(void *opaque, void *file, const void *bytes, uLong count) {
@@ -122,10 +121,15 @@ static bool list_members(Stream *stream, unzFile archive, SpSource *source, char
   if (global.number_entry > SP_MAX_ENTRIES + SPARE_MEMBERS)
     return sp_check_entry_count(rt,
                                 global.number_entry > INT64_MAX ? INT64_MAX : (int64_t)global.number_entry);
-  unzGetGlobalComment(archive, zip->comment, sizeof zip->comment - 1);
-  for (; zip->count < (int64_t)global.number_entry; zip->count++) {
+  if (!check_read(stream, unzGetGlobalComment(archive, zip->comment, sizeof zip->comment - 1) < 0))
+    return false;
+  /* Some writers, minizip among them, let the count stop at its 16-bit maximum. */
+  int64_t listed = (int64_t)global.number_entry;
+  for (; zip->count < listed || listed == UINT16_MAX; zip->count++) {
+    int status = zip->count ? unzGoToNextFile(archive) : unzGoToFirstFile(archive);
+    if (status != UNZ_OK && zip->count >= listed) return !stream->failed;
     unz_file_info64 info;
-    if (!check_read(stream, zip->count ? unzGoToNextFile(archive) : unzGoToFirstFile(archive)) ||
+    if (!sp_check_entry_count(rt, zip->count - SPARE_MEMBERS) || !check_read(stream, status) ||
         !check_read(stream, unzGetCurrentFileInfo64(archive, &info, name, LONGEST_NAME, NULL, 0, NULL, 0)))
       return false;
     SpBlob *members = sp_grow(rt, zip->members, zip->count + 1, sizeof *members);
