@@ -22,17 +22,22 @@ static void run_in_ieee_mode(void *context, int64_t index) {
 #ifdef _OPENMP
 #include <omp.h>
 
-#ifdef _WIN32
+#if defined(_WIN32) || defined(KMP_VERSION_MAJOR) /* LLVM's runtime looks after forks itself */
 static bool pool_is_usable(void) { return true; }
 #else
 #include <pthread.h>
 
-/* A forked child has the pool's books but not its threads, and would wait for them for ever.
- * The flag is written only while the child still has a single thread. */
-static bool forked;
-static void note_fork(void) { forked = true; }
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
-static bool pool_is_usable(void) { return !forked; }
+/* A forked child has the pool's books but not its threads, and would wait for them for ever. So the pool
+ * is dismissed first, and both processes start another when they need it. Should that fail, the child
+ * stays serial: its flag is written only while it still has a single thread. */
+static _Thread_local bool dismissed;
+static bool stranded;
+static void before_fork(void) {
+  dismissed = omp_pause_resource(omp_pause_soft, omp_get_initial_device()) == 0;
+}
+static void in_child(void) { stranded |= !dismissed; }
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(before_fork, NULL, in_child); }
+static bool pool_is_usable(void) { return !stranded; }
 #endif
 
 static bool run_on_openmp(int threads, int64_t count, Job *job) {
