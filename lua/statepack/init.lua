@@ -3,7 +3,7 @@
 local core = require "statepack.core"
 
 -- Errors name the script's line, so the core must be able to tell our own files from the script's.
-core.internal.setLibrarySource((debug.getinfo(1, "S").source:gsub("init%.lua$", "")))
+core.internal.setLibrarySource()
 
 local sp = core.public
 

@@ -12,10 +12,15 @@ static int guard_function(lua_State *L) {
   return 1;
 }
 
+/* Takes the folder of the caller, init.lua, which cannot ask for itself where a host withholds `debug`. */
 static int set_library_source(lua_State *L) {
   SpbModule *module = spb_module(L);
-  snprintf(module->library_source, sizeof module->library_source, "%s",
-           spb_check_string(L, 1, "a prefix").bytes);
+  lua_Debug caller;
+  if (!lua_getstack(L, 2, &caller) || !lua_getinfo(L, "S", &caller)) return 0;
+  snprintf(module->library_source, sizeof module->library_source, "%s", caller.source);
+  char *file = strrchr(module->library_source, '/');
+  if (!file || strchr(file, '\\')) file = strrchr(module->library_source, '\\');
+  if (file) file[1] = '\0';
   return 0;
 }
 
