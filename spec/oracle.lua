@@ -222,7 +222,8 @@ local function elementFunction(operation, dtype)
       values[#values + 1] = dtype
       local result = operation.integer(unpack(values))
       if operation.isTest then return result end
-      return formats.convert(result, "i64", dtype)
+      if dtype == "bool" then return result ~= 0 end
+      return formats.wrap(result, dtype)
     end
   end
   local function r(x) return formats.round(x, dtype == "f64" and "f64" or "f32") end

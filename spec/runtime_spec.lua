@@ -68,6 +68,18 @@ describe("under a memory limit", function()
     assert.equal(4, state[1][-1])
   end)
 
+  it("an expanded input that a write would spoil is copied at its true size", function()
+    local t = sp.ones { 3, MIB }
+    t:add_(t:narrow(2, 1, 1):expand { 3, MIB })
+    local one = sp.scalar(1)
+    sp.State({ t }):map_(function(x)
+      local sum = x + one:expand { 3, MIB }
+      one:fill_(9)
+      return sum
+    end)
+    assert.equal(3, t:get(-1, -1))
+  end)
+
   it("garbage does not count", function()
     local t = sp.ones { MIB }
     local state, negate = sp.State { t }, sp.kernel(function(x) return -x end)

@@ -98,7 +98,7 @@ static int get(lua_State *L) {
 static int index_container(lua_State *L) {
   if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L, spb_type_of(L, 1));
   spb_open_module(L);
-  int64_t position = spb_check_integer(L, 2, "a position or a method's name");
+  int64_t position = spb_check_integer(L, 2, "a method's name or a position");
   SpbHandle *handle = spb_new(L, SPB_TENSOR, sizeof *handle);
   const SpState *state = peek_receiver(L);
   if (position == 0 || position > state->count || position < -state->count) return 0;

@@ -38,6 +38,7 @@ static int config(lua_State *L) {
 }
 
 static int set_threads(lua_State *L) {
+  spb_check_at_most(L, 1);
   int64_t threads = spb_check_integer(L, 1, "a number of threads");
   if (threads < 1 || threads > SP_MAX_THREADS)
     spb_fail(L, "expected from 1 to %d threads, got %" PRId64, SP_MAX_THREADS, threads);
@@ -57,6 +58,7 @@ static int memory(lua_State *L) {
 }
 
 static int set_memory_limit(lua_State *L) {
+  spb_check_at_most(L, 1);
   SpRuntime *rt = spb_runtime(L);
   int64_t limit = rt->heap.host_limit;
   if (!lua_isnoneornil(L, 1)) {

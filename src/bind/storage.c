@@ -64,7 +64,7 @@ static char *check_element(lua_State *L, const SpTensor *vector) {
 static int index_storage(lua_State *L) {
   if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L, SPB_STORAGE);
   const SpTensor *vector = check_storage(L, 1);
-  int64_t position = spb_check_integer(L, 2, "an index or a method's name");
+  int64_t position = spb_check_integer(L, 2, "a method's name or an index");
   if (position == 0 || position > vector->count || position < -vector->count) return 0;
   spb_must(L, sp_check_converts(spb_runtime(L), vector->dtype));
   spb_push_scalar(L, sp_load_element(vector->dtype, check_element(L, vector)));

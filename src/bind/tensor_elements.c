@@ -78,7 +78,7 @@ static bool is_within(const SpTensor *tensor, int64_t position) {
 static int index_tensor(lua_State *L) {
   if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L, SPB_TENSOR);
   SpRuntime *rt = spb_open_module(L)->rt;
-  int64_t position = spb_check_integer(L, 2, "an index or a method's name");
+  int64_t position = spb_check_integer(L, 2, "a method's name or an index");
   const SpTensor *tensor = peek_receiver(L);
   if (!is_within(tensor, position)) return 0;
   if (tensor->rank == 1) return push_element(L, tensor, check_element(L, tensor, 1));
@@ -147,12 +147,18 @@ static int check_table_length(lua_State *L, int64_t length) {
   return (int)length;
 }
 
+/* Making a table may run a finalizer, which could have the host take the tensor's memory back. */
+static void push_list(lua_State *L, const SpTensor *tensor, int length) {
+  lua_createtable(L, length, 0);
+  spb_must(L, sp_check_usable(spb_runtime(L), tensor));
+}
+
 static void push_nested(lua_State *L, const SpTensor *tensor, int d, SpCursor *cursor) {
   if (d == tensor->rank) {
     push_element(L, tensor, sp_cursor_next(cursor));
     return;
   }
-  lua_createtable(L, (int)tensor->shape[d], 0);
+  push_list(L, tensor, (int)tensor->shape[d]);
   for (int i = 0; i < tensor->shape[d]; i++) {
     push_nested(L, tensor, d + 1, cursor);
     lua_rawseti(L, -2, i + 1);
@@ -177,7 +183,7 @@ static int to_list(lua_State *L) {
   int count = check_table_length(L, tensor->count);
   spb_must(L, sp_check_converts(spb_runtime(L), tensor->dtype));
   if (lua_isnoneornil(L, 2))
-    lua_createtable(L, count, 0);
+    push_list(L, tensor, count);
   else if (lua_istable(L, 2))
     lua_settop(L, 2);
   else

@@ -1,7 +1,6 @@
 /* Makes a batch that works in place safe to run in any order. */
 #include "fuse/batch.h"
 #include "fuse/write.h"
-#include "tensor/copy.h"
 #include "tensor/overlap.h"
 
 #include <stdlib.h>
@@ -112,7 +111,7 @@ static bool copy_endangered_inputs(Writes *writes, SpJob *job, uint64_t written)
     SpTensor *input = tensors[i];
     if (input->storage->stamp != written && !input->storage->lent) continue;
     if (is_own_output(input, tensors, outputs) || !may_be_written(writes, input)) continue;
-    SpTensor *copy = sp_clone(writes->batch->rt, input);
+    SpTensor *copy = sp_snapshot(writes->batch->rt, input);
     if (!copy) return false;
     sp_tensor_release(writes->batch->rt, input);
     tensors[i] = copy;
