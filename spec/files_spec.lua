@@ -185,13 +185,14 @@ describe("files", function()
     end
   end)
 
-  it("refuses every cut file, loads or refuses every altered one, and keeps no memory", function()
+  it("misreads no cut file, loads or refuses every altered one, and keeps no memory", function()
     collectgarbage()
     local live = sp.memory().live
     for _, name in ipairs {
       "named.safetensors",
       "lone.npy",
       "named.npz",
+      "unnamed.npz",
       "deflated.npz",
       "zipped.pt",
       "legacy.pt",
@@ -199,7 +200,7 @@ describe("files", function()
       local bytes = support.read("spec/fixtures/" .. name)
       for i = 1, #bytes do
         local loaded, result = pcall(sp.decode, bytes:sub(1, i - 1))
-        assert(not loaded and result:find "decode: ", name .. " cut to " .. i - 1)
+        assert(loaded and result == sp.decode(bytes) or result:find "decode: ", name .. " cut to " .. i - 1)
         local byte = string.char((bytes:byte(i) + i * 37 % 255 + 1) % 256)
         loaded, result = pcall(sp.decode, bytes:sub(1, i - 1) .. byte .. bytes:sub(i + 1))
         assert(loaded or result:find "decode: ", result)

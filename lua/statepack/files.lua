@@ -75,7 +75,7 @@ end
 --- Opens each path or container, calls `f` with the list of sources, and closes them however it ends.
 ---@generic T
 ---@param inputs any[]
----@param f fun(sources: statepack.Source[]): T
+---@param f fun(sources: statepack.Source[]): T?
 ---@return T
 function files.using(inputs, f)
   local sources = {}
@@ -115,6 +115,7 @@ end
 ---@param sources statepack.Source[]? what `produce` reads; the first supplies metadata if the options have none
 function files.write(path, layout, produce, options, sources)
   options, sources = options or {}, sources or {}
+  ---@type any, function?
   local progress, endBar = options.progress, nil
   if progress == true then
     progress, endBar = progressBar()
