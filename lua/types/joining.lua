@@ -60,16 +60,22 @@ function Container:fromVector_(vector) end
 
 ---@alias statepack.Members statepack.Container[]|fun(index: integer): statepack.Container
 
+---@class statepack.StateConstructors
+local StateConstructors = {}
+
 --- One State whose every entry has the shape `leading` in front.
 ---@param leading integer[]
 ---@param members statepack.Members in row-major order
 ---@param layout? table|statepack.Layout|statepack.Container needed when there are no members
 ---@return statepack.State
-function sp.State.stackLeading(leading, members, layout) end
+function StateConstructors.stackLeading(leading, members, layout) end
+
+---@class statepack.TensorPackConstructors
+local TensorPackConstructors = {}
 
 --- One pack whose every entry has the shape `leading` in front.
 ---@param leading integer[]
 ---@param members statepack.Members in row-major order
 ---@param layout? table|statepack.Layout|statepack.Container needed when there are no members
 ---@return statepack.TensorPack
-function sp.TensorPack.stackLeading(leading, members, layout) end
+function TensorPackConstructors.stackLeading(leading, members, layout) end
