@@ -87,6 +87,16 @@ describe("a copy", function()
     end
   end)
 
+  it("still works when there is no memory for its buffers", function()
+    local view = noisy(300 * 701, 4):view({ 300, 701 }):transpose(1, 2)
+    local expected, out = view:clone(), sp.zeros({ 701, 300 }, "i32")
+    sp.setMemoryLimit(1)
+    local ok, message = pcall(identity.into, identity, out, view)
+    sp.setMemoryLimit(nil)
+    assert(ok, message)
+    assert.is_true(out == expected)
+  end)
+
   -- Past 8 MiB the work is shared among threads and streamed. Samples are checked against the
   -- definition, and the way back, which is cut differently, must restore every byte.
   for _, case in ipairs {
