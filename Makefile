@@ -24,7 +24,7 @@ include mk/config.mk
 # Kept apart from CFLAGS, which LuaRocks and packagers replace. Results repeat bit for bit only
 # while the compiler fuses no multiply-add of its own.
 REQUIRED_CFLAGS := -std=c11 -D_DEFAULT_SOURCE -D_FILE_OFFSET_BITS=64 -Isrc -Isrc/include -fPIC \
-  -fvisibility=hidden -ffp-contract=off -fno-math-errno -fno-strict-aliasing $(FEATURE_CFLAGS)
+  -fvisibility=hidden -fno-plt -ffp-contract=off -fno-math-errno -fno-strict-aliasing $(FEATURE_CFLAGS)
 KERNEL_CFLAGS := -O3 -fopenmp-simd -fno-trapping-math
 ISA_CFLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_CFLAGS_avx512 := $(ISA_CFLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512

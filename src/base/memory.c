@@ -21,11 +21,14 @@
 #define SANITIZED 0 /* a sanitizer must see each block's true size and end of life */
 #endif
 
-/* Stands before the memory that callers get. */
-typedef struct SpBlock {
-  _Alignas(16) int64_t size; /* with this header */
-  struct SpBlock *next_free;
-} SpBlock;
+#define LEAST_CACHE (SANITIZED ? 0 : 256 * MIB)
+
+_Static_assert(offsetof(SpRuntime, heap) == 0, "see sp_heap");
+
+void sp_heap_start(SpHeap *heap) {
+  heap->limit = heap->host_limit = SP_NO_LIMIT;
+  heap->small_cache = LEAST_CACHE - SP_SMALL_BLOCK;
+}
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -57,7 +60,9 @@ static void system_free(SpBlock *block) { free(block); }
 #endif
 
 /* Sizes go in steps of 32 bytes, and above 2 KiB in 32 steps to each doubling: at most 3% is wasted. */
-static int step_bits(int64_t size) { return size <= 2048 ? 5 : 58 - __builtin_clzll((uint64_t)size - 1); }
+static int step_bits(int64_t size) {
+  return size <= SP_SMALL_BLOCK ? 5 : 58 - __builtin_clzll((uint64_t)size - 1);
+}
 
 static int64_t round_up(int64_t size) { return ((size - 1) | (((int64_t)1 << step_bits(size)) - 1)) + 1; }
 
@@ -115,7 +120,7 @@ static SpBlock *fresh_block(SpHeap *heap, int64_t size) {
   return block;
 }
 
-void *sp_alloc(SpRuntime *rt, int64_t count, size_t size) {
+void *sp_alloc_slowly(SpRuntime *rt, int64_t count, size_t size) {
   SpHeap *heap = &rt->heap;
   int64_t bytes = 0;
   if (count < 0 || !sp_mul(count, (int64_t)size, &bytes)) return out_of_memory(rt, INT64_MAX);
@@ -142,13 +147,11 @@ void *sp_alloc_zeroed(SpRuntime *rt, int64_t count, size_t size) {
   return memory ? memset(memory, 0, (size_t)count * size) : NULL;
 }
 
-void sp_free(SpRuntime *rt, void *memory) {
-  if (!memory) return;
+void sp_free_slowly(SpRuntime *rt, SpBlock *block) {
   SpHeap *heap = &rt->heap;
-  SpBlock *block = (SpBlock *)memory - 1;
   sp_refund(rt, block->size);
   /* A loop's dropped results are about as large as its inputs, so the bound follows what is in use. */
-  int64_t bound = SANITIZED ? 0 : sp_max(256 * MIB, sp_min(heap->used + heap->used / 4, 4096 * MIB));
+  int64_t bound = SANITIZED ? 0 : sp_max(LEAST_CACHE, sp_min(heap->used + heap->used / 4, 4096 * MIB));
   if (block->size > bound) {
     system_free(block);
     shrink_cache(heap, bound);
@@ -161,10 +164,8 @@ void sp_free(SpRuntime *rt, void *memory) {
   heap->cached += block->size;
 }
 
-void *sp_grow(SpRuntime *rt, void *items, int64_t count, size_t size) {
+void *sp_grow_slowly(SpRuntime *rt, void *items, int64_t count, size_t size) {
   int64_t bytes = items ? ((SpBlock *)items - 1)->size - (int64_t)sizeof(SpBlock) : 0;
-  int64_t needed = 0;
-  if (items && sp_mul(count, (int64_t)size, &needed) && needed <= bytes) return items;
   void *larger = sp_alloc(rt, sp_max(count, sp_max(4, 2 * bytes / (int64_t)size)), size);
   if (!larger) return NULL;
   if (items) memcpy(larger, items, (size_t)bytes);

@@ -9,6 +9,15 @@
 #define SP_MAX_BYTES ((int64_t)1 << 46)
 #define SP_SIZE_CLASSES 1248
 
+/* Up to this size, blocks go in steps of 32 bytes. */
+#define SP_SMALL_BLOCK 2048
+
+/* Stands before the memory that callers get. */
+typedef struct SpBlock {
+  _Alignas(16) int64_t size; /* with this header */
+  struct SpBlock *next_free;
+} SpBlock;
+
 typedef struct {
   int64_t live;       /* bytes of tensor values */
   int64_t peak;       /* the most that `live` has been */
@@ -18,7 +27,8 @@ typedef struct {
   int64_t limit;      /* on `used` */
   int64_t host_limit; /* on `limit` */
   int next_evicted;
-  struct SpBlock *free_blocks[SP_SIZE_CLASSES];
+  int64_t small_cache; /* below which `cached` has room for any small block */
+  SpBlock *free_blocks[SP_SIZE_CLASSES];
 } SpHeap;
 
 /* A named allocator that the host has registered. It lives as long as its runtime. */
@@ -30,16 +40,53 @@ typedef struct SpDevice {
   char name[];
 } SpDevice;
 
+void sp_heap_start(SpHeap *heap);
+
+/* A runtime starts with its heap. */
+static inline SpHeap *sp_heap(SpRuntime *rt) { return (SpHeap *)rt; }
+
+/* What the three functions after these do when their common case does not apply. */
+void *sp_alloc_slowly(SpRuntime *rt, int64_t count, size_t size);
+void sp_free_slowly(SpRuntime *rt, SpBlock *block);
+void *sp_grow_slowly(SpRuntime *rt, void *items, int64_t count, size_t size);
+
 /* Uninitialised memory for `count` things of `size` bytes, aligned to 16. NULL on failure only. */
-void *sp_alloc(SpRuntime *rt, int64_t count, size_t size);
-void *sp_alloc_zeroed(SpRuntime *rt, int64_t count, size_t size);
+static inline void *sp_alloc(SpRuntime *rt, int64_t count, size_t size) {
+  SpHeap *heap = sp_heap(rt);
+  uint64_t list = ((uint64_t)count * size + sizeof(SpBlock) - 1) / 32;
+  bool small = (uint64_t)count <= SP_SMALL_BLOCK && size <= SP_SMALL_BLOCK && list < SP_SMALL_BLOCK / 32;
+  SpBlock *block = small ? heap->free_blocks[list] : NULL;
+  if (!block || block->size > heap->limit - heap->used) return sp_alloc_slowly(rt, count, size);
+  heap->free_blocks[list] = block->next_free;
+  heap->cached -= block->size;
+  heap->used += block->size;
+  return block + 1;
+}
 
 /* Takes NULL too. */
-void sp_free(SpRuntime *rt, void *memory);
+static inline void sp_free(SpRuntime *rt, void *memory) {
+  if (!memory) return;
+  SpHeap *heap = sp_heap(rt);
+  SpBlock *block = (SpBlock *)memory - 1;
+  if (block->size > SP_SMALL_BLOCK || heap->cached >= heap->small_cache) {
+    sp_free_slowly(rt, block);
+    return;
+  }
+  SpBlock **list = &heap->free_blocks[(block->size - 1) >> 5];
+  block->next_free = *list;
+  *list = block;
+  heap->cached += block->size;
+  heap->used -= block->size;
+}
 
 /* Returns `items` (which may be NULL), moved if need be, with room for `count` things.
  * On failure returns NULL, and `items` is as it was. */
-void *sp_grow(SpRuntime *rt, void *items, int64_t count, size_t size);
+static inline void *sp_grow(SpRuntime *rt, void *items, int64_t count, size_t size) {
+  bool fits = items && (uint64_t)count <= ((uint64_t)((SpBlock *)items - 1)->size - sizeof(SpBlock)) / size;
+  return fits ? items : sp_grow_slowly(rt, items, count, size);
+}
+
+void *sp_alloc_zeroed(SpRuntime *rt, int64_t count, size_t size);
 
 /* Counts against the limit memory that came from elsewhere, and takes it off again. */
 bool sp_charge(SpRuntime *rt, int64_t bytes);

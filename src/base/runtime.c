@@ -7,7 +7,7 @@ SpRuntime *sp_runtime_new(void) {
   if (!rt) return NULL;
   rt->isa = sp_best_isa();
   rt->threads = sp_default_threads();
-  rt->heap.limit = rt->heap.host_limit = SP_NO_LIMIT;
+  sp_heap_start(&rt->heap);
   return rt;
 }
 

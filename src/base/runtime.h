@@ -11,6 +11,7 @@
 #define SP_VERSION "0.1.0"
 
 struct SpRuntime {
+  SpHeap heap;
   SpIsa isa;
   int threads;
   SpJobSystem jobs; /* the host's; OpenMP is used while `jobs.run` is NULL */
@@ -25,7 +26,6 @@ struct SpRuntime {
   struct SpProgramCache *programs;
 
   SpError error;
-  SpHeap heap;
 };
 
 /* NULL when there is no memory. */

@@ -34,6 +34,7 @@
   X(stream) \
   X(json) \
   X(rearrange) \
+  X(sheet) /* last */ \
   /* end of the list */
 /* clang-format on */
 

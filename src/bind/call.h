@@ -22,6 +22,8 @@ typedef enum {
   SPB_RNG,
   SPB_READER,
   SPB_WRITER,
+  SPB_SHEET,
+  SPB_SLIP,
   SPB_TYPE_COUNT,
 } SpbType;
 

@@ -13,7 +13,8 @@
 
 #define spb_new_userdata(L, size) lua_newuserdatauv(L, size, 0)
 
-/* A userdata that keeps one table alive. */
+/* A userdata that keeps one value alive, which on LuaJIT must be a table. */
+#define SPB_HOLDS_ANY_VALUE true
 #define spb_new_holder(L, size) lua_newuserdatauv(L, size, 1)
 #define spb_set_held(L, index) lua_setiuservalue(L, index, 1)
 #define spb_get_held(L, index) lua_getiuservalue(L, index, 1)
@@ -40,6 +41,7 @@ static inline bool spb_holds_integer(int64_t value) {
 #else
 
 #define spb_new_userdata(L, size) lua_newuserdata(L, size)
+#define SPB_HOLDS_ANY_VALUE false
 #define spb_new_holder(L, size) lua_newuserdata(L, size)
 #define spb_set_held(L, index) lua_setfenv(L, index)
 #define spb_get_held(L, index) lua_getfenv(L, index)

@@ -2,15 +2,17 @@
  * run at once. A callback makes several such calls for each entry, so they do without a guard. */
 #include "bind/areas.h"
 #include "bind/recording.h"
+#include "bind/sheet.h"
 #include "fuse/operation.h"
 #include "tensor/view.h"
 
-/* What a call was given. Nothing here is held, so nothing may allocate in Lua while it is in use. */
+/* What a call was given. */
 typedef struct {
   int count;
-  const SpbHandle *handles[3]; /* NULL for a number */
+  SpbHandle *handles[3]; /* NULL for a number */
   SpScalar numbers[3];
-  SpRecording *recording; /* the innermost that any operand is part of */
+  const SpbSlip *slip; /* one of them, if they are all slips of a recording that is going on; */
+  int slip_index;      /* and where it is on the stack */
 } Operands;
 
 static void read_number(lua_State *L, int index, SpOp op, SpScalar *number) {
@@ -20,31 +22,45 @@ static void read_number(lua_State *L, int index, SpOp op, SpScalar *number) {
              "expected a Tensor or a number, got a Lua boolean; == gives one boolean, and eq gives a mask");
 }
 
-static void read_operands(lua_State *L, SpOp op, Operands *operands) {
-  SpRuntime *rt = spb_runtime(L);
+static void read_operands(lua_State *L, const SpbModule *module, SpOp op, Operands *operands) {
   operands->count = sp_operand_count(op);
-  operands->recording = NULL;
+  operands->slip = NULL;
+  operands->slip_index = 0;
+  int tensors = 0, slips = 0;
   for (int i = 0; i < operands->count; i++) {
-    SpbHandle *handle = spb_test(L, i + 1, SPB_TENSOR);
-    operands->handles[i] = handle;
-    if (!handle) {
+    const SpbSlip *slip = spb_to_slip(L, i + 1, module);
+    operands->handles[i] = slip ? slip->handle : spb_test(L, i + 1, SPB_TENSOR);
+    if (!operands->handles[i]) {
       read_number(L, i + 1, op, &operands->numbers[i]);
       continue;
     }
-    if (!handle->tensor || handle->tensor->storage->revoked) spb_refresh_handle(L, handle);
-    SpRecording *recording = sp_find_recording(rt, handle->recording);
-    if (recording && (!operands->recording || recording->serial > operands->recording->serial))
-      operands->recording = recording;
+    tensors++;
+    if (!slip || !sp_find_recording(module->rt, slip->handle->recording)) continue;
+    slips++;
+    operands->slip = slip;
+    operands->slip_index = i + 1;
   }
-  bool any_tensor = false;
+  if (tensors == 0) spb_expected(L, 1, "a Tensor");
+  if (slips < tensors) operands->slip = NULL;
+}
+
+/* Checks what the handles hold, so nothing may allocate in Lua between this and their use.
+ * Returns the innermost recording that any of them is part of, or NULL. */
+static SpRecording *check_operands(lua_State *L, SpRuntime *rt, const Operands *operands) {
+  SpRecording *innermost = NULL;
   for (int i = 0; i < operands->count; i++) {
-    const SpbHandle *handle = operands->handles[i];
-    any_tensor |= handle != NULL;
-    if (!handle || !operands->recording || handle->recording == operands->recording->serial) continue;
-    if (operands->recording->tracing || (handle->node && !handle->node->tensor))
-      spb_must(L, spb_captured_tensor(rt));
+    SpbHandle *handle = operands->handles[i];
+    if (!handle) continue;
+    spb_refresh_handle(L, handle);
+    SpRecording *recording = sp_find_recording(rt, handle->recording);
+    if (recording && (!innermost || recording->serial > innermost->serial)) innermost = recording;
   }
-  if (!any_tensor) spb_expected(L, 1, "a Tensor");
+  for (int i = 0; innermost && i < operands->count; i++) {
+    const SpbHandle *handle = operands->handles[i];
+    if (!handle || handle->recording == innermost->serial) continue;
+    if (innermost->tracing || (handle->node && !handle->node->tensor)) spb_must(L, spb_captured_tensor(rt));
+  }
+  return innermost;
 }
 
 static SpNode *apply_to(SpRuntime *rt, SpRecording *recording, SpOp op, const Operands *operands,
@@ -63,12 +79,12 @@ static SpNode *apply_to(SpRuntime *rt, SpRecording *recording, SpOp op, const Op
   return result;
 }
 
-static bool fill_result(lua_State *L, SpRuntime *rt, SpbHandle *result, SpOp op, SpDtype dtype) {
-  Operands operands;
-  read_operands(L, op, &operands);
-  SpNode *node = apply_to(rt, operands.recording, op, &operands, dtype);
-  if (node && operands.recording) {
-    *result = (SpbHandle){.node = node, .recording = operands.recording->serial};
+static bool fill_result(lua_State *L, SpRuntime *rt, SpbHandle *result, SpOp op, const Operands *operands,
+                        SpDtype dtype) {
+  SpRecording *recording = check_operands(L, rt, operands);
+  SpNode *node = apply_to(rt, recording, op, operands, dtype);
+  if (node && recording) {
+    *result = (SpbHandle){.node = node, .recording = recording->serial};
     return true;
   }
   bool ok = node && sp_evaluate(rt, &node, 1);
@@ -79,15 +95,14 @@ static bool fill_result(lua_State *L, SpRuntime *rt, SpbHandle *result, SpOp op,
 
 /* `dtype` is for a conversion. */
 static int operate(lua_State *L, SpOp op, SpDtype dtype) {
-  SpRuntime *rt = spb_open_module(L)->rt;
-  if (lua_gettop(L) != sp_operand_count(op)) {
-    spb_check_at_most(L, sp_operand_count(op));
-    lua_settop(L, sp_operand_count(op));
-  }
-  spb_collect_if_due(L);
-  SpbHandle *result = spb_new(L, SPB_TENSOR, sizeof *result);
-  spb_must(L, fill_result(L, rt, result, op, dtype) ||
-                  (spb_made_room(L) && fill_result(L, rt, result, op, dtype)));
+  const SpbModule *module = spb_open_module(L);
+  Operands operands;
+  read_operands(L, module, op, &operands);
+  if (lua_gettop(L) > operands.count) spb_check_at_most(L, operands.count);
+  if (!operands.slip) spb_collect_if_due(L);
+  SpbHandle *result = spb_push_beside(L, operands.slip_index, operands.slip);
+  if (fill_result(L, module->rt, result, op, &operands, dtype)) return 1;
+  spb_must(L, spb_made_room(L) && fill_result(L, module->rt, result, op, &operands, dtype));
   return 1;
 }
 
@@ -139,7 +154,8 @@ static int operate_in_place(lua_State *L, SpOp op) {
   SpTensor *destination = spb_check_tensor(L, 1);
   SpBatch *batch = spb_new_batch(L, true);
   Operands operands;
-  read_operands(L, op, &operands);
+  read_operands(L, spb_module(L), op, &operands);
+  check_operands(L, rt, &operands);
   SpNode *node = apply_to(rt, NULL, op, &operands, SP_ANY_DTYPE);
   bool added = node && sp_batch_add_node(batch, destination, node, 0);
   sp_node_release(rt, node);

@@ -85,7 +85,7 @@ int spb_return_tensor(lua_State *L, SpTensor *tensor) {
 
 int spb_rebind_receiver(lua_State *L, SpTensor *tensor) {
   spb_must(L, tensor != NULL);
-  SpbHandle *handle = lua_touserdata(L, 1);
+  SpbHandle *handle = spb_test(L, 1, SPB_TENSOR);
   uint64_t recording = handle->recording;
   spb_clear_handle(spb_runtime(L), handle);
   *handle = (SpbHandle){.tensor = tensor, .recording = recording};

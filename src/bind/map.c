@@ -2,6 +2,7 @@
  * what it returns is computed afterwards, all in one batch. */
 #include "bind/areas.h"
 #include "bind/kernel.h"
+#include "bind/sheet.h"
 
 /* When callbacks have allocated this much, the pending results that may hold it alive are computed. */
 #define MOST_HELD ((int64_t)64 << 20)
@@ -32,9 +33,10 @@ static void compute_pending(lua_State *L, SpNode *const *nodes, int64_t count) {
 }
 
 /* Takes the callback's result off the stack. */
-static bool take_result(lua_State *L, const Mapping *mapping, int64_t index) {
-  SpRuntime *rt = spb_runtime(L);
-  SpbHandle *handle = spb_test(L, -1, SPB_TENSOR);
+static bool take_result(lua_State *L, const SpbModule *module, const Mapping *mapping, int64_t index) {
+  SpRuntime *rt = module->rt;
+  const SpbSlip *slip = spb_to_slip(L, -1, module);
+  SpbHandle *handle = slip ? slip->handle : spb_test(L, -1, SPB_TENSOR);
   if (!handle)
     return sp_fail(rt, "expected the callback to return a Tensor, got %s", spb_describe(L, -1).text);
   spb_refresh_handle(L, handle);
@@ -53,18 +55,22 @@ static bool take_result(lua_State *L, const Mapping *mapping, int64_t index) {
 }
 
 static void run_callbacks(lua_State *L, const Mapping *mapping) {
-  const SpHeap *heap = &spb_runtime(L)->heap;
+  const SpbModule *module = spb_module(L);
+  const SpHeap *heap = &module->rt->heap;
   const SpState *model = mapping->inputs[0];
   uint64_t serial = spb_begin_recording(L, false)->serial;
   int64_t first_pending = 0, least_live = heap->live;
   luaL_checkstack(L, mapping->count + LUA_MINSTACK, NULL);
+  lua_pushnil(L);
+  int sheet = lua_gettop(L);
   for (int64_t index = 0; index < model->count; index++) {
+    int64_t remaining = (model->count - index - 1) * mapping->count;
     lua_pushvalue(L, mapping->count + 1);
     for (int i = 0; i < mapping->count; i++)
-      spb_push_tensor(L, mapping->inputs[i]->tensors[index])->recording = serial;
+      spb_push_argument(L, sheet, mapping->inputs[i]->tensors[index], serial, remaining);
     spb_push_key(L, model, index);
     spb_callback(L, mapping->count + 1, 1);
-    if (!take_result(L, mapping, index)) spb_raise_at(L, model, index);
+    if (!take_result(L, module, mapping, index)) spb_raise_at(L, model, index);
     least_live = sp_min(least_live, heap->live);
     if (heap->live - least_live >= MOST_HELD) {
       compute_pending(L, mapping->results->nodes + first_pending, index + 1 - first_pending);

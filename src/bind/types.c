@@ -1,4 +1,4 @@
-#include "bind/args.h"
+#include "bind/sheet.h"
 
 #include <stdio.h>
 
@@ -90,12 +90,16 @@ SpbType spb_type_of(lua_State *L, int index) {
   const SpbModule *module = spb_module(L);
   SpbType type = 0;
   while (type < SPB_TYPE_COUNT && module->types[type].address != address) type++;
-  return type;
+  return type == SPB_SLIP ? SPB_TENSOR : type;
 }
 
 void *spb_test(lua_State *L, int index, SpbType type) {
   const void *address = metatable_of(L, index);
-  return address && address == spb_module(L)->types[type].address ? lua_touserdata(L, index) : NULL;
+  if (!address) return NULL;
+  const SpbModule *module = spb_module(L);
+  if (address == module->types[type].address) return lua_touserdata(L, index);
+  bool is_slip = type == SPB_TENSOR && address == module->types[SPB_SLIP].address;
+  return is_slip ? ((SpbSlip *)lua_touserdata(L, index))->handle : NULL;
 }
 
 void *spb_check(lua_State *L, int index, SpbType type) {

@@ -14,7 +14,7 @@ static void unlink_node(SpNode *node) {
   node->link = NULL;
 }
 
-static SpNode *new_node(SpRuntime *rt, SpOp op, SpDtype dtype, SpStanding standing) {
+static inline SpNode *new_node(SpRuntime *rt, SpOp op, SpDtype dtype, SpStanding standing) {
   SpNode *node = sp_alloc(rt, 1, sizeof *node);
   if (!node) return NULL;
   /* Field by field: clearing a struct this large compiles to a slow string instruction. */
@@ -78,7 +78,9 @@ SpNode *sp_node_pending(SpRuntime *rt, SpRecording *recording, SpOp op, int coun
 
 /* Lets go of all that the node reads. */
 static void detach(SpRuntime *rt, SpNode *node) {
-  sp_node_reread(rt, node, NULL);
+  unlink_node(node);
+  sp_tensor_release(rt, node->tensor);
+  node->tensor = NULL;
   for (int i = 0; i < 3 && node->operands[i]; i++) {
     SpNode *operand = node->operands[i];
     node->operands[i] = NULL;
@@ -95,9 +97,8 @@ void sp_node_settle(SpRuntime *rt, SpNode *node) {
   if (node->users > 0) sp_node_reread(rt, node, sp_tensor_retain(node->value));
 }
 
-void sp_node_release(SpRuntime *rt, SpNode *node) {
-  if (!node || --node->references > 0) return;
-  detach(rt, node);
+void sp_node_destroy(SpRuntime *rt, SpNode *node) {
+  if (node->link || node->tensor || sp_is_pending(node)) detach(rt, node);
   sp_tensor_release(rt, node->value);
   sp_free(rt, node);
 }

@@ -72,8 +72,12 @@ static inline SpNode *sp_node_retain(SpNode *node) {
   return node;
 }
 
+void sp_node_destroy(SpRuntime *rt, SpNode *node);
+
 /* Takes NULL too. */
-void sp_node_release(SpRuntime *rt, SpNode *node);
+static inline void sp_node_release(SpRuntime *rt, SpNode *node) {
+  if (node && --node->references == 0) sp_node_destroy(rt, node);
+}
 
 /* The list of inputs that may read this storage's memory. */
 static inline SpNode **sp_readers(SpRuntime *rt, SpStorage *storage) {

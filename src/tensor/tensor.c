@@ -123,8 +123,7 @@ SpTensor *sp_tensor_view(SpRuntime *rt, const SpTensor *base, const SpGeometry *
   return tensor;
 }
 
-void sp_tensor_release(SpRuntime *rt, SpTensor *tensor) {
-  if (!tensor || --tensor->references > 0) return;
+void sp_tensor_destroy(SpRuntime *rt, SpTensor *tensor) {
   sp_storage_release(rt, tensor->storage);
   sp_free(rt, tensor);
 }

@@ -60,8 +60,12 @@ static inline SpTensor *sp_tensor_retain(SpTensor *tensor) {
   return tensor;
 }
 
+void sp_tensor_destroy(SpRuntime *rt, SpTensor *tensor);
+
 /* Takes NULL too. */
-void sp_tensor_release(SpRuntime *rt, SpTensor *tensor);
+static inline void sp_tensor_release(SpRuntime *rt, SpTensor *tensor) {
+  if (tensor && --tensor->references == 0) sp_tensor_destroy(rt, tensor);
+}
 
 void sp_geometry_of(const SpTensor *tensor, SpGeometry *geometry);
 

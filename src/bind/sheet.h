@@ -1,0 +1,35 @@
+/* Cheap handles for a callback's small tensors, on which a finalizer each would cost more than the
+ * arithmetic does.
+ *
+ * A sheet is one userdata with many handles and one finalizer. A slip is a Tensor to the script, but only
+ * points to a handle in a sheet, which it keeps alive. spb_test and spb_type_of see through slips. */
+#ifndef SP_BIND_SHEET_H
+#define SP_BIND_SHEET_H
+
+#include "bind/handle.h"
+
+typedef struct {
+  int capacity, used;
+  SpbHandle handles[];
+} SpbSheet;
+
+typedef struct {
+  const SpbModule *module; /* tells a slip from other userdata more quickly than its metatable can */
+  SpbHandle *handle;
+  SpbSheet *sheet;
+} SpbSlip;
+
+/* NULL if the value is anything else. */
+static inline const SpbSlip *spb_to_slip(lua_State *L, int index, const SpbModule *module) {
+  const SpbSlip *slip = lua_touserdata(L, index);
+  return slip && lua_rawlen(L, index) == sizeof *slip && slip->module == module ? slip : NULL;
+}
+
+/* Pushes a callback's argument, from the sheet at `index` if the tensor is small. That stack slot starts
+ * as nil, and gets a new sheet as needed. `remaining` is how many more arguments there will be. */
+void spb_push_argument(lua_State *L, int index, SpTensor *tensor, uint64_t recording, int64_t remaining);
+
+/* Pushes an empty handle from the same sheet as the slip at `index`, or else an ordinary one. */
+SpbHandle *spb_push_beside(lua_State *L, int index, const SpbSlip *slip);
+
+#endif
