@@ -67,6 +67,7 @@ describe("map and zipWith", function()
     assert.equal(thrown, caught)
     assert.equal(model(1, 2), state)
     expect.error("expired", function() escaped:toList() end)
+    escaped = nil
     collectgarbage()
     assert.equal(before, sp.memory().live)
   end)

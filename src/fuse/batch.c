@@ -69,7 +69,8 @@ bool sp_batch_run(SpBatch *batch) {
     if (!sp_plan_walk(batch, job)) return false;
     job->cost_before = cost;
     cost += job->count * job->program->cost;
-    if (!batch->in_place) new_bytes += sp_byte_count(batch->tensors[job->first_tensor]);
+    if (!batch->in_place && !batch->tensors[job->first_tensor]->storage->device)
+      new_bytes += sp_byte_count(batch->tensors[job->first_tensor]);
   }
   sp_execute(batch, cost, new_bytes >= STREAMING_BYTES);
   return true;

@@ -1,27 +1,14 @@
-/* From a formula to a program, in four passes:
+/* From a formula to a program, in five passes:
  *   lower      one step for each operation, with every conversion and rounding spelt out
  *   combine    common pairs of steps become one
  *   store      results go to the outputs, at once where that cannot spoil an input
- *   allocate   temporaries share slots */
+ *   allocate   temporaries share slots
+ *   chain      see chain.c */
+#include "fuse/compiler.h"
 #include "fuse/operation.h"
-#include "fuse/program.h"
 #include "kernel/convert.h"
 #include "kernel/elementwise.h"
 #include "kernel/move.h"
-
-typedef enum { INPUT, CONSTANT, STEP, REMOVED } Origin;
-
-/* A block of values, and the step that makes it, if one does. Values refer to each other by index. */
-typedef struct {
-  Origin origin;
-  SpDtype dtype; /* as it lies in memory */
-  SpOp op;
-  SpLoop loop;
-  int operand_count, operands[3];
-  int index;  /* of an input or constant */
-  int output; /* the output that the step writes, or -1 */
-  int uses, last_use, slot;
-} Value;
 
 typedef struct {
   SpIsa isa;
@@ -30,7 +17,7 @@ typedef struct {
   int value_of[SP_MAX_TERMS];
   int results[SP_MAX_OUTPUTS];
   SpProgram *program;
-  Value values[];
+  SpValue values[];
 } Compiler;
 
 /* For each of three operands a rounding and two conversions; then the operation, and a narrowing. */
@@ -38,7 +25,7 @@ typedef struct {
 
 static SpDtype lane_of(SpDtype dtype) { return sp_is_half(dtype) ? SP_F32 : dtype; }
 
-static int append(Compiler *c, Value value) {
+static int append(Compiler *c, SpValue value) {
   value.output = -1;
   c->values[c->count] = value;
   return c->count++;
@@ -46,10 +33,10 @@ static int append(Compiler *c, Value value) {
 
 /* Reuses an equal step if there is one. */
 static int emit(Compiler *c, SpOp op, SpLoop loop, SpDtype dtype, int count, const int *operands) {
-  Value step = {.origin = STEP, .dtype = dtype, .op = op, .loop = loop, .operand_count = count};
+  SpValue step = {.origin = SP_STEP, .dtype = dtype, .op = op, .loop = loop, .operand_count = count};
   memcpy(step.operands, operands, (size_t)count * sizeof *operands);
   for (int i = 0; i < c->count; i++) {
-    const Value *known = &c->values[i];
+    const SpValue *known = &c->values[i];
     if (known->loop == loop && known->dtype == dtype &&
         memcmp(known->operands, step.operands, sizeof step.operands) == 0)
       return i;
@@ -68,11 +55,11 @@ static int constant(Compiler *c, int term, SpDtype dtype, SpDtype rounded_to) {
   program->constants[program->constant_count] =
       (SpConstant){(uint16_t)term, (uint8_t)dtype, (uint8_t)rounded_to};
   for (int i = 0; i < c->count; i++)
-    if (c->values[i].origin == CONSTANT &&
+    if (c->values[i].origin == SP_CONSTANT &&
         memcmp(&program->constants[c->values[i].index], &program->constants[program->constant_count],
                sizeof(SpConstant)) == 0)
       return i;
-  return append(c, (Value){.origin = CONSTANT, .dtype = dtype, .index = program->constant_count++});
+  return append(c, (SpValue){.origin = SP_CONSTANT, .dtype = dtype, .index = program->constant_count++});
 }
 
 /* A half result is made in f32, and rounded only when something other than its own store reads it. */
@@ -105,7 +92,7 @@ static int lower_operand(Compiler *c, const SpTerm *user, int position) {
 
 static int lower_term(Compiler *c, const SpTerm *t) {
   if (t->op == SP_OP_INPUT)
-    return append(c, (Value){.origin = INPUT, .dtype = t->dtype, .index = t->operands[0]});
+    return append(c, (SpValue){.origin = SP_GIVEN, .dtype = t->dtype, .index = t->operands[0]});
   if (t->op == SP_OP_CONVERT || t->op == SP_OP_OUTPUT) return stored_as(c, t->operands[0], t->dtype);
   int operands[3], count = sp_operand_count(t->op);
   for (int i = 0; i < count; i++) operands[i] = lower_operand(c, t, i);
@@ -130,7 +117,7 @@ static void count_uses(Compiler *c) {
   for (int i = 0; i < c->count; i++) c->values[i].uses = 0;
   for (int i = 0; i < c->formula->outputs; i++) c->values[c->results[i]].uses++;
   for (int i = 0; i < c->count; i++) {
-    for (int k = 0; c->values[i].origin == STEP && k < c->values[i].operand_count; k++) {
+    for (int k = 0; c->values[i].origin == SP_STEP && k < c->values[i].operand_count; k++) {
       c->values[c->values[i].operands[k]].uses++;
       c->values[c->values[i].operands[k]].last_use = i;
     }
@@ -150,10 +137,10 @@ static void combine(Compiler *c) {
       {SP_OP_MUL, SP_OP_SUB, 0, SP_OP_SUB_MUL},      {SP_OP_MUL, SP_OP_SUB, 1, SP_OP_SUB_MUL},
   };
   count_uses(c);
-  for (Value *outer = c->values; outer < c->values + c->count; outer++) {
-    for (size_t i = 0; outer->origin == STEP && sp_is_float(outer->dtype) && i < SP_COUNT_OF(pairs); i++) {
-      Value *inner = &c->values[outer->operands[pairs[i].side]];
-      if (outer->op != pairs[i].outer || inner->origin != STEP || inner->op != pairs[i].inner ||
+  for (SpValue *outer = c->values; outer < c->values + c->count; outer++) {
+    for (size_t i = 0; outer->origin == SP_STEP && sp_is_float(outer->dtype) && i < SP_COUNT_OF(pairs); i++) {
+      SpValue *inner = &c->values[outer->operands[pairs[i].side]];
+      if (outer->op != pairs[i].outer || inner->origin != SP_STEP || inner->op != pairs[i].inner ||
           inner->uses != 1)
         continue;
       outer->operands[2] = outer->operands[1 - pairs[i].side];
@@ -162,7 +149,7 @@ static void combine(Compiler *c) {
       outer->operand_count = 3;
       outer->op = pairs[i].both;
       outer->loop = sp_elementwise_loop(c->isa, outer->op, outer->dtype);
-      inner->origin = REMOVED;
+      inner->origin = SP_REMOVED;
     }
   }
 }
@@ -170,22 +157,23 @@ static void combine(Compiler *c) {
 static int append_copy(Compiler *c, int value) {
   SpDtype dtype = c->values[value].dtype;
   SpLoop loop = SP_KERNELS(c->isa, sp_move_kernels)->copy[sp_size_index(dtype)];
-  return append(c, (Value){.origin = STEP,
-                           .dtype = dtype,
-                           .op = SP_OP_OUTPUT,
-                           .loop = loop,
-                           .operand_count = 1,
-                           .operands = {value}});
+  return append(c, (SpValue){.origin = SP_STEP,
+                             .dtype = dtype,
+                             .op = SP_OP_OUTPUT,
+                             .loop = loop,
+                             .operand_count = 1,
+                             .operands = {value}});
 }
 
 /* An output may be any of the inputs, so none is written while a later step has an input to read. */
 static void store(Compiler *c) {
   int outputs = c->formula->outputs, last_read = 0;
   for (int i = 0; i < outputs; i++)
-    if (c->values[c->results[i]].origin != STEP) c->results[i] = append_copy(c, c->results[i]);
+    if (c->values[c->results[i]].origin != SP_STEP) c->results[i] = append_copy(c, c->results[i]);
   count_uses(c);
   for (int i = 0; i < c->count; i++)
-    if (c->values[i].origin == INPUT && c->values[i].last_use > last_read) last_read = c->values[i].last_use;
+    if (c->values[i].origin == SP_GIVEN && c->values[i].last_use > last_read)
+      last_read = c->values[i].last_use;
   for (int i = 0; i < outputs; i++) {
     if (c->results[i] < last_read || c->values[c->results[i]].output >= 0)
       c->results[i] = append_copy(c, c->results[i]);
@@ -214,12 +202,12 @@ static bool allocate(Compiler *c) {
   program->slot_count = first_temporary;
   count_uses(c);
   for (int i = 0; i < c->count; i++) {
-    Value *value = &c->values[i];
-    if (value->origin == REMOVED) continue;
+    SpValue *value = &c->values[i];
+    if (value->origin == SP_REMOVED) continue;
     if (sp_dtype_size(value->dtype) > program->widest) program->widest = sp_dtype_size(value->dtype);
-    if (value->origin == INPUT || value->output >= 0) program->cost += sp_dtype_size(value->dtype);
-    if (value->origin != STEP) {
-      value->slot = program->outputs + (value->origin == CONSTANT ? program->inputs : 0) + value->index;
+    if (value->origin == SP_GIVEN || value->output >= 0) program->cost += sp_dtype_size(value->dtype);
+    if (value->origin != SP_STEP) {
+      value->slot = program->outputs + (value->origin == SP_CONSTANT ? program->inputs : 0) + value->index;
       continue;
     }
     value->slot = value->output;
@@ -238,6 +226,7 @@ static bool allocate(Compiler *c) {
     program->cost += step_cost(value->op);
   }
   program->is_copy = c->count == 2 && program->inputs == 1 && c->values[1].op == SP_OP_OUTPUT;
+  program->slot_count++; /* the spare one */
   return program->slot_count <= SP_MAX_SLOTS;
 }
 
@@ -248,7 +237,8 @@ static bool run_passes(SpRuntime *rt, Compiler *c) {
   combine(c);
   store(c);
   c->program->instructions = sp_alloc(rt, c->count, sizeof(SpInstruction));
-  return c->program->instructions && (allocate(c) || sp_too_many_terms(rt));
+  return c->program->instructions && (allocate(c) || sp_too_many_terms(rt)) &&
+         sp_build_chain(rt, c->program, c->values, c->count);
 }
 
 SpProgram *sp_compile(SpRuntime *rt, const SpFormula *formula) {
@@ -258,7 +248,7 @@ SpProgram *sp_compile(SpRuntime *rt, const SpFormula *formula) {
   *program = (SpProgram){
       .references = 1, .outputs = formula->outputs, .inputs = formula->inputs, .term_count = formula->count};
   memcpy(program->terms, formula->terms, term_bytes);
-  Compiler *c = sp_alloc(rt, 1, sizeof *c + (size_t)formula->count * MOST_VALUES_PER_TERM * sizeof(Value));
+  Compiler *c = sp_alloc(rt, 1, sizeof *c + (size_t)formula->count * MOST_VALUES_PER_TERM * sizeof(SpValue));
   if (c) *c = (Compiler){.isa = rt->isa, .formula = formula, .program = program};
   bool ok = c && run_passes(rt, c);
   sp_free(rt, c);

@@ -23,7 +23,9 @@ typedef struct {
 typedef struct {
   const Run *run;
   const SpMoveKernels *move;
+  const SpChainKernels *chain;
   const SpProgram *program;
+  bool chained; /* whether it has a chain, and room for that chain's chunks */
   int64_t first_constant, constants_filled;
   int64_t block, slot_bytes;
   char *slots[SP_MAX_SLOTS];
@@ -41,6 +43,7 @@ static void load_program(Machine *m, const SpJob *job, int64_t elements) {
     m->slot_bytes = m->block * program->widest;
     for (int slot = 0; slot < program->slot_count; slot++) m->slots[slot] = own_slot(m, slot);
     m->constants_filled = 0;
+    m->chained = program->chain && m->block >= m->chain->chunk;
   }
   elements = sp_min(elements, m->block);
   if (job->first_constant == m->first_constant && elements <= m->constants_filled) return;
@@ -52,8 +55,17 @@ static void load_program(Machine *m, const SpJob *job, int64_t elements) {
         NULL, NULL, elements);
 }
 
+/* As many of `n` elements as make whole chunks, if any do. The rest get a block of their own. */
+static int64_t in_chunks(const Machine *m, int64_t n) {
+  return m->chained && n >= m->chain->chunk ? n - n % m->chain->chunk : n;
+}
+
 static inline void run_block(Machine *m, int64_t n) {
   char *const *slots = m->slots;
+  if (m->chained && n >= m->chain->chunk) {
+    m->chain->run(m->program->chain, slots, n, false);
+    return;
+  }
   const SpInstruction *step = m->program->instructions, *end = step + m->program->instruction_count;
   for (; step < end; step++)
     step->loop(slots[step->out], slots[step->operands[0]], slots[step->operands[1]], slots[step->operands[2]],
@@ -68,11 +80,24 @@ static void stream_output(Machine *m, int slot, const SpTensor *tensor, int64_t 
   m->move->stream(element_at(tensor, at), m->slots[slot], n * sp_dtype_size(tensor->dtype));
 }
 
+/* A chain needs no blocks where each output has somewhere to go. Returns where it stopped. */
+static int64_t run_chain(Machine *m, SpTensor *const *tensors, int64_t at, int64_t end) {
+  if (!m->chained || end - at < m->chain->chunk) return at;
+  for (int i = 0; i < m->program->outputs + m->program->inputs; i++) {
+    if (!tensors[i]) return at;
+    m->slots[i] = element_at(tensors[i], at);
+  }
+  int64_t n = in_chunks(m, end - at);
+  m->chain->run(m->program->chain, m->slots, n, m->run->streaming);
+  return at + n;
+}
+
 static void run_dense(Machine *m, SpTensor *const *tensors, int64_t at, int64_t end) {
   int outputs = m->program->outputs, count = outputs + m->program->inputs;
   int staged = m->run->streaming ? outputs : 0;
+  at = run_chain(m, tensors, at, end);
   for (int64_t n = 0; at < end; at += n) {
-    n = sp_min(m->block, end - at);
+    n = in_chunks(m, sp_min(m->block, end - at));
     for (int i = 0; i < count; i++)
       m->slots[i] = tensors[i] && i >= staged ? element_at(tensors[i], at) : own_slot(m, i);
     run_block(m, n);
@@ -136,6 +161,7 @@ static void run_strided(Machine *m, const SpWalk *walk, SpTensor *const *tensors
     int64_t left_in_row = walk->shape[last] - index[last];
     n = sp_min(m->block, end - at);
     if (walk->shape[last] >= LONG_ROW) n = sp_min(n, left_in_row);
+    n = in_chunks(m, n);
     for (int i = 0; i < count; i++) {
       m->slots[i] = own_slot(m, i);
       if (!tensors[i] || (i < outputs && m->run->streaming)) continue;
@@ -184,6 +210,7 @@ static void run_task(void *context, int64_t task) {
   Machine m;
   m.run = run;
   m.move = SP_KERNELS(batch->rt->isa, sp_move_kernels);
+  m.chain = SP_KERNELS(batch->rt->isa, sp_chain_kernels);
   m.program = NULL;
   m.first_constant = -1;
   for (const SpJob *job = job_at(batch, from); job < batch->jobs + batch->job_count && job->cost_before < to;

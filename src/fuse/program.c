@@ -1,5 +1,5 @@
-#include "fuse/program.h"
 #include "base/fenv.h"
+#include "fuse/compiler.h"
 #include "fuse/operation.h"
 #include "kernel/convert.h"
 #include "kernel/elementwise.h"
@@ -14,6 +14,7 @@ typedef struct SpProgramCache {
 void sp_program_release(SpRuntime *rt, SpProgram *program) {
   if (!program || --program->references > 0) return;
   sp_free(rt, program->instructions);
+  sp_free(rt, program->chain);
   sp_free(rt, program->constants);
   sp_free(rt, program);
 }

@@ -4,11 +4,11 @@
 #define SP_FUSE_PROGRAM_H
 
 #include "fuse/formula.h"
-#include "kernel/loop.h"
+#include "kernel/chain.h"
 
 #define SP_MAX_SLOTS 1280
 
-/* A slot holds one block. Slots are numbered: outputs, inputs, constants, then temporaries. */
+/* A slot holds one block. Slots are numbered: outputs, inputs, constants, temporaries, and a spare. */
 typedef struct {
   SpLoop loop;
   uint16_t out, operands[3];
@@ -28,6 +28,7 @@ typedef struct SpProgram {
   int cost;     /* of one element, as sp_parallel counts */
   bool is_copy; /* of its one input to its one output */
   SpInstruction *instructions;
+  SpLink *chain; /* the same steps in a faster form, or NULL */
   SpConstant *constants;
   SpTerm terms[];
 } SpProgram;
@@ -44,8 +45,5 @@ void sp_forget_programs(SpRuntime *rt);
 /* Computes each constant's element from the formula's numbers. */
 void sp_program_constants(const SpRuntime *rt, const SpProgram *program, const SpScalar *numbers,
                           uint64_t *constants);
-
-/* For program.c: one reference, or NULL. */
-SpProgram *sp_compile(SpRuntime *rt, const SpFormula *formula);
 
 #endif
