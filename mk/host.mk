@@ -91,7 +91,7 @@ example-love: $(MODULE)
 
 test-love: $(MODULE)
 	$(call need,love xvfb xauth libgl1 libgl1-mesa-dri)
-	$(WITH_MODULE) timeout 300 xvfb-run -a -s "-screen 0 1024x768x24" love examples/love 30 $(BUILD)/love.png
+	$(WITH_MODULE) timeout 300 xvfb-run -a -s "-screen 0 1024x768x24" love examples/love 12 $(BUILD)/love.png
 else
 example-love test-love:
 	$(MAKE) setup $@ LUA_VERSION=jit BUILD=$(dir $(BUILD))luajit

@@ -25,7 +25,7 @@ function Brains.new(count, seed)
     scores = sp.zeros { count, 1, ACTIONS },
     choices = sp.zeros({ count, 1 }, "i64"),
   }
-  for name, tensor in pairs(genes) do
+  for name, tensor in genes:entries() do
     brains[name] = tensor
   end
   return setmetatable(brains, Brains)

@@ -19,11 +19,6 @@ end
 
 function love.load(args)
   if not args[1] then return end
-  -- Nobody is there to close LÖVE's error screen.
-  function love.errorhandler(message)
-    io.stderr:write(debug.traceback(message), "\n")
-    os.exit(1)
-  end
   local generations = tonumber(args[1])
   assert(generations and generations >= 1 and args[2], "usage: love examples/love [GENERATIONS PICTURE.png]")
   while #race.history < generations or race.time < Race.STEPS * 0.55 do

@@ -90,7 +90,7 @@ local function drawChart(history, top, height)
       table.insert(line, top + height * (1 - math.max(generation[series[1]], 0) / laps))
     end
     paint(series[2])
-    g.print(series[1], LEFT + 90 + 44 * i, top - 32)
+    g.print(series[1], LEFT + 112 + 36 * i, top - 32)
     if #line >= 4 then g.line(line) end
   end
   g.setLineWidth(1)

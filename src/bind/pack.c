@@ -29,7 +29,7 @@ static int from_list(lua_State *L) {
 }
 
 static int from_arguments(lua_State *L, int count) {
-  SpTensor *tensors[2];
+  SpTensor *tensors[2] = {0};
   for (int i = 0; i < count; i++) tensors[i] = spb_check_tensor(L, i + 1);
   spb_check_at_most(L, count);
   return spb_push_state(L, SPB_PACK, pack_of(L, tensors, count));
