@@ -28,13 +28,14 @@ end
 
 local Diff = { __name = "Diff" }
 
-function Diff:__tostring()
+---@param diff table<string, table[]>
+function Diff.__tostring(diff)
   local rows, counts = {}, {}
   for _, kind in ipairs(KINDS) do
-    for _, record in ipairs(self[kind]) do
+    for _, record in ipairs(diff[kind]) do
       rows[#rows + 1] = { kind, listing.key(record.name), details[kind](record) }
     end
-    if #self[kind] > 0 then counts[#counts + 1] = listing.count(#self[kind]) .. " " .. kind end
+    if #diff[kind] > 0 then counts[#counts + 1] = listing.count(#diff[kind]) .. " " .. kind end
   end
   if #rows == 0 then return "no differences" end
   local lines = listing.align(rows, "lll")
@@ -79,7 +80,7 @@ local function compare(result, entry, other, tolerance)
   elseif x and y and x ~= y then
     local count, maxAbs = core.internal.compare(x, y, tolerance)
     if tolerance and count == 0 then return end
-    record.count, record.maxAbs = count, maxAbs or 0 / 0
+    record.count, record.maxAbs = count, maxAbs or (0 / 0)
     table.insert(result.changed, record)
   end
 end
