@@ -69,6 +69,15 @@ describe("shards", function()
     end
   end)
 
+  it("keep the permissions of the checkpoint that they replace", function()
+    model(0):save(path)
+    shell("chmod 600 %s", path)
+    for _, count in ipairs { 2, 2, 3, 1 } do
+      model(0):save(path, { maxShardSize = 96 / count })
+      assert.equal(#filesOf(count), select(2, shell("ls -l %s", folder):gsub("%-rw%-%-%-%-%-%-%-", "")))
+    end
+  end)
+
   it("remove no file that is not the old checkpoint's own shard", function()
     model(0, 1):save(folder .. "/shared.safetensors")
     model(0, 1):save(folder .. "/model-00001-of-00009.safetensors")

@@ -53,7 +53,6 @@ static bool read_index(SpRuntime *rt, const SpSource *source, Index *index) {
   index->weight_map = json_object_get(index->json.root, "weight_map");
   if (!json_is_object(index->weight_map))
     return sp_fail(rt, "this is JSON, but not a shard index: it has no \"weight_map\" object");
-  if (!sp_check_entry_count(rt, (int64_t)json_object_size(index->weight_map))) return false;
   index->files = sp_names_new(rt);
   if (!index->files) return false;
   const char *name = NULL;

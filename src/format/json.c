@@ -9,11 +9,16 @@
 /* What jansson allocates, generously, for each mark of the text's structure. */
 enum { OBJECT_COST = 256, ARRAY_COST = 160, MEMBER_COST = 112, VALUE_COST = 64, BYTE_COST = 3 };
 
+/* One pass over the text's structure, so that what is past a limit is refused before jansson builds it. */
 static bool estimate_memory(SpRuntime *rt, const char *text, int64_t size, const char *what, int64_t *bytes) {
-  int64_t total = BYTE_COST * size, depth = 0;
+  int64_t total = BYTE_COST * size, members[SP_MAX_NESTING + 1] = {0};
+  int depth = 0;
   for (int64_t i = 0; i < size; i++) {
     switch (text[i]) {
     case '"':
+      /* The one member of a header that is not an entry. */
+      if (depth == 1 && sp_starts_with((SpString){text + i, (size_t)(size - i)}, "\"__metadata__\""))
+        members[depth]--;
       for (i++; i < size && text[i] != '"'; i++) i += text[i] == '\\';
       break;
     case '{':
@@ -21,18 +26,22 @@ static bool estimate_memory(SpRuntime *rt, const char *text, int64_t size, const
       total += text[i] == '{' ? OBJECT_COST : ARRAY_COST;
       if (++depth > SP_MAX_NESTING)
         return sp_fail(rt, "%s nests past the limit of %d levels", what, SP_MAX_NESTING);
+      members[depth] = 0;
       break;
     case '}':
-    case ']': depth--; break;
-    case ':': total += MEMBER_COST; break;
+    case ']': depth -= depth > 0; break;
+    case ':':
+      total += MEMBER_COST;
+      if (++members[depth] > SP_MAX_ENTRIES)
+        return sp_fail(rt, "%s has entries past the limit of %d", what, SP_MAX_ENTRIES);
+      break;
     case ',': total += VALUE_COST; break;
     default: break;
     }
-    if (total > MOST_MEMORY)
-      return sp_fail(rt, "%s has so many values that it is past the limit of 2 GiB in memory", what);
   }
   *bytes = total;
-  return true;
+  return total <= MOST_MEMORY ||
+         sp_fail(rt, "%s has so many values that it is past the limit of 2 GiB in memory", what);
 }
 
 static bool parse(SpRuntime *rt, const char *text, int64_t size, const char *what, SpJson *json) {

@@ -38,8 +38,7 @@ static SpCatalog *open_source(SpRuntime *rt, SpSource *source) {
 
 SpCatalog *sp_open_bytes(SpRuntime *rt, SpString bytes) { return open_source(rt, sp_source_over(rt, bytes)); }
 
-/* Sets `*found` to the path FOLDER/NAME, or else to that of its index, or to NULL if neither exists. */
-static bool find_file(SpRuntime *rt, const char *folder, const char *name, char **found) {
+bool sp_find_file(SpRuntime *rt, const char *folder, const char *name, char **found) {
   const char *separator = !*folder || !*sp_base_name(folder) ? "" : "/";
   for (int indexed = 0; indexed < 2; indexed++) {
     *found = sp_path(rt, "%s%s%s%s", folder, separator, name, indexed ? SP_INDEX_SUFFIX : "");
@@ -53,14 +52,14 @@ static bool find_file(SpRuntime *rt, const char *folder, const char *name, char 
 
 static bool find_weights(SpRuntime *rt, const char *folder, char **found) {
   for (size_t i = 0; i < SP_COUNT_OF(weight_files) && !*found; i++)
-    if (!find_file(rt, folder, weight_files[i], found)) return false;
+    if (!sp_find_file(rt, folder, weight_files[i], found)) return false;
   return true;
 }
 
 /* A model's folder in a Hugging Face cache holds snapshots, and refs/main names the current one. */
 static bool find_in_snapshot(SpRuntime *rt, const char *folder, char **found) {
   char *reference = NULL;
-  if (!find_file(rt, folder, "refs/main", &reference)) return false;
+  if (!sp_find_file(rt, folder, "refs/main", &reference)) return false;
   if (!reference) return true;
   SpSource *source = sp_source_open(rt, reference);
   char *commit = source ? sp_source_copy(rt, source, 0, sp_min(source->size, 64)) : NULL;
@@ -87,7 +86,7 @@ SpCatalog *sp_open_checkpoint(SpRuntime *rt, SpString path) {
   char *found = NULL;
   SpFileKind kind = sp_sys_kind(path.bytes);
   bool searched = kind == SP_FOLDER ? find_in_folder(rt, path.bytes, &found)
-                                    : kind != SP_ABSENT || find_file(rt, "", path.bytes, &found);
+                                    : kind != SP_ABSENT || sp_find_file(rt, "", path.bytes, &found);
   const char *file = found ? found : path.bytes;
   SpCatalog *catalog = searched ? open_source(rt, sp_source_open(rt, file)) : NULL;
   if (!catalog) sp_path_context(rt, file);

@@ -1,4 +1,4 @@
-/* Finding and parsing a checkpoint. Each returns a catalog for the caller to free, or NULL. */
+/* Finding and parsing a checkpoint. Opening returns a catalog for the caller to free, or NULL. */
 #ifndef SP_FORMAT_OPEN_H
 #define SP_FORMAT_OPEN_H
 
@@ -10,5 +10,9 @@ SpCatalog *sp_open_checkpoint(SpRuntime *rt, SpString path);
 
 /* `bytes` must outlast the catalog. This touches no file. */
 SpCatalog *sp_open_bytes(SpRuntime *rt, SpString bytes);
+
+/* Sets `*found` to the path FOLDER/NAME, or else to that of its index, or to NULL if neither exists.
+ * `folder` may be empty. The caller frees the result. Fails only for lack of memory. */
+bool sp_find_file(SpRuntime *rt, const char *folder, const char *name, char **found);
 
 #endif

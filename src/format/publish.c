@@ -68,7 +68,7 @@ static void remove_old_files(const Publication *p) {
 }
 
 static bool draft_index(const Publication *p, char *const *files, SpSink **index) {
-  *index = sp_sink_new(p->rt, p->index_path);
+  *index = sp_sink_new(p->rt, p->index_path, p->drafts[0]->path);
   return *index && sp_index_write(p->rt, *index, p->layout, p->count, p->ends, files) &&
          sp_sink_seal(p->rt, *index);
 }

@@ -157,7 +157,7 @@ static bool read_header(SpRuntime *rt, json_t *header, Range *ranges, SpSource *
     if (!read_range(rt, range)) return range_context(rt, range);
     end = sp_max(end, range->end);
   }
-  if (!sp_check_entry_count(rt, count) || !sp_source_reaches(rt, source, start + end)) return false;
+  if (!sp_source_reaches(rt, source, start + end)) return false;
   for (int64_t i = 0; i < count; i++)
     if (!read_entry(rt, &ranges[i], source, start, catalog)) return range_context(rt, &ranges[i]);
   return check_coverage(rt, ranges, count, source->size - start);

@@ -23,20 +23,19 @@ static SpSink *new_sink(SpRuntime *rt, const char *destination) {
   return NULL;
 }
 
-static bool create_draft(SpRuntime *rt, SpSink *sink, const char *destination) {
-  char *folder = sp_path(rt, "%.*s.", sp_folder_length(destination), destination);
+static bool create_draft(SpRuntime *rt, SpSink *sink, const char *like) {
+  char *folder = sp_path(rt, "%.*s.", sp_folder_length(sink->path), sink->path);
   bool named = false;
-  bool created =
-      folder && sp_check_system(rt, sp_sys_create(folder, sink->path, destination, &sink->file, &named),
-                                "create a file in its folder");
+  bool created = folder && sp_check_system(rt, sp_sys_create(folder, sink->path, like, &sink->file, &named),
+                                           "create a file in its folder");
   sink->named = created && named;
   sp_free(rt, folder);
   return created && (sink->memory = sp_alloc(rt, BUFFER, 1));
 }
 
-SpSink *sp_sink_new(SpRuntime *rt, const char *destination) {
+SpSink *sp_sink_new(SpRuntime *rt, const char *destination, const char *like) {
   SpSink *sink = new_sink(rt, destination);
-  if (!sink || !destination || create_draft(rt, sink, destination)) return sink;
+  if (!sink || !destination || create_draft(rt, sink, like)) return sink;
   sp_sink_free(rt, sink);
   return NULL;
 }
@@ -76,6 +75,7 @@ void sp_sink_free(SpRuntime *rt, SpSink *sink) {
 }
 
 bool sp_sink_expect(SpRuntime *rt, SpSink *sink, int64_t size) {
+  if (sink->reserves) sp_sys_reserve(sink->file, size);
   if (sink->path) return true;
   char *memory = sp_grow(rt, sink->memory, size, 1);
   if (memory) sink->memory = memory;

@@ -13,11 +13,13 @@ typedef struct {
   int64_t pending_offset, pending;
   char *path; /* the draft's own; NULL for memory */
   SpFile file;
-  bool named; /* whether there is a file at `path` that freeing the sink removes */
+  bool named;    /* whether there is a file at `path` that freeing the sink removes */
+  bool reserves; /* whether sp_sink_expect may reserve space on the disk */
 } SpSink;
 
-/* A draft for `destination`, or memory if that is NULL. NULL on failure. */
-SpSink *sp_sink_new(SpRuntime *rt, const char *destination);
+/* A draft for `destination`, or memory if that is NULL. A draft takes the permissions of the file `like`,
+ * unless that is NULL. NULL on failure. */
+SpSink *sp_sink_new(SpRuntime *rt, const char *destination, const char *like);
 
 /* Another draft with the contents of a sealed one, itself sealed. */
 SpSink *sp_sink_twin(SpRuntime *rt, const SpSink *sink, const char *destination);

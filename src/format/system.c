@@ -42,7 +42,7 @@ int sp_sys_open(const char *path, SpFile *file, SpFileFacts *facts) {
 
 int sp_sys_create(const char *folder, const char *path, const char *like, SpFile *file, bool *named) {
   struct stat old;
-  bool replaces = stat(like, &old) == 0;
+  bool replaces = like && stat(like, &old) == 0;
   mode_t mode = replaces ? old.st_mode & 0777 : 0666;
   int descriptor = -1;
 #ifdef O_TMPFILE
@@ -65,6 +65,14 @@ int sp_sys_name(SpFile file, const char *path) {
 }
 
 int sp_sys_close(SpFile file) { return outcome(close((int)file)); }
+
+void sp_sys_reserve(SpFile file, int64_t size) {
+#ifdef __linux__
+  fallocate((int)file, FALLOC_FL_KEEP_SIZE, 0, size);
+#else
+  (void)file, (void)size;
+#endif
+}
 
 static int transfer(SpFile file, int64_t offset, char *bytes, int64_t count, bool writing, int64_t *moved) {
   *moved = writing ? pwrite((int)file, bytes, (size_t)count, offset)
@@ -152,6 +160,8 @@ int sp_sys_name(SpFile file, const char *path) {
 }
 
 int sp_sys_close(SpFile file) { return outcome(CloseHandle((HANDLE)file)); }
+
+void sp_sys_reserve(SpFile file, int64_t size) { (void)file, (void)size; }
 
 static int transfer(SpFile file, int64_t offset, char *bytes, int64_t count, bool writing, int64_t *moved) {
   OVERLAPPED at = {.Offset = (DWORD)offset, .OffsetHigh = (DWORD)(offset >> 32)};

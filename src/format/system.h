@@ -30,6 +30,9 @@ int sp_sys_create(const char *folder, const char *path, const char *like, SpFile
 int sp_sys_name(SpFile file, const char *path);
 int sp_sys_close(SpFile file);
 
+/* Asks for the space of a new file at once. It is only a hint. */
+void sp_sys_reserve(SpFile file, int64_t size);
+
 /* All of the bytes, at an offset. Reading past the end gives SP_FILE_ENDED. */
 #define SP_FILE_ENDED (-1)
 int sp_sys_read(SpFile file, int64_t offset, void *bytes, int64_t count);

@@ -1,5 +1,6 @@
 #include "format/writer.h"
 #include "format/index.h"
+#include "format/open.h"
 #include "format/publish.h"
 
 #include <inttypes.h>
@@ -9,6 +10,7 @@
 struct SpWriter {
   const SpEncoder *encoder;
   char *path;
+  char *older;     /* the file or index of the checkpoint that it replaces, or NULL */
   SpState *layout; /* outlines of its own, whose types it fills in */
   SpMetadata metadata;
   int64_t shard_size;
@@ -39,7 +41,9 @@ static bool apply_options(SpRuntime *rt, SpWriter *writer, const SpWriteOptions 
   if (options->path.bytes) {
     if (!sp_check_path(rt, options->path)) return false;
     writer->path = sp_path(rt, "%s", options->path.bytes);
-    if (!writer->path || !sp_check_regular(rt, sp_sys_kind(writer->path))) return false;
+    if (!writer->path || !sp_check_regular(rt, sp_sys_kind(writer->path)) ||
+        !sp_find_file(rt, "", writer->path, &writer->older))
+      return false;
   }
   const SpFormat *format = sp_format_to_write(rt, options->format, writer->path);
   if (!format) return false;
@@ -63,9 +67,11 @@ static bool begin_file(SpRuntime *rt, SpWriter *writer) {
   int64_t *ends = sp_grow(rt, writer->ends, count + 1, sizeof *ends);
   if (!ends) return false;
   writer->ends = ends;
-  sinks[count] = sp_sink_new(rt, writer->path);
+  sinks[count] = sp_sink_new(rt, writer->path, writer->older);
   if (!sinks[count]) return false;
   writer->file_count++;
+  /* Reserved space fills faster, but ext4 then no longer writes a file out before it replaces another. */
+  sinks[count]->reserves = writer->path && !writer->older;
 
   for (int64_t bytes = 0; end < writer->layout->count; end++) {
     bytes += sp_byte_count(writer->layout->tensors[end]);
@@ -145,5 +151,6 @@ void sp_writer_free(SpRuntime *rt, SpWriter *writer) {
   sp_metadata_clear(rt, &writer->metadata);
   sp_state_release(rt, writer->layout);
   sp_free(rt, writer->path);
+  sp_free(rt, writer->older);
   sp_free(rt, writer);
 }
