@@ -1,6 +1,7 @@
 --- The operands of a step, worked out once for a set of parameters so that later steps make no garbage.
 local check = require("statepack.check")
 local listing = require("statepack.listing")
+local numeric = require("statepack.numeric")
 local sp = require("statepack.core").public
 
 local unpack = table.unpack or unpack
@@ -8,7 +9,7 @@ local unpack = table.unpack or unpack
 ---@class statepack.optim.Binding
 ---@field params any As the caller gave them.
 ---@field floats any Their floating entries.
----@field entries table[] The same, as `{key, tensor}`; an unnamed entry's key is its position as text.
+---@field layout table[] The `{key, shape, dtype}` of their slots; an unnamed entry's key is its position as text.
 ---@field slots any[] The kernel's slot operands.
 ---@field destinations any[] `floats`, then `slots`.
 ---@field shape integer[]? A lone tensor's.
@@ -17,6 +18,8 @@ local unpack = table.unpack or unpack
 ---@field floatGrads any and what they came to.
 local Binding = {}
 Binding.__index = Binding
+
+local function slotOf(key, tensor) return { tostring(key), tensor:shape(), numeric.wideType(tensor) } end
 
 local function pick(container, positions, names)
   local list = {}
@@ -29,10 +32,10 @@ end
 
 ---@return statepack.optim.Binding
 function Binding.new(params)
-  local self = setmetatable({ params = params, floats = params, entries = {} }, Binding)
+  local self = setmetatable({ params = params, floats = params, layout = {} }, Binding)
   if check.typeOf(params) == "Tensor" then
     if not params:isFloat() then check.fail("expected floating parameters, got %s", params:dtype()) end
-    self.shape, self.entries[1] = params:shape(), { "1", params }
+    self.shape, self.layout[1] = params:shape(), slotOf(1, params)
     return self
   end
 
@@ -41,7 +44,7 @@ function Binding.new(params)
   for key, tensor in params:entries() do
     position = position + 1
     if tensor:isFloat() then
-      positions[#positions + 1], self.entries[#self.entries + 1] = position, { tostring(key), tensor }
+      positions[#positions + 1], self.layout[#self.layout + 1] = position, slotOf(key, tensor)
       if type(key) == "string" then names[#names + 1] = key end
     end
   end
@@ -57,7 +60,7 @@ function Binding:serves(params)
   return rawequal(params, self.params) and (not self.shape or params:isSize(self.shape))
 end
 
----@param held statepack.optim.Slots Fitted to `self.entries`.
+---@param held statepack.optim.Slots Fitted to `self.layout`.
 function Binding:attach(held)
   self.slots = {}
   for i, slot in ipairs(held) do

@@ -27,7 +27,7 @@ Optimizer.step = check.export("step", function(optimizer, params, grads)
   local binding, held = self.binding, self.held
   if not (binding and binding:serves(params)) then
     binding = Binding.new(params)
-    held = held and slots.fit(self.rule, held, binding.entries) or slots.new(self.rule, binding.entries)
+    held = held and slots.fit(self.rule, held, binding.layout) or slots.new(self.rule, binding.layout)
     binding:attach(held)
   end
   local steps = self.steps + 1
@@ -35,7 +35,7 @@ Optimizer.step = check.export("step", function(optimizer, params, grads)
   self.kernel:into(binding.destinations, binding.floats, grads, self.lr, steps + 0.0, unpack(binding.slots))
   self.binding = binding
   -- A count of steps without slots would look like a state that has lost them.
-  if binding.entries[1] then
+  if binding.layout[1] then
     self.held, self.steps = held, steps
   end
 end)
@@ -55,7 +55,7 @@ Optimizer.load = check.export("load", function(optimizer, state)
   local held, steps = slots.load(self.rule, state)
   if #state == 0 and self.held then check.fail("the optimizer has slots, but the state is empty") end
   if held and self.binding then
-    held = slots.fit(self.rule, held, self.binding.entries)
+    held = slots.fit(self.rule, held, self.binding.layout)
     self.binding:attach(held)
   else
     self.binding = nil

@@ -18,42 +18,39 @@ local function failMissing(key, suffix)
   check.fail("the optimizer's state lacks the slot %s", check.describe(slotName(key, suffix)))
 end
 
-local function expectShape(key, suffix, slot, like)
-  if slot:isSize(like:shape()) then return end
+local function expectShape(key, suffix, slot, shape)
+  if slot:isSize(shape) then return end
   local name = check.describe(slotName(key, suffix))
-  check.fail("slot %s: expected %s, got %s", name, listing.shape(like:shape()), listing.shape(slot:shape()))
+  check.fail("slot %s: expected %s, got %s", name, listing.shape(shape), listing.shape(slot:shape()))
 end
 
 --- Zeroed slots.
 ---@param rule statepack.optim.Rule
----@param entries table[] The floating parameters, as `{key, tensor}`.
+---@param layout table[] The `{key, shape, dtype}` of each slot.
 ---@return statepack.optim.Slots
-function slots.new(rule, entries)
-  local layout, made = {}, {}
-  for i, entry in ipairs(entries) do
-    layout[i] = { entry[1], entry[2]:shape(), numeric.wideType(entry[2]) }
-  end
+function slots.new(rule, layout)
+  local made = {}
   for i = 1, #rule.slots do
     made[i] = sp.State.zeros(layout)
   end
   return made
 end
 
---- The slots of `held` in the order and types that these parameters need. Raises unless they correspond.
+--- The slots of `held` in the order and types of `layout`. Raises unless they correspond.
 ---@param rule statepack.optim.Rule
 ---@param held statepack.optim.Slots
----@param entries table[] The floating parameters, as `{key, tensor}`.
+---@param layout table[] The `{key, shape, dtype}` of each slot.
 ---@return statepack.optim.Slots
-function slots.fit(rule, held, entries)
+function slots.fit(rule, held, layout)
   local fitted = {}
   for i, suffix in ipairs(rule.slots) do
     local list = {}
-    for j, entry in ipairs(entries) do
-      local key, parameter = entry[1], entry[2]
+    for j, entry in ipairs(layout) do
+      local key, shape, dtype = unpack(entry)
       if not held[i]:has(key) then failMissing(key, suffix) end
       local slot = held[i]:get(key)
-      expectShape(key, suffix, slot, parameter)
-      list[j] = { key, numeric.as(slot, numeric.wideType(parameter)) }
+      expectShape(key, suffix, slot, shape)
+      list[j] = { key, numeric.as(slot, dtype) }
     end
     fitted[i] = sp.State(list)
     if #held[i] > #list then
@@ -130,7 +127,7 @@ local function readKeys(rule, state, suffixes)
       if not slot:isFloat() then
         check.fail("slot %s: expected a floating type, got %s", check.describe(name), slot:dtype())
       end
-      expectShape(key, suffix, slot, state:get(slotName(key, suffixes[1])))
+      expectShape(key, suffix, slot, state:get(slotName(key, suffixes[1])):shape())
     end
   end
   return keys
