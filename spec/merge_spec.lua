@@ -116,6 +116,14 @@ describe("merge.mean", function()
     assert.equal(0, #merge.mean { sp.State.empty(), sp.State.empty() })
   end)
 
+  it("writes the first file's metadata, and reports progress", function()
+    local first, out, seen = tempPath(), tempPath(), {}
+    model(1):save(first, { metadata = { origin = "first" } })
+    merge.mean({ first, model(2) }, { out = out, progress = function(done) seen[#seen + 1] = done end })
+    assert.equal("first", select(2, sp.inspect(out)).origin)
+    assert.same({ 1, 2, 3, 4, 5 }, seen)
+  end)
+
   it("takes more files than a process may hold open", function()
     local two, list = { saved(one { 1 }), saved(one { 3 }) }, {}
     for i = 1, 2048 do

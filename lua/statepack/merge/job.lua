@@ -60,18 +60,19 @@ end
 ---@param source statepack.merge.Source
 function job.own(source, tensor) return source.onDisk and tensor or tensor:clone() end
 
-local function write(first, options, make)
+-- The first model's layout, with any named entries that a merge has appended.
+local function layoutOf(first)
+  if #first.entries == #first.opened[1].layout then return first.opened[1].layout end
   local layout = {}
   for i, entry in ipairs(first.entries) do
-    layout[i] = entry.name and { entry.name, entry.shape, entry.dtype } or entry.shape
+    layout[i] = { entry.name, entry.shape, entry.dtype }
   end
-  files.write(
-    options.out,
-    sp.Layout(layout),
-    function(_, index) return make(index) end,
-    options,
-    first.opened
-  )
+  return sp.Layout(layout)
+end
+
+local function write(first, options, make)
+  local function produce(_, index) return make(index) end
+  files.write(options.out, layoutOf(first), produce, options, first.opened)
 end
 
 --- Returns the model of `make(index)` for each of `first.entries`, or writes it to `options.out`.
