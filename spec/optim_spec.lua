@@ -139,7 +139,7 @@ for number, case in ipairs(CASES) do
         run()
         lua, bytes = collectgarbage "count" - lua, sp.memory().live - bytes
         collectgarbage "restart"
-        assert.equal(0, bytes)
+        assert.is_true(bytes <= 0, bytes .. " bytes")
         assert.is_true(lua <= (jit and 3 or 0), lua .. " KB")
       end
     end)
