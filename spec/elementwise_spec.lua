@@ -200,3 +200,16 @@ describe("promotion", function()
     assert.same({ 44, 255 }, bytes:clamp(-5, 300):toList())
   end)
 end)
+
+describe("a transcendental function", function()
+  it("gives a value the same result whatever its neighbours are", function()
+    for _, dtype in ipairs { "f32", "f64" } do
+      local alone = (sp.arange(4000, dtype) * 0.0137):view { 2000, 2 }
+      local besideHuge = alone:clone()
+      besideHuge:select(2, 2):fill_(1e30)
+      for _, name in ipairs { "sin", "cos", "exp", "log", "tanh", "erf", "sigmoid" } do
+        assert.is_true(alone[name](alone):select(2, 1) == alone[name](besideHuge):select(2, 1), name)
+      end
+    end
+  end)
+end)

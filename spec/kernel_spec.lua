@@ -23,6 +23,41 @@ describe("a kernel", function()
   end)
 
   it(
+    "gives the same bits for plain arithmetic whether a value lies in a long run or a short one",
+    expect.always(300, function(round)
+      local dtypes = round % 2 == 0 and { "f32", "bf16" } or { "f32" }
+      local arguments, length = {}, 400
+      for i = 1, 3 do
+        arguments[i] = generate.dense({ length }, generate.pick(dtypes))
+      end
+      local names = { "add", "sub", "mul", "div", "neg", "abs", "relu", "sqrt" }
+      local program = programs.random(arguments, math.random(12), dtypes, names)
+      local function lastThree(...)
+        local values = program(...)
+        return unpack(values, #values - 2)
+      end
+      local kernel = sp.kernel(lastThree)
+      local whole, pieces = {}, {}
+      for i = 1, 3 do
+        whole[i], pieces[i] = sp.TensorPack { arguments[i] }, sp.TensorPack(arguments[i]:split(16))
+      end
+      local function agree(long, short) expect.same(short:toVector(), long[1], "round " .. round) end
+      local function last(x, y, z) return (select(3, lastThree(x, y, z))) end
+      agree(sp.zipWith(whole, last), sp.zipWith(pieces, last))
+      local expected = { kernel(unpack(pieces)) }
+      local got = { kernel(unpack(whole)) }
+      for i = 1, 3 do
+        agree(got[i], expected[i])
+      end
+      if #dtypes > 1 then return end
+      kernel:into(whole, unpack(whole))
+      for i = 1, 3 do
+        agree(whole[i], expected[i])
+      end
+    end)
+  )
+
+  it(
     "gives the bits of eager code, outside the half types",
     expect.always(200, function(round)
       local dtypes = round % 2 == 0 and { "f32", "f64", "i64", "i32", "i8", "u8", "bool" } or { "f32" }

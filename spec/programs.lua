@@ -20,12 +20,12 @@ local function apply(step, values)
   return tensor[step.name](unpack(operands))
 end
 
-local function randomStep(known, dtypes)
+local function randomStep(known, dtypes, names)
   local function value()
     return { index = math.random(math.random(2) == 1 and 1 or math.max(known - 2, 1), known) }
   end
   if math.random(10) == 1 then return { name = "to", value(), generate.pick(dtypes) } end
-  local step = { name = generate.pick(math.random(2) == 1 and COMMON or oracle.names) }
+  local step = { name = generate.pick(math.random(2) == 1 and COMMON or names) }
   local count = oracle.operations[step.name].operands
   for i = 1, count do
     step[i] = value()
@@ -37,11 +37,11 @@ local function randomStep(known, dtypes)
 end
 
 --- A function of as many tensors as `samples` has, with `length` steps that are valid for their types. It returns
---- the list of all its values, arguments first. Conversions go to `dtypes`.
-function programs.random(samples, length, dtypes)
+--- the list of all its values, arguments first. Conversions go to `dtypes`, and `names` narrows the operations.
+function programs.random(samples, length, dtypes, names)
   local steps, values = {}, { unpack(samples) }
   while #steps < length do
-    local step = randomStep(#values, dtypes)
+    local step = randomStep(#values, dtypes, names or oracle.names)
     local ok, value = pcall(apply, step, values)
     assert(ok or value:find "bool", value)
     if ok then

@@ -1,6 +1,7 @@
 #include "kernel/random.h"
 #include "base/checked.h"
 #include "base/minifloat.h"
+#include "kernel/sleef_names.h"
 
 #include <math.h>
 
@@ -74,30 +75,15 @@ static void block(const SpRng *rng, uint32_t words[4]) { make_words(rng, words, 
 /* Box and Muller's transform, but for its square root: x becomes log x, and y gives the cosine and sine
  * of y half turns. */
 
-#if defined(SP_HAVE_SLEEF) && (defined(__SSE2__) || defined(__aarch64__))
-#include <sleef.h>
-
-#if defined(__AVX512F__)
-#define FLOATS(name) Sleef_##name##f16_u35avx512f
-#define DOUBLES(name) Sleef_##name##d8_u35avx512f
-#elif defined(__AVX2__)
-#define FLOATS(name) Sleef_##name##f8_u35avx2
-#define DOUBLES(name) Sleef_##name##d4_u35avx2
-#elif defined(__SSE2__)
-#define FLOATS(name) Sleef_##name##f4_u35sse2
-#define DOUBLES(name) Sleef_##name##d2_u35sse2
-#else
-#define FLOATS(name) Sleef_##name##f4_u35advsimd
-#define DOUBLES(name) Sleef_##name##d2_u35advsimd
-#endif
+#ifdef SP_SLEEF_F32
 
 typedef float Floats __attribute__((vector_size(SP_VECTOR_BYTES), aligned(4)));
 typedef double Doubles __attribute__((vector_size(SP_VECTOR_BYTES), aligned(8)));
 
 static void polar_f32(float *x, float *y, float *sines, int64_t count) {
   for (int64_t i = 0; i < count; i += SP_VECTOR_BYTES / sizeof *x) {
-    *(Floats *)(x + i) = FLOATS(log)(*(Floats *)(x + i));
-    __auto_type pair = FLOATS(sincospi)(*(Floats *)(y + i));
+    *(Floats *)(x + i) = SP_SLEEF_F32(log, u35)(*(Floats *)(x + i));
+    __auto_type pair = SP_SLEEF_F32(sincospi, u35)(*(Floats *)(y + i));
     *(Floats *)(sines + i) = pair.x;
     *(Floats *)(y + i) = pair.y;
   }
@@ -105,8 +91,8 @@ static void polar_f32(float *x, float *y, float *sines, int64_t count) {
 
 static void polar_f64(double *x, double *y, double *sines, int64_t count) {
   for (int64_t i = 0; i < count; i += SP_VECTOR_BYTES / sizeof *x) {
-    *(Doubles *)(x + i) = DOUBLES(log)(*(Doubles *)(x + i));
-    __auto_type pair = DOUBLES(sincospi)(*(Doubles *)(y + i));
+    *(Doubles *)(x + i) = SP_SLEEF_F64(log, u35)(*(Doubles *)(x + i));
+    __auto_type pair = SP_SLEEF_F64(sincospi, u35)(*(Doubles *)(y + i));
     *(Doubles *)(sines + i) = pair.x;
     *(Doubles *)(y + i) = pair.y;
   }

@@ -1,31 +1,15 @@
 /* Transcendental functions, to within one unit in the last place: SLEEF's vectors where it has some
  * for this instruction set, and otherwise the C library's, as vectors of one. */
 #include "kernel/elementwise.h"
+#include "kernel/sleef_names.h"
 
 #include <math.h>
 
-#if defined(SP_HAVE_SLEEF) && defined(__AVX512F__)
-#define SLEEF_F32 f16_u10avx512f
-#define SLEEF_F64 d8_u10avx512f
-#elif defined(SP_HAVE_SLEEF) && defined(__AVX2__)
-#define SLEEF_F32 f8_u10avx2
-#define SLEEF_F64 d4_u10avx2
-#elif defined(SP_HAVE_SLEEF) && defined(__SSE2__)
-#define SLEEF_F32 f4_u10sse2
-#define SLEEF_F64 d2_u10sse2
-#elif defined(SP_HAVE_SLEEF) && defined(__aarch64__)
-#define SLEEF_F32 f4_u10advsimd
-#define SLEEF_F64 d2_u10advsimd
-#endif
-
-#ifdef SLEEF_F32
-#include <sleef.h>
+#ifdef SP_SLEEF_F32
 typedef float Vector_f32 __attribute__((vector_size(SP_VECTOR_BYTES)));
 typedef double Vector_f64 __attribute__((vector_size(SP_VECTOR_BYTES)));
-#define SLEEF_NAME_NOW(function, variant) Sleef_##function##variant
-#define SLEEF_NAME(function, variant) SLEEF_NAME_NOW(function, variant)
-#define FUNCTION_f32(function) SLEEF_NAME(function, SLEEF_F32)
-#define FUNCTION_f64(function) SLEEF_NAME(function, SLEEF_F64)
+#define FUNCTION_f32(function) SP_SLEEF_F32(function, u10)
+#define FUNCTION_f64(function) SP_SLEEF_F64(function, u10)
 #else
 typedef float Vector_f32;
 typedef double Vector_f64;
