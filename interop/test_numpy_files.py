@@ -101,6 +101,16 @@ def test_npz_past_4_gib(tmp_path):
     if shutil.disk_usage(tmp_path).free < 10 * 2**30:
         pytest.skip("needs 10 GiB of disk")
     path, row = tmp_path / "large.npz", (np.arange(1024) % 251).astype("u1")
+
+    def assert_loads():
+        run_lua(
+            """local s = sp.load(arg[1], { mmap = true })
+            local row = (sp.arange(1024, "i64") % 251):to "u8"
+            assert(s:get "after" == row and s:get("large")[-1] == row and #s:get "large" == tonumber(arg[2]))""",
+            path,
+            rows,
+        )
+
     try:
         run_lua(
             """local row = (sp.arange(1024, "i64") % 251):to "u8"
@@ -114,14 +124,9 @@ def test_npz_past_4_gib(tmp_path):
             assert np.lib.format.read_array_header_1_0(member)[0] == (rows, 1024)
             while block := member.read(2**24):  # zipfile checks the sum at the end.
                 assert block[-1024:] == row.tobytes()
+        assert_loads()
 
         np.savez(path, large=np.broadcast_to(row, (rows, 1024)), after=row)
-        run_lua(
-            """local s = sp.load(arg[1], { mmap = true })
-            local row = (sp.arange(1024, "i64") % 251):to "u8"
-            assert(s:get "after" == row and s:get("large")[-1] == row and #s:get "large" == tonumber(arg[2]))""",
-            path,
-            rows,
-        )
+        assert_loads()
     finally:
         path.unlink(missing_ok=True)

@@ -194,6 +194,7 @@ describe("files", function()
       "named.npz",
       "unnamed.npz",
       "deflated.npz",
+      "zip64.npz",
       "zipped.pt",
       "legacy.pt",
     } do

@@ -90,6 +90,16 @@ describe("npz", function()
     assert.equal(sp.State { { "ramp", sp.arange(50, "i32") }, { "zeros", sp.zeros { 300, 300 } } }, state)
   end)
 
+  it(
+    "reads the wide sizes and offsets of an archive past 4 GiB",
+    function()
+      assert.equal(
+        sp.State { a = sp.tensor(1, "i8"), b = sp.tensor(2, "i8") },
+        (sp.load "spec/fixtures/zip64.npz")
+      )
+    end
+  )
+
   it("notices a damaged or cut archive", function()
     local bytes = sp.State({ w = sp.fromBytes({ 5 }, "value", "u8") }):encode { format = "npz" }
     local directory = bytes:find "PK\1\2"

@@ -90,25 +90,70 @@ static bool check_read(const Stream *stream, int status) {
          (status == UNZ_OK || sp_fail(stream->rt, "corrupt: the zip archive's directory is damaged"));
 }
 
+static bool read_field(Stream *stream, uint64_t at, int width, uint64_t *value) {
+  char bytes[8];
+  stream->scanner.position = at > INT64_MAX ? -1 : (int64_t)at;
+  if (!sp_scan(stream->rt, &stream->scanner, bytes, width)) return false;
+  *value = sp_little_endian(bytes, width);
+  return true;
+}
+
+typedef struct {
+  uint64_t size, stored_size, offset;
+} Extent;
+
+/* The minizip that Debian ships overlooks zip64's wide fields, which every archive past 4 GiB has. So a
+ * member's extent is read from its record in the directory, at `record`. */
+static bool read_extent(Stream *stream, uint64_t record, const unz_file_info64 *info, Extent *extent) {
+  enum { SIZE_AT = 24, STORED_SIZE_AT = 20, OFFSET_AT = 42, NAME_AT = 46, ZIP64_TAG = 1 };
+  uint64_t at = record + NAME_AT + info->size_filename, end = at + info->size_file_extra, tag = 0;
+  for (; at + 4 <= end; at += 4 + (tag >> 16)) {
+    if (!read_field(stream, at, 4, &tag)) return false;
+    if ((tag & 0xFFFF) == ZIP64_TAG) break;
+  }
+  at += 4;
+  uint64_t *fields[] = {&extent->size, &extent->stored_size, &extent->offset};
+  const int places[] = {SIZE_AT, STORED_SIZE_AT, OFFSET_AT};
+  for (int i = 0; i < 3; i++) {
+    if (!read_field(stream, record + places[i], 4, fields[i])) return false;
+    if (*fields[i] != UINT32_MAX || at + 8 > end) continue;
+    if (!read_field(stream, at, 8, fields[i])) return false;
+    at += 8;
+  }
+  return true;
+}
+
+/* Moves `*offset` from a member's own header to its data. */
+static bool skip_header(Stream *stream, uint64_t *offset) {
+  enum { SIGNATURE = 0x04034B50, LENGTHS_AT = 26, NAME_AT = 30 };
+  uint64_t signature = 0, lengths = 0;
+  if (!read_field(stream, *offset, 4, &signature) || !check_read(stream, signature != SIGNATURE) ||
+      !read_field(stream, *offset + LENGTHS_AT, 4, &lengths))
+    return false;
+  *offset += NAME_AT + (lengths & 0xFFFF) + (lengths >> 16);
+  return true;
+}
+
 static bool locate_member(Stream *stream, unzFile archive, const unz_file_info64 *info, SpBlob *blob) {
   SpRuntime *rt = stream->rt;
   if (info->flag & ENCRYPTED_FLAG) return sp_fail(rt, "it is encrypted");
   if (info->compression_method != 0 && info->compression_method != Z_DEFLATED)
     return sp_fail(rt, "compression method %lu is not supported (stored and deflated are)",
                    info->compression_method);
-  if (!check_read(stream, unzOpenCurrentFile2(archive, NULL, NULL, 1))) return false;
-  uint64_t offset = unzGetCurrentFileZStreamPos64(archive), size = (uint64_t)blob->source->size;
-  unzCloseCurrentFile(archive);
+  Extent extent;
+  if (!read_extent(stream, unzGetOffset64(archive), info, &extent) || !skip_header(stream, &extent.offset))
+    return false;
+  uint64_t size = (uint64_t)blob->source->size;
   blob->deflated = info->compression_method == Z_DEFLATED;
-  if (offset > size || info->compressed_size > size - offset ||
-      (!blob->deflated && info->compressed_size != info->uncompressed_size))
+  if (extent.offset > size || extent.stored_size > size - extent.offset ||
+      (!blob->deflated && extent.stored_size != extent.size))
     return sp_fail(rt, "corrupt: its size does not fit the archive");
-  if (info->uncompressed_size / MOST_INFLATION > info->compressed_size)
+  if (extent.size / MOST_INFLATION > extent.stored_size)
     return sp_fail(rt, "%" PRIu64 " bytes from %" PRIu64 " are past the limit of inflation, which is %d to 1",
-                   (uint64_t)info->uncompressed_size, (uint64_t)info->compressed_size, MOST_INFLATION);
-  blob->offset = (int64_t)offset;
-  blob->stored_size = (int64_t)info->compressed_size;
-  blob->size = (int64_t)info->uncompressed_size;
+                   extent.size, extent.stored_size, MOST_INFLATION);
+  blob->offset = (int64_t)extent.offset;
+  blob->stored_size = (int64_t)extent.stored_size;
+  blob->size = (int64_t)extent.size;
   blob->checksum = (uint32_t)info->crc;
   blob->has_checksum = true;
   return true;
@@ -127,7 +172,8 @@ static bool list_members(Stream *stream, unzFile archive, SpSource *source, char
   int64_t listed = (int64_t)global.number_entry;
   for (; zip->count < listed || listed == UINT16_MAX; zip->count++) {
     int status = zip->count ? unzGoToNextFile(archive) : unzGoToFirstFile(archive);
-    if (status != UNZ_OK && zip->count >= listed) return !stream->failed;
+    if (status != UNZ_OK && zip->count >= listed)
+      return !stream->failed || stream->scanner.position == source->size;
     unz_file_info64 info;
     if (!sp_check_entry_count(rt, zip->count - SPARE_MEMBERS) || !check_read(stream, status) ||
         !check_read(stream, unzGetCurrentFileInfo64(archive, &info, name, LONGEST_NAME, NULL, 0, NULL, 0)))
