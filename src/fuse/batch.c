@@ -18,18 +18,21 @@ static bool reserve(SpBatch *batch, const SpProgram *program) {
   return constants != NULL;
 }
 
+static bool has_last_numbers(const SpBatch *batch, const SpProgram *program, const SpScalar *numbers) {
+  if (batch->jobs[batch->job_count - 1].program != program || program->numbers > SP_REMEMBERED_NUMBERS) return false;
+  for (int i = 0; i < program->numbers; i++)
+    if (numbers[i].kind != batch->last_numbers[i].kind || numbers[i].integer != batch->last_numbers[i].integer) return false;
+  return true;
+}
+
 /* Jobs that share their constants let a thread fill its constant slots once for them all. */
 static int64_t place_constants(SpBatch *batch, const SpProgram *program, const SpScalar *numbers) {
-  const SpJob *before = batch->job_count ? &batch->jobs[batch->job_count - 1] : NULL;
-  if (before && !numbers) return before->first_constant;
-  uint64_t *constants = batch->constants + batch->constant_count;
-  sp_program_constants(batch->rt, program, numbers, constants);
-  bool same = before && before->program == program;
-  for (int i = 0; same && i < program->constant_count; i++)
-    same = constants[i] == batch->constants[before->first_constant + i];
-  if (same) return before->first_constant;
+  if (batch->job_count > 0 && (!numbers || has_last_numbers(batch, program, numbers)))
+    return batch->jobs[batch->job_count - 1].first_constant;
+  for (int i = 0; i < sp_min(program->numbers, SP_REMEMBERED_NUMBERS); i++) batch->last_numbers[i] = numbers[i];
+  sp_program_constants(batch->rt, program, numbers, batch->constants + batch->constant_count);
   batch->constant_count += program->constant_count;
-  return constants - batch->constants;
+  return batch->constant_count - program->constant_count;
 }
 
 bool sp_batch_add(SpBatch *batch, SpProgram *program, SpTensor *const *tensors, const SpScalar *numbers,

@@ -22,6 +22,8 @@ typedef struct {
   SpWalk *walk;
 } SpJob;
 
+#define SP_REMEMBERED_NUMBERS 4
+
 /* Start one as {.rt = rt}, with `in_place` set unless every output is new. It holds references to all
  * that it is given. */
 typedef struct {
@@ -31,6 +33,7 @@ typedef struct {
   SpJob *jobs;
   SpTensor **tensors; /* an output that is not to be written is NULL */
   uint64_t *constants;
+  SpScalar last_numbers[SP_REMEMBERED_NUMBERS];
   int64_t job_count, tensor_count, constant_count;
 } SpBatch;
 

@@ -5,10 +5,9 @@ bool sp_too_many_terms(SpRuntime *rt) {
 }
 
 static bool write_term(SpFormula *formula, SpNode *node, uint64_t stamp, bool wide) {
-  if (node->stamp == stamp) return true;
   uint16_t operands[3] = {0};
   for (int i = 0; i < 3 && node->operands[i]; i++) {
-    if (!write_term(formula, node->operands[i], stamp, wide)) return false;
+    if (node->operands[i]->stamp != stamp && !write_term(formula, node->operands[i], stamp, wide)) return false;
     operands[i] = (uint16_t)node->operands[i]->term;
   }
   if (formula->count == SP_MAX_TERMS) return false;
@@ -27,7 +26,7 @@ bool sp_formula_of(SpRuntime *rt, SpNode *const *roots, int count, bool wide, Sp
   formula->count = formula->inputs = formula->numbers = 0;
   formula->outputs = count;
   for (int i = 0; i < count; i++)
-    if (!write_term(formula, roots[i], stamp, wide)) return sp_too_many_terms(rt);
+    if (roots[i]->stamp != stamp && !write_term(formula, roots[i], stamp, wide)) return sp_too_many_terms(rt);
   for (int i = 0; i < count; i++)
     formula->terms[formula->count++] = (SpTerm){
         .op = SP_OP_OUTPUT, .dtype = roots[i]->dtype, .operands = {(uint16_t)roots[i]->term}, .wide = wide};

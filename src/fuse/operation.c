@@ -62,9 +62,26 @@ static bool needs_i64(const SpNode *node, SpDtype dtype) {
   return false;
 }
 
+/* The usual case, which needs no promotion or check: tensors of one floating type, and numbers. */
+static SpDtype common_float_dtype(int count, SpNode *const *operands) {
+  SpDtype dtype = SP_ANY_DTYPE;
+  for (int i = 0; i < count; i++) {
+    if (operands[i]->standing == SP_LUA_NUMBER) continue;
+    if (operands[i]->dtype > SP_BF16 || (dtype != SP_ANY_DTYPE && operands[i]->dtype != dtype)) return SP_ANY_DTYPE;
+    dtype = operands[i]->dtype;
+  }
+  return dtype;
+}
+
 static bool infer_dtype(SpRuntime *rt, SpNode *node) {
   int count = sp_operand_count(node->op), first = node->op == SP_OP_WHERE;
   Rule rule = operations[node->op].rule;
+  SpDtype common = first || rule == BITWISE ? SP_ANY_DTYPE : common_float_dtype(count, node->operands);
+  if (common != SP_ANY_DTYPE) {
+    node->work_dtype = (uint8_t)common;
+    node->dtype = (uint8_t)(rule == TEST ? SP_BOOL : common);
+    return true;
+  }
   for (int i = 0; i < count; i++)
     if (!sp_check_computes(rt, node->operands[i]->dtype)) return false;
   if (first && node->operands[0]->dtype != SP_BOOL)

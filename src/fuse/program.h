@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct SpProgram {
   int64_t references;
-  int outputs, inputs, constant_count, slot_count, instruction_count, term_count;
+  int outputs, inputs, numbers, constant_count, slot_count, instruction_count, term_count;
   int widest;   /* the largest element in any slot, in bytes */
   int cost;     /* of one element, as sp_parallel counts */
   bool is_copy; /* of its one input to its one output */
