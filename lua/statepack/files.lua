@@ -93,7 +93,7 @@ local BAR_WIDTH = 30
 local function progressBar()
   if not io then check.fail "progress = true needs Lua's io library; give a function instead" end
   local shown
-  local function draw(done, total)
+  local function draw(done, total, _)
     local percent = math.floor(100 * done / total)
     if percent == shown then return end
     shown = percent
