@@ -101,7 +101,8 @@ static void weigh_heap(lua_State *L, SpbModule *module) {
 
 /* The collector cannot see tensor memory, and its steps free none in generational mode. So we ask for
  * whole collections: when the bytes in use have doubled, or sooner where Lua's heap is so small that
- * it costs little and keeps the memory that is reused in the cache. A host that has stopped the collector is obeyed. */
+ * it costs little and keeps the memory that is reused in the cache. A host that has stopped the collector is
+ * obeyed. */
 static void collect(lua_State *L, SpbModule *module) {
   if (lua_gc(L, LUA_GCISRUNNING, 0) != 1) return;
   lua_gc(L, LUA_GCCOLLECT, 0);

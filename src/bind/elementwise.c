@@ -11,7 +11,7 @@ typedef struct {
   int count;
   SpbHandle *handles[3]; /* NULL for a number */
   SpScalar numbers[3];
-  const SpbSlip *slip; /* one of them, if they are all slips of a recording that is going on; */
+  const SpbSlip *slip; /* one of them, if they are all slips of the current recording; */
   int slip_index;      /* and where it is on the stack */
 } Operands;
 
@@ -22,26 +22,39 @@ static void read_number(lua_State *L, int index, SpOp op, SpScalar *number) {
              "expected a Tensor or a number, got a Lua boolean; == gives one boolean, and eq gives a mask");
 }
 
-static void read_operands(lua_State *L, const SpbModule *module, SpOp op, Operands *operands) {
+static inline void read_operands(lua_State *L, const SpbModule *module, SpOp op, Operands *operands) {
+  const SpRecording *current = module->rt->recording;
   operands->count = sp_operand_count(op);
   operands->slip = NULL;
   operands->slip_index = 0;
-  int tensors = 0, slips = 0;
+  bool any_other = false;
   for (int i = 0; i < operands->count; i++) {
-    const SpbSlip *slip = spb_to_slip(L, i + 1, module);
-    operands->handles[i] = slip ? slip->handle : spb_test(L, i + 1, SPB_TENSOR);
+    const void *userdata = lua_touserdata(L, i + 1);
+    const SpbSlip *slip = spb_as_slip(L, i + 1, userdata, module);
+    operands->handles[i] = slip ? slip->handle : userdata ? spb_test(L, i + 1, SPB_TENSOR) : NULL;
     if (!operands->handles[i]) {
       read_number(L, i + 1, op, &operands->numbers[i]);
-      continue;
+    } else if (slip && current && slip->handle->recording == current->serial) {
+      operands->slip = slip;
+      operands->slip_index = i + 1;
+    } else {
+      any_other = true;
     }
-    tensors++;
-    if (!slip || !sp_find_recording(module->rt, slip->handle->recording)) continue;
-    slips++;
-    operands->slip = slip;
-    operands->slip_index = i + 1;
   }
-  if (tensors == 0) spb_expected(L, 1, "a Tensor");
-  if (slips < tensors) operands->slip = NULL;
+  if (!operands->slip && !any_other) spb_expected(L, 1, "a Tensor");
+  if (any_other) operands->slip = NULL;
+}
+
+/* Whether each handle is a tensor or a pending value of the current recording, which needs no more checks. */
+static inline bool are_current(const SpRuntime *rt, const Operands *operands) {
+  if (!rt->recording || rt->any_revoked) return false;
+  for (int i = 0; i < operands->count; i++) {
+    const SpbHandle *handle = operands->handles[i];
+    if (handle &&
+        (handle->recording != rt->recording->serial || (handle->node && !sp_is_pending(handle->node))))
+      return false;
+  }
+  return true;
 }
 
 /* Checks what the handles hold, so nothing may allocate in Lua between this and their use.
@@ -63,8 +76,8 @@ static SpRecording *check_operands(lua_State *L, SpRuntime *rt, const Operands *
   return innermost;
 }
 
-static SpNode *apply_to(SpRuntime *rt, SpRecording *recording, SpOp op, const Operands *operands,
-                        SpDtype dtype) {
+static inline SpNode *apply_to(SpRuntime *rt, SpRecording *recording, SpOp op, const Operands *operands,
+                               SpDtype dtype) {
   SpNode *nodes[3] = {NULL}, *result = NULL;
   bool ok = true;
   for (int i = 0; ok && i < operands->count; i++) {
@@ -75,13 +88,13 @@ static SpNode *apply_to(SpRuntime *rt, SpRecording *recording, SpOp op, const Op
   if (ok)
     result = op == SP_OP_CONVERT ? sp_node_convert(rt, recording, nodes[0], dtype)
                                  : sp_node_apply(rt, recording, op, nodes);
-  for (int i = 0; i < operands->count; i++) sp_node_release(rt, nodes[i]);
+  for (int i = 0; i < 3; i++) sp_node_release(rt, nodes[i]);
   return result;
 }
 
 static bool fill_result(lua_State *L, SpRuntime *rt, SpbHandle *result, SpOp op, const Operands *operands,
                         SpDtype dtype) {
-  SpRecording *recording = check_operands(L, rt, operands);
+  SpRecording *recording = are_current(rt, operands) ? rt->recording : check_operands(L, rt, operands);
   SpNode *node = apply_to(rt, recording, op, operands, dtype);
   if (node && recording) {
     *result = (SpbHandle){.node = node, .recording = recording->serial};

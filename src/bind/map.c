@@ -35,7 +35,7 @@ static void compute_pending(lua_State *L, SpNode *const *nodes, int64_t count) {
 /* Takes the callback's result off the stack. */
 static bool take_result(lua_State *L, const SpbModule *module, const Mapping *mapping, int64_t index) {
   SpRuntime *rt = module->rt;
-  const SpbSlip *slip = spb_to_slip(L, -1, module);
+  const SpbSlip *slip = spb_as_slip(L, -1, lua_touserdata(L, -1), module);
   SpbHandle *handle = slip ? slip->handle : spb_test(L, -1, SPB_TENSOR);
   if (!handle)
     return sp_fail(rt, "expected the callback to return a Tensor, got %s", spb_describe(L, -1).text);
@@ -67,7 +67,7 @@ static void run_callbacks(lua_State *L, const Mapping *mapping) {
     int64_t remaining = (model->count - index - 1) * mapping->count;
     lua_pushvalue(L, mapping->count + 1);
     for (int i = 0; i < mapping->count; i++)
-      spb_push_argument(L, sheet, mapping->inputs[i]->tensors[index], serial, remaining);
+      spb_push_argument(L, module, sheet, mapping->inputs[i]->tensors[index], serial, remaining);
     spb_push_key(L, model, index);
     spb_callback(L, mapping->count + 1, 1);
     if (!take_result(L, module, mapping, index)) spb_raise_at(L, model, index);

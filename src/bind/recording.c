@@ -32,10 +32,6 @@ static void release_node(SpRuntime *rt, void *node) { sp_node_release(rt, node);
 
 SpNode *spb_pin_node(lua_State *L, SpNode *node) { return spb_pin(L, node, release_node); }
 
-SpNode *spb_node_of(SpRuntime *rt, const SpbHandle *handle) {
-  return handle->node ? sp_node_retain(handle->node) : sp_node_input(rt, handle->tensor);
-}
-
 void spb_check_not_tracing(lua_State *L, const char *what) {
   for (const SpRecording *recording = spb_runtime(L)->recording; recording; recording = recording->outer)
     if (recording->tracing)

@@ -16,7 +16,9 @@ void spb_run_batch(lua_State *L, SpBatch *batch, const SpState *entries);
 SpNode *spb_pin_node(lua_State *L, SpNode *node);
 
 /* A reference to the node for a handle that has been checked, or NULL. */
-SpNode *spb_node_of(SpRuntime *rt, const SpbHandle *handle);
+static inline SpNode *spb_node_of(SpRuntime *rt, const SpbHandle *handle) {
+  return handle->node ? sp_node_retain(handle->node) : sp_node_input(rt, handle->tensor);
+}
 
 /* Raises, saying that `what` would be frozen into the kernel, if one is being traced. */
 void spb_check_not_tracing(lua_State *L, const char *what);

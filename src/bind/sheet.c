@@ -1,12 +1,14 @@
 #include "bind/sheet.h"
 #include "bind/areas.h"
 
-/* A slip that a script keeps holds its whole sheet's tensors, so both are bounded: to 2 MiB in all. */
+/* A slip that a script keeps holds its whole sheet's tensors, so they must be small. */
 #define SMALL_TENSOR_BYTES (16 << 10)
-#define MOST_HANDLES 128
+
+/* A sheet stays under 1 KiB: for anything larger, glibc first merges the free blocks that slips reuse. */
+#define MOST_HANDLES 39
 
 /* Room left after each argument for the values that are computed from it. */
-#define ROOM_FOR_RESULTS 8
+#define ROOM_FOR_RESULTS 6
 
 static int finalize(lua_State *L) {
   SpRuntime *rt = spb_runtime(L);
@@ -24,13 +26,13 @@ static SpbHandle *new_slip(lua_State *L, const SpbModule *module, SpbSheet *shee
   return handle;
 }
 
-void spb_push_argument(lua_State *L, int index, SpTensor *tensor, uint64_t recording, int64_t remaining) {
+void spb_push_argument(lua_State *L, const SpbModule *module, int index, SpTensor *tensor, uint64_t recording,
+                       int64_t remaining) {
   if (!SPB_HOLDS_ANY_VALUE || sp_byte_count(tensor) > SMALL_TENSOR_BYTES ||
       tensor->storage->bytes > SMALL_TENSOR_BYTES) {
     spb_push_tensor(L, tensor)->recording = recording;
     return;
   }
-  const SpbModule *module = spb_module(L);
   SpbSheet *sheet = lua_touserdata(L, index);
   if (!sheet || sheet->capacity - sheet->used <= ROOM_FOR_RESULTS) {
     int capacity = (int)sp_min(MOST_HANDLES, 4 * (remaining + 1) + ROOM_FOR_RESULTS);

@@ -19,15 +19,17 @@ typedef struct {
   SpbSheet *sheet;
 } SpbSlip;
 
-/* NULL if the value is anything else. */
-static inline const SpbSlip *spb_to_slip(lua_State *L, int index, const SpbModule *module) {
-  const SpbSlip *slip = lua_touserdata(L, index);
+/* `userdata` is what lua_touserdata gives for `index`. NULL if the value is no slip. */
+static inline const SpbSlip *spb_as_slip(lua_State *L, int index, const void *userdata,
+                                         const SpbModule *module) {
+  const SpbSlip *slip = userdata;
   return slip && lua_rawlen(L, index) == sizeof *slip && slip->module == module ? slip : NULL;
 }
 
 /* Pushes a callback's argument, from the sheet at `index` if the tensor is small. That stack slot starts
  * as nil, and gets a new sheet as needed. `remaining` is how many more arguments there will be. */
-void spb_push_argument(lua_State *L, int index, SpTensor *tensor, uint64_t recording, int64_t remaining);
+void spb_push_argument(lua_State *L, const SpbModule *module, int index, SpTensor *tensor, uint64_t recording,
+                       int64_t remaining);
 
 /* Pushes an empty handle from the same sheet as the slip at `index`, or else an ordinary one. */
 SpbHandle *spb_push_beside(lua_State *L, int index, const SpbSlip *slip);

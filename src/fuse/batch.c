@@ -19,9 +19,12 @@ static bool reserve(SpBatch *batch, const SpProgram *program) {
 }
 
 static bool has_last_numbers(const SpBatch *batch, const SpProgram *program, const SpScalar *numbers) {
-  if (batch->jobs[batch->job_count - 1].program != program || program->numbers > SP_REMEMBERED_NUMBERS) return false;
+  if (batch->jobs[batch->job_count - 1].program != program || program->numbers > SP_REMEMBERED_NUMBERS)
+    return false;
   for (int i = 0; i < program->numbers; i++)
-    if (numbers[i].kind != batch->last_numbers[i].kind || numbers[i].integer != batch->last_numbers[i].integer) return false;
+    if (numbers[i].kind != batch->last_numbers[i].kind ||
+        numbers[i].integer != batch->last_numbers[i].integer)
+      return false;
   return true;
 }
 
@@ -29,7 +32,8 @@ static bool has_last_numbers(const SpBatch *batch, const SpProgram *program, con
 static int64_t place_constants(SpBatch *batch, const SpProgram *program, const SpScalar *numbers) {
   if (batch->job_count > 0 && (!numbers || has_last_numbers(batch, program, numbers)))
     return batch->jobs[batch->job_count - 1].first_constant;
-  for (int i = 0; i < sp_min(program->numbers, SP_REMEMBERED_NUMBERS); i++) batch->last_numbers[i] = numbers[i];
+  for (int i = 0; i < sp_min(program->numbers, SP_REMEMBERED_NUMBERS); i++)
+    batch->last_numbers[i] = numbers[i];
   sp_program_constants(batch->rt, program, numbers, batch->constants + batch->constant_count);
   batch->constant_count += program->constant_count;
   return batch->constant_count - program->constant_count;

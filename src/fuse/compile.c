@@ -245,8 +245,11 @@ SpProgram *sp_compile(SpRuntime *rt, const SpFormula *formula) {
   size_t term_bytes = (size_t)formula->count * sizeof(SpTerm);
   SpProgram *program = sp_alloc(rt, 1, sizeof *program + term_bytes);
   if (!program) return NULL;
-  *program = (SpProgram){
-      .references = 1, .outputs = formula->outputs, .inputs = formula->inputs, .numbers = formula->numbers, .term_count = formula->count};
+  *program = (SpProgram){.references = 1,
+                         .outputs = formula->outputs,
+                         .inputs = formula->inputs,
+                         .numbers = formula->numbers,
+                         .term_count = formula->count};
   memcpy(program->terms, formula->terms, term_bytes);
   Compiler *c = sp_alloc(rt, 1, sizeof *c + (size_t)formula->count * MOST_VALUES_PER_TERM * sizeof(SpValue));
   if (c) *c = (Compiler){.isa = rt->isa, .formula = formula, .program = program};

@@ -67,7 +67,8 @@ static SpDtype common_float_dtype(int count, SpNode *const *operands) {
   SpDtype dtype = SP_ANY_DTYPE;
   for (int i = 0; i < count; i++) {
     if (operands[i]->standing == SP_LUA_NUMBER) continue;
-    if (operands[i]->dtype > SP_BF16 || (dtype != SP_ANY_DTYPE && operands[i]->dtype != dtype)) return SP_ANY_DTYPE;
+    if (operands[i]->dtype > SP_BF16 || (dtype != SP_ANY_DTYPE && operands[i]->dtype != dtype))
+      return SP_ANY_DTYPE;
     dtype = operands[i]->dtype;
   }
   return dtype;
@@ -104,7 +105,7 @@ static bool infer_dtype(SpRuntime *rt, SpNode *node) {
   return true;
 }
 
-static bool infer_shape(SpRuntime *rt, SpNode *node) {
+static inline bool infer_shape(SpRuntime *rt, SpNode *node) {
   for (int i = 0; i < 3 && node->operands[i]; i++) {
     const SpNode *operand = node->operands[i];
     SpTensor *known = node->tensor, *other = operand->tensor;
@@ -168,8 +169,10 @@ SpNode *sp_node_apply(SpRuntime *rt, SpRecording *recording, SpOp op, SpNode *co
       return apply_easy_power(rt, recording, operands[0], exponent);
   }
   SpNode *node = sp_node_pending(rt, recording, op, sp_operand_count(op), operands);
-  return kept_if(
-      rt, node && infer_shape(rt, node) && infer_dtype(rt, node) && limit_size(rt, recording, node), node);
+  return kept_if(rt,
+                 node && infer_shape(rt, node) && infer_dtype(rt, node) &&
+                     (node->weight <= SP_MAX_RECORDED || limit_size(rt, recording, node)),
+                 node);
 }
 
 SpNode *sp_node_convert(SpRuntime *rt, SpRecording *recording, SpNode *operand, SpDtype dtype) {
