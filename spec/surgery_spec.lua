@@ -45,6 +45,10 @@ describe("filter and drop", function()
 end)
 
 describe("rename", function()
+  it("names itself when a replacement function returns what is not text", function()
+    refuses("rename: expected a string or nil to put in", state.rename, state, "fc", function() return {} end)
+  end)
+
   it("substitutes as string.gsub does", function()
     assert.same({ "weight_fc", "bias_fc", "steps_bn" }, state:rename("(%a+)%.(%a+)", "%2_%1"):names())
     assert.same(

@@ -80,9 +80,14 @@ local function substitution(pattern, replacement)
   if kind ~= "function" then
     return function(name) return matching(string.gsub, name, pattern, replacement) end
   end
+  local function checked(...)
+    local new = replacement(...)
+    check.expect(not new or type(new) == "string" or type(new) == "number", "a string or nil to put in", new)
+    return new
+  end
   return function(name)
     matching(string.gsub, name, pattern, "") -- the pattern alone, so that the function's errors pass unchanged
-    return (name:gsub(pattern, replacement))
+    return (name:gsub(pattern, checked))
   end
 end
 

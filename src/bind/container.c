@@ -2,6 +2,7 @@
 #include "bind/container.h"
 #include "bind/areas.h"
 #include "bind/layout.h"
+#include "tensor/equal.h"
 
 #include <inttypes.h>
 
@@ -143,10 +144,16 @@ static int entries(lua_State *L) {
   return 1;
 }
 
+bool spb_states_equal(lua_State *L, const SpState *a, const SpState *b) {
+  for (int64_t i = 0; i < sp_min(a->count, b->count); i++)
+    if (!sp_check_comparable(spb_runtime(L), a->tensors[i], b->tensors[i])) spb_raise_at(L, a, i);
+  return sp_states_equal(a, b);
+}
+
 static int equal(lua_State *L) {
   SpbType type = spb_type_of(L, 1);
   lua_pushboolean(L, type == spb_type_of(L, 2) &&
-                         sp_states_equal(spb_check_container(L, 1), spb_check_container(L, 2)));
+                         spb_states_equal(L, spb_check_container(L, 1), spb_check_container(L, 2)));
   return 1;
 }
 

@@ -45,4 +45,7 @@ void spb_add_container_methods(lua_State *L, const SpbFunction *methods);
 /* Fills sp.State or sp.TensorPack, and has a call of that table run `call`. */
 void spb_add_constructors(lua_State *L, SpbType type, lua_CFunction call, const SpbFunction *constructors);
 
+/* sp_states_equal, for pinned states. Raises if their values cannot be compared. */
+bool spb_states_equal(lua_State *L, const SpState *a, const SpState *b);
+
 #endif

@@ -174,10 +174,7 @@ static int index_partition(lua_State *L) {
 
 static bool same_side(lua_State *L, bool left) {
   const SpState *a = side_of(L, 1, left), *b = side_of(L, 2, left);
-  for (int64_t i = 0; i < sp_min(a->count, b->count); i++)
-    spb_must(L, sp_check_usable(spb_runtime(L), a->tensors[i]) &&
-                    sp_check_usable(spb_runtime(L), b->tensors[i]));
-  return sp_states_equal(a, b);
+  return spb_states_equal(L, a, b);
 }
 
 static int same_partition(lua_State *L) {

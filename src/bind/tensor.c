@@ -137,6 +137,7 @@ static int to_string(lua_State *L) {
 static int equal(lua_State *L) {
   if (!spb_test(L, 1, SPB_TENSOR) || !spb_test(L, 2, SPB_TENSOR)) return push_boolean(L, false);
   const SpTensor *a = spb_check_tensor(L, 1), *b = spb_check_tensor(L, 2);
+  spb_must(L, sp_check_comparable(spb_runtime(L), a, b));
   return push_boolean(L, sp_tensors_equal(a, b));
 }
 

@@ -115,7 +115,7 @@ bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor) {
   int64_t index = writer->next, bytes = sp_byte_count(tensor);
   if (index == writer->layout->count) return sp_fail(rt, "every entry has been written");
   SpTensor *entry = writer->layout->tensors[index];
-  if (!sp_check_shape(rt, tensor, entry->rank, entry->shape))
+  if (!sp_check_shape(rt, tensor, entry->rank, entry->shape) || !sp_check_repeats(rt, tensor))
     return sp_entry_context(rt, writer->layout, index);
   entry->dtype = tensor->dtype;
 

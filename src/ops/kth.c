@@ -153,7 +153,7 @@ static bool search(SpRuntime *rt, Job *job, const SpTensor *tensor, SpDtype resu
 }
 
 static bool check_rank(SpRuntime *rt, const SpTensor *tensor, int64_t k, int64_t count) {
-  if (!sp_check_computes(rt, tensor->dtype)) return false;
+  if (!sp_check_computes(rt, tensor->dtype) || !sp_check_repeats(rt, tensor)) return false;
   if (count == 0) return sp_fail(rt, "expected at least one value, got shape %s", sp_shape_of(tensor).text);
   return (k >= 1 && k <= count) || sp_fail(rt, "expected k from 1 to %" PRId64 ", got %" PRId64, count, k);
 }

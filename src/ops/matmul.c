@@ -25,6 +25,7 @@ static bool check_operands(SpRuntime *rt, const SpTensor *a, const SpTensor *b, 
   if (!sp_check_computes(rt, a->dtype) || !sp_check_computes(rt, b->dtype)) return false;
   if (a->dtype == SP_BOOL || b->dtype == SP_BOOL)
     return sp_fail(rt, "bool values have no matrix product; convert them first, as with to(\"f32\")");
+  if (!sp_check_repeats(rt, a) || !sp_check_repeats(rt, b)) return false;
   return find_shape(rt, a, b, shape) ||
          sp_context(rt, "cannot multiply %s by %s", sp_shape_of(a).text, sp_shape_of(b).text);
 }

@@ -155,6 +155,7 @@ static bool check_pairs(SpRuntime *rt, Job *job, SpPairs *pairs) {
     pairs->culprit = i;
     if (!check_type(rt, job, a->dtype) || (pairs->b && !check_type(rt, job, pairs->b[i]->dtype)))
       return false;
+    if (!sp_check_repeats(rt, a)) return false;
     job->elements += a->count;
     if (job->elements > SP_MAX_ELEMENTS) return sp_fail(rt, "too many elements in all: the limit is 2^48");
   }

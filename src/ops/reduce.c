@@ -208,7 +208,7 @@ static bool run(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpDimensi
 }
 
 static bool check_reducible(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpDimensions reduced) {
-  if (!sp_check_computes(rt, tensor->dtype)) return false;
+  if (!sp_check_computes(rt, tensor->dtype) || !sp_check_repeats(rt, tensor)) return false;
   if ((op == SP_MEAN || op == SP_STD || op == SP_NORM) && !sp_is_float(tensor->dtype))
     return sp_fail(rt, "expected a floating type, got %s; convert it with to(\"f32\")",
                    sp_dtype_name(tensor->dtype));

@@ -99,7 +99,7 @@ static void fill_bins(void *context, int64_t span, SpCell *scratch) {
 }
 
 bool sp_survey(SpRuntime *rt, const SpTensor *tensor, SpSurvey *survey) {
-  if (!sp_check_converts(rt, tensor->dtype)) return false;
+  if (!sp_check_converts(rt, tensor->dtype) || !sp_check_repeats(rt, tensor)) return false;
   *survey = (SpSurvey){0};
   Job job = {.reader = sp_reader(rt->isa, tensor->dtype, SP_F64),
              .data = sp_data(tensor),

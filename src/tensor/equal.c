@@ -19,3 +19,8 @@ bool sp_tensors_equal(const SpTensor *a, const SpTensor *b) {
     if (memcmp(sp_cursor_next(&in_a), sp_cursor_next(&in_b), bytes) != 0) return false;
   return true;
 }
+
+bool sp_check_comparable(SpRuntime *rt, const SpTensor *a, const SpTensor *b) {
+  if (!sp_check_usable(rt, a) || !sp_check_usable(rt, b)) return false;
+  return a == b || a->dtype != b->dtype || !sp_same_shape(a, b) || sp_check_repeats(rt, a);
+}

@@ -6,4 +6,7 @@
 /* The same type, shape and bits: a NaN equals itself, and 0 differs from -0. Outlines have no bits. */
 bool sp_tensors_equal(const SpTensor *a, const SpTensor *b);
 
+/* Fails if that comparison would read memory that has been revoked, or could take hours. */
+bool sp_check_comparable(SpRuntime *rt, const SpTensor *a, const SpTensor *b);
+
 #endif

@@ -133,6 +133,13 @@ bool sp_check_shape(SpRuntime *rt, const SpTensor *tensor, int rank, const int64
          sp_fail(rt, "expected %s, got %s", sp_shape_text(rank, expected).text, sp_shape_of(tensor).text);
 }
 
+bool sp_check_repeats(SpRuntime *rt, const SpTensor *tensor) {
+  if (tensor->count <= (int64_t)1 << 36 || sp_byte_count(tensor) <= tensor->storage->bytes) return true;
+  return sp_fail(rt,
+                 "a view of shape %s is too large to read: for one that repeats elements, the limit is 2^36",
+                 sp_shape_of(tensor).text);
+}
+
 void sp_cursor_start(SpCursor *cursor, const SpTensor *tensor) {
   cursor->tensor = tensor;
   cursor->position = 0;

@@ -101,6 +101,10 @@ static inline SpPhrase sp_shape_of(const SpTensor *tensor) {
 /* Fails with "expected [2,3], got [3,2]". */
 bool sp_check_shape(SpRuntime *rt, const SpTensor *tensor, int rank, const int64_t *expected);
 
+/* For work that reads every element without allocating for each, so that memory does not bound its time:
+ * fails if the view repeats its storage's elements so often that this could take hours. */
+bool sp_check_repeats(SpRuntime *rt, const SpTensor *tensor);
+
 /* Fails if the host has taken the tensor's memory back. */
 static inline bool sp_check_usable(SpRuntime *rt, const SpTensor *tensor) {
   return !tensor->storage || !tensor->storage->revoked ||
