@@ -1,0 +1,71 @@
+--- Usage: main.lua CALLS [SEED], in an empty folder that it may fill.
+--- Plays rounds of random calls, from round SEED on. With TRACE=1 it prints each call before making it.
+require("fuzz.api.stock")
+
+local call = require("fuzz.api.call")
+local finds = require("fuzz.api.finds")
+local mischief = require("fuzz.api.mischief")
+local pool = require("fuzz.api.pool")
+local recorded = require("fuzz.api.recorded")
+local sp = require("statepack")
+
+local CALLS_IN_ROUND, SCRIPTS_IN_ROUND = 2000, 40
+
+-- What a finalizer resurrects takes another collection.
+local function liveBytes()
+  for _ = 1, 4 do
+    pool.clear()
+    mischief.victims = {}
+    collectgarbage()
+  end
+  return sp.memory().live
+end
+
+local function playCalls()
+  for _ = 1, CALLS_IN_ROUND do
+    call.random()
+  end
+end
+
+local function playRound(seed)
+  finds.place = "seed " .. seed
+  math.randomseed(seed)
+  mischief.setGenerational(seed % 2 == 0)
+  sp.setThreads(seed % 3 + 1)
+  local before, play = liveBytes(), coroutine.create(playCalls)
+  repeat
+    assert(coroutine.resume(play))
+  until coroutine.status(play) == "dead"
+  local leaked = liveBytes() - before
+  if leaked ~= 0 then finds.add("a leak", leaked .. " bytes") end
+  sp.setMemoryLimit(nil)
+  for script = 1, SCRIPTS_IN_ROUND do
+    recorded(seed * SCRIPTS_IN_ROUND + script)
+  end
+  leaked = liveBytes() - before - leaked
+  if leaked ~= 0 then finds.add("a leak from recording", leaked .. " bytes") end
+end
+
+io.stdout:setvbuf("line")
+local wanted, first = assert(tonumber(arg[1]), "expected a number of calls"), tonumber(arg[2] or 1)
+local rounds = 0
+while call.count < wanted do
+  playRound(first + rounds)
+  rounds = rounds + 1
+end
+
+local refused = {}
+for _, key in ipairs(call.keys) do
+  if not call.accepted[key] then refused[#refused + 1] = key end
+end
+print(
+  ("%d calls of %d functions, %d of them against the oracle; %d recorded scripts; %d finds"):format(
+    call.count,
+    #call.keys,
+    call.predicted,
+    rounds * SCRIPTS_IN_ROUND,
+    finds.count
+  )
+)
+print("Always refused: " .. table.concat(refused, " "))
+os.exit(finds.count == 0, true)
