@@ -48,8 +48,8 @@ function pool.isLarge(value)
 end
 
 function pool.add(value)
-  if type(value) == "table" and not getmetatable(value) then return pool.add(value[1]) end
-  if type(value) ~= "userdata" and type(value) ~= "table" or pool.isLarge(value) then return end
+  if type(value) == "table" and not getmetatable(value) then value = value[1] end
+  if type(value) ~= "userdata" and not (type(value) == "table" and getmetatable(value)) or pool.isLarge(value) then return end
   local kind = pool.kindOf(value)
   local shelf = shelves[kind] or {}
   shelves[kind], shelf[math.min(#shelf + 1, math.random(PLACES))] = shelf, value
