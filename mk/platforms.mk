@@ -82,7 +82,7 @@ $(WINDOWS_READY):
 	tools/unpack-packages $(WINDOWS_ROOT)/jansson source jansson
 	MAKEFLAGS= make -s -C $(WINDOWS_ROOT)/lua/src mingw CC=$(MINGW)
 	cd $(WINDOWS_ROOT)/jansson && cmake -B build -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_C_COMPILER=$(MINGW) \
-	  -DJANSSON_BUILD_DOCS=OFF >/dev/null && MAKEFLAGS= cmake --build build --target jansson >/dev/null
+	  -DJANSSON_BUILD_DOCS=OFF -DCMAKE_C_FLAGS=-w >/dev/null && MAKEFLAGS= cmake --build build --target jansson >/dev/null
 	touch $@
 
 test-windows: $(DIGEST) $(WINDOWS_READY)
@@ -101,6 +101,10 @@ $(LINUX_READY):
 	  $$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/.*Depends: //p')
 	touch $@
 
+digest_on = STATEPACK_ISA=$(1) $(call digest,/bin/lua -e "assert(require('statepack').config().isa == '$(1)')",module)
+
+# Bochs rounds to f16 differently from real processors, under AVX2 too. So all digests are compared with
+# those of its own AVX2, and the other types' also with this machine's.
 test-avx512: $(DIGEST) $(LINUX_READY)
 	$(call need,bochs bochs-term bochsbios vgabios isolinux syslinux-common genisoimage cpio busybox-static)
 	rm -rf $(BOCHS_ROOT)
@@ -110,5 +114,8 @@ test-avx512: $(DIGEST) $(LINUX_READY)
 	cp $(MODULE) $(BOCHS_ROOT)/module/statepack
 	cp "$$(command -v $(LUA))" $(BOCHS_ROOT)/bin/lua
 	tools/run-on-bochs $(dir $(LINUX_READY))boot/vmlinuz-* $(BOCHS_ROOT) \
-	  $(call quote,$(call digest,/bin/lua -e "assert(require('statepack').config().isa == 'avx512')",module)) | \
-	  $(SAME_BITS)
+	  $(call quote,$(call digest_on,avx2) >avx2 && $(call digest_on,avx512) >avx512 && \
+	  busybox diff avx2 avx512 >&2 && busybox cat avx512) >$(BOCHS_ROOT)/digest.txt
+	grep -v '\<f16\>' $(DIGEST) >$(BOCHS_ROOT)/expected.txt
+	grep -v '\<f16\>' $(BOCHS_ROOT)/digest.txt | diff $(BOCHS_ROOT)/expected.txt -
+	@echo "$@: the digests agree"
