@@ -25,7 +25,8 @@ include mk/config.mk
 # while the compiler fuses no multiply-add of its own.
 REQUIRED_CFLAGS := -std=c11 -D_DEFAULT_SOURCE -D_FILE_OFFSET_BITS=64 -Isrc -Isrc/include -fPIC \
   -fvisibility=hidden -fno-plt -ffp-contract=off -fno-math-errno -fno-strict-aliasing $(FEATURE_CFLAGS)
-KERNEL_CFLAGS := -O3 -fopenmp-simd -fno-trapping-math
+# clang would warn of each loop that it cannot vectorise as asked.
+KERNEL_CFLAGS := -O3 -fopenmp-simd -fno-trapping-math$(if $(findstring clang,$(CC)), -Wno-pass-failed)
 ISA_CFLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_CFLAGS_avx512 := $(ISA_CFLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
 

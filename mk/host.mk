@@ -52,11 +52,12 @@ test-host: $(HOST_WAYS:%=$(HOSTS)/%-tests) $(MODULE) $(BUILD)/plugin.$(MODULE_SU
 # ThreadSanitizer can follow only LLVM's OpenMP, through its Archer tool. OpenBLAS is as opaque to it.
 sanitize-host:
 	$(call need,clang libomp-dev libclang-rt-dev)
-	ASAN_OPTIONS=allocator_may_return_null=1 $(MAKE) test-host HOST_WAYS=linked CC=gcc BUILD=$(SANITIZE_BUILD) \
+	ASAN_OPTIONS=allocator_may_return_null=1 $(MAKE) test-host HOST_WAYS=linked CC="$(if $(findstring gcc,$(CC)),$(CC),gcc)" \
+	  BUILD=$(SANITIZE_BUILD) \
 	  CFLAGS="$(SANITIZE_CFLAGS)" KERNEL_CFLAGS="$(filter-out -O%,$(KERNEL_CFLAGS))"
 	TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1 die_after_fork=0" \
 	  $(MAKE) test-host HOST_WAYS=linked CC=clang BUILD=$(BUILD)-races ISAS=base CBLAS=0 \
-	  CFLAGS="-O1 -g -fsanitize=thread" KERNEL_CFLAGS="$(filter-out -O%,$(KERNEL_CFLAGS))"
+	  CFLAGS="-O1 -g -fsanitize=thread" KERNEL_CFLAGS="$(filter-out -O%,$(KERNEL_CFLAGS)) -Wno-pass-failed"
 
 # While the engine runs, a trainer saves weights of the wrong layout, and then of the right one.
 ENGINE_WEIGHTS := $(HOSTS)/weights.safetensors

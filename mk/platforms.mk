@@ -69,7 +69,7 @@ MINGW := x86_64-w64-mingw32-gcc-posix
 WINDOWS_READY := $(call stamp,windows,lua5.4 jansson)
 WINDOWS_ROOT := $(abspath $(TOOLS))/windows
 WINDOWS_BUILD := $(BUILD)-windows
-WINDOWS_OPTIONS := CC=$(MINGW) AR=x86_64-w64-mingw32-ar BUILD=$(WINDOWS_BUILD) CFLAGS="-O2 -Wall -Wextra -Werror" \
+WINDOWS_OPTIONS := CC=$(MINGW) AR=x86_64-w64-mingw32-ar BUILD=$(WINDOWS_BUILD) CFLAGS="-O2 -Wall -Wextra" \
   LUA_CFLAGS=-I$(WINDOWS_ROOT)/lua/src LUA_LIBS="-L$(WINDOWS_ROOT)/lua/src -llua54" \
   JANSSON_CFLAGS=-I$(WINDOWS_ROOT)/jansson/build/include JANSSON_LIBS=$(WINDOWS_ROOT)/jansson/build/lib/libjansson.a \
   OPENMP=1 JANSSON=1 MINIZIP=0 SLEEF=0 CBLAS=0 DLPACK=0

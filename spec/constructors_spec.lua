@@ -95,6 +95,24 @@ describe("making a tensor", function()
     expect.error("expected a number, got nil", function() sp.tensor() end)
   end)
 
+  it("never rounds an i64 as it is read", function()
+    local odd = sp.full({ 1 }, 2 ^ 53, "i64") + 1
+    for _, read in ipairs {
+      function() return odd:item() end,
+      function() return odd:get(1) end,
+      function() return odd[1] end,
+      function() return odd:toList()[1] end,
+      function() return odd:toTable()[1] end,
+      function() return odd:sum() end,
+    } do
+      if formats.hasIntegers then
+        assert.equal("9007199254740993", tostring(read()))
+      else
+        expect.error("cannot hold the integer 9007199254740993", function() return (read()) end)
+      end
+    end
+  end)
+
   it("refuses a number that an integer type cannot hold", function()
     expect.error("i8 cannot hold 128", function() sp.tensor({ 128 }, "i8") end)
     expect.error("u8 cannot hold -1", function() sp.full({ 2 }, -1, "u8") end)

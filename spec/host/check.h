@@ -56,16 +56,16 @@ long process_status(const char *field);
   "local x = sp.arange(200000, 'f64') "                                                                      \
   "assert(x:mul_(2):sum() == 39999800000) "
 
-#if defined(__has_feature)
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#define SANITIZED 1
+#ifndef __has_feature
+#define __has_feature(feature) 0
 #endif
-#endif
-#if !defined(SANITIZED) && (defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__))
-#define SANITIZED 1
-#endif
-#ifndef SANITIZED
-#define SANITIZED 0
+
+#if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
+enum { SANITIZED = 1, THREAD_SANITIZED = 1 };
+#elif defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+enum { SANITIZED = 1, THREAD_SANITIZED = 0 };
+#else
+enum { SANITIZED = 0, THREAD_SANITIZED = 0 };
 #endif
 
 #endif

@@ -174,6 +174,7 @@ TEST(every_use_of_revoked_memory_raises) {
 }
 
 TEST(no_function_touches_revoked_memory) {
+  if (THREAD_SANITIZED) skip("so many Lua errors overflow ThreadSanitizer's own call stack");
   run_with_page("dofile('spec/host/revoked.lua').everything(lend, revoke)");
 }
 
