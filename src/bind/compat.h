@@ -40,6 +40,11 @@ static inline bool spb_holds_integer(int64_t value) {
 
 #else
 
+/* LuaJIT 2.1 presents itself as Lua 5.1, but has this option of later versions. */
+#if LUA_VERSION_NUM != 501 || !defined(LUA_GCISRUNNING)
+#error "statepack needs Lua 5.4, Lua 5.5 or LuaJIT 2.1 (with LuaRocks, give --lua-version 5.4)"
+#endif
+
 #define spb_new_userdata(L, size) lua_newuserdata(L, size)
 #define SPB_HOLDS_ANY_VALUE false
 #define spb_new_holder(L, size) lua_newuserdata(L, size)
