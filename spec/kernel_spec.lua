@@ -213,6 +213,16 @@ describe("a kernel", function()
     end)
   end)
 
+  it("does not take a lack of memory for a reason to leave a counter as it is", function()
+    local counters = sp.State { steps = sp.ones({ 2 }, "i64") }
+    local halve = sp.kernel(function(x)
+      if x:isFloat() then return x / 2 end
+      sp.zeros { 2 ^ 47 }
+      return x:idiv(2)
+    end)
+    assert.matches("memory", select(2, pcall(halve, counters)))
+  end)
+
   it("leaves nothing usable behind from its trace", function()
     local escaped
     sp.kernel(function(y)

@@ -117,3 +117,22 @@ TEST(statepack_needs_neither_io_nor_os_nor_debug) {
   RAISES(L, "\n\nsp.merge.mean{s, sp.State{w = sp.ones{3}}}", "script:3: ");
   lua_close(L);
 }
+
+static int copy_userdata(lua_State *L) {
+#if LUA_VERSION_NUM >= 502
+  size_t size = lua_rawlen(L, 1);
+#else
+  size_t size = lua_objlen(L, 1);
+#endif
+  memcpy(lua_newuserdata(L, size), lua_touserdata(L, 1), size);
+  return 1;
+}
+
+TEST(a_userdata_with_the_bytes_of_a_tensor_is_not_one) {
+  lua_State *L = open_state();
+  lua_register(L, "copy", copy_userdata);
+  RUN(L, "s = sp.State{w = sp.ones{2}}");
+  RAISES(L, "s:map(function(x) return x + copy(x) end)", "expected a Tensor or a number");
+  RAISES(L, "s:map(function(x) return copy(x) end)", "expected the callback to return a Tensor");
+  lua_close(L);
+}

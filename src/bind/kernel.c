@@ -79,9 +79,12 @@ static SpTrace *find_or_trace(lua_State *L, int index, SpKernel *kernel, const S
   int base = lua_gettop(L);
   const SpRecording *recording = begin_trace(L, index, signature);
   /* Not counted as a callback: a kernel's function has no effects, so its call may be tried again. */
-  if (lua_pcall(L, signature->count, LUA_MULTRET, 0) == 0)
+  module->rt->error.out_of_memory = false;
+  int status = lua_pcall(L, signature->count, LUA_MULTRET, 0);
+  /* A lack of memory says nothing about the types, so it must not pass for a refusal of them. */
+  if (status == 0)
     trace = finish_trace(L, base, kernel, signature, recording);
-  else if (!may_fail)
+  else if (!may_fail || status == LUA_ERRMEM || module->rt->error.out_of_memory)
     lua_error(L);
   lua_settop(L, base);
   spb_unpin(module, mark);

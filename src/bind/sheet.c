@@ -19,10 +19,10 @@ static int finalize(lua_State *L) {
 }
 
 /* Pushes a slip for the sheet's next handle, which has yet to hold its sheet and get its metatable. */
-static SpbHandle *new_slip(lua_State *L, const SpbModule *module, SpbSheet *sheet) {
+static SpbHandle *new_slip(lua_State *L, SpbSheet *sheet) {
   SpbHandle *handle = &sheet->handles[sheet->used++];
   *handle = (SpbHandle){NULL, NULL, 0};
-  *(SpbSlip *)spb_new_holder(L, sizeof(SpbSlip)) = (SpbSlip){module, handle, sheet};
+  *(SpbSlip *)spb_new_holder(L, sizeof(SpbSlip)) = (SpbSlip){handle, sheet};
   return handle;
 }
 
@@ -41,7 +41,7 @@ void spb_push_argument(lua_State *L, const SpbModule *module, int index, SpTenso
     spb_set_type(L, SPB_SHEET);
     lua_replace(L, index);
   }
-  SpbHandle *handle = new_slip(L, module, sheet);
+  SpbHandle *handle = new_slip(L, sheet);
   *handle = (SpbHandle){.tensor = sp_tensor_retain(tensor), .recording = recording};
   lua_pushvalue(L, index);
   spb_set_held(L, -2);
@@ -51,7 +51,7 @@ void spb_push_argument(lua_State *L, const SpbModule *module, int index, SpTenso
 
 SpbHandle *spb_push_beside(lua_State *L, int index, const SpbSlip *slip) {
   if (!slip || slip->sheet->used == slip->sheet->capacity) return spb_new(L, SPB_TENSOR, sizeof(SpbHandle));
-  SpbHandle *handle = new_slip(L, slip->module, slip->sheet);
+  SpbHandle *handle = new_slip(L, slip->sheet);
   spb_get_held(L, index);
   spb_set_held(L, -2);
   lua_getmetatable(L, index);

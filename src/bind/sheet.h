@@ -14,16 +14,18 @@ typedef struct {
 } SpbSheet;
 
 typedef struct {
-  const SpbModule *module; /* tells a slip from other userdata more quickly than its metatable can */
   SpbHandle *handle;
   SpbSheet *sheet;
 } SpbSlip;
 
-/* `userdata` is what lua_touserdata gives for `index`. NULL if the value is no slip. */
+/* `userdata` is what lua_touserdata gives for `index`. NULL if the value is no slip. Only the metatable
+ * can tell, since a script may choose the bytes of a host's userdata. */
 static inline const SpbSlip *spb_as_slip(lua_State *L, int index, const void *userdata,
                                          const SpbModule *module) {
-  const SpbSlip *slip = userdata;
-  return slip && lua_rawlen(L, index) == sizeof *slip && slip->module == module ? slip : NULL;
+  if (!userdata || !lua_getmetatable(L, index)) return NULL;
+  bool is_slip = lua_topointer(L, -1) == module->types[SPB_SLIP].address;
+  lua_pop(L, 1);
+  return is_slip ? userdata : NULL;
 }
 
 /* Pushes a callback's argument, from the sheet at `index` if the tensor is small. That stack slot starts
