@@ -73,7 +73,8 @@ WINDOWS_OPTIONS := CC=$(MINGW) AR=x86_64-w64-mingw32-ar BUILD=$(WINDOWS_BUILD) C
   LUA_CFLAGS=-I$(WINDOWS_ROOT)/lua/src LUA_LIBS="-L$(WINDOWS_ROOT)/lua/src -llua54" \
   JANSSON_CFLAGS=-I$(WINDOWS_ROOT)/jansson/build/include JANSSON_LIBS=$(WINDOWS_ROOT)/jansson/build/lib/libjansson.a \
   OPENMP=1 JANSSON=1 MINIZIP=0 SLEEF=0 CBLAS=0 DLPACK=0
-MINGW_DLLS = $(foreach dll,libgomp-1.dll libwinpthread-1.dll,$$(dirname $$($(MINGW) -print-file-name=$(dll)));)
+dll_folder = $$(dirname $$($(MINGW) -print-file-name=$(1).dll))
+MINGW_DLLS = $(call dll_folder,libgomp-1);$(call dll_folder,libwinpthread-1);
 WINE = WINEPREFIX=$(WINDOWS_ROOT)/wine WINEDEBUG=-all WINEPATH="$(MINGW_DLLS)$(WINDOWS_ROOT)/lua/src" wine
 
 $(WINDOWS_READY):

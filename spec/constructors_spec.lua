@@ -98,17 +98,17 @@ describe("making a tensor", function()
   it("never rounds an i64 as it is read", function()
     local odd = sp.full({ 1 }, 2 ^ 53, "i64") + 1
     for _, read in ipairs {
-      function() return odd:item() end,
-      function() return odd:get(1) end,
+      function() return (odd:item()) end,
+      function() return (odd:get(1)) end,
       function() return odd[1] end,
       function() return odd:toList()[1] end,
       function() return odd:toTable()[1] end,
-      function() return odd:sum() end,
+      function() return (odd:sum()) end,
     } do
       if formats.hasIntegers then
         assert.equal("9007199254740993", tostring(read()))
       else
-        expect.error("cannot hold the integer 9007199254740993", function() return (read()) end)
+        expect.error("cannot hold the integer 9007199254740993", read)
       end
     end
   end)

@@ -288,8 +288,10 @@ function oracle.difference(model, tensor)
   if describe(got) ~= describe(model) then
     return "expected " .. describe(model) .. ", got " .. describe(got)
   end
-  for i, expected in ipairs(model.values) do
-    local value = got.values[i]
+  for i = 1, #model.values do
+    local value, expected = got.values[i], model.values[i]
+    -- LuaJIT works integers out in doubles, which have a negative zero.
+    if expected == 0 and model.dtype:find "^[iu]" then expected = 0 end
     if not (formats.same(value, expected) or model.inexact and isClose(value, expected, model.dtype)) then
       return ("element %d of %s: expected %s, got %s"):format(i, describe(model), show(expected), show(value))
     end
