@@ -5,35 +5,15 @@ entries  how time grows with the number of entries
 stream   peak memory of blending two 4 GB checkpoints; needs 12 GB free in the temporary folder
 """
 
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from timing import Lua
+
 ROUNDS = 5
-
-
-class Lua:
-    """A running interpreter, so that its statements and Python's can take turns under one clock."""
-
-    def __init__(self):
-        loop = 'sp = require "statepack"; for line in io.lines() do assert(load(line))(); print(); io.flush() end'
-        self.process = subprocess.Popen(
-            [os.environ["LUA"], "-e", loop], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
-
-    def __call__(self, code):
-        print(code.replace("\n", " "), file=self.process.stdin, flush=True)
-        if not self.process.stdout.readline():
-            raise RuntimeError("Lua failed")
-
-    def close(self):
-        """Ends the interpreter, and returns its peak resident memory in bytes."""
-        self.process.stdin.close()
-        return os.wait4(self.process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def seconds(f, *args):
@@ -59,16 +39,16 @@ def gpt2(folder):
 
     for _ in range(ROUNDS):
         lua = Lua()  # A new one each time, so that the load gets no memory from our cache.
-        lua(f"path, out = [[{path}]], [[{out}]]")
-        measure("load: statepack", lua, "state = sp.load(path)")
+        lua.ask(f"path, out = [[{path}]], [[{out}]]")
+        measure("load: statepack", lua.ask, "state = sp.load(path)")
         measure("load: safetensors.numpy", numpy.load_file, path)
         measure(
             "load: safetensors.torch, cloned", lambda: [t.clone() for t in torch.load_file(path).values()]
         )
-        measure("save: statepack", lua, "state:save(out)")
+        measure("save: statepack", lua.ask, "state:save(out)")
         measure("save: safetensors.numpy", numpy.save_file, arrays, out)
         measure("save: safetensors.torch", torch.save_file, tensors, out)
-        measure("inspect: statepack, 100 times", lua, "for _ = 1, 100 do sp.inspect(path) end")
+        measure("inspect: statepack, 100 times", lua.ask, "for _ = 1, 100 do sp.inspect(path) end")
         lua.close()
     for name, values in times.items():
         print(f"{name:34} {1000 * statistics.median(values):7.1f} ms")
@@ -78,7 +58,7 @@ def entries(folder):
     lua = Lua()
     print("entries     save     load    match   stream  (microseconds for each entry)")
     for count in (10_000, 30_000, 100_000):
-        lua(f"""path = [[{folder}/many.safetensors]]
+        lua.ask(f"""path = [[{folder}/many.safetensors]]
             local up, down, one = {{}}, {{}}, sp.ones {{ 4 }}
             for i = 1, {count} do up[i] = {{ "layer." .. i, one }}; down[{count} + 1 - i] = up[i] end
             state, reversed = sp.State(up), sp.State(down)""")
@@ -88,20 +68,20 @@ def entries(folder):
             "state:add(reversed)",
             "sp.stream({ path }, path, function(x) return -x end)",
         )
-        print(f"{count:7}", *(f"{1e6 * seconds(lua, step) / count:8.2f}" for step in steps))
+        print(f"{count:7}", *(f"{1e6 * seconds(lua.ask, step) / count:8.2f}" for step in steps))
     lua.close()
 
 
 def stream(folder):
     lua = Lua()
-    lua(f"""for value, name in ipairs {{ "a", "b" }} do
+    lua.ask(f"""for value, name in ipairs {{ "a", "b" }} do
           local list = {{}}
           for i = 1, 32 do list[i] = {{ "layer." .. i, sp.full({{ 8192 }}, value + i):expand {{ 4096, 8192 }} }} end
           sp.State(list):save([[{folder}/]] .. name)
         end""")
     blend = f"sp.stream({{ [[{folder}/a]], [[{folder}/b]] }}, [[{folder}/out]], function(x, y) return 0.5 * x + 0.5 * y end)"
-    elapsed = seconds(lua, blend)
-    lua(f"""local last = sp.load([[{folder}/out]], {{ only = "32" }})[1]
+    elapsed = seconds(lua.ask, blend)
+    lua.ask(f"""local last = sp.load([[{folder}/out]], {{ only = "32" }})[1]
         assert(last:min() == 33.5 and last:max() == 33.5)""")
     size = (folder / "a").stat().st_size
     print(

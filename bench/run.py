@@ -21,6 +21,7 @@ import torch
 from chart import draw
 from state_rows import state_rows
 from studies import STUDIES
+from sweep import sweep_rows
 from tensor_rows import operand_rows, pattern_rows, whole_rows
 
 CHARTED = {
@@ -29,20 +30,20 @@ CHARTED = {
     "optim": "Optimizer steps",
     "call": "One tiny call",
     "rearrange": "Rearranging into new memory",
-    "into": "Rearranging in place of memcpy",
+    "into": "Rearranging into old memory, against memcpy",
     "operands": "Awkward operands and callbacks",
     "whole": "100 million values",
 }
 
 
-def results(wanted: list[str]) -> Iterator[tuple[str, str, dict[str, float]]]:
+def results(wanted: list[str], seed: int) -> Iterator[tuple[str, str, dict[str, float]]]:
     lua = Lua()
     ours = lua.ask("local c = sp.config() return ('%s (%s, %d threads)'):format(c.version, c.isa, c.threads)")
     peers = ", ".join(f"{name} {version(name)}" for name in ("torch", "jax", "numpy", "einops"))
     print(
         f"statepack {ours} on {platform.machine()}; {peers}; PyTorch uses {torch.backends.cpu.get_cpu_capability()}"
     )
-    for row in chain(state_rows(), pattern_rows(), operand_rows(), whole_rows()):
+    for row in chain(state_rows(), pattern_rows(), operand_rows(), whole_rows(), sweep_rows(seed)):
         if not wanted or row.group in wanted or any(part in row.name for part in wanted):
             contestants = {name: looped(work) for name, work in row.peers().items()}
             yield row.group, row.name, race(contestants | {"statepack": lua.prepare(row.setup, row.work)})
@@ -56,10 +57,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wanted", nargs="*", help="groups, or parts of rows' names; everything by default")
     parser.add_argument("--chart", type=Path, help="an .svg or .png file to draw the ratios in")
+    parser.add_argument("--seed", type=int, default=1, help="of the sweep's random permutations")
     arguments = parser.parse_args()
 
     ratios: dict[str, dict[str, float]] = defaultdict(dict)
-    for group, name, times in results(arguments.wanted):
+    for group, name, times in results(arguments.wanted, arguments.seed):
         ours = times.pop("statepack")
         ratios[group][name] = min(times.values()) / ours
         others = "".join(f"  {peer} {seconds * 1e3:.4g}" for peer, seconds in times.items())

@@ -3,6 +3,7 @@
 import os
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -46,6 +47,11 @@ class Lua:
         if status != "ok":
             raise RuntimeError(f"Lua failed: {answer or 'the interpreter ended'}")
         return answer
+
+    def close(self) -> int:
+        """Ends the interpreter, and returns its peak resident memory in bytes."""
+        self.process.stdin.close()
+        return os.wait4(self.process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def prepare(self, setup: str, work: str) -> Contestant:
         """`work` is a statement that may use the locals of `setup`. It replaces the work before it."""
