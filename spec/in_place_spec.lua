@@ -133,3 +133,11 @@ describe("no garbage comes from", function()
     it(name, function() expect.noGarbage(f) end)
   end
 end)
+
+describe("a long bf16 destination", function()
+  it("may start at an odd element", function()
+    local row = sp.ones({ 401 }, "bf16")
+    row:narrow(1, 2, 400):mul_(3)
+    assert.same({ 1, 1201 }, { row[1], row:sum() })
+  end)
+end)

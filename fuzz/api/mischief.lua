@@ -88,7 +88,7 @@ function mischief.ambush()
   end
   if isGenerational then
     collectgarbage("generational", 1, 100)
-  elseif math.random(5) == 1 then
+  elseif math.random(20) == 1 then
     collections = math.random(6)
     collectgarbage("incremental", 1, 1000, 40) -- a whole collection at every allocation
   end

@@ -10,7 +10,8 @@
 #define VECTORS 12 /* of at least 16 registers; the rest are for operands */
 #define CHUNK ((int64_t)VECTORS * LANES)
 
-typedef float Floats __attribute__((vector_size(SP_VECTOR_BYTES), aligned(4)));
+/* Packed bf16 values are stored as Floats too, wherever a row of them starts. */
+typedef float Floats __attribute__((vector_size(SP_VECTOR_BYTES), aligned(2)));
 typedef uint32_t Words __attribute__((vector_size(SP_VECTOR_BYTES), aligned(4)));
 typedef uint16_t Halves __attribute__((vector_size(SP_VECTOR_BYTES), aligned(2)));
 
