@@ -104,8 +104,8 @@ $(LINUX_READY):
 
 digest_on = STATEPACK_ISA=$(1) $(call digest,/bin/lua -e "assert(require('statepack').config().isa == '$(1)')",module)
 
-# Bochs rounds to f16 differently from real processors, under AVX2 too. So all digests are compared with
-# those of its own AVX2, and the other types' also with this machine's.
+# Some f16 results under Bochs differ from a real processor's. To tell the emulator's faults from ours, all
+# digests are compared with those of its own AVX2, and the other types' also with this machine's.
 test-avx512: $(DIGEST) $(LINUX_READY)
 	$(call need,bochs bochs-term bochsbios vgabios isolinux syslinux-common genisoimage cpio busybox-static)
 	rm -rf $(BOCHS_ROOT)
