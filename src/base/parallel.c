@@ -2,8 +2,8 @@
 #include "base/fenv.h"
 #include "base/runtime.h"
 
-/* Waking the workers costs up to 35 microseconds, in which one core moves about this many bytes. */
-#define SMALL_JOB ((int64_t)1 << 20)
+/* Waking the workers costs up to 35 microseconds, and sharing pays once the work takes twice that. */
+#define SMALL_JOB ((int64_t)1 << 21)
 #define SMALLEST_TASK ((int64_t)1 << 17)
 #define TASKS_PER_THREAD 16
 
