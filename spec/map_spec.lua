@@ -154,3 +154,11 @@ describe("map_ and zipWith_", function()
     assert.equal(sp.State { { "w", sp.full({ 2 }, 2, "f16") }, { "n", sp.tensor(6, "i8") } }, state)
   end)
 end)
+
+describe("map_ with a callback that returns other entries", function()
+  it("reads them all before it writes any", function()
+    local pack = sp.TensorPack { sp.vector { 1, 2 }, sp.vector { 3, 4 } }
+    pack:map_(function(_, i) return pack[3 - i] end)
+    assert.same({ 3, 4, 1, 2 }, pack:toVector():toTable())
+  end)
+end)

@@ -376,3 +376,12 @@ describe("CenteredState", function()
     assert.is_true(value == plain())
   end)
 end)
+
+describe("tostring", function()
+  it("shows an optimizer's rule and rate, and what a CenteredState holds", function()
+    assert.equal("Optimizer(adamw, lr = 0.25)", tostring(sp.optim.adamw { lr = 0.25 }))
+    local new, avg = sp.optim.CenteredState.new, sp.ones { 2, 3 }
+    assert.equal("CenteredState(avg, f32 [2,3])", tostring(new(nil, avg)))
+    assert.equal("CenteredState(gradAvg and avg, f32 [2,3])", tostring(new(avg, avg)))
+  end)
+end)
