@@ -179,6 +179,15 @@ def test_rank_zero_and_lua_numbers_promote_as_in_pytorch(compare):
     compare(cases)
 
 
+def test_a_factor_of_rank_zero_is_not_rounded_to_a_half(compare):
+    cases = []
+    scalars = [torch.tensor(0.1), torch.tensor(0.1, dtype=torch.float64), torch.tensor(2049)]
+    for dtype, scalar, name in itertools.product((torch.float16, torch.bfloat16), scalars, ("mul", "div")):
+        half = sample(dtype, 1, edges=False)
+        cases += [(name, pair, BINARY[name](*pair)) for pair in ((half, scalar), (scalar, half))]
+    compare(cases)
+
+
 def test_special_powers(compare):
     bases = [sample(dtype, 1) for dtype in (torch.float32, torch.float64)]
     compare([("pow", (x, power), x**power) for x in bases for power in (2, 3, 0.5)])

@@ -208,9 +208,10 @@ local function commonType(operands, first)
 end
 
 -- The operand's values as the operation sees them.
-local function prepare(operand, dtype, operation)
+local function prepare(operand, dtype, operation, scales)
   if operand.isNumber and not formats.isFloat(dtype) then return operand end
-  local staysWide = operand.isNumber and dtype ~= "f64" and not operation.isTest
+  local isScalar = operand.isNumber or scales and #operand.shape == 0 and formats.isFloat(dtype)
+  local staysWide = isScalar and dtype ~= "f64" and not operation.isTest
   local model = oracle.to(operand, staysWide and "f32" or dtype)
   return dtype == "bool" and oracle.to(model, "u8") or model
 end
@@ -251,7 +252,8 @@ function oracle.apply(name, ...)
   if exponent == 0.5 and formats.isFloat(operands[1].dtype) then return oracle.apply("sqrt", operands[1]) end
 
   for i, operand in ipairs(operands) do
-    operands[i] = i < first and oracle.to(operand, "u8") or prepare(operand, dtype, operation)
+    local scales = i == 2 and (name == "mul" or name == "div")
+    operands[i] = i < first and oracle.to(operand, "u8") or prepare(operand, dtype, operation, scales)
   end
   local compute = elementFunction(operation, dtype)
   return {

@@ -85,8 +85,11 @@ static int lower_operand(Compiler *c, const SpTerm *user, int position) {
   /* Arithmetic keeps a Lua number at f32, but x:eq(0.1) must find the half that 0.1 was stored as. */
   if (t->standing == SP_LUA_NUMBER)
     return constant(c, term, lane, sp_is_test(user->op) && !user->wide ? work : lane);
+  /* As in PyTorch, a factor or divisor of rank 0 is not rounded to a half either. */
+  bool scales =
+      (user->op == SP_OP_MUL || user->op == SP_OP_DIV) && position == 1 && t->standing == SP_RANK_ZERO;
   int value = rounded_value(c, term);
-  if (!user->wide && t->dtype != work) value = convert(c, value, work);
+  if (!user->wide && !scales && t->dtype != work) value = convert(c, value, work);
   return convert(c, value, lane);
 }
 
