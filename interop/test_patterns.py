@@ -144,6 +144,8 @@ def spoil(rng, shape, pattern, lengths):
 def einops_answer(call, shape, dtype, pattern, op, lengths):
     index = torch.arange(math.prod(shape))
     t = ((index + 1) % 7 % 2 + 1 if op == "prod" else index % 251).reshape(shape).to(DTYPES[dtype])
+    if op == "mean" and not t.is_floating_point():
+        t = t.float()  # einops refuses these
     try:
         if call == "parseShape":
             return einops.parse_shape(t, pattern)

@@ -300,6 +300,28 @@ describe("a reduction", function()
     assert.equal(6e7, sp.full({ 1000 }, 60000, "f16"):sum())
   end)
 
+  it("takes the mean, deviation and norm of integers and masks as of their values in f64", function()
+    for _, dtype in ipairs { "i64", "i32", "i16", "i8", "u8", "bool" } do
+      for _, shape in ipairs { { 5, 3 }, { 3000, 3 }, { 40, 700 }, { 0, 2 } } do
+        local t = (sp.rng(1):normal(shape) * 60):to(dtype)
+        for _, view in ipairs { t, t:transpose(1, 2) } do
+          for _, name in ipairs { "mean", "std", "norm" } do
+            local real = view:to "f64"
+            assert.equal(tostring(real[name](real)), tostring(view[name](view)))
+            assert.equal(real[name](real, 1):to "f32", view[name](view, 1))
+          end
+        end
+      end
+    end
+    assert.equal(2 ^ 62, sp.full({ 4 }, 2 ^ 62, "i64"):mean())
+  end)
+
+  it("reduces a list of dimensions at once", function()
+    local t = sp.arange(12):view { 2, 3, 2 }
+    assert.equal(sp.vector { 14, 22, 30 }, t:sum { 1, -1 })
+    assert.equal(sp.vector({ 6, 6 }, "i64"), t:argmax { 3, 2 })
+  end)
+
   it("finds a small spread around a large mean, and none in equal values", function()
     local spread = randomTensor({ 5000 }, "f32"):to "f64"
     assertClose(spread:std(), (spread + 2 ^ 26):std(), 1e-9, "std")
@@ -331,7 +353,9 @@ describe("a reduction", function()
 
   it("says what is wrong", function()
     local t = sp.ones({ 2, 3 }, "i32")
-    assertFails("mean: expected a floating type, got i32", function() t:mean() end)
+    assertFails("sum: dimension 1 is given twice", function() t:sum { 1, 1 } end)
+    assertFails("sum: expected at least one dimension", function() t:sum {} end)
+    assertFails("minimum and maximum compare two tensors", function() t:max(t) end)
     assertFails("sum: u16 values do not compute", function() t:to("u16"):sum() end)
     assertFails("dimension", function() t:sum(3) end)
     assertFails("argument", function() t:sum(1, true) end)

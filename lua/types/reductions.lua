@@ -39,57 +39,57 @@ local State = {}
 
 --- The sum of all values, or along a dimension.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
 function Tensor:sum() end
 
 --- The product of all values, or along a dimension.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
 function Tensor:prod() end
 
---- The mean of floating values.
+--- The mean.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
 function Tensor:mean() end
 
---- The standard deviation of floating values, dividing by n - 1.
+--- The standard deviation, dividing by n - 1.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
 function Tensor:std() end
 
---- The Euclidean norm of floating values.
+--- The Euclidean norm.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
 function Tensor:norm() end
 
 --- The least value, or NaN if there is one. A bool tensor gives a boolean.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
 function Tensor:min() end
 
 --- The greatest value, or NaN if there is one. A bool tensor gives a boolean.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
 function Tensor:max() end
 
 --- The index of the first least value, counting in row-major order without `d`.
 ---@return integer
----@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
 function Tensor:argmin() end
 
 --- The index of the first greatest value, counting in row-major order without `d`.
 ---@return integer
----@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
 function Tensor:argmax() end
 
 --- Whether any value is not zero.
 ---@return boolean
----@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
 function Tensor:any() end
 
 --- Whether no value is zero.
 ---@return boolean
----@overload fun(self: statepack.Tensor, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
 function Tensor:all() end
 
 --- The k-th smallest value, with NaN after every number.

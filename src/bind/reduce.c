@@ -7,12 +7,29 @@
 #include "ops/survey.h"
 #include "tensor/view.h"
 
+/* One dimension, or a list of them. */
+static SpDimensions check_dimensions(lua_State *L, int index, const SpTensor *tensor) {
+  if (!lua_istable(L, index)) return (SpDimensions)1 << spb_check_dimension(L, index, tensor);
+  SpDimensions set = 0;
+  int64_t count = spb_check_list(L, index, "a dimension or a list of them");
+  if (count == 0) spb_fail(L, "expected at least one dimension, got an empty list");
+  for (int i = 0; i < count; i++) {
+    lua_rawgeti(L, index, i + 1);
+    int d = spb_check_dimension(L, -1, tensor);
+    if (set >> d & 1) spb_fail(L, "dimension %d is given twice", d + 1);
+    set |= (SpDimensions)1 << d;
+    lua_pop(L, 1);
+  }
+  return set;
+}
+
 static int reduce(lua_State *L, SpReduction op) {
   spb_check_at_most(L, 2);
   SpTensor *tensor = spb_check_tensor(L, 1);
   if (!lua_isnoneornil(L, 2)) {
-    SpDimensions reduced = (SpDimensions)1 << spb_check_dimension(L, 2, tensor);
-    return spb_return_tensor(L, sp_reduce(spb_runtime(L), op, tensor, reduced));
+    if ((op == SP_MIN || op == SP_MAX) && spb_test(L, 2, SPB_TENSOR))
+      spb_fail(L, "expected a dimension, got a Tensor; minimum and maximum compare two tensors");
+    return spb_return_tensor(L, sp_reduce(spb_runtime(L), op, tensor, check_dimensions(L, 2, tensor)));
   }
   SpScalar result;
   spb_must(L, sp_reduce_whole(spb_runtime(L), op, tensor, &result));

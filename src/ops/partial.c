@@ -21,6 +21,7 @@ static const SpFold folds[] = {
 
 SpReducer sp_reducer(SpIsa isa, SpReduction op, SpDtype dtype) {
   SpDtype working = op == SP_ANY || op == SP_ALL ? SP_BOOL : sp_working_type(dtype);
+  if (sp_is_statistic(op) && !sp_is_float(dtype)) working = SP_F64;
   return (SpReducer){op, folds[op], working, sp_reader(isa, dtype, working)};
 }
 

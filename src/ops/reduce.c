@@ -209,9 +209,6 @@ static bool run(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpDimensi
 
 static bool check_reducible(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpDimensions reduced) {
   if (!sp_check_computes(rt, tensor->dtype) || !sp_check_repeats(rt, tensor)) return false;
-  if ((op == SP_MEAN || op == SP_STD || op == SP_NORM) && !sp_is_float(tensor->dtype))
-    return sp_fail(rt, "expected a floating type, got %s; convert it with to(\"f32\")",
-                   sp_dtype_name(tensor->dtype));
   if (tensor->count > 0 || (op != SP_MIN && op != SP_MAX && op != SP_ARGMIN && op != SP_ARGMAX)) return true;
   for (int d = 0; d < tensor->rank; d++)
     if (reduced >> d & 1 && tensor->shape[d] == 0)
@@ -223,6 +220,7 @@ static bool check_reducible(SpRuntime *rt, SpReduction op, const SpTensor *tenso
 static SpDtype result_type(SpReduction op, SpDtype dtype) {
   if (op == SP_ANY || op == SP_ALL) return SP_BOOL;
   if (op == SP_MIN || op == SP_MAX) return dtype;
+  if (sp_is_statistic(op) && !sp_is_float(dtype)) return SP_F32;
   return op == SP_ARGMIN || op == SP_ARGMAX || !sp_is_float(dtype) ? SP_I64 : dtype;
 }
 

@@ -10,7 +10,7 @@
 typedef enum {
   SP_SUM, /* these two give i64 for integers and booleans */
   SP_PROD,
-  SP_MEAN, /* these three need a floating type */
+  SP_MEAN, /* these three give f32 for integers and booleans */
   SP_STD,
   SP_NORM,
   SP_MIN, /* these four need at least one value */
@@ -20,6 +20,8 @@ typedef enum {
   SP_ANY, /* these two give bool */
   SP_ALL,
 } SpReduction;
+
+static inline bool sp_is_statistic(SpReduction op) { return op == SP_MEAN || op == SP_STD || op == SP_NORM; }
 
 /* Bit d stands for dimension d. */
 typedef uint64_t SpDimensions;
