@@ -8,6 +8,7 @@ local mischief = require("fuzz.api.mischief")
 local pool = require("fuzz.api.pool")
 local recorded = require("fuzz.api.recorded")
 local sp = require("statepack")
+local traced = require "fuzz.api.traced"
 
 local CALLS_IN_ROUND, SCRIPTS_IN_ROUND = 2000, 40
 
@@ -41,6 +42,8 @@ local function playRound(seed)
   sp.setMemoryLimit(nil)
   for script = 1, SCRIPTS_IN_ROUND do
     recorded(seed * SCRIPTS_IN_ROUND + script)
+    traced(seed * SCRIPTS_IN_ROUND + script)
+    traced(seed * SCRIPTS_IN_ROUND + script)
   end
   leaked = liveBytes() - before - leaked
   if leaked ~= 0 then finds.add("a leak from recording", leaked .. " bytes") end
@@ -59,7 +62,7 @@ for _, key in ipairs(call.keys) do
   if not call.accepted[key] then refused[#refused + 1] = key end
 end
 print(
-  ("%d calls of %d functions, %d of them against the oracle; %d recorded scripts; %d finds"):format(
+  ("%d calls of %d functions, %d of them against the oracle; %d scripts recorded and as many traced; %d finds"):format(
     call.count,
     #call.keys,
     call.predicted,

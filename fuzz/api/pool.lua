@@ -49,7 +49,11 @@ end
 
 function pool.add(value)
   if type(value) == "table" and not getmetatable(value) then value = value[1] end
-  if type(value) ~= "userdata" and not (type(value) == "table" and getmetatable(value)) or pool.isLarge(value) then return end
+  if
+    type(value) ~= "userdata" and not (type(value) == "table" and getmetatable(value)) or pool.isLarge(value)
+  then
+    return
+  end
   local kind = pool.kindOf(value)
   local shelf = shelves[kind] or {}
   shelves[kind], shelf[math.min(#shelf + 1, math.random(PLACES))] = shelf, value

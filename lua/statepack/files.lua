@@ -63,9 +63,6 @@ function Source:get(key)
   return internal.readEntry(self.reader, position)
 end
 
---- Every entry at once.
-function Source:state() return self.container or internal.readEntries(self.reader) end
-
 local function closeAll(sources)
   for _, source in ipairs(sources) do
     if source.reader then internal.closeReader(source.reader) end

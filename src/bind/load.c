@@ -117,13 +117,6 @@ static int read_entry(lua_State *L) {
   return 1;
 }
 
-/* (reader) -> State */
-static int read_entries(lua_State *L) {
-  const SpCatalog *catalog = spb_unbox(L, 1, SPB_READER);
-  return spb_push_state(L, SPB_STATE,
-                        spb_pin_state(L, sp_read_entries(spb_runtime(L), catalog->entries, false)));
-}
-
 static int close_reader(lua_State *L) {
   spb_empty_box(spb_runtime(L), spb_check(L, 1, SPB_READER));
   return 0;
@@ -135,7 +128,6 @@ void spb_open_load(lua_State *L) {
   static const SpbFunction reader[] = {
       {"openReader", open_reader},
       {"readEntry", read_entry},
-      {"readEntries", read_entries},
       {"closeReader", close_reader},
       {NULL, NULL},
   };
