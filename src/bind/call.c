@@ -110,7 +110,17 @@ static void collect(lua_State *L, SpbModule *module) {
   weigh_heap(L, module);
 }
 
+/* Some of our growth counts towards the collector's own pace, which then frees a loop's small results
+ * while they are still in the cache. That is only a help: it misses whatever has lived a little. */
+static void report_growth(lua_State *L, SpbModule *module) {
+  int64_t grown = module->rt->heap.used - module->reported;
+  if (grown >= 0 && grown < MIB / 16) return;
+  if (grown > 0 && lua_gc(L, LUA_GCISRUNNING, 0) == 1) spb_add_debt(L, sp_min(grown, MIB));
+  module->reported = module->rt->heap.used;
+}
+
 static void collect_if_due(lua_State *L, SpbModule *module) {
+  report_growth(L, module);
   spb_free_ended_holds(module->host);
   int64_t grown = module->rt->heap.used - module->survived;
   if (grown < 0) module->survived += grown;

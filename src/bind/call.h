@@ -47,6 +47,7 @@ typedef struct {
   int64_t pin_count;
   int64_t survived;         /* the least that has been in use since we ran the collector */
   int64_t allowance;        /* how much more may be, before we run it again */
+  int64_t reported;         /* what was in use when the collector was last told */
   uint64_t callback_count;  /* so far; a call that ran one cannot be tried again */
   char library_source[512]; /* how the chunk names of our own Lua files start */
 } SpbModule;

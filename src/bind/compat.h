@@ -74,4 +74,9 @@ static inline bool spb_holds_integer(int64_t value) {
 
 #endif
 
+/* Has the collector go on as if Lua had allocated so many bytes. Only Lua 5.4's step means just that. */
+static inline void spb_add_debt(lua_State *L, int64_t bytes) {
+  if (LUA_VERSION_NUM == 504) lua_gc(L, LUA_GCSTEP, (int)(bytes >> 10));
+}
+
 #endif

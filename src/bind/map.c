@@ -7,6 +7,10 @@
 /* When callbacks have allocated this much, the pending results that may hold it alive are computed. */
 #define MOST_HELD ((int64_t)64 << 20)
 
+/* Tiny results gain nothing from threads, so a run of them is computed while its graphs are in the cache. */
+#define TINY_ELEMENTS 1024
+#define TINY_RUN 16
+
 #define MOST_CONTAINERS 1000
 
 typedef struct {
@@ -54,12 +58,20 @@ static bool take_result(lua_State *L, const SpbModule *module, const Mapping *ma
   return true;
 }
 
+/* Moves a computed result into the new container. */
+static void adopt_result(SpRuntime *rt, const Mapping *mapping, int64_t index) {
+  SpNode **node = &mapping->results->nodes[index];
+  if (*node) mapping->mapped->tensors[index] = sp_tensor_retain((*node)->value);
+  sp_node_release(rt, *node);
+  *node = NULL;
+}
+
 static void run_callbacks(lua_State *L, const Mapping *mapping) {
   const SpbModule *module = spb_module(L);
   const SpHeap *heap = &module->rt->heap;
   const SpState *model = mapping->inputs[0];
   uint64_t serial = spb_begin_recording(L, false)->serial;
-  int64_t first_pending = 0, least_live = heap->live;
+  int64_t first_pending = 0, tiny_run = 0, least_live = heap->live;
   luaL_checkstack(L, mapping->count + LUA_MINSTACK, NULL);
   lua_pushnil(L);
   int sheet = lua_gettop(L);
@@ -71,6 +83,11 @@ static void run_callbacks(lua_State *L, const Mapping *mapping) {
     spb_push_key(L, model, index);
     spb_callback(L, mapping->count + 1, 1);
     if (!take_result(L, module, mapping, index)) spb_raise_at(L, model, index);
+    tiny_run = model->tensors[index]->count <= TINY_ELEMENTS ? tiny_run + 1 : 0;
+    if (tiny_run == TINY_RUN && mapping->mapped) {
+      compute_pending(L, mapping->results->nodes + index + 1 - TINY_RUN, TINY_RUN);
+      for (; tiny_run > 0; tiny_run--) adopt_result(module->rt, mapping, index + 1 - tiny_run);
+    }
     least_live = sp_min(least_live, heap->live);
     if (heap->live - least_live >= MOST_HELD) {
       compute_pending(L, mapping->results->nodes + first_pending, index + 1 - first_pending);
@@ -81,10 +98,9 @@ static void run_callbacks(lua_State *L, const Mapping *mapping) {
 }
 
 static int finish_new(lua_State *L, const Mapping *mapping) {
-  SpNode **nodes = mapping->results->nodes;
-  compute_pending(L, nodes, mapping->mapped->count);
-  for (int64_t i = 0; i < mapping->mapped->count; i++)
-    if (nodes[i]) mapping->mapped->tensors[i] = sp_tensor_retain(nodes[i]->value);
+  SpRuntime *rt = spb_runtime(L);
+  compute_pending(L, mapping->results->nodes, mapping->mapped->count);
+  for (int64_t i = 0; i < mapping->mapped->count; i++) adopt_result(rt, mapping, i);
   return spb_push_state(L, spb_type_of(L, 1), mapping->mapped);
 }
 

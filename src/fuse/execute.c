@@ -13,6 +13,9 @@
 /* A row this long is worth a block of its own, which lets its elements be read where they lie. */
 #define LONG_ROW 48
 
+/* Up to this many, the steps' own loops beat a chain and its remainder on a single block. */
+#define FEW_STEPS 3
+
 typedef struct {
   const SpBatch *batch;
   int64_t cost, tasks;
@@ -60,16 +63,19 @@ static int64_t in_chunks(const Machine *m, int64_t n) {
   return m->chained && n >= m->chain->chunk ? n - n % m->chain->chunk : n;
 }
 
-static inline void run_block(Machine *m, int64_t n) {
+static inline void run_loops(Machine *m, int64_t n) {
   char *const *slots = m->slots;
-  if (m->chained && n >= m->chain->chunk) {
-    m->chain->run(m->program->chain, slots, n, false);
-    return;
-  }
   const SpInstruction *step = m->program->instructions, *end = step + m->program->instruction_count;
   for (; step < end; step++)
     step->loop(slots[step->out], slots[step->operands[0]], slots[step->operands[1]], slots[step->operands[2]],
                n);
+}
+
+static inline void run_block(Machine *m, int64_t n) {
+  if (m->chained && n >= m->chain->chunk)
+    m->chain->run(m->program->chain, m->slots, n, false);
+  else
+    run_loops(m, n);
 }
 
 static char *element_at(const SpTensor *tensor, int64_t offset) {
@@ -103,6 +109,13 @@ static void run_dense(Machine *m, SpTensor *const *tensors, int64_t at, int64_t 
     run_block(m, n);
     for (int i = 0; i < staged; i++) stream_output(m, i, tensors[i], at, n);
   }
+}
+
+/* A dense job that is one block. */
+static inline void run_tiny(Machine *m, SpTensor *const *tensors, int64_t n) {
+  for (int i = 0, count = m->program->outputs + m->program->inputs; i < count; i++)
+    m->slots[i] = tensors[i] ? sp_data(tensors[i]) : own_slot(m, i);
+  run_loops(m, n);
 }
 
 /* The next block of a walk: part of one row, or whole rows that differ only in the next dimension. */
@@ -220,6 +233,8 @@ static void run_task(void *context, int64_t task) {
     load_program(&m, job, end - begin);
     if (job->walk)
       run_strided(&m, job->walk, batch->tensors + job->first_tensor, begin, end);
+    else if (begin == 0 && end <= m.block && job->program->instruction_count <= FEW_STEPS)
+      run_tiny(&m, batch->tensors + job->first_tensor, end);
     else
       run_dense(&m, batch->tensors + job->first_tensor, begin, end);
   }

@@ -4,13 +4,12 @@ bool sp_too_many_terms(SpRuntime *rt) {
   return sp_fail(rt, "a kernel is limited to %d operations, arguments and constants in all", SP_MAX_TERMS);
 }
 
-static inline bool append_term(SpFormula *formula, SpNode *node, SpTerm term) {
+static inline bool append_term(SpFormula *formula, SpNode *node, int a, int b, int c, bool wide) {
   if (formula->count == SP_MAX_TERMS) return false;
-  term.op = node->op, term.dtype = node->dtype, term.work_dtype = node->work_dtype,
-  term.standing = node->standing;
   node->term = formula->count++;
   formula->nodes[node->term] = node;
-  formula->terms[node->term] = term;
+  formula->terms[node->term] = (SpTerm){
+      node->op, node->dtype, node->work_dtype, node->standing, {(uint16_t)a, (uint16_t)b, (uint16_t)c}, wide};
   return true;
 }
 
@@ -21,16 +20,14 @@ static inline bool write_term(SpFormula *formula, SpNode *node, uint64_t stamp, 
   node->stamp = stamp;
   if (sp_is_pending(node)) return write_operation(formula, node, stamp, wide);
   int index = node->op == SP_OP_INPUT ? formula->inputs++ : formula->numbers++;
-  return append_term(formula, node, (SpTerm){.operands = {(uint16_t)index}, .wide = wide});
+  return append_term(formula, node, index, 0, 0, wide);
 }
 
 static bool write_operation(SpFormula *formula, SpNode *node, uint64_t stamp, bool wide) {
-  SpTerm term = {.wide = wide};
-  for (int i = 0; i < 3 && node->operands[i]; i++) {
-    if (!write_term(formula, node->operands[i], stamp, wide)) return false;
-    term.operands[i] = (uint16_t)node->operands[i]->term;
-  }
-  return append_term(formula, node, term);
+  SpNode *a = node->operands[0], *b = node->operands[1], *c = node->operands[2];
+  return write_term(formula, a, stamp, wide) && (!b || write_term(formula, b, stamp, wide)) &&
+         (!c || write_term(formula, c, stamp, wide)) &&
+         append_term(formula, node, a->term, b ? b->term : 0, c ? c->term : 0, wide);
 }
 
 bool sp_formula_of(SpRuntime *rt, SpNode *const *roots, int count, bool wide, SpFormula *formula) {

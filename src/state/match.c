@@ -47,6 +47,7 @@ static SpState *match_by_name(SpRuntime *rt, const SpState *model, const SpState
 }
 
 SpState *sp_state_match(SpRuntime *rt, const SpState *model, SpState *other) {
+  if (other == model) return sp_state_retain(other);
   if (model->names && other->names && !sp_names_equal(model->names, other->names))
     return match_by_name(rt, model, other);
   if (model->count != other->count) {
