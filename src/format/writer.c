@@ -56,11 +56,30 @@ static bool apply_options(SpRuntime *rt, SpWriter *writer, const SpWriteOptions 
          sp_fail(rt, "the %s format has no place for metadata", format->name);
 }
 
-/* The file takes entries while they fit, and always one. An unknown type counts as a single byte, so
+/* A file takes entries while they fit, and always one. An unknown type counts as a single byte, so
  * the entries that do come are never more than these. */
+static int64_t end_of_file(const SpWriter *writer, int64_t first) {
+  int64_t end = first;
+  for (int64_t bytes = 0; end < writer->layout->count; end++) {
+    bytes += sp_byte_count(writer->layout->tensors[end]);
+    if (bytes > writer->shard_size && end > first) break;
+  }
+  return end;
+}
+
+static bool check_file_count(SpRuntime *rt, int64_t count) {
+  return count <= SP_MAX_SHARDS || sp_fail(rt, "the shards are past the limit of %d", SP_MAX_SHARDS);
+}
+
+static int64_t fewest_files(const SpWriter *writer) {
+  int64_t count = 0;
+  for (int64_t first = 0; first < writer->layout->count; first = end_of_file(writer, first)) count++;
+  return count;
+}
+
 static bool begin_file(SpRuntime *rt, SpWriter *writer) {
-  int64_t count = writer->file_count, end = writer->next;
-  if (count == SP_MAX_SHARDS) return sp_fail(rt, "the shards are past the limit of %d", SP_MAX_SHARDS);
+  int64_t count = writer->file_count, end = end_of_file(writer, writer->next);
+  if (!check_file_count(rt, count + 1)) return false;
   SpSink **sinks = sp_grow(rt, writer->sinks, count + 1, sizeof(SpSink *));
   if (!sinks) return false;
   writer->sinks = sinks;
@@ -73,10 +92,6 @@ static bool begin_file(SpRuntime *rt, SpWriter *writer) {
   /* Reserved space fills faster, but ext4 then no longer writes a file out before it replaces another. */
   sinks[count]->reserves = writer->path && !writer->older;
 
-  for (int64_t bytes = 0; end < writer->layout->count; end++) {
-    bytes += sp_byte_count(writer->layout->tensors[end]);
-    if (bytes > writer->shard_size && end > writer->next) break;
-  }
   writer->filled = 0;
   writer->output = (SpOutput){sinks[count], writer->layout, &writer->metadata, writer->next, end, NULL};
   return !writer->encoder->begin || writer->encoder->begin(rt, &writer->output);
@@ -104,7 +119,7 @@ SpWriter *sp_writer_new(SpRuntime *rt, const SpState *layout, bool typed, const 
   SpWriter *writer = sp_alloc_zeroed(rt, 1, sizeof *writer);
   if (!writer) return NULL;
   if (apply_options(rt, writer, options) && outline_entries(rt, writer, layout, typed) &&
-      writer->encoder->check(rt, writer->layout, &writer->metadata) && begin_file(rt, writer))
+      check_file_count(rt, fewest_files(writer)) && writer->encoder->check(rt, writer->layout, &writer->metadata) && begin_file(rt, writer))
     return writer;
   writer_context(rt, writer);
   sp_writer_free(rt, writer);
