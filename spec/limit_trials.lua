@@ -47,10 +47,16 @@ trials["Elements in a shape"] = {
   try = function(n) assert(sp.zeros({ 0, n }):size(2) == n and vast(n):get(-1) == 1) end,
 }
 
+trials["Elements of a view that repeats them, to reduce, compare, save or give to `matmul`"] = {
+  past = 2 ^ 36 + 1,
+  refusal = "the limit is 2^36",
+  try = function(n) vast(n):sum() end,
+}
+
 trials["Elements in one `norm`, `dot` or `allClose` of containers"] = {
-  past = 2 ^ 48 + 1,
+  past = 2 ^ 12 + 1,
   refusal = "the limit is 2^48",
-  try = function(n) sp.TensorPack({ sp.scalar(1):expand { n - 1 }, sp.scalar(1) }):norm() end,
+  try = function(n) sp.TensorPack(repeated(sp.scalar(1):expand { 2 ^ 36 }, n)):norm() end,
 }
 
 trials["One storage"] = {
@@ -201,7 +207,7 @@ trials["Shards"] = {
     local index = support.write(os.tmpname(), '{"weight_map":{' .. numbered('"%d":"no/%d"', n, ",") .. "}}")
     local _, message = pcall(sp.load, index)
     os.remove(index)
-    assert(message:find(n > 99999 and "past the limit of 99999" or "No such file"), message)
+    assert(message:find(n > 99999 and "past the limit of 99999" or "is missing"), message)
     sp.TensorPack(repeated(one, n)):save("spec/no/such/folder/model.safetensors", { maxShardSize = 1 })
   end,
 }
@@ -254,7 +260,8 @@ trials["A name saved in `.npz`"] = {
 trials["A zip member once inflated"] = {
   needs = "minizip",
   most = 1032,
-  stops = "corrupt",
+  past = 1040, -- the ratio is judged in whole stored bytes, of which this member has 160
+  stops = "bytes follow the array's data",
   refusal = "past the limit of inflation",
   try = function(n)
     local bytes = support.read "spec/fixtures/deflated.npz"
@@ -282,6 +289,7 @@ end
 -- The bytes are left out of the result, so only the pickle's size counts.
 trials["A pickle"] = {
   most = 100000000,
+  past = 100000002, -- the opcode that ends it is not counted
   refusal = "past the limit of 100000000",
   try = function(n) assert(#sp.decode(pickled("B" .. little(n - 8, 4) .. ("a"):rep(n - 8))) == 0) end,
 }
@@ -292,10 +300,11 @@ trials["Nesting of a pickle"] = {
   try = function(n) assert(#sp.decode(pickled("N" .. ("\133"):rep(n))) == 0) end,
 }
 
+-- The rest of the file makes four.
 trials["Values that a pickle makes, stores or repeats"] = {
   most = 16000000,
   refusal = "past the limit of 16000000",
-  try = function(n) assert(#sp.decode(pickled(("N0"):rep(n - 1) .. "N")) == 0) end,
+  try = function(n) assert(#sp.decode(pickled(("N0"):rep(n - 5) .. "N")) == 0) end,
 }
 
 -- A list of lists that are all one, and then single values.

@@ -14,7 +14,8 @@ end
 
 -- What a new process says: "done", or the error.
 local function outcome(row, n, seconds)
-  local code = 'local ok, why = pcall(require("spec.limit_trials")[%q].try, %.0f) io.write(ok and "done" or why)'
+  local code =
+    'local ok, why = pcall(require("spec.limit_trials")[%q].try, %.0f) io.write(ok and "done" or why)'
   return capped(seconds, code:format(row, n))
 end
 
@@ -39,18 +40,20 @@ describe("limits #once", function()
     local trial = trials[row]
     if trial and sp.config().features[trial.needs] ~= false then
       if trial.most then
-        it(row .. ": is allowed at the limit", function()
-          assert.matches(trial.stops or "^done$", outcome(row, trial.most, 60))
-        end)
+        it(
+          row .. ": is allowed at the limit",
+          function() assert.matches(trial.stops or "^done$", outcome(row, trial.most, 60)) end
+        )
       end
 
-      it(row .. ": is refused quickly just past it", function()
-        assert.matches(trial.refusal, outcome(row, trial.past or trial.most + 1, 10), 1, true)
-      end)
+      it(
+        row .. ": is refused quickly just past it",
+        function() assert.matches(trial.refusal, outcome(row, trial.past or trial.most + 1, 10), 1, true) end
+      )
     end
   end
 
-  it("let a small tensor from a callback keep at most 2 MiB alive, and its clone nothing more", function()
+  it("let a small tensor from a callback keep at most 624 KiB alive, and its clone nothing more", function()
     local code = [[
       local function heldBy(keep)
         local kept
@@ -67,7 +70,7 @@ describe("limits #once", function()
       print(itself, (heldBy(function(x) return x:clone() end)))
     ]]
     local itself, clone = capped(10, code):match "^(%d+)%s+(%d+)\n$"
-    assert.is_true(tonumber(itself) <= 2 ^ 21, itself)
+    assert.is_true(tonumber(itself) <= 624 * 1024, itself)
     assert.equal(2 ^ 14, tonumber(clone))
   end)
 end)

@@ -119,7 +119,8 @@ SpWriter *sp_writer_new(SpRuntime *rt, const SpState *layout, bool typed, const 
   SpWriter *writer = sp_alloc_zeroed(rt, 1, sizeof *writer);
   if (!writer) return NULL;
   if (apply_options(rt, writer, options) && outline_entries(rt, writer, layout, typed) &&
-      check_file_count(rt, fewest_files(writer)) && writer->encoder->check(rt, writer->layout, &writer->metadata) && begin_file(rt, writer))
+      check_file_count(rt, fewest_files(writer)) &&
+      writer->encoder->check(rt, writer->layout, &writer->metadata) && begin_file(rt, writer))
     return writer;
   writer_context(rt, writer);
   sp_writer_free(rt, writer);
