@@ -24,6 +24,15 @@ $(DIGEST): $(MODULE) FORCE
 test-isas: $(DIGEST)
 	for isa in $(filter-out avx512,$(ISAS)); do STATEPACK_ISA=$$isa $(call digest,$(LUA),$(BUILD)) | $(SAME_BITS) || exit; done
 
+# Older processors must get code that they can run. Without xsave, CPUID has AVX but the system cannot support it.
+.PHONY: test-dispatch
+test-dispatch: $(MODULE)
+	$(call need,qemu-user)
+	for pair in Nehalem=base max,-xsave=base max,-avx2=base max,-avx512f=avx2; do \
+	  $(WITH_MODULE) qemu-x86_64 -cpu $${pair%=*} $$(command -v $(LUA)) examples/demo.lua >$(BUILD)/dispatch.log && \
+	    grep -q "$${pair#*=} kernels" $(BUILD)/dispatch.log || { echo "$@: failed for $$pair"; exit 1; }; done
+	@echo "$@: each processor ran its own kernels"
+
 CLANG_OPTIONS := CC=clang BUILD=$(BUILD)-clang CFLAGS="-O2 -Wall -Wextra -Werror" TEST_THREADS=3
 test-clang: $(DIGEST)
 	$(MAKE) setup test test-host $(CLANG_OPTIONS)
