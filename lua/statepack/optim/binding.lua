@@ -62,11 +62,11 @@ end
 
 ---@param held statepack.optim.Slots Fitted to `self.layout`.
 function Binding:attach(held)
-  self.slots = {}
+  local slots = {}
   for i, slot in ipairs(held) do
-    self.slots[i] = self.shape and slot:get(1) or slot
+    slots[i] = self.shape and slot:get(1) or slot
   end
-  self.destinations = { self.floats, unpack(self.slots) }
+  self.slots, self.destinations = slots, { self.floats, unpack(slots) }
 end
 
 --- The gradients of `floats`. The kernel checks what this does not.

@@ -14,7 +14,7 @@ local PRIVATE = {}
 ---@field lr number The learning rate, which may be assigned between steps.
 local Optimizer = {}
 
----@return {rule: statepack.optim.Rule, kernel: any, lr: number, steps: integer, held: statepack.optim.Slots?, binding: statepack.optim.Binding?}
+---@return {rule: statepack.optim.Rule, kernel: any, lr: number, steps: integer, held: statepack.optim.Slots|false, binding: statepack.optim.Binding|false}
 local function fields(optimizer)
   check.expect(type(optimizer) == "table" and rawget(optimizer, PRIVATE), "an optimizer", optimizer)
   return optimizer[PRIVATE]
@@ -44,7 +44,7 @@ end)
 ---@type fun(self: statepack.Optimizer): statepack.State
 Optimizer.state = check.export("state", function(optimizer)
   local self = fields(optimizer)
-  return slots.save(self.rule, self.held, self.steps)
+  return slots.save(self.rule, self.held or nil, self.steps)
 end)
 
 --- Takes a copy of what `state` returned, and returns the optimizer.
@@ -58,9 +58,9 @@ Optimizer.load = check.export("load", function(optimizer, state)
     held = slots.fit(self.rule, held, self.binding.layout)
     self.binding:attach(held)
   else
-    self.binding = nil
+    self.binding = false
   end
-  self.held, self.steps = held, steps
+  self.held, self.steps = held or false, steps
   return optimizer
 end)
 
@@ -83,5 +83,7 @@ return function(rule)
     local wide = numeric.wideType(p)
     return unpack({ rule.update(numeric.as(p, wide), numeric.as(g, wide), ...) }, 1, 1 + #rule.slots)
   end)
-  return setmetatable({ [PRIVATE] = { rule = rule, kernel = kernel, lr = rule.lr, steps = 0 } }, metatable)
+  -- Every field is there from the start, so that setting one after a step needs no memory.
+  local self = { rule = rule, kernel = kernel, lr = rule.lr, steps = 0, held = false, binding = false }
+  return setmetatable({ [PRIVATE] = self }, metatable)
 end
