@@ -8,7 +8,7 @@ void sp_report_list(SpRuntime *rt, const char *format, va_list arguments) {
   char message[sizeof rt->error.message];
   vsnprintf(message, sizeof message, format, arguments);
   memcpy(rt->error.message, message, strlen(message) + 1);
-  rt->error.out_of_memory = false;
+  rt->error.out_of_memory = rt->error.from_system = false;
 }
 
 void sp_report(SpRuntime *rt, const char *format, ...) {
@@ -24,7 +24,8 @@ void sp_report_context(SpRuntime *rt, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(context, sizeof context, format, arguments);
   va_end(arguments);
-  bool out_of_memory = rt->error.out_of_memory;
+  bool out_of_memory = rt->error.out_of_memory, from_system = rt->error.from_system;
   sp_report(rt, "%s: %s", context, rt->error.message);
   rt->error.out_of_memory = out_of_memory;
+  rt->error.from_system = from_system;
 }

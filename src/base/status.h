@@ -20,6 +20,7 @@ typedef struct SpRuntime SpRuntime;
 
 typedef struct {
   bool out_of_memory; /* so a collection may help */
+  bool from_system;   /* so it says nothing of what a file holds */
   char message[2048];
 } SpError;
 

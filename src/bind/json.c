@@ -63,8 +63,11 @@ static void push_file(lua_State *L, const char *path) {
 /* (path) -> table, or nil if there is no such file */
 static int read_json(lua_State *L) {
   SpString path = spb_check_string(L, 1, "a path");
-  spb_must(L, sp_check_path(spb_runtime(L), path));
-  if (sp_sys_kind(path.bytes) == SP_ABSENT)
+  SpRuntime *rt = spb_runtime(L);
+  SpFileKind kind = SP_ABSENT;
+  spb_must(L,
+           sp_check_path(rt, path) && (sp_look_up(rt, path.bytes, &kind) || sp_path_context(rt, path.bytes)));
+  if (kind == SP_ABSENT)
     lua_pushnil(L);
   else
     push_file(L, path.bytes);

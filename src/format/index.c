@@ -87,7 +87,8 @@ SpNames *sp_index_files(SpRuntime *rt, const SpSource *source, int64_t *count) {
 static SpCatalog *open_shard(SpRuntime *rt, const char *index_path, SpString file, bool stays_open) {
   char *path = sp_path(rt, "%.*s%s", sp_folder_length(index_path), index_path, file.bytes);
   if (!path) return NULL;
-  bool present = sp_sys_kind(path) != SP_ABSENT || sp_fail(rt, "the file is missing");
+  SpFileKind kind = SP_ABSENT;
+  bool present = sp_look_up(rt, path, &kind) && (kind != SP_ABSENT || sp_fail(rt, "the file is missing"));
   SpSource *source = present ? sp_source_open(rt, path) : NULL;
   const SpFormat *format = source ? sp_recognise(rt, source) : NULL;
   SpCatalog *shard = NULL;

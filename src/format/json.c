@@ -3,6 +3,8 @@
 
 #ifdef SP_HAVE_JANSSON
 
+#include <errno.h>
+
 /* Room for a header of SP_MAX_ENTRIES entries. */
 #define MOST_MEMORY ((int64_t)2 << 30)
 
@@ -44,14 +46,30 @@ static bool estimate_memory(SpRuntime *rt, const char *text, int64_t size, const
          sp_fail(rt, "%s has so many values that it is past the limit of 2 GiB in memory", what);
 }
 
+/* jansson drops the bytes of a string that it has no memory for, and carries on. So the text goes to it in
+ * pieces that end before each quote, and stops once an allocation has failed. */
+static size_t feed(void *piece, size_t room, void *text) {
+  SpString *rest = text;
+  if (errno == ENOMEM || rest->length == 0) return 0;
+  size_t length = rest->length < room ? rest->length : room;
+  const char *quote = memchr(rest->bytes + 1, '"', length - 1);
+  if (quote) length = (size_t)(quote - rest->bytes);
+  memcpy(piece, rest->bytes, length);
+  *rest = (SpString){rest->bytes + length, rest->length - length};
+  return length;
+}
+
 static bool parse(SpRuntime *rt, const char *text, int64_t size, const char *what, SpJson *json) {
   int64_t bytes = 0;
   if (!estimate_memory(rt, text, size, what, &bytes) || !sp_charge(rt, bytes)) return false;
   json->charge = bytes;
   json_error_t error;
-  json->root = json_loadb(text, (size_t)size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+  errno = 0;
+  json->root = json_load_callback(feed, &(SpString){text, (size_t)size},
+                                  JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
   if (!json->root)
-    return sp_fail(rt, "%s is not valid JSON: %s at byte %d", what, error.text, error.position);
+    return sp_check_library_memory(rt) &&
+           sp_fail(rt, "%s is not valid JSON: %s at byte %d", what, error.text, error.position);
   return json_is_object(json->root) || sp_fail(rt, "%s is not a JSON object", what);
 }
 
@@ -77,12 +95,13 @@ static int append_piece(const char *bytes, size_t length, void *text) {
 }
 
 bool sp_json_append(SpText *text, SpString string) {
+  errno = 0;
   json_t *value = json_stringn_nocheck(string.bytes, string.length);
-  if (!value) return sp_fail(text->rt, "out of memory for JSON");
-  bool valid = json_dump_callback(value, append_piece, text, JSON_ENCODE_ANY) == 0;
+  bool written = value && json_dump_callback(value, append_piece, text, JSON_ENCODE_ANY) == 0;
   json_decref(value);
-  return !text->failed &&
-         (valid || sp_fail(text->rt, "the text is not valid UTF-8, which the format requires"));
+  if (written || text->failed) return !text->failed;
+  return sp_check_library_memory(text->rt) &&
+         sp_fail(text->rt, "the text is not valid UTF-8, which the format requires");
 }
 
 bool sp_json_append_key(SpText *text, SpString key) {

@@ -40,13 +40,17 @@ SpCatalog *sp_open_bytes(SpRuntime *rt, SpString bytes) { return open_source(rt,
 
 bool sp_find_file(SpRuntime *rt, const char *folder, const char *name, char **found) {
   const char *separator = !*folder || !*sp_base_name(folder) ? "" : "/";
-  for (int indexed = 0; indexed < 2; indexed++) {
-    *found = sp_path(rt, "%s%s%s%s", folder, separator, name, indexed ? SP_INDEX_SUFFIX : "");
-    if (!*found) return false;
-    if (sp_sys_kind(*found) != SP_ABSENT) return true;
-    sp_free(rt, *found);
-  }
   *found = NULL;
+  for (int indexed = 0; indexed < 2 && !*found; indexed++) {
+    char *path = sp_path(rt, "%s%s%s%s", folder, separator, name, indexed ? SP_INDEX_SUFFIX : "");
+    SpFileKind kind = SP_ABSENT;
+    bool looked = path && sp_look_up(rt, path, &kind);
+    if (kind == SP_ABSENT)
+      sp_free(rt, path);
+    else
+      *found = path;
+    if (!looked) return false;
+  }
   return true;
 }
 
@@ -84,9 +88,10 @@ static bool find_in_folder(SpRuntime *rt, const char *folder, char **found) {
 SpCatalog *sp_open_checkpoint(SpRuntime *rt, SpString path) {
   if (!sp_check_path(rt, path)) return NULL;
   char *found = NULL;
-  SpFileKind kind = sp_sys_kind(path.bytes);
-  bool searched = kind == SP_FOLDER ? find_in_folder(rt, path.bytes, &found)
-                                    : kind != SP_ABSENT || sp_find_file(rt, "", path.bytes, &found);
+  SpFileKind kind = SP_ABSENT;
+  bool searched = sp_look_up(rt, path.bytes, &kind) &&
+                  (kind == SP_FOLDER ? find_in_folder(rt, path.bytes, &found)
+                                     : kind != SP_ABSENT || sp_find_file(rt, "", path.bytes, &found));
   const char *file = found ? found : path.bytes;
   SpCatalog *catalog = searched ? open_source(rt, sp_source_open(rt, file)) : NULL;
   if (!catalog) sp_path_context(rt, file);

@@ -38,9 +38,15 @@ const char *sp_extension(const char *path) {
 }
 
 bool sp_check_system(SpRuntime *rt, int error, const char *action) {
-  return !error ||
-         sp_fail(rt, "cannot %s: %s", action,
-                 error == SP_FILE_ENDED ? "the file was cut short while it was open" : strerror(error));
+  if (!error) return true;
+  sp_fail(rt, "cannot %s: %s", action,
+          error == SP_FILE_ENDED ? "the file was cut short while it was open" : strerror(error));
+  rt->error.from_system = true;
+  return false;
+}
+
+bool sp_look_up(SpRuntime *rt, const char *path, SpFileKind *kind) {
+  return sp_check_system(rt, sp_sys_kind(path, kind), "look for the file");
 }
 
 bool sp_check_regular(SpRuntime *rt, SpFileKind kind) {

@@ -22,6 +22,9 @@ const char *sp_extension(const char *path);
 /* True if `error`, a result of system.h, is 0. Otherwise fails with "cannot ACTION: the reason". */
 bool sp_check_system(SpRuntime *rt, int error, const char *action);
 
+/* What is at a path. Fails if the system cannot tell, since a file that is overlooked may be lost. */
+bool sp_look_up(SpRuntime *rt, const char *path, SpFileKind *kind);
+
 /* Fails, saying what it is, unless this is a regular file or nothing. */
 bool sp_check_regular(SpRuntime *rt, SpFileKind kind);
 

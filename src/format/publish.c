@@ -1,6 +1,7 @@
 #include "format/publish.h"
 #include "format/index.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 typedef struct {
@@ -11,11 +12,13 @@ typedef struct {
   SpSink *const *drafts;
   const int64_t *ends;
 
+  bool replaces_file; /* whether shards take the place of a single file */
   char *index_path;
   char **shard_paths;
   SpSink **twins;
   SpSink *index, *interim_index;
   SpNames *old_files;
+  char **old_paths; /* of each that is to be removed, or NULL */
   int64_t old_count;
 } Publication;
 
@@ -38,33 +41,43 @@ static bool is_own_shard(const char *path, SpString file) {
   return strcmp(rest, sp_extension(path)) == 0;
 }
 
-/* An old index that cannot be read names nothing to remove. */
-static bool find_old_files(Publication *p) {
-  if (sp_sys_kind(p->index_path) != SP_REGULAR) return true;
+/* A damaged old index names nothing to remove. */
+static bool read_old_index(Publication *p) {
+  SpFileKind kind = SP_ABSENT;
+  if (!sp_look_up(p->rt, p->index_path, &kind)) return false;
+  if (kind != SP_REGULAR) return p->count == 1 || sp_check_regular(p->rt, kind);
   SpSource *source = sp_source_open(p->rt, p->index_path);
   p->old_files = source ? sp_index_files(p->rt, source, &p->old_count) : NULL;
   sp_source_release(p->rt, source);
-  return p->old_files || !p->rt->error.out_of_memory;
+  return p->old_files || !(p->rt->error.out_of_memory || p->rt->error.from_system);
+}
+
+/* Ahead of the switch, after which it is too late to fail. */
+static bool find_old_files(Publication *p) {
+  if (!read_old_index(p)) return sp_path_context(p->rt, p->index_path);
+  if (!p->old_files) return true;
+  p->old_paths = sp_alloc_zeroed(p->rt, p->old_count, sizeof(char *));
+  for (int64_t i = 0; p->old_paths && i < p->old_count; i++) {
+    SpString file = sp_name_at(p->old_files, i);
+    if (!is_own_shard(p->path, file)) continue;
+    p->old_paths[i] = sp_path(p->rt, "%.*s%s", sp_folder_length(p->path), p->path, file.bytes);
+    if (!p->old_paths[i]) return false;
+  }
+  return p->old_paths;
 }
 
 /* The new checkpoint is in place by now, so what cannot be removed is only left over. */
 static void remove_old_files(const Publication *p) {
   if (!p->old_files) return;
-  bool *reused = sp_alloc_zeroed(p->rt, p->old_count, sizeof *reused);
-  if (!reused) return;
   if (p->count == 1) sp_sys_remove(p->index_path);
   for (int64_t i = 0; p->count > 1 && i < p->count; i++) {
-    int64_t found = sp_names_find(p->old_files, sp_string(sp_base_name(p->shard_paths[i])));
-    if (found >= 0) reused[found] = true;
+    int64_t reused = sp_names_find(p->old_files, sp_string(sp_base_name(p->shard_paths[i])));
+    if (reused < 0) continue;
+    sp_free(p->rt, p->old_paths[reused]);
+    p->old_paths[reused] = NULL;
   }
-  for (int64_t i = 0; i < p->old_count; i++) {
-    SpString file = sp_name_at(p->old_files, i);
-    if (reused[i] || !is_own_shard(p->path, file)) continue;
-    char *path = sp_path(p->rt, "%.*s%s", sp_folder_length(p->path), p->path, file.bytes);
-    if (path) sp_sys_remove(path);
-    sp_free(p->rt, path);
-  }
-  sp_free(p->rt, reused);
+  for (int64_t i = 0; i < p->old_count; i++)
+    if (p->old_paths[i]) sp_sys_remove(p->old_paths[i]);
 }
 
 static bool draft_index(const Publication *p, char *const *files, SpSink **index) {
@@ -79,18 +92,19 @@ static bool name_shards(Publication *p, bool *taken) {
     char *path = p->shard_paths[i] = sp_path(p->rt, "%.*s-%05" PRId64 "-of-%05" PRId64 "%s",
                                              (int)(extension - p->path), p->path, i + 1, p->count, extension);
     if (!path || !sp_sink_seal(p->rt, p->drafts[i])) return false;
-    SpFileKind kind = sp_sys_kind(path);
-    if (!sp_check_regular(p->rt, kind)) return sp_path_context(p->rt, path);
+    SpFileKind kind = SP_ABSENT;
+    if (!sp_look_up(p->rt, path, &kind) || !sp_check_regular(p->rt, kind))
+      return sp_path_context(p->rt, path);
     *taken |= kind != SP_ABSENT;
   }
-  return sp_check_regular(p->rt, sp_sys_kind(p->index_path)) || sp_path_context(p->rt, p->index_path);
+  return true;
 }
 
 /* The step that makes a sharded checkpoint the current one. */
 static bool switch_to(const Publication *p, SpSink *index) {
   if (!sp_sink_publish(p->rt, index, p->index_path)) return false;
-  if (sp_sys_kind(p->path) == SP_ABSENT || sp_check_system(p->rt, sp_sys_remove(p->path), "replace the file"))
-    return true;
+  int error = p->replaces_file ? sp_sys_remove(p->path) : 0;
+  if (error == ENOENT || sp_check_system(p->rt, error, "replace the file")) return true;
   sp_sys_remove(p->index_path);
   return false;
 }
@@ -125,6 +139,9 @@ static bool publish_over(Publication *p) {
 }
 
 static bool publish_shards(Publication *p) {
+  SpFileKind kind = SP_ABSENT;
+  if (!sp_look_up(p->rt, p->path, &kind)) return false;
+  p->replaces_file = kind != SP_ABSENT;
   p->shard_paths = sp_alloc_zeroed(p->rt, p->count, sizeof(char *));
   p->twins = sp_alloc_zeroed(p->rt, p->count, sizeof(SpSink *));
   bool taken = false;
@@ -142,6 +159,8 @@ bool sp_publish(SpRuntime *rt, const char *path, const SpState *layout, int64_t 
 
   for (int64_t i = 0; p.shard_paths && i < count; i++) sp_free(rt, p.shard_paths[i]);
   for (int64_t i = 0; p.twins && i < count; i++) sp_sink_free(rt, p.twins[i]);
+  for (int64_t i = 0; p.old_paths && i < p.old_count; i++) sp_free(rt, p.old_paths[i]);
+  sp_free(rt, p.old_paths);
   sp_sink_free(rt, p.index);
   sp_sink_free(rt, p.interim_index);
   sp_names_release(rt, p.old_files);

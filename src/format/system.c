@@ -21,9 +21,18 @@ static SpFileKind kind_of(mode_t mode) {
   return S_ISREG(mode) ? SP_REGULAR : S_ISDIR(mode) ? SP_FOLDER : SP_SPECIAL;
 }
 
-SpFileKind sp_sys_kind(const char *path) {
+static int look_up(const char *path, struct stat *status, bool *present) {
+  int error = outcome(stat(path, status));
+  *present = !error;
+  return error == ENOENT || error == ENOTDIR || error == ELOOP || error == ENAMETOOLONG ? 0 : error;
+}
+
+int sp_sys_kind(const char *path, SpFileKind *kind) {
   struct stat status;
-  return stat(path, &status) ? SP_ABSENT : kind_of(status.st_mode);
+  bool present = false;
+  int error = look_up(path, &status, &present);
+  *kind = present ? kind_of(status.st_mode) : SP_ABSENT;
+  return error;
 }
 
 int sp_sys_open(const char *path, SpFile *file, SpFileFacts *facts) {
@@ -42,7 +51,9 @@ int sp_sys_open(const char *path, SpFile *file, SpFileFacts *facts) {
 
 int sp_sys_create(const char *folder, const char *path, const char *like, SpFile *file, bool *named) {
   struct stat old;
-  bool replaces = like && stat(like, &old) == 0;
+  bool replaces = false;
+  int error = like ? look_up(like, &old, &replaces) : 0;
+  if (error) return error;
   mode_t mode = replaces ? old.st_mode & 0777 : 0666;
   int descriptor = -1;
 #ifdef O_TMPFILE
@@ -125,10 +136,11 @@ static int outcome(bool succeeded) {
 
 static uint64_t join(DWORD high, DWORD low) { return (uint64_t)high << 32 | low; }
 
-SpFileKind sp_sys_kind(const char *path) {
+int sp_sys_kind(const char *path, SpFileKind *kind) {
   DWORD attributes = GetFileAttributesA(path);
-  if (attributes == INVALID_FILE_ATTRIBUTES) return SP_ABSENT;
-  return attributes & FILE_ATTRIBUTE_DIRECTORY ? SP_FOLDER : SP_REGULAR;
+  int error = outcome(attributes != INVALID_FILE_ATTRIBUTES);
+  *kind = error ? SP_ABSENT : attributes & FILE_ATTRIBUTE_DIRECTORY ? SP_FOLDER : SP_REGULAR;
+  return error == ENOENT || error == EINVAL ? 0 : error;
 }
 
 int sp_sys_open(const char *path, SpFile *file, SpFileFacts *facts) {

@@ -17,8 +17,8 @@ typedef struct {
   uint64_t identity, modified;
 } SpFileFacts;
 
-/* Follows symbolic links. */
-SpFileKind sp_sys_kind(const char *path);
+/* Follows symbolic links. That there is nothing at the path is no failure. */
+int sp_sys_kind(const char *path, SpFileKind *kind);
 
 /* For reading. It does not wait for a FIFO's writer. */
 int sp_sys_open(const char *path, SpFile *file, SpFileFacts *facts);

@@ -41,7 +41,8 @@ static bool apply_options(SpRuntime *rt, SpWriter *writer, const SpWriteOptions 
   if (options->path.bytes) {
     if (!sp_check_path(rt, options->path)) return false;
     writer->path = sp_path(rt, "%s", options->path.bytes);
-    if (!writer->path || !sp_check_regular(rt, sp_sys_kind(writer->path)) ||
+    SpFileKind kind = SP_ABSENT;
+    if (!writer->path || !sp_look_up(rt, writer->path, &kind) || !sp_check_regular(rt, kind) ||
         !sp_find_file(rt, "", writer->path, &writer->older))
       return false;
   }

@@ -17,8 +17,10 @@ bool sp_zip_read(SpRuntime *rt, SpSource *source, SpZip *zip) {
 
 #else
 
+#include <errno.h>
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
+#include <stdlib.h>
 
 #define LONGEST_NAME 65535
 #define MOST_INFLATION 1032 /* what deflate can reach at best */
@@ -49,13 +51,14 @@ static uLong read_stream(void *opaque, void *file, void *bytes, uLong count) {
   return stream->failed ? 0 : count;
 }
 
+/* minizip leaks when a write fails, so only `failed` says so. */
 static uLong write_stream(void *opaque, void *file, const void *bytes, uLong count) {
   (void)opaque;
   Stream *stream = file;
   stream->failed = stream->failed ||
                    !sp_sink_write(stream->rt, stream->sink, stream->scanner.position, bytes, (int64_t)count);
   stream->scanner.position += (int64_t)count;
-  return stream->failed ? 0 : count;
+  return count;
 }
 
 static ZPOS64_T tell_stream(void *opaque, void *file) {
@@ -195,12 +198,13 @@ bool sp_zip_read(SpRuntime *rt, SpSource *source, SpZip *zip) {
   if (!zip->names) return false;
   Stream stream = {.rt = rt, .scanner = {.source = source}};
   zlib_filefunc64_def functions = functions_of(&stream);
+  errno = 0;
   unzFile archive = unzOpen2_64("", &functions);
   if (!archive) {
     /* minizip takes an end record at offset 0 for none. */
     static const char empty[22] = "PK\5\6";
     char bytes[sizeof empty];
-    if (stream.failed) return false;
+    if (stream.failed || !sp_check_library_memory(rt)) return false;
     if (source->size == sizeof empty && sp_source_read(rt, source, 0, bytes, sizeof bytes) &&
         !memcmp(bytes, empty, sizeof empty))
       return true;
@@ -218,24 +222,39 @@ bool sp_zip_read(SpRuntime *rt, SpSource *source, SpZip *zip) {
 struct SpZipWriter {
   Stream stream;
   zipFile archive;
+  bool in_member;
 };
 
 static bool check_written(const Stream *stream, int status) {
-  return !stream->failed && (status == ZIP_OK || sp_fail(stream->rt, "minizip failed with code %d", status));
+  if (stream->failed || status == ZIP_OK) return !stream->failed;
+  return sp_check_library_memory(stream->rt) && sp_fail(stream->rt, "minizip failed with code %d", status);
 }
 
 SpZipWriter *sp_zip_writer_new(SpRuntime *rt, SpSink *sink) {
   SpZipWriter *writer = sp_alloc(rt, 1, sizeof *writer);
   if (!writer) return NULL;
-  writer->stream = (Stream){.rt = rt, .sink = sink};
+  *writer = (SpZipWriter){.stream = {.rt = rt, .sink = sink}};
   zlib_filefunc64_def functions = functions_of(&writer->stream);
+  errno = 0;
   writer->archive = zipOpen2_64("", APPEND_STATUS_CREATE, NULL, &functions);
   if (check_written(&writer->stream, writer->archive ? ZIP_OK : ZIP_INTERNALERROR)) return writer;
   sp_zip_writer_free(rt, writer);
   return NULL;
 }
 
+/* minizip does not check that it got the memory for a member's record, so see first that there is some. */
+static bool check_room_for_record(SpRuntime *rt, const char *name) {
+  void *volatile room = malloc(strlen(name) + 4096);
+  errno = room ? 0 : ENOMEM;
+  bool found = sp_check_library_memory(rt);
+  free(room);
+  return found;
+}
+
 bool sp_zip_begin_member(SpZipWriter *writer, const char *name, int64_t size) {
+  if (writer->in_member && !check_written(&writer->stream, zipCloseFileInZip(writer->archive))) return false;
+  if (!check_room_for_record(writer->stream.rt, name)) return false;
+  writer->in_member = true;
   zip_fileinfo info = {.tmz_date = {.tm_mday = 1, .tm_year = 1980}, .external_fa = PLAIN_FILE_MODE};
   return check_written(&writer->stream,
                        zipOpenNewFileInZip4_64(writer->archive, name, &info, NULL, 0, NULL, 0, NULL, 0, 0, 0,
