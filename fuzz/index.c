@@ -1,5 +1,5 @@
 /* An input is a shard index, taken to lie in spec/fixtures/ so that it can name the files there. */
-#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for memfd_create */
+#define _GNU_SOURCE /*  for memfd_create */
 #include "support.h"
 
 #include <sys/mman.h>

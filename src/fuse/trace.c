@@ -33,13 +33,13 @@ void sp_signature_of(const SpArgument *arguments, int count, SpSignature *signat
   }
 }
 
-bool sp_same_signature(const SpSignature *a, const SpSignature *b) {
+static bool same_signature(const SpSignature *a, const SpSignature *b) {
   return a->count == b->count && memcmp(a->types, b->types, (size_t)a->count * sizeof *a->types) == 0;
 }
 
 SpTrace *sp_kernel_find(const SpKernel *kernel, const SpSignature *signature) {
   SpTrace *trace = kernel->traces;
-  while (trace && !sp_same_signature(&trace->signature, signature)) trace = trace->next;
+  while (trace && !same_signature(&trace->signature, signature)) trace = trace->next;
   return trace;
 }
 

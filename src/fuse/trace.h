@@ -43,7 +43,6 @@ SpKernel *sp_kernel_new(SpRuntime *rt);
 void sp_kernel_release(SpRuntime *rt, SpKernel *kernel);
 
 void sp_signature_of(const SpArgument *arguments, int count, SpSignature *signature);
-bool sp_same_signature(const SpSignature *a, const SpSignature *b);
 
 /* Traces belong to their kernel. sp_kernel_find is NULL if there is none yet. */
 SpTrace *sp_kernel_find(const SpKernel *kernel, const SpSignature *signature);

@@ -1,18 +1,12 @@
 /* Moving elements one by one. */
 #include "kernel/copy.h"
 #include "base/checked.h"
+#include "kernel/stream.h"
 
 #include <string.h>
 
-#ifdef __SSE2__
-#include <immintrin.h>
-#endif
-
-/* Each loop is written once, and made for every constant that it is called with. */
-#define SPECIALISED static inline __attribute__((always_inline))
-
 /* An element of `unit` bytes if it is `exact`. Otherwise it is wider, and the last unit overlaps. */
-SPECIALISED void move_one(char *to, const char *from, int64_t width, int unit, bool exact) {
+SP_SPECIALISED void move_one(char *to, const char *from, int64_t width, int unit, bool exact) {
   memcpy(to, from, (size_t)unit);
   if (exact) return;
   for (int64_t i = unit; unit == 32 && i < width - unit; i += unit) {
@@ -22,13 +16,13 @@ SPECIALISED void move_one(char *to, const char *from, int64_t width, int unit, b
   memcpy(to + width - unit, from + width - unit, (size_t)unit);
 }
 
-SPECIALISED void move_spaced(char *restrict to, int64_t to_step, const char *restrict from, int64_t from_step,
-                             int64_t count, int unit) {
+SP_SPECIALISED void move_spaced(char *restrict to, int64_t to_step, const char *restrict from,
+                                int64_t from_step, int64_t count, int unit) {
   for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, (size_t)unit);
 }
 
 /* With a constant step the compiler can vectorise a broadcast, or the choice of one channel in a few. */
-SPECIALISED void move_exact(SpRow row, char *to, const char *from, int unit) {
+SP_SPECIALISED void move_exact(SpRow row, char *to, const char *from, int unit) {
   int64_t spacing =
       row.to_step == unit && row.count >= 32 && row.from_step % unit == 0 ? row.from_step / unit : -1;
   switch (spacing) {
@@ -40,7 +34,7 @@ SPECIALISED void move_exact(SpRow row, char *to, const char *from, int unit) {
   }
 }
 
-SPECIALISED void move_inexact(SpRow row, char *to, const char *from, int unit) {
+SP_SPECIALISED void move_inexact(SpRow row, char *to, const char *from, int unit) {
   for (int64_t i = 0; i < row.count; i++)
     move_one(to + i * row.to_step, from + i * row.from_step, row.width, unit, false);
 }
@@ -68,7 +62,8 @@ static void move(const SpRow *row, char *to, const char *from) {
       memcpy(to + i * row->to_step, from + i * row->from_step, (size_t)row->width);
 }
 
-SPECIALISED void gather_units(SpPass pass, char *to, const char *from, SpAhead ahead, int unit, bool exact) {
+SP_SPECIALISED void gather_units(SpPass pass, char *to, const char *from, SpAhead ahead, int unit,
+                                 bool exact) {
   int64_t width = exact ? unit : pass.width;
   int64_t batch = sp_ceil_div(4 * SP_CACHE_LINE, width);
   int64_t rate = sp_ahead_rate(&ahead, pass.layers * sp_ceil_div(pass.to_run, batch));
@@ -105,23 +100,6 @@ static void gather(const SpPass *pass, char *to, const char *from, SpAhead ahead
     gather_units(*pass, to, from, ahead, 32, false);
 }
 
-#if defined(__AVX2__)
-static inline void stream_line(char *to, const char *from) {
-  for (int i = 0; i < 2; i++)
-    _mm256_stream_si256((__m256i *)to + i, _mm256_loadu_si256((const __m256i *)from + i));
-}
-static void fence(void) { _mm_sfence(); }
-#elif defined(__SSE2__)
-static inline void stream_line(char *to, const char *from) {
-  for (int i = 0; i < 4; i++) _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
-}
-static void fence(void) { _mm_sfence(); }
-#else
-/* ARM cores notice by themselves that whole lines are being overwritten. */
-static inline void stream_line(char *to, const char *from) { memcpy(to, from, SP_CACHE_LINE); }
-static void fence(void) {}
-#endif
-
 /* Only whole lines can bypass the cache. The broken ones at an element's ends must be read first, and
  * every later store would wait for that, so they are asked for some elements early. */
 static inline void fetch_ends(const char *to, int64_t width) {
@@ -142,7 +120,7 @@ static void stream(const SpRow *row, char *to, const char *from) {
     if (done > 0) memcpy(out, in, (size_t)done);
     for (; done + SP_CACHE_LINE <= width; done += SP_CACHE_LINE) {
       if (done & SP_CACHE_LINE) sp_fetch_ahead(&ahead, 1);
-      stream_line(out + done, in + done);
+      sp_stream_line(out + done, in + done);
     }
     if (done < width) memcpy(out + done, in + done, (size_t)(width - done));
   }
@@ -150,4 +128,4 @@ static void stream(const SpRow *row, char *to, const char *from) {
 }
 
 const SpCopyKernels SP_FOR_ISA(sp_copy_kernels) = {
-    .move = move, .stream = stream, .fence = fence, .gather = gather};
+    .move = move, .stream = stream, .fence = sp_stream_fence, .gather = gather};

@@ -8,8 +8,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SP_CACHE_LINE 64
-
 /* A transposing pass reads each row in pieces of this many bytes. */
 #define SP_PIECE_BYTES 16
 

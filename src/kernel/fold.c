@@ -4,14 +4,11 @@
 
 #include <math.h>
 
-/* For a loop that is written once, and compiled for each constant that its callers pass. */
-#define SPECIALISED static inline __attribute__((always_inline))
-
 /* A line's next blocks most often follow it in memory, and the processor's own prefetcher stops at each page.
  */
-SPECIALISED void fetch_ahead(const void *here, size_t bytes) {
-  enum { DISTANCE = 1024, CACHE_LINE = 64 };
-  for (size_t i = 0; i < bytes; i += CACHE_LINE)
+SP_SPECIALISED void fetch_ahead(const void *here, size_t bytes) {
+  enum { DISTANCE = 1024 };
+  for (size_t i = 0; i < bytes; i += SP_CACHE_LINE)
     __builtin_prefetch((const void *)((uintptr_t)here + DISTANCE + i));
 }
 

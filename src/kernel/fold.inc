@@ -14,12 +14,12 @@
 /* Keys */
 
 /* Turns a value's bits into its key, and back. */
-SPECIALISED Key TYPED(recode)(Key bits) {
+SP_SPECIALISED Key TYPED(recode)(Key bits) {
   if (FLOATING) return (Key)(bits ^ (bits < 0 ? KEY_MAX : 0));
   return (Key)(sizeof(Value) == 1 ? bits ^ KEY_MIN : bits);
 }
 
-SPECIALISED Key TYPED(key)(SpFold fold, Value value) {
+SP_SPECIALISED Key TYPED(key)(SpFold fold, Value value) {
   /* Adding zero makes a negative zero positive. */
   union {
     Value value;
@@ -57,7 +57,7 @@ static void TYPED(from_keys)(SpFold fold, SpCell *cells, int64_t count) {
 
 /* The winner among floats, either way, has the greatest or the least bits as a signed integer, or the
  * greatest as an unsigned one. To find those three is cheaper than to make every key. */
-SPECIALISED SpCell TYPED(greatest_key)(SpFold fold, const Value *x, int64_t count) {
+SP_SPECIALISED SpCell TYPED(greatest_key)(SpFold fold, const Value *x, int64_t count) {
   enum { STRETCH = 512 / sizeof(Value) };
   Key most = KEY_MIN, least = KEY_MAX;
   KeyBits highest = 0;
@@ -118,7 +118,7 @@ static void TYPED(tally)(const void *values, int64_t count, SpDigits digits, int
 
 /* Arithmetic */
 
-SPECIALISED Total TYPED(add_product)(Total total, Value a, Value b) {
+SP_SPECIALISED Total TYPED(add_product)(Total total, Value a, Value b) {
 #if FLOATING && defined(__FP_FAST_FMA)
   /* The product of two f32 is exact in f64, so fusing changes no bit. */
   if (sizeof(Value) == 4) return __builtin_fma(a, b, total);
@@ -126,7 +126,7 @@ SPECIALISED Total TYPED(add_product)(Total total, Value a, Value b) {
   return total + (Total)a * (Total)b;
 }
 
-SPECIALISED Total TYPED(step)(SpFold fold, Total total, Value value, Total operand) {
+SP_SPECIALISED Total TYPED(step)(SpFold fold, Total total, Value value, Total operand) {
   Total x = (Total)value;
   switch (fold) {
   case SP_FOLD_PRODUCT: return total * x;
@@ -138,17 +138,17 @@ SPECIALISED Total TYPED(step)(SpFold fold, Total total, Value value, Total opera
   }
 }
 
-SPECIALISED Total TYPED(join)(SpFold fold, Total a, Total b) {
+SP_SPECIALISED Total TYPED(join)(SpFold fold, Total a, Total b) {
   return fold == SP_FOLD_PRODUCT ? a * b : a + b;
 }
 
-SPECIALISED Total TYPED(join_lanes)(SpFold fold, Total *lanes) {
+SP_SPECIALISED Total TYPED(join_lanes)(SpFold fold, Total *lanes) {
   for (int l = 0; l < 8; l++) lanes[l] = TYPED(join)(fold, lanes[l], lanes[l + 8]);
   for (int l = 0; l < 4; l++) lanes[l] = TYPED(join)(fold, lanes[l], lanes[l + 4]);
   return TYPED(join)(fold, TYPED(join)(fold, lanes[0], lanes[2]), TYPED(join)(fold, lanes[1], lanes[3]));
 }
 
-SPECIALISED SpCell TYPED(accumulate)(SpFold fold, const Value *x, int64_t count, Total operand) {
+SP_SPECIALISED SpCell TYPED(accumulate)(SpFold fold, const Value *x, int64_t count, Total operand) {
   Total total = fold == SP_FOLD_PRODUCT;
   int64_t i = 0;
   if (FLOATING && count >= SP_SHORT_LINE) {
@@ -191,7 +191,7 @@ static void TYPED(start)(SpFold fold, SpCell *totals, int64_t count) {
   for (int64_t j = 0; j < count; j++) totals[j].integer = start.integer;
 }
 
-SPECIALISED void TYPED(accumulate_rows)(SpFold fold, const SpRows *r, int first, int count) {
+SP_SPECIALISED void TYPED(accumulate_rows)(SpFold fold, const SpRows *r, int first, int count) {
   const Value *rows[SP_ROWS_AT_ONCE];
   for (int i = 0; i < count; i++) rows[i] = r->rows[first + i];
   Total *totals = (Total *)r->totals;
@@ -206,7 +206,7 @@ SPECIALISED void TYPED(accumulate_rows)(SpFold fold, const SpRows *r, int first,
   }
 }
 
-SPECIALISED void TYPED(rank_rows)(SpFold fold, const SpRows *r, int first, int count) {
+SP_SPECIALISED void TYPED(rank_rows)(SpFold fold, const SpRows *r, int first, int count) {
   const Value *rows[SP_ROWS_AT_ONCE];
   for (int i = 0; i < count; i++) rows[i] = r->rows[first + i];
   int64_t *keys = (int64_t *)r->totals, *positions = (int64_t *)r->positions;
@@ -226,7 +226,7 @@ SPECIALISED void TYPED(rank_rows)(SpFold fold, const SpRows *r, int first, int c
   }
 }
 
-SPECIALISED void TYPED(fold_rows)(SpFold fold, const SpRows *r) {
+SP_SPECIALISED void TYPED(fold_rows)(SpFold fold, const SpRows *r) {
   if (r->count == SP_ROWS_AT_ONCE && sp_fold_has_keys(fold))
     TYPED(rank_rows)(fold, r, 0, SP_ROWS_AT_ONCE);
   else if (r->count == SP_ROWS_AT_ONCE)
@@ -286,7 +286,7 @@ static SpCell TYPED(dot)(const void *a, const void *b, int64_t count) {
 }
 
 /* Zero for equal infinities, and exact for neighbouring integers that a double cannot tell apart. */
-SPECIALISED double TYPED(distance)(Value a, Value b, bool nans_match) {
+SP_SPECIALISED double TYPED(distance)(Value a, Value b, bool nans_match) {
 #if FLOATING
   double x = a, y = b;
   return (x == y) | (nans_match & (x != x) & (y != y)) ? 0 : fabs(x - y);

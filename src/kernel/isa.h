@@ -34,4 +34,7 @@
 /* Before a loop whose turns do not depend on each other. */
 #define SP_SIMD _Pragma("omp simd")
 
+/* For a loop that is written once, and compiled anew for the constants that each caller passes. */
+#define SP_SPECIALISED static inline __attribute__((always_inline))
+
 #endif

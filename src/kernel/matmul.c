@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-/* Sizes that are constants where these are called turn their loops into straight code on registers. */
-#define SPECIALISED static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
 
 /* In a short sum over k, which the vectoriser would only slow down with its set-up and remainders. */

@@ -7,12 +7,12 @@
 typedef T Wide __attribute__((vector_size(LANES * sizeof(T)), aligned(sizeof(T))));
 typedef T Quad __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T))));
 
-SPECIALISED SpMatrices TYPED(from)(SpMatrices x, int64_t row, int64_t column) {
+SP_SPECIALISED SpMatrices TYPED(from)(SpMatrices x, int64_t row, int64_t column) {
   x.data += (row * x.row + column * x.column) * (int64_t)sizeof(T);
   return x;
 }
 
-SPECIALISED void TYPED(store_quad)(T *c, int64_t step, const Quad *sums, bool accumulate) {
+SP_SPECIALISED void TYPED(store_quad)(T *c, int64_t step, const Quad *sums, bool accumulate) {
   if (step == 1)
     *(Quad *)c = accumulate ? *(Quad *)c + *sums : *sums;
   else
@@ -21,7 +21,7 @@ SPECIALISED void TYPED(store_quad)(T *c, int64_t step, const Quad *sums, bool ac
 
 /* Tiles: each element of a scales a piece of a row of b, which must be dense. */
 
-SPECIALISED void TYPED(wide_tile)(Tile t, int rows, int vectors) {
+SP_SPECIALISED void TYPED(wide_tile)(Tile t, int rows, int vectors) {
   const T *a = (T *)t.a.data, *b = (T *)t.b.data;
   T *c = (T *)t.c.data;
   for (int64_t item = 0; item < t.count; item++) {
@@ -45,7 +45,7 @@ SPECIALISED void TYPED(wide_tile)(Tile t, int rows, int vectors) {
   }
 }
 
-SPECIALISED void TYPED(quad_tile)(Tile t, int rows) {
+SP_SPECIALISED void TYPED(quad_tile)(Tile t, int rows) {
   const T *a = (T *)t.a.data, *b = (T *)t.b.data;
   T *c = (T *)t.c.data;
   for (int64_t item = 0; item < t.count; item++) {
@@ -64,7 +64,7 @@ SPECIALISED void TYPED(quad_tile)(Tile t, int rows) {
   }
 }
 
-SPECIALISED void TYPED(column_tile)(Tile t, int rows) {
+SP_SPECIALISED void TYPED(column_tile)(Tile t, int rows) {
   const T *a = (T *)t.a.data, *b = (T *)t.b.data;
   T *c = (T *)t.c.data;
   for (int64_t item = 0; item < t.count; item++) {
@@ -83,7 +83,7 @@ SPECIALISED void TYPED(column_tile)(Tile t, int rows) {
   }
 }
 
-SPECIALISED void TYPED(tile)(Tile t, int rows, int width) {
+SP_SPECIALISED void TYPED(tile)(Tile t, int rows, int width) {
   if (width == 1)
     TYPED(column_tile)(t, rows);
   else if (width == 4)
@@ -178,8 +178,8 @@ static void TYPED(by_tiles)(const SpProduct *x) {
 /* Dots: a row of a meets whole columns of b. Both must be dense. */
 
 /* Leaves in sums[j] four numbers that add up to the product with column j, but for its last k % 4 terms. */
-SPECIALISED void TYPED(partial_dots)(Quad *sums, const T *a, const T *b, int64_t step, int64_t k,
-                                     int columns) {
+SP_SPECIALISED void TYPED(partial_dots)(Quad *sums, const T *a, const T *b, int64_t step, int64_t k,
+                                        int columns) {
   Wide wide[4] = {0};
   int64_t p = 0;
   for (; p + LANES <= k; p += LANES) {
@@ -196,7 +196,7 @@ SPECIALISED void TYPED(partial_dots)(Quad *sums, const T *a, const T *b, int64_t
   }
 }
 
-SPECIALISED void TYPED(four_dots)(Tile t, int64_t k) {
+SP_SPECIALISED void TYPED(four_dots)(Tile t, int64_t k) {
   const int64_t step = t.b.column;
   for (int64_t item = 0; item < t.count; item++) {
     const T *a = (T *)t.a.data + item * t.a.batch, *b = (T *)t.b.data + item * t.b.batch;
@@ -211,7 +211,7 @@ SPECIALISED void TYPED(four_dots)(Tile t, int64_t k) {
   }
 }
 
-SPECIALISED void TYPED(one_dot)(Tile t) {
+SP_SPECIALISED void TYPED(one_dot)(Tile t) {
   for (int64_t item = 0; item < t.count; item++) {
     const T *a = (T *)t.a.data + item * t.a.batch, *b = (T *)t.b.data + item * t.b.batch;
     T *c = (T *)t.c.data + item * t.c.batch;

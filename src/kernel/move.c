@@ -1,4 +1,5 @@
 #include "kernel/move.h"
+#include "kernel/stream.h"
 
 #define BITS 8
 #define T uint8_t
@@ -17,32 +18,17 @@
 #include "kernel/move_width.inc"
 
 #ifdef __SSE2__
-#include <immintrin.h>
-
-#define LINE 64
-
-static inline void stream_line(char *to, const char *from) {
-#ifdef __AVX2__
-  for (int i = 0; i < 2; i++)
-    _mm256_stream_si256((__m256i *)to + i, _mm256_loadu_si256((const __m256i *)from + i));
-#else
-  for (int i = 0; i < 4; i++) _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
-#endif
-}
-
 /* Only whole cache lines gain; parts of lines are stored as usual. */
 static void stream(void *to, const void *from, int64_t bytes) {
-  int64_t at = (int64_t)(-(uintptr_t)to % LINE);
+  int64_t at = (int64_t)(-(uintptr_t)to % SP_CACHE_LINE);
   if (at > bytes) at = bytes;
   if (at) memcpy(to, from, (size_t)at);
-  for (; at + LINE <= bytes; at += LINE) stream_line((char *)to + at, (const char *)from + at);
+  for (; at + SP_CACHE_LINE <= bytes; at += SP_CACHE_LINE)
+    sp_stream_line((char *)to + at, (const char *)from + at);
   if (at < bytes) memcpy((char *)to + at, (const char *)from + at, (size_t)(bytes - at));
 }
-
-static void finish_streaming(void) { _mm_sfence(); }
 #else
 static void stream(void *to, const void *from, int64_t bytes) { memcpy(to, from, (size_t)bytes); }
-static void finish_streaming(void) {}
 #endif
 
 const SpMoveKernels SP_FOR_ISA(sp_move_kernels) = {
@@ -51,5 +37,5 @@ const SpMoveKernels SP_FOR_ISA(sp_move_kernels) = {
     .gather = {gather_8, gather_16, gather_32, gather_64},
     .scatter = {scatter_8, scatter_16, scatter_32, scatter_64},
     .stream = stream,
-    .finish_streaming = finish_streaming,
+    .finish_streaming = sp_stream_fence,
 };

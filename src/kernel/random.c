@@ -118,9 +118,6 @@ static void polar_f64(double *x, double *y, double *sines, int64_t count) {
 
 #endif
 
-/* The analyser cannot tell that make_words has filled all that these read.
- * NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult,clang-analyzer-core.CallAndMessage) */
-
 /* The top 53 of 64 bits, over 2^53. Both parts fit an i32, which every instruction set converts. */
 static inline double fraction(const uint32_t *words) {
   return (double)(int32_t)(words[1] >> 1) * 0x1p-31 +
@@ -192,8 +189,6 @@ static void store_floats(SpDtype dtype, const float *values, void *restrict out,
   else
     memcpy(out, values, (size_t)count * sizeof *values);
 }
-
-/* NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult,clang-analyzer-core.CallAndMessage) */
 
 static void draw_batch(const SpRecipe *recipe, SpRng *rng, void *out, int64_t count) {
   uint32_t words[2 * BATCH];

@@ -8,8 +8,6 @@
 
 #include <string.h>
 
-#define SPECIALISED static inline __attribute__((always_inline))
-
 #ifdef __AVX2__
 #include <immintrin.h>
 #define VECTOR_BYTES 32
@@ -42,7 +40,7 @@ typedef uint64_t Vector64 __attribute__((vector_size(VECTOR_BYTES)));
 #define SHUFFLE(Type, a, b, ...) (Vector) __builtin_shuffle((Type)(a), (Type)(b), (Type){__VA_ARGS__})
 #endif
 
-SPECIALISED Vector zip_lower(Vector a, Vector b, int width) {
+SP_SPECIALISED Vector zip_lower(Vector a, Vector b, int width) {
   switch (width) {
   case 1: return SHUFFLE(Vector, a, b, ZIPPED(8, 0));
   case 2: return SHUFFLE(Vector16, a, b, ZIPPED(4, 0));
@@ -51,7 +49,7 @@ SPECIALISED Vector zip_lower(Vector a, Vector b, int width) {
   }
 }
 
-SPECIALISED Vector zip_upper(Vector a, Vector b, int width) {
+SP_SPECIALISED Vector zip_upper(Vector a, Vector b, int width) {
   switch (width) {
   case 1: return SHUFFLE(Vector, a, b, ZIPPED(8, 1));
   case 2: return SHUFFLE(Vector16, a, b, ZIPPED(4, 1));
@@ -61,7 +59,7 @@ SPECIALISED Vector zip_upper(Vector a, Vector b, int width) {
 }
 
 /* One piece for each square: from rows[0], and if there is a second square, from rows[n]. */
-SPECIALISED Vector load_pieces(const char *from, const int64_t *rows, int n) {
+SP_SPECIALISED Vector load_pieces(const char *from, const int64_t *rows, int n) {
 #if VECTOR_BYTES == 32
   __m128i first = _mm_loadu_si128((const __m128i *)(from + rows[0]));
   __m128i second = _mm_loadu_si128((const __m128i *)(from + rows[n]));
@@ -74,8 +72,8 @@ SPECIALISED Vector load_pieces(const char *from, const int64_t *rows, int n) {
 #endif
 }
 
-SPECIALISED void transpose_block(char *to, const int64_t *to_rows, const char *from, const int64_t *from_rows,
-                                 int width) {
+SP_SPECIALISED void transpose_block(char *to, const int64_t *to_rows, const char *from,
+                                    const int64_t *from_rows, int width) {
   const int n = SP_PIECE_BYTES / width;
   Vector rows[SP_PIECE_BYTES], zipped[SP_PIECE_BYTES];
 #pragma GCC unroll 16
@@ -95,7 +93,7 @@ SPECIALISED void transpose_block(char *to, const int64_t *to_rows, const char *f
 }
 
 /* The last block in each direction steps back to fit, and so writes some elements a second time. */
-SPECIALISED void transpose_width(SpPass pass, char *to, const char *from, SpAhead ahead, int width) {
+SP_SPECIALISED void transpose_width(SpPass pass, char *to, const char *from, SpAhead ahead, int width) {
   enum { STRIDE = 16 }; /* elements across for each turn of the loop, which is too dear for one small block */
   const int64_t across = SP_PIECE_BYTES / width, down = VECTOR_BYTES / width;
   int64_t turns = pass.layers * sp_ceil_div(pass.from_run, STRIDE) * sp_ceil_div(pass.to_run, down);
@@ -132,8 +130,8 @@ static void transpose(const SpPass *pass, char *to, const char *from, SpAhead ah
 
 /* Weaves a vector from each of n rows into one run, or the reverse. Every count here is a constant, from
  * which the compiler works out the shuffles. */
-SPECIALISED void weave_block(char *restrict to, const char *restrict from, const int64_t *restrict rows,
-                             bool apart, int n, int width) {
+SP_SPECIALISED void weave_block(char *restrict to, const char *restrict from, const int64_t *restrict rows,
+                                bool apart, int n, int width) {
   SP_SIMD
   for (int64_t e = 0; e < VECTOR_BYTES / width; e++) {
     for (int k = 0; k < n; k++) {
@@ -143,8 +141,8 @@ SPECIALISED void weave_block(char *restrict to, const char *restrict from, const
   }
 }
 
-SPECIALISED void weave_rows(SpPass pass, char *to, const char *from, SpAhead ahead, bool apart, int n,
-                            int width) {
+SP_SPECIALISED void weave_rows(SpPass pass, char *to, const char *from, SpAhead ahead, bool apart, int n,
+                               int width) {
   int64_t bytes = (apart ? pass.to_run : pass.from_run) * width, rows[SP_MOST_WOVEN];
   memcpy(rows, apart ? pass.to_rows : pass.from_rows, sizeof *rows * (size_t)n);
   int64_t rate = sp_ahead_rate(&ahead, pass.layers * sp_ceil_div(bytes, VECTOR_BYTES));
@@ -159,8 +157,8 @@ SPECIALISED void weave_rows(SpPass pass, char *to, const char *from, SpAhead ahe
   }
 }
 
-SPECIALISED void weave_width(const SpPass *pass, char *to, const char *from, SpAhead ahead, bool apart,
-                             int width) {
+SP_SPECIALISED void weave_width(const SpPass *pass, char *to, const char *from, SpAhead ahead, bool apart,
+                                int width) {
   switch (apart ? pass->from_run : pass->to_run) {
   case 2: weave_rows(*pass, to, from, ahead, apart, 2, width); break;
   case 3: weave_rows(*pass, to, from, ahead, apart, 3, width); break;
@@ -168,7 +166,7 @@ SPECIALISED void weave_width(const SpPass *pass, char *to, const char *from, SpA
   }
 }
 
-SPECIALISED void weave(const SpPass *pass, char *to, const char *from, SpAhead ahead, bool apart) {
+SP_SPECIALISED void weave(const SpPass *pass, char *to, const char *from, SpAhead ahead, bool apart) {
   switch (pass->width) {
   case 1: weave_width(pass, to, from, ahead, apart, 1); break;
   case 2: weave_width(pass, to, from, ahead, apart, 2); break;

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#define CACHE_LINE_CELLS 8
+#define CACHE_LINE_CELLS (SP_CACHE_LINE / (int64_t)sizeof(SpCell))
 
 /* Long enough for the prefetcher to get going, and short enough that workers finish together. */
 #define MOST_BATCH_COST ((int64_t)1 << 21)

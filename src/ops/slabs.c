@@ -4,7 +4,6 @@
 #include "tensor/copy.h"
 
 #define SLAB_BYTES ((int64_t)1 << 21) /* so that a slab stays in cache */
-#define CACHE_LINE 64
 
 typedef struct {
   const SpReducer *reducer;
@@ -19,7 +18,7 @@ static int64_t row_length(const SpWalk *line) { return line->count / line->shape
 
 bool sp_suits_slabs(const SpReducer *reducer, const SpWalk *line) {
   int64_t capacity = SLAB_BYTES >> reducer->reader.size_shift;
-  return line->rank > 1 && line->count > 2 * capacity && line->strides[line->rank - 1] >= CACHE_LINE &&
+  return line->rank > 1 && line->count > 2 * capacity && line->strides[line->rank - 1] >= SP_CACHE_LINE &&
          sp_max(row_length(line), sp_span_length(line->count)) <= capacity / 2;
 }
 

@@ -61,10 +61,6 @@ size_t sp_pattern_size(SpString text);
 /* Fills memory of that size. */
 bool sp_parse_pattern(SpRuntime *rt, SpPatternKind kind, SpString text, SpPattern *pattern);
 
-static inline SpString sp_pattern_text(const SpPattern *pattern) {
-  return (SpString){pattern->text, (size_t)pattern->text_length};
-}
-
 static inline SpString sp_axis_name(const SpPattern *pattern, int axis) {
   return (SpString){pattern->text + pattern->axes[axis].at, (size_t)pattern->axes[axis].name_length};
 }
