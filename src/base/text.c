@@ -54,6 +54,17 @@ SpPhrase sp_number_text(double value, int digits) {
   return phrase;
 }
 
+int sp_decode_utf8(const char *text, uint32_t *code) {
+  unsigned char lead = (unsigned char)*text;
+  int length = lead < 0x80 ? 1 : lead < 0xC2 ? 0 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : lead < 0xF5 ? 4 : 0;
+  *code = length == 1 ? lead : lead & (0x7Fu >> length);
+  for (int i = 1; i < length; i++) {
+    if ((text[i] & 0xC0) != 0x80) return 0;
+    *code = *code << 6 | (text[i] & 0x3Fu);
+  }
+  return length;
+}
+
 /* Room for `extra` more bytes and a terminator, or NULL. */
 static char *reserve(SpText *text, size_t extra) {
   char *bytes = text->failed ? NULL : sp_grow(text->rt, text->bytes, (int64_t)(text->length + extra + 1), 1);

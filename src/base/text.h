@@ -18,6 +18,18 @@ static inline bool sp_same_string(SpString a, SpString b) {
   return a.length == b.length && memcmp(a.bytes, b.bytes, a.length) == 0;
 }
 
+static inline bool sp_starts_with(SpString string, const char *prefix) {
+  return string.length >= strlen(prefix) && memcmp(string.bytes, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool sp_ends_with(SpString string, const char *suffix) {
+  size_t length = strlen(suffix);
+  return string.length >= length && memcmp(string.bytes + string.length - length, suffix, length) == 0;
+}
+
+/* The bytes in the character at `text`, or 0 if it is malformed. The text must end with a zero. */
+int sp_decode_utf8(const char *text, uint32_t *code);
+
 /* A short text by value, to use within one expression: sp_fail(rt, "%s", sp_quote(name).text). */
 typedef struct {
   char text[400];

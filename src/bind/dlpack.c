@@ -66,7 +66,7 @@ typedef struct {
 static int export(lua_State *L, void *result) {
   SpState *state = spb_check_singleton(L, 1);
   const SpTensor *tensor = state->tensors[0];
-  if (tensor->readonly || tensor->storage->readonly)
+  if (sp_is_readonly(tensor))
     spb_fail(L, "DLPack cannot mark a tensor as read-only; clone it, or use statepack_retain");
   void *room = NULL;
   const StatepackHold *hold = spb_hold(L, state, sizeof(Exported), &room);

@@ -12,7 +12,7 @@ typedef struct SpbHold {
 
 /* The host may write through a view, so it passes the write barrier. */
 static StatepackView view_of(lua_State *L, const SpTensor *tensor) {
-  bool readonly = tensor->readonly || tensor->storage->readonly;
+  bool readonly = sp_is_readonly(tensor);
   if (!readonly) spb_must(L, sp_will_write(spb_runtime(L), tensor));
   return (StatepackView){.data = sp_data(tensor),
                          .dtype = sp_dtype_name(tensor->dtype),

@@ -66,8 +66,5 @@ bool sp_catalog_add(SpRuntime *rt, SpCatalog *catalog, SpString name, const SpBl
 }
 
 int64_t sp_reach(const SpTensor *tensor) {
-  int64_t end = tensor->offset + (tensor->count > 0);
-  for (int d = 0; d < tensor->rank && tensor->count > 0; d++)
-    end += (tensor->shape[d] - 1) * tensor->strides[d];
-  return end * sp_dtype_size(tensor->dtype);
+  return (tensor->offset + sp_span(tensor)) * sp_dtype_size(tensor->dtype);
 }

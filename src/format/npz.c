@@ -41,23 +41,15 @@ static bool parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
   return parsed;
 }
 
-/* Python cannot open an archive in which any name is not. */
+/* Python cannot open an archive in which any name is not. A zero follows the text. */
 static bool is_utf8(SpString text) {
+  static const uint32_t least_of_length[] = {0, 0, 0x80, 0x800, 0x10000};
   for (size_t i = 0; i < text.length;) {
-    uint32_t code = (unsigned char)text.bytes[i++];
-    if (code < 0x80) continue;
-    int extra = code >= 0xF0 ? 3 : code >= 0xE0 ? 2 : 1;
-    if (code < 0xC2 || code > 0xF4) return false;
-    code &= 0x3FU >> extra;
-    for (int k = 0; k < extra; k++, i++) {
-      if (i == text.length || (text.bytes[i] & 0xC0) != 0x80) return false;
-      code = code << 6 | (text.bytes[i] & 0x3F);
-    }
-    if (code < (extra == 3   ? 0x10000U
-                : extra == 2 ? 0x800U
-                             : 0) ||
-        code > 0x10FFFF || code >> 11 == 0xD800 >> 11)
-      return false;
+    uint32_t code = 0;
+    int length = sp_decode_utf8(text.bytes + i, &code);
+    bool surrogate = code >= 0xD800 && code <= 0xDFFF;
+    if (length == 0 || code < least_of_length[length] || code > 0x10FFFF || surrogate) return false;
+    i += (size_t)length;
   }
   return true;
 }

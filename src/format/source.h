@@ -57,13 +57,4 @@ static inline uint64_t sp_little_endian(const void *bytes, int count) {
   return value;
 }
 
-static inline bool sp_starts_with(SpString string, const char *prefix) {
-  return string.length >= strlen(prefix) && memcmp(string.bytes, prefix, strlen(prefix)) == 0;
-}
-
-static inline bool sp_ends_with(SpString string, const char *suffix) {
-  size_t length = strlen(suffix);
-  return string.length >= length && memcmp(string.bytes + string.length - length, suffix, length) == 0;
-}
-
 #endif

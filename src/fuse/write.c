@@ -5,7 +5,7 @@
 #include "tensor/view.h"
 
 bool sp_check_writable(SpRuntime *rt, const SpTensor *tensor) {
-  if (tensor->readonly || tensor->storage->readonly) return sp_fail(rt, "the destination is read-only");
+  if (sp_is_readonly(tensor)) return sp_fail(rt, "the destination is read-only");
   return sp_check_usable(rt, tensor);
 }
 

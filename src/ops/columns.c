@@ -10,7 +10,7 @@ typedef struct {
 } Block;
 
 bool sp_columns_interleave(const SpColumns *columns) {
-  const SpWalk *line = columns->line;
+  const SpRoute *line = columns->line;
   return line->rank == 1 && line->count >= SP_SHORT_LINE && columns->width <= WIDEST_INTERLEAVED &&
          line->strides[0] == columns->width * columns->stride &&
          !sp_fold_has_position(columns->reducer->fold);
@@ -33,7 +33,7 @@ static void take_rows(const Block *block, SpFold fold, SpRows *rows, int64_t fir
   const SpReader *reader = &columns->reducer->reader;
   rows->position = block->first + first;
   for (int64_t i = 0; i < rows->count; i++) {
-    const char *start = columns->base + sp_walk_offset(columns->line, rows->position + i * step);
+    const char *start = columns->base + sp_route_offset(columns->line, rows->position + i * step);
     rows->rows[i] =
         sp_read_run(reader, start, columns->stride, rows->width, block->buffers + 2 * i * rows->width);
   }

@@ -7,7 +7,7 @@
 
 typedef struct {
   const SpReducer *reducer;
-  const SpWalk *line;
+  const SpRoute *line;
   const char *base; /* of the first line */
   int64_t stride;   /* in bytes, from one line to the next */
   int64_t width;    /* how many lines: at most SP_BLOCK */

@@ -1,5 +1,6 @@
 #include "ops/gemm.h"
 #include "ops/blas.h"
+#include "tensor/view.h"
 
 #define BLAS_WORK (1 << 20)      /* multiplications in one matrix product from which CBLAS is the faster */
 #define BLAS_CALLERS 64          /* OpenBLAS has a fixed number of work buffers */
@@ -21,11 +22,6 @@ typedef struct {
   SpMultiply multiply;
   int64_t item_parts, row_parts, column_parts;
 } Plan;
-
-static int64_t batch_stride(const SpTensor *tensor, int back) {
-  int d = tensor->rank - 2 - back;
-  return d < 0 || tensor->shape[d] == 1 ? 0 : tensor->strides[d];
-}
 
 static void read_matrices(SpProduct *x, const SpTensor *out, const SpTensor *a, const SpTensor *b) {
   bool rows = a->rank > 1, columns = b->rank > 1;
@@ -62,8 +58,8 @@ static void read_batches(Plan *plan, const SpTensor *out, const SpTensor *a, con
   plan->outer_rank = 0;
   plan->items = 1;
   for (int d = rank - 1; d >= 0; d--) {
-    BatchDimension next = {out->shape[d], batch_stride(a, rank - d), batch_stride(b, rank - d),
-                           out->strides[d]};
+    BatchDimension next = {out->shape[d], sp_broadcast_stride(a, rank + 2, d),
+                           sp_broadcast_stride(b, rank + 2, d), out->strides[d]};
     if (next.size == 1 || absorb(&plan->product, next)) continue;
     plan->outer[plan->outer_rank++] = next;
     plan->items *= next.size;

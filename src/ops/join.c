@@ -175,10 +175,7 @@ SpTensor *sp_cat(SpRuntime *rt, SpTensor *const *pieces, int64_t count, int d) {
 
 SpTensor *sp_stack(SpRuntime *rt, SpTensor *const *pieces, int64_t count, int d) {
   const SpTensor *model = pieces[0];
-  if (model->rank == SP_MAX_RANK) {
-    sp_fail(rt, "rank %d is past the limit of %d", model->rank + 1, SP_MAX_RANK);
-    return NULL;
-  }
+  if (!sp_check_rank(rt, model->rank + 1)) return NULL;
   for (int64_t i = 1; i < count; i++) {
     if (sp_check_shape(rt, pieces[i], model->rank, model->shape)) continue;
     sp_context(rt, "tensor %" PRId64, i + 1);

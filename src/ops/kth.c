@@ -21,7 +21,7 @@ typedef struct {
   SpReader reader;
   SpDtype working;
   SpLoop narrow; /* from a cell to the result's type */
-  SpWalk line, others;
+  SpRoute line, others;
   int64_t rank; /* from 0 */
   const char *data;
   char *results;
@@ -84,11 +84,11 @@ static void store(const Job *job, int64_t index, int64_t key) {
 static void search_short_line(void *context, int64_t index, SpCell *scratch) {
   const Job *job = context;
   int64_t count = job->line.count;
-  const char *base = job->data + sp_walk_offset(&job->others, index);
+  const char *base = job->data + sp_route_offset(&job->others, index);
   SpCell *keys = scratch, *buffer = keys + count, *counts = buffer + sp_buffer_cells(count);
   for (int64_t first = 0; first < count; first += SP_BLOCK) {
     int64_t length = sp_min(count - first, SP_BLOCK);
-    job->reader.loops->to_keys(sp_read_walk(&job->reader, &job->line, base, first, length, buffer), length,
+    job->reader.loops->to_keys(sp_read_route(&job->reader, &job->line, base, first, length, buffer), length,
                                keys + first);
   }
   store(job, index, select_in_place(keys, count, job->rank, (int64_t *)counts));
@@ -97,8 +97,8 @@ static void search_short_line(void *context, int64_t index, SpCell *scratch) {
 static void tally_block(void *context, int64_t block, SpCell *scratch) {
   const Job *job = context;
   int64_t first = block * SP_BLOCK, length = sp_min(job->line.count - first, SP_BLOCK);
-  const char *base = job->data + sp_walk_offset(&job->others, job->current);
-  const void *values = sp_read_walk(&job->reader, &job->line, base, first, length, scratch + LONG_DIGITS);
+  const char *base = job->data + sp_route_offset(&job->others, job->current);
+  const void *values = sp_read_route(&job->reader, &job->line, base, first, length, scratch + LONG_DIGITS);
   job->reader.loops->tally(values, length, job->digits, (int64_t *)scratch);
 }
 
@@ -163,9 +163,9 @@ bool sp_kth_whole(SpRuntime *rt, const SpTensor *tensor, int64_t k, SpScalar *re
   SpDtype dtype = sp_is_float(tensor->dtype) ? SP_F64 : tensor->dtype;
   SpCell cell;
   Job job = {.rank = k - 1, .results = (char *)&cell};
-  sp_walk_tensor(&job.line, tensor);
-  sp_walk_sort(&job.line);
-  sp_walk_start(&job.others);
+  sp_route_tensor(&job.line, tensor);
+  sp_route_sort(&job.line);
+  sp_route_start(&job.others);
   if (!search(rt, &job, tensor, dtype)) return false;
   *result = sp_load_element(dtype, &cell);
   return true;
@@ -175,11 +175,11 @@ SpTensor *sp_kth_along(SpRuntime *rt, const SpTensor *tensor, int64_t k, int d) 
   if (!check_rank(rt, tensor, k, tensor->shape[d])) return NULL;
   Job job = {.rank = k - 1};
   SpShape shape = {0};
-  sp_walk_start(&job.line);
-  sp_walk_start(&job.others);
+  sp_route_start(&job.line);
+  sp_route_start(&job.others);
   for (int e = 0; e < tensor->rank; e++) {
-    sp_walk_add(e == d ? &job.line : &job.others, tensor->shape[e],
-                tensor->strides[e] * sp_dtype_size(tensor->dtype));
+    sp_route_add(e == d ? &job.line : &job.others, tensor->shape[e],
+                 tensor->strides[e] * sp_dtype_size(tensor->dtype));
     if (e != d) shape.sizes[shape.rank++] = tensor->shape[e];
   }
   SpTensor *out = sp_tensor_new_on(rt, tensor->storage->device, tensor->dtype, shape.rank, shape.sizes);

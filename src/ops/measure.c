@@ -60,7 +60,7 @@ typedef struct {
   SpReader reader;
   const SpTensor *tensor;
   const char *data;
-  SpWalk walk; /* unless the tensor is contiguous */
+  SpRoute route; /* unless the tensor is contiguous */
 } Operand;
 
 static inline void take_operand(const Job *job, Operand *operand, const SpTensor *tensor, SpDtype working) {
@@ -68,13 +68,13 @@ static inline void take_operand(const Job *job, Operand *operand, const SpTensor
     operand->reader = sp_reader(job->isa, operand->dtype = tensor->dtype, operand->working = working);
   operand->tensor = tensor;
   operand->data = sp_data(tensor);
-  if (!tensor->contiguous) sp_walk_tensor(&operand->walk, tensor);
+  if (!tensor->contiguous) sp_route_tensor(&operand->route, tensor);
 }
 
 static inline const void *read_block(const Operand *operand, int64_t first, int64_t count, SpCell *buffer) {
   const SpReader *reader = &operand->reader;
   if (!operand->tensor->contiguous)
-    return sp_read_walk(reader, &operand->walk, operand->data, first, count, buffer);
+    return sp_read_route(reader, &operand->route, operand->data, first, count, buffer);
   const char *start = operand->data + (first << reader->size_shift);
   return reader->convert ? sp_read_run(reader, start, (int64_t)1 << reader->size_shift, count, buffer)
                          : start;

@@ -51,14 +51,14 @@ void sp_reduce_block(const SpReducer *reducer, const void *values, int64_t posit
   }
 }
 
-void sp_reduce_span(const SpReducer *reducer, const SpWalk *line, const char *base, int64_t first,
+void sp_reduce_span(const SpReducer *reducer, const SpRoute *line, const char *base, int64_t first,
                     int64_t count, SpCell *buffer, SpPartials result) {
   int64_t done = sp_min(count, SP_BLOCK);
-  sp_reduce_block(reducer, sp_read_walk(&reducer->reader, line, base, first, done, buffer), first, done,
+  sp_reduce_block(reducer, sp_read_route(&reducer->reader, line, base, first, done, buffer), first, done,
                   result);
   for (; done < count; done += SP_BLOCK) {
     int64_t length = sp_min(count - done, SP_BLOCK);
-    const void *values = sp_read_walk(&reducer->reader, line, base, first + done, length, buffer);
+    const void *values = sp_read_route(&reducer->reader, line, base, first + done, length, buffer);
     /* Most blocks hold no new extreme, and need no search for its position. */
     if (sp_fold_has_position(reducer->fold) &&
         reducer->reader.loops->line(reducer->fold, values, length, 0).integer <= result.value->integer)

@@ -49,7 +49,7 @@ void sp_reduce_block(const SpReducer *reducer, const void *values, int64_t posit
                      SpPartials result);
 
 /* The same for elements [first, first + count) of a line: a span, or less. */
-void sp_reduce_span(const SpReducer *reducer, const SpWalk *line, const char *base, int64_t first,
+void sp_reduce_span(const SpReducer *reducer, const SpRoute *line, const char *base, int64_t first,
                     int64_t count, SpCell *buffer, SpPartials result);
 
 /* Adds the results for `added` more elements to those for the `before` that precede them. */

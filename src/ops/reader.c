@@ -1,40 +1,40 @@
 #include "ops/reader.h"
 
-void sp_walk_start(SpWalk *walk) {
-  walk->rank = 1;
-  walk->count = walk->shape[0] = 1;
-  walk->strides[0] = 0;
+void sp_route_start(SpRoute *route) {
+  route->rank = 1;
+  route->count = route->shape[0] = 1;
+  route->strides[0] = 0;
 }
 
-void sp_walk_add(SpWalk *walk, int64_t size, int64_t stride) {
-  if (size == 1 || walk->count == 0) return;
-  if (size == 0) sp_walk_start(walk);
-  int last = walk->rank - 1;
-  if (walk->count > 1 && walk->strides[last] != size * stride) walk->shape[last = walk->rank++] = 1;
-  walk->shape[last] *= size;
-  walk->strides[last] = stride;
-  walk->count *= size;
+void sp_route_add(SpRoute *route, int64_t size, int64_t stride) {
+  if (size == 1 || route->count == 0) return;
+  if (size == 0) sp_route_start(route);
+  int last = route->rank - 1;
+  if (route->count > 1 && route->strides[last] != size * stride) route->shape[last = route->rank++] = 1;
+  route->shape[last] *= size;
+  route->strides[last] = stride;
+  route->count *= size;
 }
 
-void sp_walk_tensor(SpWalk *walk, const SpTensor *tensor) {
+void sp_route_tensor(SpRoute *route, const SpTensor *tensor) {
   int size = sp_dtype_size(tensor->dtype);
-  sp_walk_start(walk);
+  sp_route_start(route);
   if (tensor->contiguous)
-    sp_walk_add(walk, tensor->count, size);
+    sp_route_add(route, tensor->count, size);
   else
-    for (int d = 0; d < tensor->rank; d++) sp_walk_add(walk, tensor->shape[d], tensor->strides[d] * size);
+    for (int d = 0; d < tensor->rank; d++) sp_route_add(route, tensor->shape[d], tensor->strides[d] * size);
 }
 
-void sp_walk_sort(SpWalk *walk) {
-  if (walk->rank == 1) return;
-  SpWalk rest = *walk;
-  sp_walk_start(walk);
+void sp_route_sort(SpRoute *route) {
+  if (route->rank == 1) return;
+  SpRoute rest = *route;
+  sp_route_start(route);
   while (rest.rank > 0) {
     /* Less one and unsigned, a stride of 0 goes outermost, where it does not break up the runs. */
     int widest = 0;
     for (int d = 1; d < rest.rank; d++)
       if ((uint64_t)rest.strides[d] - 1 > (uint64_t)rest.strides[widest] - 1) widest = d;
-    sp_walk_add(walk, rest.shape[widest], rest.strides[widest]);
+    sp_route_add(route, rest.shape[widest], rest.strides[widest]);
     rest.rank--;
     rest.shape[widest] = rest.shape[rest.rank];
     rest.strides[widest] = rest.strides[rest.rank];
@@ -68,19 +68,19 @@ const void *sp_read_run(const SpReader *reader, const char *start, int64_t strid
   return widen(reader, buffer, count, buffer);
 }
 
-const void *sp_read_walk(const SpReader *reader, const SpWalk *walk, const char *base, int64_t first,
-                         int64_t count, SpCell *buffer) {
-  int last = walk->rank - 1, shift = reader->size_shift;
-  int64_t length = walk->shape[last], stride = walk->strides[last];
+const void *sp_read_route(const SpReader *reader, const SpRoute *route, const char *base, int64_t first,
+                          int64_t count, SpCell *buffer) {
+  int last = route->rank - 1, shift = reader->size_shift;
+  int64_t length = route->shape[last], stride = route->strides[last];
   if (last == 0 || first % length + count <= length)
-    return sp_read_run(reader, base + sp_walk_offset(walk, first), stride, count, buffer);
+    return sp_read_run(reader, base + sp_route_offset(route, first), stride, count, buffer);
 
-  SpPatch patch = {.row_stride = walk->strides[last - 1] >> shift, .stride = stride >> shift};
-  for (int64_t done = 0, rows = walk->shape[last - 1]; done < count; done += patch.rows * patch.length) {
+  SpPatch patch = {.row_stride = route->strides[last - 1] >> shift, .stride = stride >> shift};
+  for (int64_t done = 0, rows = route->shape[last - 1]; done < count; done += patch.rows * patch.length) {
     int64_t at = first + done, left = count - done;
     patch.length = sp_min(length - at % length, left);
     patch.rows = patch.length < length ? 1 : sp_min(rows - at / length % rows, left / length);
-    reader->gather((char *)buffer + (done << shift), base + sp_walk_offset(walk, at), &patch);
+    reader->gather((char *)buffer + (done << shift), base + sp_route_offset(route, at), &patch);
   }
   return widen(reader, buffer, count, buffer);
 }

@@ -13,25 +13,25 @@ typedef struct {
   int64_t count;
   int64_t shape[SP_MAX_RANK];
   int64_t strides[SP_MAX_RANK]; /* in bytes */
-} SpWalk;
+} SpRoute;
 
-/* A walk starts as a single element, and gains dimensions at its inner end. */
-void sp_walk_start(SpWalk *walk);
-void sp_walk_add(SpWalk *walk, int64_t size, int64_t stride);
+/* A route starts as a single element, and gains dimensions at its inner end. */
+void sp_route_start(SpRoute *route);
+void sp_route_add(SpRoute *route, int64_t size, int64_t stride);
 
 /* Over all of a tensor. */
-void sp_walk_tensor(SpWalk *walk, const SpTensor *tensor);
+void sp_route_tensor(SpRoute *route, const SpTensor *tensor);
 
 /* Changes the order to that of memory, for work whose result does not depend on it. */
-void sp_walk_sort(SpWalk *walk);
+void sp_route_sort(SpRoute *route);
 
-static inline int64_t sp_walk_offset(const SpWalk *walk, int64_t index) {
+static inline int64_t sp_route_offset(const SpRoute *route, int64_t index) {
   int64_t offset = 0;
-  for (int d = walk->rank - 1; d > 0; d--) {
-    offset += index % walk->shape[d] * walk->strides[d];
-    index /= walk->shape[d];
+  for (int d = route->rank - 1; d > 0; d--) {
+    offset += index % route->shape[d] * route->strides[d];
+    index /= route->shape[d];
   }
-  return offset + index * walk->strides[0];
+  return offset + index * route->strides[0];
 }
 
 typedef struct {
@@ -53,7 +53,7 @@ static inline int64_t sp_buffer_cells(int64_t count) { return 2 * sp_min(count, 
 /* Each returns `count` packed values, at most a block: in place if it can, and otherwise in `buffer`. */
 const void *sp_read_run(const SpReader *reader, const char *start, int64_t stride, int64_t count,
                         SpCell *buffer);
-const void *sp_read_walk(const SpReader *reader, const SpWalk *walk, const char *base, int64_t first,
-                         int64_t count, SpCell *buffer);
+const void *sp_read_route(const SpReader *reader, const SpRoute *route, const char *base, int64_t first,
+                          int64_t count, SpCell *buffer);
 
 #endif

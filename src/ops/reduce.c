@@ -31,7 +31,7 @@ typedef struct {
   SpReducer reducer;
   const char *data;
   Target target;
-  SpWalk line;
+  SpRoute line;
   int outer_rank;
   Axis outer[SP_MAX_RANK];
   Axis across; /* the one that tiles lie along */
@@ -65,16 +65,16 @@ static void keep_axis(Job *job, Axis axis) {
 static void split_dimensions(Job *job, const SpTensor *tensor, SpDimensions reduced) {
   const int64_t *target_stride = job->target.strides;
   int size = tensor->count > 0 ? sp_dtype_size(tensor->dtype) : 0;
-  sp_walk_start(&job->line);
+  sp_route_start(&job->line);
   job->outer_rank = 0;
   for (int d = 0; d < tensor->rank; d++) {
     if (reduced >> d & 1)
-      sp_walk_add(&job->line, tensor->shape[d], tensor->strides[d] * size);
+      sp_route_add(&job->line, tensor->shape[d], tensor->strides[d] * size);
     else
       keep_axis(job, (Axis){tensor->shape[d], tensor->strides[d] * size,
                             *target_stride++ * sp_dtype_size(job->target.dtype)});
   }
-  if (is_exact(&job->reducer)) sp_walk_sort(&job->line);
+  if (is_exact(&job->reducer)) sp_route_sort(&job->line);
 }
 
 static bool suits_tiles_better(Axis a, Axis b) {
@@ -94,7 +94,7 @@ static void choose_across(Job *job) {
 }
 
 static bool suits_columns(const Job *job) {
-  const SpWalk *line = &job->line;
+  const SpRoute *line = &job->line;
   Axis across = job->across;
   if (line->count == 0 || across.size == 1) return false;
   if (across.size < FEWEST_COLUMNS)

@@ -7,16 +7,16 @@
 
 typedef struct {
   const SpReducer *reducer;
-  SpWalk packed;
+  SpRoute packed;
   char *memory;
   int64_t start; /* the position in the line of the first element in memory */
   int64_t span_length, first_span;
   SpCell *partials;
 } Slab;
 
-static int64_t row_length(const SpWalk *line) { return line->count / line->shape[0]; }
+static int64_t row_length(const SpRoute *line) { return line->count / line->shape[0]; }
 
-bool sp_suits_slabs(const SpReducer *reducer, const SpWalk *line) {
+bool sp_suits_slabs(const SpReducer *reducer, const SpRoute *line) {
   int64_t capacity = SLAB_BYTES >> reducer->reader.size_shift;
   return line->rank > 1 && line->count > 2 * capacity && line->strides[line->rank - 1] >= SP_CACHE_LINE &&
          sp_max(row_length(line), sp_span_length(line->count)) <= capacity / 2;
@@ -32,7 +32,7 @@ static void reduce_span(void *context, int64_t unit, SpCell *scratch) {
 }
 
 /* Copies the whole rows that hold elements [first, end). */
-static void fill(SpRuntime *rt, Slab *slab, const SpWalk *line, const char *base, int64_t first,
+static void fill(SpRuntime *rt, Slab *slab, const SpRoute *line, const char *base, int64_t first,
                  int64_t end) {
   int shift = slab->reducer->reader.size_shift;
   int64_t row = row_length(line), shape[SP_MAX_RANK], from[SP_MAX_RANK], to[SP_MAX_RANK], step = 1;
@@ -47,13 +47,13 @@ static void fill(SpRuntime *rt, Slab *slab, const SpWalk *line, const char *base
                   from);
 }
 
-bool sp_reduce_slabs(SpRuntime *rt, const SpReducer *reducer, const SpWalk *line, const char *base,
+bool sp_reduce_slabs(SpRuntime *rt, const SpReducer *reducer, const SpRoute *line, const char *base,
                      SpCell *partials) {
   int size = 1 << reducer->reader.size_shift;
   Slab slab = {.reducer = reducer, .span_length = sp_span_length(line->count), .partials = partials};
   int64_t spans = SLAB_BYTES / size / slab.span_length, length = spans * slab.span_length;
-  sp_walk_start(&slab.packed);
-  sp_walk_add(&slab.packed, line->count, size);
+  sp_route_start(&slab.packed);
+  sp_route_add(&slab.packed, line->count, size);
   slab.memory = sp_alloc(rt, length + 2 * row_length(line), (size_t)size);
   SpCrew crew = {.units = spans, .cost = SLAB_BYTES, .cells = sp_buffer_cells(length)};
   bool ready = slab.memory && sp_hire(rt, &crew);

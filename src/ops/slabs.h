@@ -5,10 +5,10 @@
 
 #include "ops/partial.h"
 
-bool sp_suits_slabs(const SpReducer *reducer, const SpWalk *line);
+bool sp_suits_slabs(const SpReducer *reducer, const SpRoute *line);
 
 /* As sp_reduce_span for every span. `partials` gets the value and then the extra of each. */
-bool sp_reduce_slabs(SpRuntime *rt, const SpReducer *reducer, const SpWalk *line, const char *base,
+bool sp_reduce_slabs(SpRuntime *rt, const SpReducer *reducer, const SpRoute *line, const char *base,
                      SpCell *partials);
 
 #endif

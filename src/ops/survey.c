@@ -10,7 +10,7 @@
 
 typedef struct {
   SpReader reader;
-  SpWalk walk;
+  SpRoute route;
   const char *data;
   int64_t span_length, span_count;
   SpSurvey *spans; /* in which `mean` is a sum */
@@ -47,11 +47,11 @@ static int64_t keep_finite(SpSurvey *survey, const double *values, int64_t count
 static void find_range(void *context, int64_t span, SpCell *scratch) {
   const Job *job = context;
   const SpFoldLoops *loops = job->reader.loops;
-  int64_t end = sp_min((span + 1) * job->span_length, job->walk.count);
+  int64_t end = sp_min((span + 1) * job->span_length, job->route.count);
   SpSurvey survey = {0};
   for (int64_t first = span * job->span_length; first < end; first += SP_BLOCK) {
     int64_t count = sp_min(end - first, SP_BLOCK);
-    const double *values = sp_read_walk(&job->reader, &job->walk, job->data, first, count, scratch);
+    const double *values = sp_read_route(&job->reader, &job->route, job->data, first, count, scratch);
     double sum = loops->line(SP_FOLD_SUM, values, count, 0).real;
     if (!isfinite(sum)) {
       count = keep_finite(&survey, values, count, &scratch->real);
@@ -80,14 +80,14 @@ static void fill_bins(void *context, int64_t span, SpCell *scratch) {
   const Job *job = context;
   /* Halved, so that the range cannot overflow. Equal values get NaN for a place, and the last bin. */
   double origin = job->whole->least / 2, scale = SP_SURVEY_BINS / (job->whole->most / 2 - origin);
-  int64_t end = sp_min((span + 1) * job->span_length, job->walk.count);
+  int64_t end = sp_min((span + 1) * job->span_length, job->route.count);
 
   /* Neighbours mostly share a bin, and would wait for each other in a single table. */
   enum { TABLES = 4 };
   int64_t bins[TABLES][SP_SURVEY_BINS] = {0};
   for (int64_t first = span * job->span_length; first < end; first += SP_BLOCK) {
     int64_t count = sp_min(end - first, SP_BLOCK);
-    const double *values = sp_read_walk(&job->reader, &job->walk, job->data, first, count, scratch);
+    const double *values = sp_read_route(&job->reader, &job->route, job->data, first, count, scratch);
     for (int64_t i = 0; i < count; i++) {
       if (!isfinite(values[i])) continue;
       double place = (values[i] / 2 - origin) * scale;
@@ -106,7 +106,7 @@ bool sp_survey(SpRuntime *rt, const SpTensor *tensor, SpSurvey *survey) {
              .span_length = sp_span_length(tensor->count),
              .span_count = sp_span_count(tensor->count),
              .whole = survey};
-  sp_walk_tensor(&job.walk, tensor);
+  sp_route_tensor(&job.route, tensor);
   SpCrew crew = {
       .units = job.span_count, .cost = tensor->count * ELEMENT_COST, .cells = sp_buffer_cells(tensor->count)};
   job.spans = sp_alloc(rt, job.span_count, sizeof *job.spans);

@@ -1,17 +1,6 @@
 #include "pattern/unicode.h"
 #include "base/checked.h"
 
-int sp_decode_utf8(const char *text, uint32_t *code) {
-  unsigned char lead = (unsigned char)*text;
-  int length = lead < 0x80 ? 1 : lead < 0xC2 ? 0 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : lead < 0xF5 ? 4 : 0;
-  *code = length == 1 ? lead : lead & (0x7Fu >> length);
-  for (int i = 1; i < length; i++) {
-    if ((text[i] & 0xC0) != 0x80) return 0;
-    *code = *code << 6 | (text[i] & 0x3Fu);
-  }
-  return length;
-}
-
 static const struct {
   uint32_t first, last;
 } symbols[] = {{0x80, 0xA9},     {0xAB, 0xB4},     {0xB6, 0xB9},     {0xBB, 0xBF},     {0xD7, 0xD7},

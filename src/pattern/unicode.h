@@ -4,9 +4,6 @@
 
 #include "base/status.h"
 
-/* The bytes in the character at `text`, or 0 if it is malformed. The text must end with a zero. */
-int sp_decode_utf8(const char *text, uint32_t *code);
-
 /* Spaces, punctuation and symbols past ASCII: what a pattern picks up when it is copied from a paper. */
 bool sp_is_symbol(uint32_t code);
 

@@ -11,10 +11,8 @@ bool sp_same_view(const SpTensor *a, const SpTensor *b) {
 }
 
 SpExtent sp_extent(const SpTensor *tensor) {
-  int64_t span = tensor->count > 0;
-  for (int d = 0; span && d < tensor->rank; d++) span += (tensor->shape[d] - 1) * tensor->strides[d];
   uintptr_t begin = (uintptr_t)sp_data(tensor);
-  return (SpExtent){begin, begin + (uintptr_t)(span * sp_dtype_size(tensor->dtype))};
+  return (SpExtent){begin, begin + (uintptr_t)(sp_span(tensor) * sp_dtype_size(tensor->dtype))};
 }
 
 bool sp_may_overlap(const SpTensor *a, const SpTensor *b) {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 bool sp_count_elements(SpRuntime *rt, int rank, const int64_t *shape, int64_t *count) {
-  if (rank > SP_MAX_RANK) return sp_fail(rt, "rank %d is past the limit of %d", rank, SP_MAX_RANK);
+  if (!sp_check_rank(rt, rank)) return false;
   int64_t product = 1;
   bool empty = false;
   for (int d = 0; d < rank; d++) {

@@ -72,6 +72,10 @@ void sp_geometry_of(const SpTensor *tensor, SpGeometry *geometry);
 /* Row-major, at offset 0. */
 bool sp_dense_geometry(SpRuntime *rt, int rank, const int64_t *shape, SpGeometry *geometry);
 
+static inline bool sp_check_rank(SpRuntime *rt, int rank) {
+  return rank <= SP_MAX_RANK || sp_fail(rt, "rank %d is past the limit of %d", rank, SP_MAX_RANK);
+}
+
 /* Checks rank, sizes and their product against the limits. */
 bool sp_count_elements(SpRuntime *rt, int rank, const int64_t *shape, int64_t *count);
 
@@ -81,6 +85,17 @@ static inline char *sp_data(const SpTensor *tensor) {
 
 static inline int64_t sp_byte_count(const SpTensor *tensor) {
   return tensor->count * sp_dtype_size(tensor->dtype);
+}
+
+/* How many elements of its storage a tensor stretches over, from its first to its last. */
+static inline int64_t sp_span(const SpTensor *tensor) {
+  int64_t span = tensor->count > 0;
+  for (int d = 0; span && d < tensor->rank; d++) span += (tensor->shape[d] - 1) * tensor->strides[d];
+  return span;
+}
+
+static inline bool sp_is_readonly(const SpTensor *tensor) {
+  return tensor->readonly || tensor->storage->readonly;
 }
 
 static inline bool sp_has_shape(const SpTensor *tensor, int rank, const int64_t *shape) {

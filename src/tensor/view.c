@@ -11,8 +11,7 @@ static void remove_dimension(SpGeometry *view, int d) {
 }
 
 static bool insert_dimension(SpRuntime *rt, SpGeometry *view, int d, int64_t size, int64_t stride) {
-  if (view->rank == SP_MAX_RANK)
-    return sp_fail(rt, "rank %d is past the limit of %d", view->rank + 1, SP_MAX_RANK);
+  if (!sp_check_rank(rt, view->rank + 1)) return false;
   for (int e = view->rank++; e > d; e--) {
     view->shape[e] = view->shape[e - 1];
     view->strides[e] = view->strides[e - 1];
