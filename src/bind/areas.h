@@ -19,6 +19,7 @@
   X(layout) \
   X(pack) \
   X(state) \
+  X(partition) \
   X(container_math) \
   X(kernel) \
   X(map) \
@@ -29,6 +30,7 @@
   X(matmul) \
   X(random) \
   X(reduce) \
+  X(measure) \
   X(load) \
   X(save) \
   X(stream) \

@@ -6,6 +6,8 @@
 #include "bind/types.h"
 #include "tensor/tensor.h"
 
+#include <inttypes.h>
+
 /* A value as a message shows it: a number, a string in quotes, or "a State". */
 SpPhrase spb_describe(lua_State *L, int index);
 
@@ -36,6 +38,15 @@ int64_t spb_check_list(lua_State *L, int index, const char *what);
 /* Lua's position, from 1 or back from -1, among `count` things, as an index from 0. */
 int64_t spb_check_index(lua_State *L, int index, int64_t count, const char *what);
 int spb_check_dimension(lua_State *L, int index, const SpTensor *tensor);
+
+/* The same for a position along a tensor's dimension. Inline, since it runs for each element. */
+static inline int64_t spb_index_along(lua_State *L, int64_t position, const SpTensor *tensor, int d) {
+  int64_t size = tensor->shape[d];
+  if (position == 0 || position > size || position < -size)
+    spb_fail(L, "index %" PRId64 " is out of range for dimension %d of shape %s%s", position, d + 1,
+             sp_shape_of(tensor).text, position == 0 ? " (indices start at 1)" : "");
+  return position > 0 ? position - 1 : size + position;
+}
 
 SpDtype spb_check_dtype(lua_State *L, int index);
 SpDtype spb_opt_dtype(lua_State *L, int index, SpDtype fallback);

@@ -6,9 +6,9 @@
 
 #include <inttypes.h>
 
-static void release_state(SpRuntime *rt, void *state) { sp_state_release(rt, state); }
+void spb_release_state(SpRuntime *rt, void *state) { sp_state_release(rt, state); }
 
-SpState *spb_pin_state(lua_State *L, SpState *state) { return spb_pin(L, state, release_state); }
+SpState *spb_pin_state(lua_State *L, SpState *state) { return spb_pin(L, state, spb_release_state); }
 
 _Noreturn void spb_raise_at(lua_State *L, const SpState *state, int64_t index) {
   sp_entry_context(spb_runtime(L), state, index);
@@ -29,6 +29,11 @@ SpState *spb_check_container(lua_State *L, int index) {
   return spb_pin_state(L, sp_state_retain(state));
 }
 
+SpState *spb_check_container_as(lua_State *L, int index, SpbType type) {
+  spb_check(L, index, type);
+  return spb_check_container(L, index);
+}
+
 SpState *spb_check_matching(lua_State *L, int index, const SpState *model) {
   return spb_pin_state(L, sp_state_match(spb_runtime(L), model, spb_check_container(L, index)));
 }
@@ -37,7 +42,7 @@ int spb_push_state(lua_State *L, SpbType type, SpState *state) {
   if (type == SPB_PACK && state->names)
     state = spb_pin_state(L, sp_state_renamed(spb_runtime(L), state, NULL));
   if (type == SPB_LAYOUT) state = spb_pin_state(L, sp_state_outline(spb_runtime(L), state));
-  SpbBox *box = spb_new_box(L, type, release_state);
+  SpbBox *box = spb_new_box(L, type, spb_release_state);
   box->object = sp_state_retain(state);
   return 1;
 }

@@ -10,6 +10,9 @@ static inline bool spb_is_container(SpbType type) { return type == SPB_STATE || 
 /* The State or TensorPack at `index`, pinned, with every entry usable. */
 SpState *spb_check_container(lua_State *L, int index);
 
+/* The same, if it is of this one type. */
+SpState *spb_check_container_as(lua_State *L, int index, SpbType type);
+
 /* The same, matched with `model`: see sp_state_match. */
 SpState *spb_check_matching(lua_State *L, int index, const SpState *model);
 
@@ -17,7 +20,8 @@ SpState *spb_check_matching(lua_State *L, int index, const SpState *model);
  * and a type may be SP_ANY_DTYPE. */
 SpState *spb_check_layout(lua_State *L, int index);
 
-/* spb_pin for a state. */
+/* The SpbRelease of a state, and spb_pin with it. */
+void spb_release_state(SpRuntime *rt, void *state);
 SpState *spb_pin_state(lua_State *L, SpState *state);
 
 /* Pushes a State, TensorPack or Layout of a pinned state, and returns 1.

@@ -50,9 +50,9 @@ SpTensor *spb_peek_tensor(lua_State *L, int index) {
   return handle->tensor;
 }
 
-static void release_tensor(SpRuntime *rt, void *tensor) { sp_tensor_release(rt, tensor); }
+void spb_release_tensor(SpRuntime *rt, void *tensor) { sp_tensor_release(rt, tensor); }
 
-SpTensor *spb_pin_tensor(lua_State *L, SpTensor *tensor) { return spb_pin(L, tensor, release_tensor); }
+SpTensor *spb_pin_tensor(lua_State *L, SpTensor *tensor) { return spb_pin(L, tensor, spb_release_tensor); }
 
 SpTensor *spb_check_tensor(lua_State *L, int index) {
   return spb_pin_tensor(L, sp_tensor_retain(spb_peek_tensor(L, index)));

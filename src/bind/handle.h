@@ -29,7 +29,8 @@ void spb_refresh_handle(lua_State *L, SpbHandle *handle);
 /* The tensors in the list at `index`, all pinned, in scratch memory. */
 SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count);
 
-/* spb_pin for a tensor. */
+/* The SpbRelease of a tensor, and spb_pin with it. */
+void spb_release_tensor(SpRuntime *rt, void *tensor);
 SpTensor *spb_pin_tensor(lua_State *L, SpTensor *tensor);
 
 /* Pushes a new handle with a reference of its own to a pinned tensor. */

@@ -1,4 +1,4 @@
-/* What lua/statepack/check.lua needs, so that both layers check and fail alike. */
+/* What lua/statepack/ needs, so that both layers check, fail and print alike. */
 #include "bind/areas.h"
 #include "bind/args.h"
 
@@ -57,10 +57,23 @@ static int check_options(lua_State *L) {
   return 1;
 }
 
+/* (name) -> the name with its control characters escaped. */
+static int escape(lua_State *L) {
+  SpText *text = spb_new_text(L);
+  sp_append_escaped(text, spb_check_string(L, 1, "a name"));
+  spb_push_text(L, text);
+  return 1;
+}
+
 void spb_open_internal(lua_State *L) {
   static const SpbFunction functions[] = {
-      {"guard", guard_function}, {"setLibrarySource", set_library_source}, {"describe", describe},
-      {"checkList", check_list}, {"checkOptions", check_options},          {NULL, NULL},
+      {"guard", guard_function},
+      {"setLibrarySource", set_library_source},
+      {"describe", describe},
+      {"checkList", check_list},
+      {"checkOptions", check_options},
+      {"escape", escape},
+      {NULL, NULL},
   };
   spb_add_functions(L, SPB_PRIVATE, functions);
   spb_push_unguarded(L, "typeOf", type_of);

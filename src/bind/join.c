@@ -58,16 +58,6 @@ static int64_t *indices_of_tensor(lua_State *L, const SpTensor *tensor) {
   return indices;
 }
 
-static void count_from_zero(lua_State *L, int64_t *indices, int64_t count, const SpTensor *tensor, int d) {
-  int64_t size = tensor->shape[d];
-  for (int64_t i = 0; i < count; i++) {
-    if (indices[i] == 0 || indices[i] > size || indices[i] < -size)
-      spb_fail(L, "index %" PRId64 " is out of range for dimension %d of shape %s%s", indices[i], d + 1,
-               sp_shape_of(tensor).text, indices[i] ? "" : " (indices start at 1)");
-    indices[i] += indices[i] > 0 ? -1 : size;
-  }
-}
-
 static int take(lua_State *L) {
   spb_check_at_most(L, 3);
   SpTensor *tensor = spb_check_tensor(L, 1);
@@ -75,7 +65,7 @@ static int take(lua_State *L) {
   const SpTensor *given = spb_test(L, 3, SPB_TENSOR) ? spb_check_tensor(L, 3) : NULL;
   int64_t count = given ? given->count : spb_check_list(L, 3, "a list or tensor of indices");
   int64_t *indices = given ? indices_of_tensor(L, given) : indices_of_list(L, 3, count);
-  count_from_zero(L, indices, count, tensor, d);
+  for (int64_t i = 0; i < count; i++) indices[i] = spb_index_along(L, indices[i], tensor, d);
   return spb_return_tensor(
       L, sp_take(spb_runtime(L), tensor, d, indices, given ? given->rank : 1, given ? given->shape : &count));
 }

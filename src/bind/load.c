@@ -117,10 +117,7 @@ static int read_entry(lua_State *L) {
   return 1;
 }
 
-static int close_reader(lua_State *L) {
-  spb_empty_box(spb_runtime(L), spb_check(L, 1, SPB_READER));
-  return 0;
-}
+static int close_reader(lua_State *L) { return spb_free_box(L, SPB_READER); }
 
 void spb_open_load(lua_State *L) {
   static const SpbFunction functions[] = {

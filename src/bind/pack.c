@@ -2,14 +2,9 @@
 #include "bind/areas.h"
 #include "bind/layout.h"
 
-static SpState *check_pack(lua_State *L, int index) {
-  spb_check(L, index, SPB_PACK);
-  return spb_check_container(L, index);
-}
-
 static SpState *check_nonempty_pack(lua_State *L) {
   spb_check_at_most(L, 1);
-  SpState *pack = check_pack(L, 1);
+  SpState *pack = spb_check_container_as(L, 1, SPB_PACK);
   if (pack->count == 0) spb_fail(L, "the pack is empty");
   return pack;
 }
@@ -44,7 +39,7 @@ static int full(lua_State *L) { return spb_push_full(L, SPB_PACK); }
 static int cons(lua_State *L) {
   spb_check_at_most(L, 2);
   SpTensor *first = spb_check_tensor(L, 1);
-  const SpState *rest = check_pack(L, 2);
+  const SpState *rest = spb_check_container_as(L, 2, SPB_PACK);
   SpState *pack = pack_of(L, &first, 1);
   spb_must(L, sp_state_extend(spb_runtime(L), pack, rest, 0, rest->count));
   return spb_push_state(L, SPB_PACK, pack);
@@ -62,7 +57,7 @@ static int tail(lua_State *L) {
 
 static int snoc(lua_State *L) {
   spb_check_at_most(L, 2);
-  const SpState *pack = check_pack(L, 1);
+  const SpState *pack = spb_check_container_as(L, 1, SPB_PACK);
   SpState *longer = spb_slice(L, pack, 0, pack->count);
   spb_must(L, sp_state_add(spb_runtime(L), longer, SP_NO_NAME, spb_check_tensor(L, 2)));
   return spb_push_state(L, SPB_PACK, longer);
@@ -77,7 +72,7 @@ static int unsnoc(lua_State *L) {
 
 static int split(lua_State *L) {
   spb_check_at_most(L, 2);
-  const SpState *pack = check_pack(L, 1);
+  const SpState *pack = spb_check_container_as(L, 1, SPB_PACK);
   int64_t boundary = spb_check_boundary(L, 2, pack);
   spb_push_state(L, SPB_PACK, spb_slice(L, pack, 0, boundary));
   spb_push_state(L, SPB_PACK, spb_slice(L, pack, boundary, pack->count - boundary));

@@ -107,10 +107,7 @@ static int open_writer(lua_State *L) {
   return 1;
 }
 
-static int close_writer(lua_State *L) {
-  spb_empty_box(spb_runtime(L), spb_check(L, 1, SPB_WRITER));
-  return 0;
-}
+static int close_writer(lua_State *L) { return spb_free_box(L, SPB_WRITER); }
 
 /* A writer that has failed cannot go on, so the guard must not collect garbage and try again. */
 static int end_step(lua_State *L, bool succeeded) {

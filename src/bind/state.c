@@ -1,14 +1,9 @@
-/* What only a State has, and the Partition that its split returns. */
+/* What only a State has. */
 #include "bind/areas.h"
 #include "bind/layout.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-static SpState *check_state(lua_State *L, int index) {
-  spb_check(L, index, SPB_STATE);
-  return spb_check_container(L, index);
-}
 
 /* Adds the tensor, or the {name, tensor}, on top of the stack, and pops it. */
 static void add_listed_entry(lua_State *L, SpState *state) {
@@ -80,8 +75,7 @@ static int full(lua_State *L) { return spb_push_full(L, SPB_STATE); }
 
 static int from_tensor_pack(lua_State *L) {
   spb_check_at_most(L, 2);
-  spb_check(L, 1, SPB_PACK);
-  SpState *pack = spb_check_container(L, 1);
+  SpState *pack = spb_check_container_as(L, 1, SPB_PACK);
   int64_t count = lua_isnoneornil(L, 2) ? 0 : spb_check_list(L, 2, "a list of names");
   /* No names at all is what `names` gives for an unnamed State. */
   if (count == 0) return spb_push_state(L, SPB_STATE, pack);
@@ -95,12 +89,14 @@ static int from_tensor_pack(lua_State *L) {
   return spb_push_state(L, SPB_STATE, state);
 }
 
-static int to_tensor_pack(lua_State *L) { return spb_push_state(L, SPB_PACK, check_state(L, 1)); }
+static int to_tensor_pack(lua_State *L) {
+  return spb_push_state(L, SPB_PACK, spb_check_container_as(L, 1, SPB_STATE));
+}
 
 static int set(lua_State *L) {
   SpRuntime *rt = spb_runtime(L);
   spb_check_at_most(L, 3);
-  const SpState *state = check_state(L, 1);
+  const SpState *state = spb_check_container_as(L, 1, SPB_STATE);
   int64_t index = spb_check_entry(L, 2, state);
   SpTensor *old = state->tensors[index], *tensor = spb_check_tensor(L, 3);
   if (!sp_check_shape(rt, tensor, old->rank, old->shape)) spb_raise_at(L, state, index);
@@ -116,7 +112,7 @@ static int set(lua_State *L) {
 
 static int push(lua_State *L) {
   spb_check_at_most(L, 3);
-  const SpState *state = check_state(L, 1);
+  const SpState *state = spb_check_container_as(L, 1, SPB_STATE);
   SpTensor *tensor = spb_check_tensor(L, 2);
   SpString name = lua_isnoneornil(L, 3) ? SP_NO_NAME : spb_check_string(L, 3, "a name");
   SpState *longer = spb_slice(L, state, 0, state->count);
@@ -141,57 +137,6 @@ static int has(lua_State *L) {
   return 1;
 }
 
-/* A Partition is a box around the whole State, and remembers the boundary. */
-typedef struct {
-  SpbBox box;
-  int64_t boundary;
-} Partition;
-
-static void release_whole(SpRuntime *rt, void *state) { sp_state_release(rt, state); }
-
-static int split(lua_State *L) {
-  spb_check_at_most(L, 2);
-  SpState *state = check_state(L, 1);
-  int64_t boundary = spb_check_boundary(L, 2, state);
-  Partition *partition = spb_new(L, SPB_PARTITION, sizeof *partition);
-  *partition = (Partition){{sp_state_retain(state), release_whole}, boundary};
-  return 1;
-}
-
-static SpState *side_of(lua_State *L, int index, bool left) {
-  const SpState *whole = spb_unbox(L, index, SPB_PARTITION);
-  int64_t boundary = ((Partition *)lua_touserdata(L, index))->boundary;
-  return left ? spb_slice(L, whole, 0, boundary) : spb_slice(L, whole, boundary, whole->count - boundary);
-}
-
-static int index_partition(lua_State *L) {
-  if (lua_type(L, 2) != LUA_TSTRING) return 0;
-  SpString key = spb_check_string(L, 2, "");
-  bool left = sp_same_string(key, sp_string("left"));
-  return left || sp_same_string(key, sp_string("right")) ? spb_push_state(L, SPB_STATE, side_of(L, 1, left))
-                                                         : 0;
-}
-
-static bool same_side(lua_State *L, bool left) {
-  const SpState *a = side_of(L, 1, left), *b = side_of(L, 2, left);
-  return spb_states_equal(L, a, b);
-}
-
-static int same_partition(lua_State *L) {
-  lua_pushboolean(L, spb_type_of(L, 1) == spb_type_of(L, 2) && same_side(L, true) && same_side(L, false));
-  return 1;
-}
-
-static int print_partition(lua_State *L) {
-  SpText *text = spb_new_text(L);
-  sp_appendf(text, "Partition\n  left: ");
-  spb_print_state(L, text, SPB_STATE, side_of(L, 1, true), 4);
-  sp_appendf(text, "\n  right: ");
-  spb_print_state(L, text, SPB_STATE, side_of(L, 1, false), 4);
-  spb_push_text(L, text);
-  return 1;
-}
-
 void spb_open_state(lua_State *L) {
   static const SpbFunction constructors[] = {
       {"empty", empty}, {"zeros", zeros}, {"full", full}, {"fromTensorPack", from_tensor_pack}, {NULL, NULL},
@@ -202,17 +147,9 @@ void spb_open_state(lua_State *L) {
       {"push", push},
       {"names", names},
       {"has", has},
-      {"split", split},
-      {NULL, NULL},
-  };
-  static const SpbFunction partition_methods[] = {
-      {"__index", index_partition},
-      {"__eq", same_partition},
-      {"__tostring", print_partition},
+
       {NULL, NULL},
   };
   spb_add_constructors(L, SPB_STATE, from_table, constructors);
   spb_add_methods(L, SPB_STATE, methods);
-  spb_define_box(L, SPB_PARTITION, "Partition");
-  spb_add_methods(L, SPB_PARTITION, partition_methods);
 }

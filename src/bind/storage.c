@@ -8,10 +8,8 @@
 
 #include <inttypes.h>
 
-static void release_vector(SpRuntime *rt, void *vector) { sp_tensor_release(rt, vector); }
-
 static int push_storage(lua_State *L, SpTensor *vector) {
-  SpbBox *box = spb_new_box(L, SPB_STORAGE, release_vector);
+  SpbBox *box = spb_new_box(L, SPB_STORAGE, spb_release_tensor);
   box->object = sp_tensor_retain(vector);
   return 1;
 }

@@ -13,11 +13,7 @@
 #define MOST_IN_TABLE (1 << 30)
 
 static int64_t check_position(lua_State *L, int index, const SpTensor *tensor, int d) {
-  int64_t position = spb_check_integer(L, index, "an index"), size = tensor->shape[d];
-  if (position == 0 || position > size || position < -size)
-    spb_fail(L, "index %" PRId64 " is out of range for dimension %d of shape %s%s", position, d + 1,
-             sp_shape_of(tensor).text, position == 0 ? " (indices start at 1)" : "");
-  return position > 0 ? position - 1 : size + position;
+  return spb_index_along(L, spb_check_integer(L, index, "an index"), tensor, d);
 }
 
 /* The element whose `count` indices follow the receiver. */

@@ -1,6 +1,7 @@
 /* A container's values as one vector, and back. */
 #include "bind/areas.h"
 #include "bind/container.h"
+#include "bind/recording.h"
 #include "fuse/eager.h"
 #include "ops/join.h"
 #include "tensor/view.h"
@@ -78,37 +79,24 @@ static SpTensor *slice_for(SpRuntime *rt, const SpTensor *vector, int64_t first,
   return exact;
 }
 
-/* `to` is `state` itself, or has its layout in new memory. On failure `*failed` is the entry at fault, or -1.
- */
-static bool spread(SpRuntime *rt, const SpState *to, const SpState *state, const SpTensor *vector,
-                   int64_t *failed) {
-  SpBatch batch = {.rt = rt, .in_place = to == state};
-  bool ok = true, floats_only = has_floats(state);
-  for (int64_t i = 0, first = 0; ok && i < state->count; i++) {
+/* `to` is `state` itself, or has its layout in new memory. */
+static void spread(lua_State *L, const SpState *to, const SpState *state, const SpTensor *vector) {
+  SpBatch *batch = spb_new_batch(L, to == state);
+  bool floats_only = has_floats(state);
+  for (int64_t i = 0, first = 0; i < state->count; i++) {
     SpTensor *model = state->tensors[i];
-    *failed = i;
+    bool added = true;
     if (belongs(model, floats_only)) {
-      SpTensor *slice = slice_for(rt, vector, first, model);
-      ok = slice && sp_batch_add_copy(&batch, to->tensors[i], slice, i);
-      sp_tensor_release(rt, slice);
+      SpTensor *slice = slice_for(batch->rt, vector, first, model);
+      added = slice && sp_batch_add_copy(batch, to->tensors[i], slice, i);
+      sp_tensor_release(batch->rt, slice);
       first += model->count;
     } else if (to != state) {
-      ok = sp_batch_add_copy(&batch, to->tensors[i], model, i);
+      added = sp_batch_add_copy(batch, to->tensors[i], model, i);
     }
+    if (!added) spb_raise_at(L, state, i);
   }
-  if (ok) {
-    ok = sp_batch_run(&batch);
-    *failed = batch.failed_label;
-  }
-  sp_batch_clear(&batch);
-  return ok;
-}
-
-static void must_spread(lua_State *L, const SpState *to, const SpState *state, const SpTensor *vector) {
-  int64_t failed = -1;
-  if (spread(spb_runtime(L), to, state, vector, &failed)) return;
-  if (failed >= 0) spb_raise_at(L, state, failed);
-  spb_raise(L);
+  spb_run_batch(L, batch, state);
 }
 
 static int from_vector(lua_State *L) {
@@ -121,13 +109,13 @@ static int from_vector(lua_State *L) {
     result->tensors[i] = sp_tensor_new(rt, model->dtype, model->rank, model->shape);
     if (!result->tensors[i]) spb_raise_at(L, state, i);
   }
-  must_spread(L, result, state, vector);
+  spread(L, result, state, vector);
   return spb_push_state(L, spb_type_of(L, 1), result);
 }
 
 static int from_vector_in_place(lua_State *L) {
   const SpState *state = spb_check_container(L, 1);
-  must_spread(L, state, state, check_vector(L, state));
+  spread(L, state, state, check_vector(L, state));
   lua_settop(L, 1);
   return 1;
 }
