@@ -1,4 +1,5 @@
 # Builds the module into $(BUILD). Every other job has a file of its own in mk/.
+# docs/install.md lists the targets. Those whose names start with a dot are only steps of others.
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:

@@ -5,7 +5,7 @@ CALLS := 20000
 SEED := 1
 
 .PHONY: fuzz-api fuzz-api-plain
-fuzz-api: sanitizer-preload
+fuzz-api: .sanitizer-preload
 	+$(SANITIZED_MAKE) fuzz-api-plain
 
 # Random strings serve as paths, so it runs in a folder of its own.

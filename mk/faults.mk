@@ -4,12 +4,12 @@
 FAULTS_SOURCES := $(wildcard spec/faults/*.c)
 WRAPPED = $(shell awk -F ', ' '/^WRAP/ { print $$2 }' spec/faults/inject.c)
 
-.PHONY: faults run-faults
+.PHONY: faults .run-faults
 faults:
-	+$(SANITIZED_MAKE) run-faults
+	+$(SANITIZED_MAKE) .run-faults
 
 # Most of a trial's time would go to recording where each of Lua's blocks was allocated.
-run-faults: $(BUILD)/faults
+.run-faults: $(BUILD)/faults
 	rm -rf $<-files && mkdir $<-files
 	LC_ALL=C ASAN_OPTIONS=malloc_context_size=0:quarantine_size_mb=8:$$ASAN_OPTIONS $< $<-files "$$ARGS"
 

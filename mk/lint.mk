@@ -19,46 +19,49 @@ $(LINTERS_READY):
 	touch $@
 
 LINT_CHECKS := $(addprefix lint-,format lua python layers warnings types tidy)
-.PHONY: format lint lint-tools $(LINT_CHECKS)
+.PHONY: format lint .lint-tools $(LINT_CHECKS)
 lint: $(LINT_CHECKS)
 
-lint-tools: $(LINTERS_READY)
+.lint-tools: $(LINTERS_READY)
 	$(call need,clang-format clang-tidy libomp-dev lua-check)
 
-format: lint-tools
+format: .lint-tools
 	$(call on,$(C_FILES),clang-format -i)
 	$(call on,$(LUA_FILES),stylua)
 	$(call on,$(PYTHON_FILES),ruff check --quiet --select I --fix)
 	$(call on,$(PYTHON_FILES),ruff format --quiet)
 
-lint-format: lint-tools
+lint-format: .lint-tools
 	$(call on,$(C_FILES),clang-format --dry-run --Werror)
 	$(call on,$(LUA_FILES),stylua --check)
 	$(call on,$(PYTHON_FILES),ruff format --quiet --diff)
 
-lint-lua: lint-tools
+lint-lua: .lint-tools
 	$(call on,$(LUA_FILES),luacheck --quiet)
 
-lint-python: lint-tools
+lint-python: .lint-tools
 	$(call on,$(PYTHON_FILES),ruff check --quiet)
 
 lint-layers:
 	tools/check-layers
 
 # A whole optimised build, since some warnings come from the optimiser.
+STRICT_CFLAGS := -O2 -Wall -Wextra -Werror
 lint-warnings:
-	$(MAKE) all BUILD=$(BUILD)-warnings CFLAGS="-O2 -Wall -Wextra -Werror"
+	$(MAKE) all BUILD=$(BUILD)-warnings CFLAGS="$(STRICT_CFLAGS)"
+	for file in $(filter-out src/%,$(filter %.c,$(C_FILES))); do \
+	  $(CC) $(STRICT_CFLAGS) $(REQUIRED_CFLAGS) $(LUA_CFLAGS) -c -o $(BUILD)-warnings/other.o $$file || exit; done
 
-lint-types: lint-tools
+lint-types: .lint-tools
 	$(WITH_LINTERS) lua-language-server --check=lua --configpath=$(CURDIR)/.luarc.json --checklevel=Warning \
 	  --logpath=$(abspath $(BUILD))/luals/log --metapath=$(abspath $(BUILD))/luals/meta
 
 # One job for each file. Kernels are read as their widest build, which has the most code.
 TIDY_ISA := $(lastword $(ISAS))
-TIDY_JOBS := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
+TIDY_JOBS := $(addprefix .tidy/,$(filter %.c,$(C_FILES)))
 .PHONY: $(TIDY_JOBS)
 lint-tidy: $(TIDY_JOBS)
-$(TIDY_JOBS): tidy/%: lint-tools
+$(TIDY_JOBS): .tidy/%: .lint-tools
 	output=$$(clang-tidy --quiet $* -- $(REQUIRED_CFLAGS) $(LUA_CFLAGS:-I%=-isystem %) \
 	  $(if $(filter src/kernel/%,$*),$(ISA_CFLAGS_$(TIDY_ISA)) -DSP_ISA=$(TIDY_ISA)) 2>&1) || \
 	  { printf '%s\n' "$$output"; exit 1; }

@@ -16,6 +16,7 @@ endif
 
 .PHONY: interop checkpoints
 interop: $(MODULE) $(PYTHON_READY)
+	$(call need,strace)
 	$(WITH_MODULE) $(PYTHON) -m pytest $(ARGS)
 
 checkpoints: $(PYTHON_READY)

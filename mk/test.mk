@@ -3,7 +3,7 @@
 # An odd count, so that work does not divide evenly.
 TEST_THREADS ?= 1 3
 
-.PHONY: test spec sanitize sanitizer-preload
+.PHONY: test spec sanitize .sanitizer-preload
 test: $(MODULE)
 	$(WITH_MODULE) tools/run-specs "$(ISAS)" "$(TEST_THREADS)" $(ARGS) $(SPEC)
 
@@ -23,9 +23,9 @@ SANITIZED_MAKE = \
 	  CFLAGS="$(SANITIZE_CFLAGS)" TEST_THREADS=3 \
 	  KERNEL_CFLAGS="$(filter-out -O%,$(KERNEL_CFLAGS))" LUA=$(CURDIR)/tools/sanitized-lua
 
-sanitizer-preload: $(SANITIZE_BUILD)/unpreload.so
+.sanitizer-preload: $(SANITIZE_BUILD)/unpreload.so
 
-sanitize: sanitizer-preload
+sanitize: .sanitizer-preload
 	+$(SANITIZED_MAKE) test
 
 $(SANITIZE_BUILD)/unpreload.so: tools/unpreload.c
