@@ -13,20 +13,9 @@ import pytest
 import torch
 
 from support import run_lua
+from torch_types import COMPUTING
 
-DTYPES = {
-    "f64": torch.float64,
-    "f32": torch.float32,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "i64": torch.int64,
-    "i32": torch.int32,
-    "i16": torch.int16,
-    "i8": torch.int8,
-    "u8": torch.uint8,
-    "bool": torch.bool,
-}
-NAMES = {dtype: name for name, dtype in DTYPES.items()}
+NAMES = {dtype: name for name, dtype in COMPUTING.items()}
 HALVES = (torch.float16, torch.bfloat16)
 CHAINS, STEPS, MOST_ELEMENTS = 300, 8, 3000
 
@@ -58,7 +47,7 @@ def literal(value):
 def parse(line):
     name, shape, data = line.split(";")
     raw = torch.tensor(list(bytes.fromhex(data)), dtype=torch.uint8)
-    values = raw.view(DTYPES[name]) if data else torch.empty(0, dtype=DTYPES[name])
+    values = raw.view(COMPUTING[name]) if data else torch.empty(0, dtype=COMPUTING[name])
     return values.reshape([int(size) for size in shape.split(",") if size])
 
 
@@ -340,10 +329,10 @@ def first_fault(steps, lines):
 
 
 @pytest.mark.filterwarnings("ignore:std")
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", COMPUTING)
 def test_chains_agree_with_pytorch(dtype):
     rng = random.Random(dtype)
-    chains = [make_chain(rng, DTYPES[dtype]) for _ in range(CHAINS)]
+    chains = [make_chain(rng, COMPUTING[dtype]) for _ in range(CHAINS)]
     reports = run_lua(PRELUDE + "".join(map(lua_chain, chains))).split("end\n")[:-1]
     faults = [first_fault(steps, report.splitlines()) for steps, report in zip(chains, reports, strict=True)]
     assert not any(faults), "\n\n".join(filter(None, faults))

@@ -10,24 +10,15 @@ import pytest
 import torch
 
 from support import run_lua
+from torch_types import COMPUTING
 
 REGISTRY = -1001000  # LUA_REGISTRYINDEX in Lua 5.4
 CAPSULE, USED_CAPSULE = b"dltensor", b"used_dltensor"
 
-TYPES = {
-    "f64": torch.float64,
-    "f32": torch.float32,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "i64": torch.int64,
-    "i32": torch.int32,
-    "i16": torch.int16,
-    "i8": torch.int8,
-    "u8": torch.uint8,
+TYPES = COMPUTING | {
     "u16": torch.uint16,
     "u32": torch.uint32,
     "u64": torch.uint64,
-    "bool": torch.bool,
     "f8_e4m3": torch.float8_e4m3fn,
     "f8_e5m2": torch.float8_e5m2,
 }

@@ -8,19 +8,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from support import run_lua
+from torch_types import COMPUTING
 
-COMPUTING = {
-    "f64": torch.float64,
-    "f32": torch.float32,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "i64": torch.int64,
-    "i32": torch.int32,
-    "i16": torch.int16,
-    "i8": torch.int8,
-    "u8": torch.uint8,
-    "bool": torch.bool,
-}
 CONVERTING = COMPUTING | {
     "u16": torch.uint16,
     "u32": torch.uint32,

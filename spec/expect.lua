@@ -18,6 +18,22 @@ function expect.error(text, f)
   end
 end
 
+--- `f` raises an error that contains each of the texts.
+function expect.fails(f, ...)
+  local ok, message = pcall(f)
+  if ok then error("expected an error with: " .. table.concat({ ... }, ", "), 2) end
+  for _, text in ipairs { ... } do
+    if not message:find(text, 1, true) then error(("expected %q in: %s"):format(text, message), 2) end
+  end
+end
+
+--- `f(...)` raises an error that contains `text`.
+function expect.refuses(text, f, ...)
+  local ok, message = pcall(f, ...)
+  if ok then error("expected an error with: " .. text, 2) end
+  if not message:find(text, 1, true) then error(("expected %q in: %s"):format(text, message), 2) end
+end
+
 --- The tensor is what the oracle's model says.
 function expect.model(model, tensor, context)
   local difference = oracle.difference(model, tensor)

@@ -3,11 +3,7 @@ local sp = require "statepack"
 
 local unpack = table.unpack or unpack
 
-local function refuses(text, f, ...)
-  local ok, message = pcall(f, ...)
-  assert.is_false(ok)
-  assert.matches(text, message, 1, true)
-end
+local refuses = require("spec.expect").refuses
 
 --- The product of tensors of rank 2 or more, which has this shape.
 local function product(a, b, shape)

@@ -2,13 +2,7 @@ local sp = require "statepack"
 
 local merge = sp.merge
 
-local function fails(f, ...)
-  local ok, message = pcall(f)
-  assert.is_false(ok)
-  for _, text in ipairs { ... } do
-    assert.matches(text, message, 1, true)
-  end
-end
+local fails = require("spec.expect").fails
 
 local LAYOUT = { { "w", { 4, 5 } }, { "bn.running_mean", { 7 } }, { "gain", {} }, { "none", { 0, 3 } } }
 

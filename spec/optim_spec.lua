@@ -2,13 +2,7 @@ local sp = require "statepack"
 
 local unpack = table.unpack or unpack
 
-local function fails(f, ...)
-  local ok, message = pcall(f)
-  assert.is_false(ok)
-  for _, text in ipairs { ... } do
-    assert.matches(text, message, 1, true)
-  end
-end
+local fails = require("spec.expect").fails
 
 local LAYOUT = { { "fc.weight", { 3, 5 } }, { "fc.bias", { 3 } }, { "gain", {} }, { "none", { 0, 2 } } }
 local function random(seed, dtype) return sp.State.zeros(LAYOUT):to(dtype or "f32"):normal_(sp.rng(seed)) end

@@ -1,11 +1,7 @@
 local dense = require "spec.dense"
 local sp = require "statepack"
 
-local function refuses(text, f, ...)
-  local ok, message = pcall(f, ...)
-  assert.is_false(ok)
-  assert.matches(text, message, 1, true)
-end
+local refuses = require("spec.expect").refuses
 
 local function at(key, counter)
   return sp.rng(0):load(sp.State { key = sp.vector(key, "i64"), counter = sp.vector(counter, "i64") })

@@ -1,10 +1,6 @@
 local sp = require "statepack"
 
-local function refuses(text, f, ...)
-  local ok, message = pcall(f, ...)
-  assert.is_false(ok)
-  assert.matches(text, message, 1, true)
-end
+local refuses = require("spec.expect").refuses
 
 local state, unnamed
 

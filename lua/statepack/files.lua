@@ -4,7 +4,7 @@ local check = require "statepack.check"
 local core = require "statepack.core"
 
 local internal, sp = core.internal, core.public
-local unpack = table.unpack or unpack -- luacheck: ignore 113 143
+local unpack = table.unpack or unpack
 
 local files = {}
 

@@ -1,5 +1,5 @@
 --- What optimizers and merges share: the checks of their settings, and the type that they compute in.
-local check = require("statepack.check")
+local check = require "statepack.check"
 
 local numeric = {}
 

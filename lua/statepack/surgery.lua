@@ -1,6 +1,7 @@
 --- Rebuilding a State by choosing, renaming and replacing its entries.
 --- Every result shares its tensors with what it was made from.
 local check = require "statepack.check"
+local listing = require "statepack.listing"
 local sp = require("statepack.core").public
 
 local function checkState(value) check.expect(check.typeOf(value) == "State", "a State", value) end
@@ -154,9 +155,7 @@ end
 
 local function checkReplacement(old, new, index, key)
   if new:isSize(old:shape()) and new:dtype() == old:dtype() then return end
-  local function described(tensor)
-    return ("%s [%s]"):format(tensor:dtype(), table.concat(tensor:shape(), ","))
-  end
+  local function described(tensor) return tensor:dtype() .. " " .. listing.shape(tensor:shape()) end
   check.fail("%s: expected %s, got %s", check.entry(index, key), described(old), described(new))
 end
 

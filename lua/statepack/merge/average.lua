@@ -1,8 +1,8 @@
 --- Merges that are a weighted sum of the models: the mean and SLERP.
-local fold = require("statepack.merge.fold")
-local job = require("statepack.merge.job")
-local numeric = require("statepack.numeric")
-local sources = require("statepack.merge.sources")
+local fold = require "statepack.merge.fold"
+local job = require "statepack.merge.job"
+local numeric = require "statepack.numeric"
+local sources = require "statepack.merge.sources"
 local sp = require("statepack.core").public
 
 -- Nearer to parallel than this, the sines that SLERP divides are mostly rounding error.

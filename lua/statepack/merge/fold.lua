@@ -1,6 +1,6 @@
 --- Sums over any number of models, one entry at a time. Each pass of a kernel takes in a group of models, so
 --- a small merge is one pass and a large one holds a few tensors. The grouping changes no bit of the result.
-local numeric = require("statepack.numeric")
+local numeric = require "statepack.numeric"
 local sp = require("statepack.core").public
 
 local unpack = table.unpack or unpack

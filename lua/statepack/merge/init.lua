@@ -1,9 +1,9 @@
 --- `sp.merge`: one model from several. A model is a State or a path, and no merge changes one. With `out`, a
 --- merge streams to that file and returns nothing.
-local average = require("statepack.merge.average")
-local check = require("statepack.check")
-local lora = require("statepack.merge.lora")
-local task = require("statepack.merge.task")
+local average = require "statepack.merge.average"
+local check = require "statepack.check"
+local lora = require "statepack.merge.lora"
+local task = require "statepack.merge.task"
 
 ---@alias statepack.Model statepack.Container|string
 

@@ -1,8 +1,8 @@
 --- What every merge does: check its options, and send the result to memory or to a file.
-local check = require("statepack.check")
-local files = require("statepack.files")
-local numeric = require("statepack.numeric")
-local sources = require("statepack.merge.sources")
+local check = require "statepack.check"
+local files = require "statepack.files"
+local numeric = require "statepack.numeric"
+local sources = require "statepack.merge.sources"
 local sp = require("statepack.core").public
 
 local job = {}

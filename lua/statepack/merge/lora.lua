@@ -1,10 +1,10 @@
 --- Folds a low-rank adapter into its base. Every adapter entry finds its place before any value is read.
-local check = require("statepack.check")
-local job = require("statepack.merge.job")
-local listing = require("statepack.listing")
-local numeric = require("statepack.numeric")
-local peft = require("statepack.merge.peft")
-local sources = require("statepack.merge.sources")
+local check = require "statepack.check"
+local job = require "statepack.merge.job"
+local listing = require "statepack.listing"
+local numeric = require "statepack.numeric"
+local peft = require "statepack.merge.peft"
+local sources = require "statepack.merge.sources"
 local sp = require("statepack.core").public
 
 local addScaled = sp.kernel(

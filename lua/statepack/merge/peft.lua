@@ -1,7 +1,7 @@
 --- Reads an adapter as PEFT saves it: its settings, and what each of its entries is for.
-local check = require("statepack.check")
-local files = require("statepack.files")
-local numeric = require("statepack.numeric")
+local check = require "statepack.check"
+local files = require "statepack.files"
+local numeric = require "statepack.numeric"
 local sp = require("statepack.core").public
 
 local peft = {}

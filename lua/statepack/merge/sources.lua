@@ -1,6 +1,6 @@
 --- The models of a merge, matched with the first and read one entry at a time.
-local check = require("statepack.check")
-local files = require("statepack.files")
+local check = require "statepack.check"
+local files = require "statepack.files"
 local internal = require("statepack.core").internal
 local sp = require("statepack.core").public
 

@@ -1,10 +1,10 @@
 --- Merges that add task vectors, the models' differences from a base, to that base.
-local check = require("statepack.check")
-local fold = require("statepack.merge.fold")
-local job = require("statepack.merge.job")
-local kthLargest = require("statepack.merge.select")
-local numeric = require("statepack.numeric")
-local sources = require("statepack.merge.sources")
+local check = require "statepack.check"
+local fold = require "statepack.merge.fold"
+local job = require "statepack.merge.job"
+local kthLargest = require "statepack.merge.select"
+local numeric = require "statepack.numeric"
+local sources = require "statepack.merge.sources"
 local sp = require("statepack.core").public
 
 -- Equal infinities, as in an attention mask, differ by nothing.

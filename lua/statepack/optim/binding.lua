@@ -1,7 +1,7 @@
 --- The operands of a step, worked out once for a set of parameters so that later steps make no garbage.
-local check = require("statepack.check")
-local listing = require("statepack.listing")
-local numeric = require("statepack.numeric")
+local check = require "statepack.check"
+local listing = require "statepack.listing"
+local numeric = require "statepack.numeric"
 local sp = require("statepack.core").public
 
 local unpack = table.unpack or unpack

@@ -1,6 +1,6 @@
 --- The part of RMSprop's state that centres it, for one parameter.
-local check = require("statepack.check")
-local listing = require("statepack.listing")
+local check = require "statepack.check"
+local listing = require "statepack.listing"
 local sp = require("statepack.core").public
 
 ---@class statepack.CenteredState

@@ -1,7 +1,7 @@
 --- `sp.optim`: optimizers with PyTorch's rules and defaults, each step one pass over memory.
-local check = require("statepack.check")
-local newOptimizer = require("statepack.optim.optimizer")
-local rules = require("statepack.optim.rules")
+local check = require "statepack.check"
+local newOptimizer = require "statepack.optim.optimizer"
+local rules = require "statepack.optim.rules"
 
 local function constructor(name)
   return check.export(name, function(options) return newOptimizer(rules[name](options)) end)
@@ -24,6 +24,6 @@ optim.adam = constructor("adam")
 ---@type fun(options: statepack.AdamOptions?): statepack.Optimizer
 optim.adamw = constructor("adamw")
 
-optim.CenteredState = require("statepack.optim.centered")
+optim.CenteredState = require "statepack.optim.centered"
 
 return optim

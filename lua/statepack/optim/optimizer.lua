@@ -1,8 +1,8 @@
 --- The object that runs a rule. A call changes it only once nothing can fail any more.
-local Binding = require("statepack.optim.binding")
-local check = require("statepack.check")
-local numeric = require("statepack.numeric")
-local slots = require("statepack.optim.slots")
+local Binding = require "statepack.optim.binding"
+local check = require "statepack.check"
+local numeric = require "statepack.numeric"
+local slots = require "statepack.optim.slots"
 local sp = require("statepack.core").public
 
 local unpack = table.unpack or unpack

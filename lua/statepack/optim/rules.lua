@@ -1,6 +1,6 @@
 --- The update rules. Each checks its options and returns a Rule, whose `update` becomes one kernel.
-local check = require("statepack.check")
-local numeric = require("statepack.numeric")
+local check = require "statepack.check"
+local numeric = require "statepack.numeric"
 
 ---@class statepack.optim.Rule
 ---@field name string

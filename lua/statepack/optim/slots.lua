@@ -1,7 +1,7 @@
 --- An optimizer's memory: how it is fitted to parameters, saved and loaded.
-local check = require("statepack.check")
-local listing = require("statepack.listing")
-local numeric = require("statepack.numeric")
+local check = require "statepack.check"
+local listing = require "statepack.listing"
+local numeric = require "statepack.numeric"
 local sp = require("statepack.core").public
 
 local unpack = table.unpack or unpack
