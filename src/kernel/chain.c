@@ -16,7 +16,7 @@ typedef uint32_t Words __attribute__((vector_size(SP_VECTOR_BYTES), aligned(4)))
 typedef uint16_t Halves __attribute__((vector_size(SP_VECTOR_BYTES), aligned(2)));
 
 static inline Floats square_root(Floats x) {
-  Floats root;
+  Floats root = {0};
   for (int i = 0; i < LANES; i++) root[i] = sqrtf(x[i]);
   return root;
 }
@@ -31,7 +31,7 @@ static inline Floats load_bf16(const char *from, int k) {
 #if SP_VECTOR_BYTES == 32
   return (Floats)((Words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from + k)) << 16);
 #else
-  Words words;
+  Words words = {0};
   for (int i = 0; i < LANES; i++) words[i] = ((const uint16_t *)from)[k * LANES + i];
   return (Floats)(words << 16);
 #endif
@@ -42,7 +42,7 @@ static inline Floats pack_bf16(Floats first, Floats second) {
 #if SP_VECTOR_BYTES == 32
   return (Floats)_mm256_permute4x64_epi64(_mm256_packus_epi32((__m256i)low, (__m256i)high), 0xD8);
 #else
-  Halves both;
+  Halves both = {0};
   for (int i = 0; i < LANES; i++) both[i] = (uint16_t)low[i];
   for (int i = 0; i < LANES; i++) both[LANES + i] = (uint16_t)high[i];
   return (Floats)both;
