@@ -5,7 +5,12 @@ ROCK := $(basename $(notdir $(ROCKSPEC)))
 # statepack-X.Y.Z, without the rockspec's revision
 RELEASE := statepack-$(word 2,$(subst -, ,$(ROCK)))
 
-.PHONY: rock rockspec check-rocks
+.PHONY: rock rockspec rock-install check-rocks
+# What LuaRocks runs. Under sudo its build would stay in the user's folder, where only root could remove it.
+rock-install: install
+	rm -rf $(BUILD)
+	rmdir $(dir $(BUILD)) 2>/dev/null || true
+
 # Packs the files that git tracks, as they are now. A source rock is a zip of the rockspec and the
 # archive; `luarocks pack` would want the archive's absolute path written into the rockspec.
 rock:

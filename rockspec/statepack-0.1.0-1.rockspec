@@ -26,6 +26,7 @@ build = {
     CFLAGS = "$(CFLAGS)",
     LUA_CFLAGS = "-I$(LUA_INCDIR)",
   },
+  install_target = "rock-install",
   install_variables = {
     PREFIX = "$(PREFIX)",
     LUADIR = "$(LUADIR)",
