@@ -1,5 +1,4 @@
 --- What the specs of files share: scratch folders, and files built byte by byte.
-local assert = require "luassert"
 
 local support = {}
 
@@ -66,6 +65,7 @@ end
 
 --- Asserts that `f(...)` raises an error whose message contains `text`.
 function support.refuses(text, f, ...)
+  local assert = require "luassert" -- here, since child processes without busted use the rest
   local succeeded, message = pcall(f, ...)
   assert.is_false(succeeded, "expected an error with: " .. text)
   assert.matches(text, message, 1, true)

@@ -69,7 +69,7 @@ trials["Values in a list from `toList` or `toTable`"] = {
   past = 2 ^ 30 + 1,
   refusal = "the limit is 2^30",
   try = function(n)
-    support.refuses("the limit is 2^30", one.toTable, vast(n))
+    assert(select(2, pcall(one.toTable, vast(n))):find("the limit is 2^30", 1, true))
     vast(n):toList()
   end,
 }
@@ -78,7 +78,7 @@ trials["Pieces from `chunk`, or from `split` by one size"] = {
   past = 2 ^ 24 + 1,
   refusal = "past the limit of 2^24",
   try = function(n)
-    support.refuses("past the limit of 2^24", one.chunk, vast(n), n)
+    assert(select(2, pcall(one.chunk, vast(n), n)):find("past the limit of 2^24", 1, true))
     vast(n):split(1)
   end,
 }

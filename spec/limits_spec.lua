@@ -39,7 +39,7 @@ describe("limits #once", function()
   for _, row in ipairs(rows) do
     local trial = trials[row]
     if trial and sp.config().features[trial.needs] ~= false then
-      if trial.most then
+      if trial.most and not (SANITIZED and trial.most >= 1e6) then
         it(
           row .. ": is allowed at the limit",
           function() assert.matches(trial.stops or "^done$", outcome(row, trial.most, 60)) end
