@@ -122,7 +122,10 @@ describe("making a tensor", function()
   end)
 
   it("refuses what is not a shape", function()
-    expect.error("zeros: expected a shape (a list of integers), got 2", function() sp.zeros(2, 3) end)
+    expect.error(
+      "zeros: expected a shape (a list of integers), got the boolean true",
+      function() sp.zeros(true) end
+    )
     expect.error("got 1.5 in place 2", function() sp.zeros { 1, 1.5 } end)
     expect.error("shape [2,-1] has a negative size", function() sp.ones { 2, -1 } end)
     expect.error("too many arguments", function() sp.ones({ 2 }, "f32", 1) end)

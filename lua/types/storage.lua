@@ -49,6 +49,7 @@ function Tensor:storageOffset() end
 ---@param shape integer[]
 ---@param strides? integer[]
 ---@return statepack.Tensor
+---@overload fun(self: statepack.Tensor, ...: integer): statepack.Tensor
 function Tensor:resize_(shape, strides) end
 
 --- `resize_` to another tensor's shape.

@@ -61,12 +61,14 @@ function sp.empty(dtype) end
 ---@param shape integer[]
 ---@param dtype? statepack.Dtype
 ---@return statepack.Tensor
+---@overload fun(size: integer, ...: integer|statepack.Dtype): statepack.Tensor
 function sp.zeros(shape, dtype) end
 
 --- A tensor of ones.
 ---@param shape integer[]
 ---@param dtype? statepack.Dtype
 ---@return statepack.Tensor
+---@overload fun(size: integer, ...: integer|statepack.Dtype): statepack.Tensor
 function sp.ones(shape, dtype) end
 
 --- A tensor of one value.
@@ -104,11 +106,13 @@ function Tensor:strides() end
 --- One dimension's size.
 ---@param d integer
 ---@return integer
+---@overload fun(self: statepack.Tensor): integer[]
 function Tensor:size(d) end
 
 --- One dimension's stride.
 ---@param d integer
 ---@return integer
+---@overload fun(self: statepack.Tensor): integer[]
 function Tensor:stride(d) end
 
 --- The rank.
@@ -207,11 +211,13 @@ function Tensor:select(d, i) end
 ---@param d1 integer
 ---@param d2 integer
 ---@return statepack.Tensor
+---@overload fun(self: statepack.Tensor): statepack.Tensor
 function Tensor:transpose(d1, d2) end
 
 --- A view whose dimension `k` is dimension `dims[k]`.
 ---@param dims integer[]
 ---@return statepack.Tensor
+---@overload fun(self: statepack.Tensor, ...: integer): statepack.Tensor
 function Tensor:permute(dims) end
 
 --- A view of sliding windows, which a new last dimension runs through.
@@ -224,21 +230,26 @@ function Tensor:unfold(d, size, step) end
 --- A view that repeats dimensions of size 1. A size of -1 stays as it is.
 ---@param shape integer[]
 ---@return statepack.Tensor
+---@overload fun(self: statepack.Tensor, ...: integer): statepack.Tensor
 function Tensor:expand(shape) end
 
 --- A view in another shape, of which one size may be -1. Raises if no strides can give it.
 ---@param shape integer[]
 ---@return statepack.Tensor
+---@overload fun(self: statepack.Tensor, ...: integer): statepack.Tensor
 function Tensor:view(shape) end
 
 --- As `view`, but copies if it must.
 ---@param shape integer[]
 ---@return statepack.Tensor
+---@overload fun(self: statepack.Tensor, ...: integer): statepack.Tensor
 function Tensor:reshape(shape) end
 
 --- `reshape` to rank 1.
+---@param first? integer default 1
+---@param last? integer default -1
 ---@return statepack.Tensor
-function Tensor:flatten() end
+function Tensor:flatten(first, last) end
 
 --- The same view if it is contiguous, and otherwise a copy.
 ---@return statepack.Tensor

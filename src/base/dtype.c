@@ -28,14 +28,14 @@ SpDtype sp_dtype_named(SpString name) {
   static const struct {
     const char *name;
     SpDtype dtype;
-  } c_names[] = {{"double", SP_F64}, {"float", SP_F32}, {"half", SP_F16}, {"long", SP_I64},
-                 {"int", SP_I32},    {"short", SP_I16}, {"byte", SP_U8}};
+  } aliases[] = {{"double", SP_F64}, {"float", SP_F32}, {"half", SP_F16}, {"long", SP_I64}, {"int", SP_I32},
+                 {"short", SP_I16},  {"byte", SP_U8},   {"fp64", SP_F64}, {"fp32", SP_F32}, {"fp16", SP_F16}};
   for (SpDtype dtype = 0; dtype < SP_DTYPE_COUNT; dtype++)
     if (sp_same_string(name, sp_string(sp_dtypes[dtype].name)) ||
         sp_same_string(name, sp_string(sp_dtypes[dtype].long_name)))
       return dtype;
-  for (size_t i = 0; i < SP_COUNT_OF(c_names); i++)
-    if (sp_same_string(name, sp_string(c_names[i].name))) return c_names[i].dtype;
+  for (size_t i = 0; i < SP_COUNT_OF(aliases); i++)
+    if (sp_same_string(name, sp_string(aliases[i].name))) return aliases[i].dtype;
   return SP_ANY_DTYPE;
 }
 

@@ -131,7 +131,25 @@ const SpDevice *spb_check_device(lua_State *L, int index) {
   return device;
 }
 
+void spb_gather_numbers(lua_State *L, int index) {
+  int count = 0;
+  while (index + count <= lua_gettop(L) && lua_type(L, index + count) == LUA_TNUMBER) count++;
+  if (count == 0) return;
+  if (count > SP_MAX_RANK) spb_fail(L, "rank %d is past the limit of %d", count, SP_MAX_RANK);
+  lua_createtable(L, count, 0);
+  for (int i = 1; i <= count; i++) {
+    lua_pushvalue(L, index);
+    lua_rawseti(L, -2, i);
+    lua_remove(L, index);
+  }
+  lua_insert(L, index);
+}
+
 void spb_check_integers(lua_State *L, int index, const char *what, SpShape *list) {
+  if (spb_to_integer(L, index, &list->sizes[0])) {
+    list->rank = 1;
+    return;
+  }
   int64_t length = spb_check_list(L, index, what);
   if (length > SP_MAX_RANK) spb_fail(L, "rank %" PRId64 " is past the limit of %d", length, SP_MAX_RANK);
   list->rank = (int)length;

@@ -52,7 +52,11 @@ SpDtype spb_check_dtype(lua_State *L, int index);
 SpDtype spb_opt_dtype(lua_State *L, int index, SpDtype fallback);
 const SpDevice *spb_check_device(lua_State *L, int index);
 
-/* A list of at most SP_MAX_RANK integers. spb_check_shape also holds them to a shape's limits. */
+/* Replaces the numbers that start at `index`, if any do, by one list of them: view(2, 3) is view{2, 3}. */
+void spb_gather_numbers(lua_State *L, int index);
+
+/* A list of at most SP_MAX_RANK integers, or one integer. spb_check_shape also holds them to a shape's
+ * limits. */
 void spb_check_integers(lua_State *L, int index, const char *what, SpShape *list);
 void spb_check_shape(lua_State *L, int index, SpShape *shape);
 

@@ -137,7 +137,8 @@ static int draw_like(lua_State *L, SpDistribution distribution, SpDtype dtype) {
     for (int d = 0; d < model->rank; d++) shape.sizes[d] = model->shape[d];
     if (dtype == SP_ANY_DTYPE && sp_is_float(model->dtype)) dtype = model->dtype;
   } else {
-    if (!lua_istable(L, 2)) spb_expected(L, 2, "a shape, a tensor or a container");
+    if (!lua_istable(L, 2) && lua_type(L, 2) != LUA_TNUMBER)
+      spb_expected(L, 2, "a shape, a tensor or a container");
     spb_check_shape(L, 2, &shape);
   }
   if (dtype == SP_ANY_DTYPE) dtype = SP_F32;

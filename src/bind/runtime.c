@@ -63,7 +63,7 @@ static int set_memory_limit(lua_State *L) {
   int64_t limit = rt->heap.host_limit;
   if (!lua_isnoneornil(L, 1)) {
     bool boundless = lua_type(L, 1) == LUA_TNUMBER && lua_tonumber(L, 1) >= 0x1p63;
-    limit = boundless ? SP_NO_LIMIT : spb_check_integer(L, 1, "a number of bytes, or nil");
+    limit = boundless ? SP_NO_LIMIT : spb_check_integer(L, 1, "nil or a number of bytes");
   }
   if (limit < 0) spb_expected(L, 1, "a number of bytes that is not negative");
   if (limit > rt->heap.host_limit)

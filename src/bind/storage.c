@@ -164,6 +164,7 @@ static int resize_to(lua_State *L, const SpTensor *tensor, SpGeometry *geometry)
 }
 
 static int resize(lua_State *L) {
+  spb_gather_numbers(L, 2);
   SpTensor *tensor = spb_check_tensor(L, 1);
   SpGeometry geometry;
   check_geometry(L, 2, &geometry);

@@ -62,11 +62,13 @@ static int strides(lua_State *L) {
 }
 
 static int size(lua_State *L) {
+  if (lua_gettop(L) == 1) return shape(L);
   const SpTensor *tensor = spb_peek_shape(L, 1);
   return push_integer(L, tensor->shape[spb_check_dimension(L, 2, tensor)]);
 }
 
 static int stride(lua_State *L) {
+  if (lua_gettop(L) == 1) return strides(L);
   const SpTensor *tensor = spb_check_tensor(L, 1);
   return push_integer(L, tensor->strides[spb_check_dimension(L, 2, tensor)]);
 }

@@ -80,8 +80,13 @@ static int filled_shape(lua_State *L, SpScalar value, int dtype_index) {
   return filled(L, &shape, value, dtype_index);
 }
 
-static int zeros(lua_State *L) { return filled_shape(L, sp_integer(0), 2); }
-static int ones(lua_State *L) { return filled_shape(L, sp_integer(1), 2); }
+static int filled_sizes(lua_State *L, int64_t value) {
+  spb_gather_numbers(L, 1);
+  return filled_shape(L, sp_integer(value), 2);
+}
+
+static int zeros(lua_State *L) { return filled_sizes(L, 0); }
+static int ones(lua_State *L) { return filled_sizes(L, 1); }
 static int full(lua_State *L) { return filled_shape(L, spb_check_scalar(L, 2), 3); }
 static int scalar(lua_State *L) { return filled(L, &(SpShape){1, {1}}, spb_check_scalar(L, 1), 2); }
 static int empty(lua_State *L) { return filled(L, &(SpShape){1, {0}}, sp_integer(0), 1); }

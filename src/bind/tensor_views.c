@@ -39,11 +39,14 @@ static int select_slice(lua_State *L) {
 
 static int transpose(lua_State *L) {
   const SpTensor *base = receiver(L, 2);
+  if (base->rank == 2 && lua_isnoneornil(L, 2) && lua_isnoneornil(L, 3))
+    return spb_return_tensor(L, sp_transpose(spb_runtime(L), base, 0, 1));
   int d1 = spb_check_dimension(L, 2, base), d2 = spb_check_dimension(L, 3, base);
   return spb_return_tensor(L, sp_transpose(spb_runtime(L), base, d1, d2));
 }
 
 static int permute(lua_State *L) {
+  spb_gather_numbers(L, 2);
   const SpTensor *base = receiver(L, 1);
   int64_t count = spb_check_list(L, 2, "a list of dimensions");
   if (count != base->rank)
@@ -66,6 +69,7 @@ static int unfold(lua_State *L) {
 }
 
 static int expand(lua_State *L) {
+  spb_gather_numbers(L, 2);
   SpShape shape;
   spb_check_integers(L, 2, "a shape (a list of integers)", &shape);
   const SpTensor *base = receiver(L, 1);
@@ -91,6 +95,7 @@ static void check_new_shape(lua_State *L, int index, const SpTensor *tensor, SpS
 }
 
 static int view(lua_State *L) {
+  spb_gather_numbers(L, 2);
   const SpTensor *base = spb_check_tensor(L, 1);
   SpShape shape;
   check_new_shape(L, 2, base, &shape);
@@ -99,6 +104,7 @@ static int view(lua_State *L) {
 }
 
 static int reshape(lua_State *L) {
+  spb_gather_numbers(L, 2);
   SpTensor *base = spb_check_tensor(L, 1);
   SpShape shape;
   check_new_shape(L, 2, base, &shape);
@@ -107,8 +113,16 @@ static int reshape(lua_State *L) {
 }
 
 static int flatten(lua_State *L) {
-  SpTensor *base = receiver(L, 0);
-  return spb_return_tensor(L, sp_reshape(spb_runtime(L), base, 1, &base->count));
+  SpTensor *base = receiver(L, 2);
+  int first = lua_isnoneornil(L, 2) ? 0 : spb_check_dimension(L, 2, base);
+  int last = lua_isnoneornil(L, 3) ? base->rank - 1 : spb_check_dimension(L, 3, base);
+  if (base->rank > 0 && last < first)
+    spb_fail(L, "the last dimension, %d, comes before the first, %d", last + 1, first + 1);
+  SpShape shape = {first + 1, {0}};
+  for (int d = 0; d < first; d++) shape.sizes[d] = base->shape[d];
+  spb_must(L, sp_count_elements(spb_runtime(L), last - first + 1, base->shape + first, &shape.sizes[first]));
+  for (int d = last + 1; d < base->rank; d++) shape.sizes[shape.rank++] = base->shape[d];
+  return spb_return_tensor(L, sp_reshape(spb_runtime(L), base, shape.rank, shape.sizes));
 }
 
 static int contiguous(lua_State *L) {
