@@ -234,7 +234,10 @@ describe("two containers match", function()
     expect.error('entry 3 "fc.b": missing', function() wide:sub(wide:split(2).left) end)
     expect.error('entry 4 "x": unexpected', function() wide:copy_(wide:push(a, "x")) end)
     expect.error("expected 2 entries, got 1", function() Pack({ a, a }):add_(Pack { a }) end)
-    expect.error("expected a State or a TensorPack, got a Tensor", function() wide:add(a) end)
+    expect.error(
+      "expected a State, a TensorPack or a table of tensors, got a Tensor",
+      function() wide:add(a) end
+    )
     assert.same({ 1, 2 }, a:toList())
   end)
 end)

@@ -92,13 +92,21 @@ local function substitution(pattern, replacement)
   end
 end
 
+local function lookup(state, names)
+  for old in pairs(names) do
+    state:get(old) -- raises, so that a misspelt name is not passed over
+  end
+  return function(name) return names[name] end
+end
+
 local function rename(state, rule, replacement)
   checkState(state)
   if type(rule) == "string" then
     rule = substitution(rule, replacement)
   else
-    check.expect(type(rule) == "function", "a pattern or a function", rule)
-    check.expect(replacement == nil, "no replacement after a function", replacement)
+    check.expect(type(rule) == "function" or type(rule) == "table", "a pattern, a function or a table", rule)
+    check.expect(replacement == nil, "no replacement after a " .. type(rule), replacement)
+    if type(rule) == "table" then rule = lookup(state, rule) end
   end
   local add, finish = builder()
   for index, key, tensor in numbered(state) do
@@ -146,6 +154,10 @@ local function flatMap(state, f)
     local result = f(tensor, key)
     if isTensor(result) then
       add(key, result:alias(), index, key)
+    elseif check.isContainer(result) then
+      for name, part in result:entries() do
+        add(name, part, index, key)
+      end
     elseif result ~= false then
       addResults(add, result, index, key)
     end
@@ -166,7 +178,7 @@ end
 
 local function update(state, other)
   checkState(state)
-  check.expect(check.isContainer(other), "a State or TensorPack", other)
+  other = sp.State(other)
   local byName = hasNames(state) and hasNames(other)
   if not byName and #other ~= 0 and #other ~= #state then
     check.fail("without names, expected all %d entries, got %d", #state, #other)

@@ -8,6 +8,14 @@
 ---@operator len: integer
 local Layout = {}
 
+--- The names, or none.
+---@return string[]
+function Layout:names() end
+
+--- The number of elements in all.
+---@return integer
+function Layout:nElement() end
+
 --- One entry.
 ---@param key integer|string
 ---@return integer[] shape
@@ -20,6 +28,13 @@ function Layout:get(key) end
 ---@field [integer] statepack.Tensor?
 ---@operator len: integer
 local Container = {}
+
+--- Writes a value to every entry.
+---@generic C
+---@param self C
+---@param value statepack.Element
+---@return C
+function Container:fill_(value) end
 
 --- A fresh handle to an entry.
 ---@param key integer|string
@@ -52,7 +67,7 @@ function Container:free() end
 --- Its entries, then the other's.
 ---@generic C
 ---@param self C
----@param other statepack.Container
+---@param other statepack.Container|table
 ---@return C
 function Container:append(other) end
 
@@ -86,35 +101,35 @@ function Container:toDevice(name) end
 --- Writes the other's values.
 ---@generic C
 ---@param self C
----@param other statepack.Container
+---@param other statepack.Container|table
 ---@return C
 function Container:copy_(other) end
 
 --- The sums, in each entry's own type.
 ---@generic C
 ---@param self C
----@param other statepack.Container
+---@param other statepack.Container|table
 ---@return C
 function Container:add(other) end
 
 --- `add`, in place.
 ---@generic C
 ---@param self C
----@param other statepack.Container
+---@param other statepack.Container|table
 ---@return C
 function Container:add_(other) end
 
 --- The differences, in each entry's own type.
 ---@generic C
 ---@param self C
----@param other statepack.Container
+---@param other statepack.Container|table
 ---@return C
 function Container:sub(other) end
 
 --- `sub`, in place.
 ---@generic C
 ---@param self C
----@param other statepack.Container
+---@param other statepack.Container|table
 ---@return C
 function Container:sub_(other) end
 
@@ -135,7 +150,7 @@ function Container:scale_(c) end
 --- The floating entries interpolated, and copies of the others.
 ---@generic C
 ---@param self C
----@param other statepack.Container
+---@param other statepack.Container|table
 ---@param w number
 ---@return C
 function Container:lerp(other, w) end
@@ -143,7 +158,7 @@ function Container:lerp(other, w) end
 --- `lerp`, in place.
 ---@generic C
 ---@param self C
----@param other statepack.Container
+---@param other statepack.Container|table
 ---@param w number
 ---@return C
 function Container:lerp_(other, w) end
@@ -167,7 +182,7 @@ function Container:map_(f, ...) end
 --- The results of `f` for each pair of entries, computed in one fused pass.
 ---@generic C
 ---@param self C
----@param other statepack.Container
+---@param other statepack.Container|table
 ---@param f statepack.Kernel|fun(x: statepack.Tensor, y: statepack.Tensor, key: any): statepack.Tensor
 ---@param ... any further arguments of a kernel
 ---@return C
@@ -176,7 +191,7 @@ function Container:zipWith(other, f, ...) end
 --- `zipWith`, in place.
 ---@generic C
 ---@param self C
----@param other statepack.Container
+---@param other statepack.Container|table
 ---@param f statepack.Kernel|fun(x: statepack.Tensor, y: statepack.Tensor, key: any): statepack.Tensor
 ---@param ... any further arguments of a kernel
 ---@return C
@@ -187,6 +202,8 @@ function Container:zipWith_(other, f, ...) end
 ---@operator add(statepack.Container): statepack.State
 ---@operator sub(statepack.Container): statepack.State
 ---@operator mul(number): statepack.State
+---@operator div(number): statepack.State
+---@operator unm: statepack.State
 local State = {}
 
 ---@class statepack.Partition
@@ -228,6 +245,8 @@ function State:split(boundary) end
 ---@operator add(statepack.Container): statepack.TensorPack
 ---@operator sub(statepack.Container): statepack.TensorPack
 ---@operator mul(number): statepack.TensorPack
+---@operator div(number): statepack.TensorPack
+---@operator unm: statepack.TensorPack
 local TensorPack = {}
 
 --- The first tensor.
@@ -272,7 +291,7 @@ function sp.zipWith(containers, f, ...) end
 
 --- Call it with a list of tensors, a list of `{name, tensor}`, or tensors by name.
 ---@class statepack.StateConstructors
----@overload fun(entries: table): statepack.State
+---@overload fun(entries: table|statepack.Container): statepack.State
 sp.State = {}
 
 --- No entries.
@@ -300,7 +319,7 @@ function sp.State.fromTensorPack(pack, names) end
 
 --- Call it with a list of tensors.
 ---@class statepack.TensorPackConstructors
----@overload fun(tensors: statepack.Tensor[]): statepack.TensorPack
+---@overload fun(tensors: statepack.Tensor[]|statepack.Container): statepack.TensorPack
 sp.TensorPack = {}
 
 --- No entries.

@@ -4,13 +4,13 @@
 local sp = {}
 
 --- Joins tensors end to end, in new memory.
----@param tensors statepack.Tensor[]
+---@param tensors statepack.Tensor[]|statepack.Container
 ---@param d? integer default 1
 ---@return statepack.Tensor
 function sp.cat(tensors, d) end
 
 --- Joins tensors of one shape along a new dimension, in new memory.
----@param tensors statepack.Tensor[]
+---@param tensors statepack.Tensor[]|statepack.Container
 ---@param d? integer default 1
 ---@return statepack.Tensor
 function sp.stack(tensors, d) end

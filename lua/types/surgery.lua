@@ -20,15 +20,16 @@ function State:drop(test) end
 ---@param replacement string|table|function
 ---@return statepack.State
 ---@overload fun(self: statepack.State, f: fun(key: any, tensor: statepack.Tensor): string?): statepack.State
+---@overload fun(self: statepack.State, names: table<string, string>): statepack.State
 function State:rename(pattern, replacement) end
 
 --- Replaces each entry by a tensor of any shape, a list of `{name, tensor}`, or for `false` by nothing.
----@param f fun(tensor: statepack.Tensor, key: any): statepack.Tensor|table|false
+---@param f fun(tensor: statepack.Tensor, key: any): statepack.Tensor|statepack.Container|table|false
 ---@return statepack.State
 function State:flatMap(f) end
 
 --- Takes the other's tensors in place of those with the same name, shape and type.
----@param other statepack.Container
+---@param other statepack.Container|table
 ---@return statepack.State
 function State:update(other) end
 

@@ -1,6 +1,7 @@
 #include "bind/call.h"
 #include "base/checked.h"
 #include "bind/host.h"
+#include "state/state.h"
 
 #include <string.h>
 
@@ -37,6 +38,13 @@ static bool is_marked(lua_State *L) {
   return lua_type(L, -1) == LUA_TSTRING && *lua_tostring(L, -1) == *SPB_ERROR_MARK;
 }
 
+static void append_visit(lua_State *L, const SpbVisit *visit) {
+  SpString name = sp_entry_name(visit->state, visit->index);
+  lua_pushfstring(L, " (in the callback for entry %d%s%s)", (int)visit->index + 1, name.bytes ? " " : "",
+                  name.bytes ? sp_quote(name).text : "");
+  lua_concat(L, 2);
+}
+
 static _Noreturn void throw_completed(lua_State *L) {
   lua_Debug frame;
   luaL_checkstack(L, 4, NULL);
@@ -46,6 +54,7 @@ static _Noreturn void throw_completed(lua_State *L) {
       lua_pushfstring(L, "%s:%d: %s: %s", frame.short_src, frame.currentline, name, message);
     else
       lua_pushfstring(L, "%s: %s", name, message);
+    if (spb_module(L)->visit) append_visit(L, spb_module(L)->visit);
   }
   lua_error(L);
   __builtin_unreachable();
@@ -90,9 +99,32 @@ void spb_unpin(SpbModule *module, int64_t mark) {
   }
 }
 
+static void end_visit(SpRuntime *rt, void *object) {
+  SpbVisit *visit = object;
+  *visit->innermost = visit->outer;
+  sp_free(rt, visit);
+}
+
+SpbVisit *spb_begin_visit(lua_State *L, const SpState *state) {
+  SpbModule *module = spb_module(L);
+  SpbVisit *visit = sp_alloc(module->rt, 1, sizeof *visit);
+  if (visit) *visit = (SpbVisit){module->visit, &module->visit, state, 0};
+  return module->visit = spb_pin(L, visit, end_visit);
+}
+
 void spb_callback(lua_State *L, int arguments, int results) {
   spb_module(L)->callback_count++;
   lua_call(L, arguments, results);
+}
+
+bool spb_try(lua_State *L, lua_CFunction run, int arguments) {
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_pushcclosure(L, run, 1);
+  lua_insert(L, -arguments - 1);
+  if (lua_pcall(L, arguments, 0, 0) == 0) return true;
+  if (!is_marked(L)) lua_error(L);
+  lua_pop(L, 1);
+  return false;
 }
 
 static void weigh_heap(lua_State *L, SpbModule *module) {

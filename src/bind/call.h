@@ -34,6 +34,13 @@ typedef struct {
   SpbRelease release;
 } SpbPin;
 
+/* The entry that a callback is running for, which the errors of its own calls name. */
+typedef struct SpbVisit {
+  struct SpbVisit *outer, **innermost;
+  const struct SpState *state;
+  int64_t index;
+} SpbVisit;
+
 /* The binding's side of a runtime. It is a userdata, and the first upvalue of every function. */
 typedef struct {
   SpRuntime *rt; /* NULL once the Lua state is closing */
@@ -43,6 +50,7 @@ typedef struct {
     const void *address;
     int metatable, methods; /* in the registry */
   } types[SPB_TYPE_COUNT];
+  SpbVisit *visit; /* NULL outside callbacks */
   SpbPin *pins;
   int64_t pin_count;
   int64_t survived;         /* the least that has been in use since we ran the collector */
@@ -79,8 +87,15 @@ void *spb_scratch(lua_State *L, int64_t count, size_t size);
 /* Releases early all that was pinned since `mark` was the module's pin_count. */
 void spb_unpin(SpbModule *module, int64_t mark);
 
+/* Starts a visit to a pinned state's entries, which lasts until the call ends. The caller sets `index`. */
+SpbVisit *spb_begin_visit(lua_State *L, const struct SpState *state);
+
 /* Calls a script's function, as lua_call does. */
 void spb_callback(lua_State *L, int arguments, int results);
+
+/* Calls `run` on the top values, and drops its results. If it raises the runtime's message, is false, so
+ * that the caller can add to that. Other errors pass through. */
+bool spb_try(lua_State *L, lua_CFunction run, int arguments);
 
 /* Runs the collector if enough tensor memory has been allocated since it last ran. The guard does
  * this before each call; a long call that makes garbage does it between steps. */

@@ -35,7 +35,7 @@ SpState *spb_check_container_as(lua_State *L, int index, SpbType type) {
 }
 
 SpState *spb_check_matching(lua_State *L, int index, const SpState *model) {
-  return spb_pin_state(L, sp_state_match(spb_runtime(L), model, spb_check_container(L, index)));
+  return spb_pin_state(L, sp_state_match(spb_runtime(L), model, spb_check_entries(L, index)));
 }
 
 int spb_push_state(lua_State *L, SpbType type, SpState *state) {
@@ -53,6 +53,16 @@ void spb_push_key(lua_State *L, const SpState *state, int64_t index) {
     lua_pushlstring(L, name.bytes, name.length);
   else
     lua_pushinteger(L, (lua_Integer)index + 1);
+}
+
+int spb_push_names(lua_State *L, const SpState *state) {
+  int count = state->names ? (int)state->count : 0;
+  lua_createtable(L, count, 0);
+  for (int i = 0; i < count; i++) {
+    spb_push_key(L, state, i);
+    lua_rawseti(L, -2, i + 1);
+  }
+  return 1;
 }
 
 int64_t spb_check_entry(lua_State *L, int index, const SpState *state) {
@@ -187,8 +197,9 @@ static int dtype(lua_State *L) {
   return 1;
 }
 
-static int n_element(lua_State *L) {
-  const SpState *state = peek_receiver(L);
+static int n_element(lua_State *L) { return spb_push_element_count(L, peek_receiver(L)); }
+
+int spb_push_element_count(lua_State *L, const SpState *state) {
   int64_t total = 0;
   for (int64_t i = 0; i < state->count; i++)
     if (!sp_add(total, state->tensors[i]->count, &total)) spb_fail(L, "there are too many elements to count");
@@ -199,7 +210,7 @@ static int n_element(lua_State *L) {
 static int append(lua_State *L) {
   spb_check_at_most(L, 2);
   SpbType type = check_container_type(L, 1);
-  const SpState *first = spb_check_container(L, 1), *second = spb_check_container(L, 2);
+  const SpState *first = spb_check_container(L, 1), *second = spb_check_entries(L, 2);
   if (type == SPB_PACK) second = spb_pin_state(L, sp_state_renamed(spb_runtime(L), second, NULL));
   SpState *joined = spb_slice(L, first, 0, first->count);
   spb_must(L, sp_state_extend(spb_runtime(L), joined, second, 0, second->count));

@@ -13,7 +13,13 @@ SpState *spb_check_container(lua_State *L, int index);
 /* The same, if it is of this one type. */
 SpState *spb_check_container_as(lua_State *L, int index, SpbType type);
 
-/* The same, matched with `model`: see sp_state_match. */
+/* The same, or a table such as sp.State takes. */
+SpState *spb_check_entries(lua_State *L, int index);
+
+/* A named state's entries, sorted by name; pinned. */
+SpState *spb_in_natural_order(lua_State *L, const SpState *state);
+
+/* spb_check_entries, matched with `model`: see sp_state_match. */
 SpState *spb_check_matching(lua_State *L, int index, const SpState *model);
 
 /* A Layout, a container, or a list that describes one; pinned. Only its names, shapes and types count,
@@ -30,6 +36,10 @@ int spb_push_state(lua_State *L, SpbType type, SpState *state);
 
 /* Pushes an entry's name, or else its position. */
 void spb_push_key(lua_State *L, const SpState *state, int64_t index);
+
+/* Each pushes one value and returns 1. The names are none if the pinned state has none. */
+int spb_push_names(lua_State *L, const SpState *state);
+int spb_push_element_count(lua_State *L, const SpState *state);
 
 /* The index of the entry whose position or name is at `index`. */
 int64_t spb_check_entry(lua_State *L, int index, const SpState *state);

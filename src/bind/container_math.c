@@ -38,6 +38,12 @@ static bool add_entry(SpBatch *batch, const Arithmetic *call, SpTensor *first, i
   if (kept && batch->in_place) return true;
   SpNode *node = kept ? NULL : entry_node(rt, call, first, index);
   if (!kept && !node) return false;
+  if (node && sp_is_float(node->dtype) && !sp_is_float(first->dtype)) {
+    sp_node_release(rt, node);
+    return sp_fail(
+        rt, "cannot store a float result in %s values; lerp, merges and kernels leave such entries alone",
+        sp_dtype_name(first->dtype));
+  }
   SpDtype dtype = node && call->op == SP_OP_LERP ? node->dtype : first->dtype;
   if (!*out) *out = sp_tensor_new(rt, dtype, first->rank, first->shape);
   bool ok = *out && (kept ? sp_batch_add_copy(batch, *out, first, index)
@@ -49,9 +55,10 @@ static bool add_entry(SpBatch *batch, const Arithmetic *call, SpTensor *first, i
 static int compute(lua_State *L, SpOp op, bool in_place) {
   SpState *first = spb_check_container(L, 1);
   int count = sp_operand_count(op);
-  Arithmetic call = {.op = op, .other = op == SP_OP_MUL ? NULL : spb_check_matching(L, 2, first)};
-  if (op == SP_OP_MUL || op == SP_OP_LERP) {
-    spb_check_number(L, count, op == SP_OP_MUL ? "a number to scale by" : "a weight (a number)");
+  bool scales = op == SP_OP_MUL || op == SP_OP_DIV;
+  Arithmetic call = {.op = op, .other = scales || count == 1 ? NULL : spb_check_matching(L, 2, first)};
+  if (scales || op == SP_OP_LERP) {
+    spb_check_number(L, count, scales ? "a number to scale by" : "a weight (a number)");
     call.number = spb_check_scalar(L, count);
   }
   spb_check_at_most(L, count);
@@ -76,6 +83,13 @@ static int lerp_in_place(lua_State *L) { return compute(L, SP_OP_LERP, true); }
 static int multiply(lua_State *L) {
   if (lua_type(L, 1) == LUA_TNUMBER) lua_insert(L, 1);
   return scale(L);
+}
+
+static int divide(lua_State *L) { return compute(L, SP_OP_DIV, false); }
+
+static int negate(lua_State *L) {
+  lua_settop(L, 1); /* Lua passes the operand twice */
+  return compute(L, SP_OP_NEG, false);
 }
 
 /* Copies every entry to a device, with tied entries staying tied. A floating `dtype` applies to the
@@ -130,6 +144,18 @@ static int copy_in_place(lua_State *L) {
   return 1;
 }
 
+static int fill_in_place(lua_State *L) {
+  spb_check_at_most(L, 2);
+  const SpState *state = spb_check_container(L, 1);
+  SpScalar value = spb_check_scalar(L, 2);
+  SpBatch *batch = spb_new_batch(L, true);
+  for (int64_t i = 0; i < state->count; i++)
+    if (!sp_batch_add_fill(batch, state->tensors[i], value, i)) spb_raise_at(L, state, i);
+  spb_run_batch(L, batch, state);
+  lua_settop(L, 1);
+  return 1;
+}
+
 void spb_open_container_math(lua_State *L) {
   static const SpbFunction methods[] = {
       {"add", add},
@@ -143,6 +169,9 @@ void spb_open_container_math(lua_State *L) {
       {"__add", add},
       {"__sub", sub},
       {"__mul", multiply},
+      {"__div", divide},
+      {"__unm", negate},
+      {"fill_", fill_in_place},
       {"clone", clone},
       {"to", to},
       {"toDevice", to_device},

@@ -1,4 +1,5 @@
 #include "bind/handle.h"
+#include "bind/container.h"
 #include "fuse/evaluate.h"
 
 void spb_clear_handle(SpRuntime *rt, SpbHandle *handle) {
@@ -60,6 +61,11 @@ SpTensor *spb_check_tensor(lua_State *L, int index) {
 
 SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count) {
   index = lua_absindex(L, index);
+  if (spb_is_container(spb_type_of(L, index))) {
+    const SpState *container = spb_check_container(L, index);
+    *count = container->count;
+    return container->tensors;
+  }
   *count = spb_check_list(L, index, "a list of tensors");
   SpTensor **tensors = spb_scratch(L, *count, sizeof(SpTensor *));
   for (int i = 0; i < *count; i++) {

@@ -5,34 +5,76 @@
 
 #include <inttypes.h>
 
-/* Reads the shape, or the {name, shape [, dtype]}, on top of the stack. */
-static void add_described_entry(lua_State *L, SpState *layout) {
-  static const char what[] = "a shape or {name, shape [, dtype]} for each entry";
+/* (where to put the outline, shape or tensor, dtype or nil) */
+static int read_outline(lua_State *L) {
+  SpTensor **outline = lua_touserdata(L, 1);
+  const SpTensor *model = spb_test(L, 2, SPB_TENSOR) ? spb_check_tensor(L, 2) : NULL;
+  SpShape shape = {0};
+  if (!model) spb_check_shape(L, 2, &shape);
+  SpDtype dtype = spb_opt_dtype(L, 3, model ? model->dtype : SP_ANY_DTYPE);
+  *outline = model ? sp_tensor_outline(spb_runtime(L), dtype, model->rank, model->shape)
+                   : sp_tensor_outline(spb_runtime(L), dtype, shape.rank, shape.sizes);
+  spb_must(L, *outline != NULL);
+  return 0;
+}
+
+/* Takes a shape or tensor, and a type or nil, off the stack. */
+static void add_outline(lua_State *L, SpState *layout, SpString name) {
   SpRuntime *rt = spb_runtime(L);
-  int entry = lua_gettop(L);
-  int64_t fields = spb_check_list(L, entry, what);
-  for (int i = 1; i <= 3; i++) lua_rawgeti(L, entry, i);
-  bool named = lua_type(L, entry + 1) == LUA_TSTRING;
-  if (named && fields > 3) spb_fail(L, "expected %s, got a list of %" PRId64, what, fields);
-  SpShape shape;
-  spb_check_shape(L, named ? entry + 2 : entry, &shape);
-  SpDtype dtype = named ? spb_opt_dtype(L, entry + 3, SP_ANY_DTYPE) : SP_ANY_DTYPE;
-  SpString name = named ? spb_check_string(L, entry + 1, "a name") : SP_NO_NAME;
-  SpTensor *outline = sp_tensor_outline(rt, dtype, shape.rank, shape.sizes);
-  bool added = outline && sp_state_add(rt, layout, name, outline);
+  SpTensor *outline = NULL;
+  lua_pushlightuserdata(L, &outline);
+  lua_insert(L, -3);
+  if (!spb_try(L, read_outline, 3)) {
+    if (name.bytes)
+      sp_context(rt, "entry %s", sp_quote(name).text);
+    else
+      sp_context(rt, "entry %" PRId64, layout->count + 1);
+    spb_raise(L);
+  }
+  bool added = sp_state_add(rt, layout, name, outline);
   sp_tensor_release(rt, outline);
   spb_must(L, added);
+}
+
+/* Takes a shape, a tensor or {name, shape [, dtype]} off the stack. */
+static void add_described_entry(lua_State *L, SpState *layout) {
+  int entry = lua_gettop(L);
+  const char *what =
+      lua_pushfstring(L, "a shape or {name, shape [, dtype]} for entry %d", (int)layout->count + 1);
+  int64_t fields = spb_test(L, entry, SPB_TENSOR) ? 0 : spb_check_list(L, entry, what);
+  if (fields > 0) lua_rawgeti(L, entry, 1);
+  if (fields > 0 && lua_type(L, -1) == LUA_TSTRING) {
+    if (fields > 3) spb_fail(L, "expected %s, got a list of %" PRId64, what, fields);
+    SpString name = spb_check_string(L, -1, "a name");
+    lua_rawgeti(L, entry, 2);
+    lua_rawgeti(L, entry, 3);
+    add_outline(L, layout, name);
+  } else {
+    lua_pushvalue(L, entry);
+    lua_pushnil(L);
+    add_outline(L, layout, SP_NO_NAME);
+  }
   lua_settop(L, entry - 1);
 }
 
 SpState *spb_check_layout(lua_State *L, int index) {
+  static const char what[] = "a layout (a Layout, a container, a list of shapes, or shapes by name)";
   SpbType type = spb_type_of(L, index);
   if (type == SPB_LAYOUT || spb_is_container(type))
     return spb_pin_state(L, sp_state_retain(spb_unbox(L, index, type)));
-  int64_t count = spb_check_list(L, index, "a layout (a Layout, a container or a list of shapes)");
+  if (!lua_istable(L, index)) spb_expected(L, index, what);
+  index = lua_absindex(L, index);
   SpState *layout = spb_pin_state(L, sp_state_new(spb_runtime(L)));
-  for (int i = 0; i < count; i++) {
-    lua_rawgeti(L, index, i + 1);
+  if (lua_rawlen(L, index) == 0) {
+    for (lua_pushnil(L); lua_next(L, index);) {
+      SpString name = spb_check_string(L, -2, "a list, or names for all keys");
+      lua_pushnil(L);
+      add_outline(L, layout, name);
+    }
+    return spb_in_natural_order(L, layout);
+  }
+  for (int64_t count = spb_check_list(L, index, what); layout->count < count;) {
+    lua_rawgeti(L, index, (int)layout->count + 1);
     add_described_entry(L, layout);
   }
   return layout;
@@ -110,6 +152,14 @@ static int get(lua_State *L) {
   return 3;
 }
 
+static const SpState *receiver(lua_State *L) {
+  spb_check(L, 1, SPB_LAYOUT);
+  return spb_check_layout(L, 1);
+}
+
+static int names(lua_State *L) { return spb_push_names(L, receiver(L)); }
+static int n_element(lua_State *L) { return spb_push_element_count(L, receiver(L)); }
+
 static int equal(lua_State *L) {
   bool both = spb_test(L, 1, SPB_LAYOUT) && spb_test(L, 2, SPB_LAYOUT);
   lua_pushboolean(L, both && sp_states_equal(spb_check_layout(L, 1), spb_check_layout(L, 2)));
@@ -121,7 +171,8 @@ static int to_string(lua_State *L) { return spb_print_box(L, SPB_LAYOUT); }
 void spb_open_layout(lua_State *L) {
   static const SpbFunction functions[] = {{"Layout", new_layout}, {NULL, NULL}};
   static const SpbFunction methods[] = {
-      {"__len", length}, {"get", get}, {"__eq", equal}, {"__tostring", to_string}, {NULL, NULL}};
+      {"__len", length},         {"get", get}, {"names", names}, {"nElement", n_element}, {"__eq", equal},
+      {"__tostring", to_string}, {NULL, NULL}};
   spb_define_box(L, SPB_LAYOUT, "Layout");
   spb_add_methods(L, SPB_LAYOUT, methods);
   spb_add_functions(L, SPB_PUBLIC, functions);

@@ -71,6 +71,7 @@ static void run_callbacks(lua_State *L, const Mapping *mapping) {
   const SpHeap *heap = &module->rt->heap;
   const SpState *model = mapping->inputs[0];
   uint64_t serial = spb_begin_recording(L, false)->serial;
+  SpbVisit *visit = model->count > 0 ? spb_begin_visit(L, model) : NULL;
   int64_t first_pending = 0, tiny_run = 0, least_live = heap->live;
   luaL_checkstack(L, mapping->count + LUA_MINSTACK, NULL);
   lua_pushnil(L);
@@ -81,6 +82,7 @@ static void run_callbacks(lua_State *L, const Mapping *mapping) {
     for (int i = 0; i < mapping->count; i++)
       spb_push_argument(L, module, sheet, mapping->inputs[i]->tensors[index], serial, remaining);
     spb_push_key(L, model, index);
+    visit->index = index;
     spb_callback(L, mapping->count + 1, 1);
     if (!take_result(L, module, mapping, index)) spb_raise_at(L, model, index);
     tiny_run = model->tensors[index]->count <= TINY_ELEMENTS ? tiny_run + 1 : 0;

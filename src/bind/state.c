@@ -3,66 +3,11 @@
 #include "bind/layout.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-
-/* Adds the tensor, or the {name, tensor}, on top of the stack, and pops it. */
-static void add_listed_entry(lua_State *L, SpState *state) {
-  int entry = lua_gettop(L);
-  SpString name = SP_NO_NAME;
-  if (lua_istable(L, entry) && lua_rawlen(L, entry) == 2) {
-    lua_rawgeti(L, entry, 1);
-    lua_rawgeti(L, entry, 2);
-    if (lua_type(L, -2) != LUA_TSTRING)
-      spb_fail(L, "entry %" PRId64 ": expected a name, got %s", state->count + 1, spb_describe(L, -2).text);
-    name = spb_check_string(L, -2, "a name");
-  }
-  if (!spb_test(L, -1, SPB_TENSOR))
-    spb_fail(L, "entry %" PRId64 ": expected a Tensor or {name, Tensor}, got %s", state->count + 1,
-             spb_describe(L, -1).text);
-  spb_must(L, sp_state_add(spb_runtime(L), state, name, spb_peek_tensor(L, -1)));
-  lua_settop(L, entry - 1);
-}
-
-typedef struct {
-  SpString name;
-  SpTensor *tensor;
-} Field;
-
-static int by_name(const void *a, const void *b) {
-  return sp_natural_order(((const Field *)a)->name, ((const Field *)b)->name);
-}
-
-/* Nothing here allocates in Lua, so the table keeps its names and tensors throughout. */
-static void add_fields(lua_State *L, int table, SpState *state) {
-  int64_t count = 0, filled = 0;
-  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) count++;
-  Field *fields = spb_scratch(L, count, sizeof *fields);
-  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
-    SpString name = spb_check_string(L, -2, "a list, or names for all keys");
-    if (!spb_test(L, -1, SPB_TENSOR))
-      spb_fail(L, "entry %s: expected a Tensor, got %s", sp_quote(name).text, spb_describe(L, -1).text);
-    fields[filled++] = (Field){name, spb_peek_tensor(L, -1)};
-  }
-  qsort(fields, (size_t)count, sizeof *fields, by_name);
-  for (int64_t i = 0; i < count; i++)
-    spb_must(L, sp_state_add(spb_runtime(L), state, fields[i].name, fields[i].tensor));
-}
 
 /* Argument 1 is sp.State itself. */
-static int from_table(lua_State *L) {
-  static const char what[] = "a list of tensors or of {name, tensor}, or tensors by name";
+static int construct(lua_State *L) {
   spb_check_at_most(L, 2);
-  if (!lua_istable(L, 2)) spb_expected(L, 2, what);
-  SpState *state = spb_pin_state(L, sp_state_new(spb_runtime(L)));
-  if (lua_rawlen(L, 2) == 0) {
-    add_fields(L, 2, state);
-  } else {
-    for (int64_t count = spb_check_list(L, 2, what); state->count < count;) {
-      lua_rawgeti(L, 2, (int)state->count + 1);
-      add_listed_entry(L, state);
-    }
-  }
-  return spb_push_state(L, SPB_STATE, state);
+  return spb_push_state(L, SPB_STATE, spb_check_entries(L, 2));
 }
 
 static int empty(lua_State *L) {
@@ -121,14 +66,7 @@ static int push(lua_State *L) {
 }
 
 static int names(lua_State *L) {
-  const SpState *state = spb_pin_state(L, sp_state_retain(spb_unbox(L, 1, SPB_STATE)));
-  int count = state->names ? (int)state->count : 0;
-  lua_createtable(L, count, 0);
-  for (int i = 0; i < count; i++) {
-    spb_push_key(L, state, i);
-    lua_rawseti(L, -2, i + 1);
-  }
-  return 1;
+  return spb_push_names(L, spb_pin_state(L, sp_state_retain(spb_unbox(L, 1, SPB_STATE))));
 }
 
 static int has(lua_State *L) {
@@ -150,6 +88,6 @@ void spb_open_state(lua_State *L) {
 
       {NULL, NULL},
   };
-  spb_add_constructors(L, SPB_STATE, from_table, constructors);
+  spb_add_constructors(L, SPB_STATE, construct, constructors);
   spb_add_methods(L, SPB_STATE, methods);
 }

@@ -14,6 +14,7 @@ static int zip_entry(lua_State *L) {
   for (int i = FIRST_TENSOR; i <= lua_gettop(L); i++)
     ((SpbHandle *)spb_check(L, i, SPB_TENSOR))->recording = serial;
   spb_push_key(L, layout, index);
+  spb_begin_visit(L, layout)->index = index;
   spb_callback(L, lua_gettop(L) - FUNCTION, 1);
 
   SpbHandle *handle = spb_test(L, -1, SPB_TENSOR);

@@ -7,7 +7,7 @@
 #include "state/names.h"
 #include "tensor/tensor.h"
 
-typedef struct {
+typedef struct SpState {
   int64_t references;
   int64_t count;
   SpTensor **tensors;
