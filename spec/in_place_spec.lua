@@ -141,3 +141,23 @@ describe("a long bf16 destination", function()
     assert.same({ 1, 1201 }, { row[1], row:sum() })
   end)
 end)
+
+describe("an input that lies in one destination, beyond another that lies between its elements", function()
+  it("is read before it is written", function()
+    local matrix, out = sp.arange(8):view { 4, 2 }, sp.zeros {}
+    local column = matrix:select(2, 1)
+    local destinations = sp.TensorPack { column, matrix[1]:select(1, 2), out }
+    destinations:copy_(sp.TensorPack { sp.ones { 4 }, sp.ones {}, column:select(1, 4) })
+    assert.equal(6, out:item())
+  end)
+end)
+
+describe("a copy of a long bf16 tensor", function()
+  it("keeps the payloads of NaNs", function()
+    local bytes = ("\161\127"):rep(400)
+    local source, out = sp.State { w = sp.fromBytes({ 400 }, bytes, "bf16") }, sp.zeros({ 400 }, "bf16")
+    sp.State({ w = out }):copy_(source)
+    assert.equal(bytes, out:toBytes())
+    assert.equal(bytes, out:fill_(0):copy_(source:get "w"):toBytes())
+  end)
+end)

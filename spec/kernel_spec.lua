@@ -232,3 +232,12 @@ describe("a kernel", function()
     expect.error("expired", function() escaped:neg() end)
   end)
 end)
+
+describe("a kernel with several destinations", function()
+  it("copies a counter to the first of them only", function()
+    local function counter(n) return sp.State { steps = sp.tensor(n, "i64") } end
+    local first, second = counter(1), counter(2)
+    sp.kernel(function(x) return x / 2, x / 4 end):into({ first, second }, counter(7))
+    assert.same({ 7, 2 }, { first[1]:item(), second[1]:item() })
+  end)
+end)
