@@ -360,6 +360,12 @@ describe("a Rearrange", function()
 end)
 
 describe("reduce", function()
+  it("gives the mean of integers as f32, even over no axis", function()
+    local counts = sp.matrix({ { 1, 2 } }, "u8")
+    assert.equal(sp.vector { 1.5 }, counts:reduce("a b -> a", "mean"))
+    assert.equal(sp.matrix { { 1 }, { 2 } }, counts:reduce("a b -> b a", "mean"))
+  end)
+
   local t = counting { 2, 4 }
 
   it("has every reduction of einops", function()

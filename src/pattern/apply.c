@@ -100,7 +100,8 @@ SpTensor *sp_reduce_axes(SpRuntime *rt, const SpPlan *plan, SpReduction op, cons
       rest.lengths[axis] = 1;
     }
   }
-  if (!reduced) return sp_repeat(rt, plan, input);
+  /* As in einops, reducing no axis changes no type; but a mean is always floating. */
+  if (!reduced && (op != SP_MEAN || sp_is_float(input->dtype))) return sp_repeat(rt, plan, input);
 
   SpTensor *axes = view_axes(rt, plan, input, plan->input.axes);
   SpTensor *kept = axes ? sp_reduce(rt, op, axes, reduced) : NULL;
