@@ -206,6 +206,12 @@ group(
 ]]
 )
 
+-- With their quotes and escapes, these names fill a buffer of 16 or of 32 bytes to the brim.
+local LONG_NAMES = [[
+  bytes = sp.State { ['a"' .. ("b"):rep(11)] = sp.ones {}, [("c"):rep(28) .. "\\"] = sp.ones {} }:encode()
+]]
+group("long names", LONG_NAMES, "sp.decode(bytes)")
+
 local SAVES = [[
   saved:save(path)
   saved:save(path, { maxShardSize = 24 })

@@ -28,7 +28,7 @@ local given =
   { host = host, read = read, write = write, folder = folder, path = folder .. "/model.safetensors" }
 setmetatable(world, { __index = setmetatable(given, { __index = _G }) })
 
-local function compile(code) return assert(load(code, "=case", "t", world)) end
+local function compile(text) return assert(load(text, "=case", "t", world)) end
 
 local function hash(bytes)
   local sum, step = 0, math.ceil(#bytes / 4096)

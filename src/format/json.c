@@ -1,9 +1,8 @@
 #include "format/json.h"
 #include "format/catalog.h"
+#include "format/headroom.h"
 
 #ifdef SP_HAVE_JANSSON
-
-#include <errno.h>
 
 /* Room for a header of SP_MAX_ENTRIES entries. */
 #define MOST_MEMORY ((int64_t)2 << 30)
@@ -46,16 +45,40 @@ static bool estimate_memory(SpRuntime *rt, const char *text, int64_t size, const
          sp_fail(rt, "%s has so many values that it is past the limit of 2 GiB in memory", what);
 }
 
+typedef struct {
+  const char *next, *end;
+  const char *opening; /* the quote of the string that `next` is in, or NULL */
+  size_t longest;      /* of the strings so far */
+} Feed;
+
+/* jansson's buffer for strings may have to double for a closing quote, which it cannot do without. */
+static void meet_quote(Feed *feed) {
+  if (!feed->opening) {
+    feed->opening = feed->next;
+    return;
+  }
+  const char *escapes = feed->next;
+  while (escapes[-1] == '\\') escapes--;
+  if ((feed->next - escapes) % 2) return;
+  size_t length = (size_t)(feed->next - feed->opening);
+  feed->opening = NULL;
+  if (length <= feed->longest) return;
+  feed->longest = length;
+  sp_try_headroom(2 * length);
+}
+
 /* jansson drops the bytes of a string that it has no memory for, and carries on. So the text goes to it in
  * pieces that end before each quote, and stops once an allocation has failed. */
-static size_t feed(void *piece, size_t room, void *text) {
-  SpString *rest = text;
-  if (errno == ENOMEM || rest->length == 0) return 0;
-  size_t length = rest->length < room ? rest->length : room;
-  const char *quote = memchr(rest->bytes + 1, '"', length - 1);
-  if (quote) length = (size_t)(quote - rest->bytes);
-  memcpy(piece, rest->bytes, length);
-  *rest = (SpString){rest->bytes + length, rest->length - length};
+static size_t next_piece(void *piece, size_t room, void *context) {
+  Feed *feed = context;
+  if (errno == ENOMEM || feed->next == feed->end) return 0;
+  if (*feed->next == '"') meet_quote(feed);
+  if (errno == ENOMEM) return 0;
+  size_t length = (size_t)sp_min(feed->end - feed->next, (int64_t)room);
+  const char *quote = memchr(feed->next + 1, '"', length - 1);
+  if (quote) length = (size_t)(quote - feed->next);
+  memcpy(piece, feed->next, length);
+  feed->next += length;
   return length;
 }
 
@@ -64,9 +87,9 @@ static bool parse(SpRuntime *rt, const char *text, int64_t size, const char *wha
   if (!estimate_memory(rt, text, size, what, &bytes) || !sp_charge(rt, bytes)) return false;
   json->charge = bytes;
   json_error_t error;
+  Feed feed = {.next = text, .end = text + size};
   errno = 0;
-  json->root = json_load_callback(feed, &(SpString){text, (size_t)size},
-                                  JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+  json->root = json_load_callback(next_piece, &feed, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
   if (!json->root)
     return sp_check_library_memory(rt) &&
            sp_fail(rt, "%s is not valid JSON: %s at byte %d", what, error.text, error.position);

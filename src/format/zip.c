@@ -1,4 +1,5 @@
 #include "format/zip.h"
+#include "format/headroom.h"
 
 #include <inttypes.h>
 
@@ -17,10 +18,8 @@ bool sp_zip_read(SpRuntime *rt, SpSource *source, SpZip *zip) {
 
 #else
 
-#include <errno.h>
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
-#include <stdlib.h>
 
 #define LONGEST_NAME 65535
 #define MOST_INFLATION 1032 /* what deflate can reach at best */
@@ -242,18 +241,10 @@ SpZipWriter *sp_zip_writer_new(SpRuntime *rt, SpSink *sink) {
   return NULL;
 }
 
-/* minizip does not check that it got the memory for a member's record, so see first that there is some. */
-static bool check_room_for_record(SpRuntime *rt, const char *name) {
-  void *volatile room = malloc(strlen(name) + 4096);
-  errno = room ? 0 : ENOMEM;
-  bool found = sp_check_library_memory(rt);
-  free(room);
-  return found;
-}
-
 bool sp_zip_begin_member(SpZipWriter *writer, const char *name, int64_t size) {
   if (writer->in_member && !check_written(&writer->stream, zipCloseFileInZip(writer->archive))) return false;
-  if (!check_room_for_record(writer->stream.rt, name)) return false;
+  sp_try_headroom(strlen(name)); /* for the member's record in the directory */
+  if (!sp_check_library_memory(writer->stream.rt)) return false;
   writer->in_member = true;
   zip_fileinfo info = {.tmz_date = {.tm_mday = 1, .tm_year = 1980}, .external_fa = PLAIN_FILE_MODE};
   return check_written(&writer->stream,
