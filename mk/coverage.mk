@@ -15,8 +15,8 @@ WITH_COVERAGE = OMP_WAIT_POLICY=passive LINE_LOG=$(abspath $(COVERAGE_BUILD))/li
 coverage: $(COVERAGE_BUILD)/line-hook.so
 	$(call need,python3)
 	find $(COVERAGE_BUILD) \( -name '*.gcda' -o -name lines.log \) -delete
-	$(WITH_COVERAGE) test TEST_THREADS=3 SPEC="$(COVERED_SPECS)"
-	$(WITH_COVERAGE) test-host HOST_WAYS=loaded
+	+$(WITH_COVERAGE) test TEST_THREADS=3 SPEC="$(COVERED_SPECS)"
+	+$(WITH_COVERAGE) test-host HOST_WAYS=loaded
 	python3 tools/coverage.py $(COVERAGE_BUILD) luac$(LUA_VERSION) $(LEAST_COVERAGE)
 
 $(COVERAGE_BUILD)/line-hook.so: tools/line-hook.c
