@@ -31,8 +31,9 @@ static inline Floats load_bf16(const char *from, int k) {
 #if SP_VECTOR_BYTES == 32
   return (Floats)((Words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from + k)) << 16);
 #else
-  Words words = {0};
-  for (int i = 0; i < LANES; i++) words[i] = ((const uint16_t *)from)[k * LANES + i];
+  uint32_t wide[LANES];
+  for (int i = 0; i < LANES; i++) wide[i] = ((const uint16_t *)from)[k * LANES + i];
+  Words words = *(const Words *)wide;
   return (Floats)(words << 16);
 #endif
 }
