@@ -209,7 +209,8 @@ describe("an optimizer's step", function()
   end)
 
   it("stays finite under a constant gradient with centered RMSprop", function()
-    local opt, p, g = sp.optim.rmsprop { centered = true }, sp.zeros { 4 }, sp.full({ 4 }, 0.1)
+    -- Only some gradients round the variance below zero.
+    local opt, p, g = sp.optim.rmsprop { centered = true }, sp.zeros { 200 }, sp.arange(200) * 0.013 + 0.1
     for _ = 1, 2000 do
       opt:step(p, g)
     end
