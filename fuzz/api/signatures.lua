@@ -108,7 +108,7 @@ declare("Storage", {
 })
 
 declare("State TensorPack", {
-  [""] = "layout shapes dtype nElement entries clone norm toVector free __close __len __pairs __tostring",
+  [""] = "layout shapes dtype nElement entries clone norm toVector free __close __len __pairs __tostring __unm",
   ["key"] = "get __index",
   ["key Tensor"] = "__newindex",
   ["container"] = "append",
@@ -121,7 +121,7 @@ declare("State TensorPack", {
   ["partner " .. TOLERANCES] = "allClose",
   ["partner mapper"] = "zipWith zipWith_",
   ["mapper"] = "map map_",
-  ["number"] = "scale scale_ __mul",
+  ["number"] = "scale scale_ fill_ __mul __div",
   ["index index"] = "select",
   ["vector"] = "fromVector fromVector_",
   ["path {" .. SAVING .. "}"] = "save",
@@ -156,7 +156,7 @@ declare("sp.TensorPack", {
   ["layout small dtype?"] = "fill",
 })
 
-declare("Layout", { [""] = "__len __tostring", ["key"] = "get", ["Layout"] = "__eq" })
+declare("Layout", { [""] = "names nElement __len __tostring", ["key"] = "get", ["Layout"] = "__eq" })
 declare("Partition", { [""] = "__tostring", ["field"] = "__index", ["Partition"] = "__eq" })
 declare("Diff", { [""] = "__tostring" })
 declare("Kernel", { ["data match?"] = "__call", ["destinations number?"] = "into" })

@@ -8,7 +8,7 @@
 static int tensor_dot(lua_State *L) {
   spb_check_at_most(L, 2);
   SpTensor *a = spb_check_tensor(L, 1), *b = spb_check_tensor(L, 2);
-  SpScalar result;
+  SpScalar result = {0};
   spb_must(L, sp_check_shape(spb_runtime(L), b, a->rank, a->shape) && sp_dot(spb_runtime(L), a, b, &result));
   spb_push_scalar(L, result);
   return 1;
