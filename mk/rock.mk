@@ -27,7 +27,8 @@ rockspec:
 	sed -e '/^-- The archive/d' -e 's|^source = .*|source = { url = "$(URL)" }|' $(ROCKSPEC) >build/$(ROCK).rockspec
 	@echo "Wrote build/$(ROCK).rockspec"
 
+# A Lua that `make setup` took from conda-forge has its own LuaRocks: Debian's is too old for Lua 5.5.
 check-rocks: rock
 	$(call need,luarocks unzip)
 	$(MAKE) rockspec URL="git+file://$(CURDIR)"
-	tools/check-rocks $(LUA) $(LUA_ABI) $(LUA_CFLAGS:-I%=%) build/$(ROCK)
+	PATH="$(LUA_HOME)/bin:$$PATH" tools/check-rocks $(LUA) $(LUA_ABI) $(LUA_CFLAGS:-I%=%) build/$(ROCK)

@@ -25,8 +25,8 @@ PACKAGES := gcc libc6-dev pkg-config libjansson-dev libminizip-dev zlib1g-dev li
 .PHONY: setup
 setup:
 	$(call need,$(PACKAGES))
-ifeq ($(LUA_PACKAGES_$(LUA_VERSION))$(LUA_PACKAGE)$(wildcard $(LUA_HOME)/bin/lua),)
-	tools/conda-env $(LUA_HOME) lua=$(LUA_VERSION)
+ifeq ($(LUA_PACKAGES_$(LUA_VERSION))$(LUA_PACKAGE)$(wildcard $(LUA_HOME)/bin/luarocks),)
+	tools/conda-env $(LUA_HOME) lua=$(LUA_VERSION) luarocks
 endif
 
 # mk/config.mk looks at the machine while make reads it, which is too early in `make setup test`. Make

@@ -1,9 +1,10 @@
+local expect = require("spec.expect")
 local dense = require "spec.dense"
 local sp = require "statepack"
 
 local unpack = table.unpack or unpack
 
-local refuses = require("spec.expect").refuses
+local refuses = expect.refuses
 
 --- The product of tensors of rank 2 or more, which has this shape.
 local function product(a, b, shape)
@@ -128,18 +129,7 @@ describe("matmul", function()
 
   it("makes no garbage in place", function()
     local out, x, w = sp.zeros { 200, 1, 16 }, sp.ones { 200, 1, 8 }, sp.ones { 200, 8, 16 }
-    local function garbage()
-      local before = collectgarbage "count"
-      for _ = 1, 1000 do
-        out:matmul_(x, w)
-      end
-      return collectgarbage "count" - before
-    end
-    collectgarbage "stop"
-    garbage()
-    local made = garbage()
-    collectgarbage "restart"
-    assert.is_true(made < 1)
+    expect.noGarbage(function() out:matmul_(x, w) end)
   end)
 
   it("says what is wrong, and writes nothing", function()

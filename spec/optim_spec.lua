@@ -1,8 +1,9 @@
+local expect = require("spec.expect")
 local sp = require "statepack"
 
 local unpack = table.unpack or unpack
 
-local fails = require("spec.expect").fails
+local fails = expect.fails
 
 local LAYOUT = { { "fc.weight", { 3, 5 } }, { "fc.bias", { 3 } }, { "gain", {} }, { "none", { 0, 2 } } }
 local function random(seed, dtype) return sp.State.zeros(LAYOUT):to(dtype or "f32"):normal_(sp.rng(seed)) end
@@ -120,21 +121,12 @@ for number, case in ipairs(CASES) do
       local counted = random(1, "bf16"):push(sp.tensor(7, "i64"), "count")
       for _, params in ipairs { random(1), counted, random(1):get(1) } do
         local opt, grads = new(), params:clone()
-        local function run()
-          for step = 1, 200 do
-            opt.lr = 1e-3 / step
-            opt:step(params, grads)
-          end
-        end
-        collectgarbage "stop"
-        run()
-        run() -- LuaJIT allocates while it compiles.
-        local bytes, lua = sp.memory().live, collectgarbage "count"
-        run()
-        lua, bytes = collectgarbage "count" - lua, sp.memory().live - bytes
-        collectgarbage "restart"
-        assert.is_true(bytes <= 0, bytes .. " bytes")
-        assert.is_true(lua <= (jit and 3 or 0), lua .. " KB")
+        local step = 0
+        expect.noGarbage(function()
+          step = step + 1
+          opt.lr = 1e-3 / step
+          opt:step(params, grads)
+        end)
       end
     end)
   end)

@@ -1,3 +1,4 @@
+local expect = require("spec.expect")
 local coordinates = require "spec.coordinates"
 local sp = require "statepack"
 
@@ -342,20 +343,7 @@ describe("a Rearrange", function()
 
   it("makes no garbage in `into`", function()
     local t, out = counting { 20, 5, 12 }, sp.zeros { 20, 3, 5, 4 }
-    local function growth()
-      local before = collectgarbage "count"
-      for _ = 1, 1000 do
-        heads:into(out, t)
-      end
-      return collectgarbage "count" - before
-    end
-    collectgarbage "stop"
-    local live = sp.memory().live
-    growth()
-    local grown, liveAfter = growth(), sp.memory().live
-    collectgarbage "restart"
-    assert.is_true(grown < 4)
-    assert.is_true(liveAfter <= live)
+    expect.noGarbage(function() heads:into(out, t) end)
   end)
 end)
 

@@ -1,3 +1,4 @@
+local expect = require("spec.expect")
 local sp = require "statepack"
 
 local NAN, INF = 0 / 0, math.huge
@@ -391,17 +392,7 @@ describe("argmax_", function()
 
   it("makes no garbage", function()
     local t, out = sp.ones { 200, 4 }, sp.zeros({ 200 }, "i64")
-    local function garbage()
-      local before = collectgarbage "count"
-      for _ = 1, 20 do
-        out:argmax_(t, 2)
-      end
-      return collectgarbage "count" - before
-    end
-    collectgarbage "stop"
-    finally(function() collectgarbage "restart" end)
-    garbage()
-    assert.equal(0, garbage())
+    expect.noGarbage(function() out:argmax_(t, 2) end)
   end)
 end)
 
