@@ -121,6 +121,7 @@ for number, case in ipairs(CASES) do
       local counted = random(1, "bf16"):push(sp.tensor(7, "i64"), "count")
       for _, params in ipairs { random(1), counted, random(1):get(1) } do
         local opt, grads = new(), params:clone()
+        opt:step(params, grads) -- which makes the slots
         local step = 0
         expect.noGarbage(function()
           step = step + 1
