@@ -50,7 +50,7 @@ describe("a random pattern", function()
     return t, values
   end
 
-  local function expect(result, side, lengths, values, pattern)
+  local function gives(result, side, lengths, values, pattern)
     assert.is_true(result:isContiguous(), pattern)
     assert.is_true(result == sp.fromList(coordinates.shape(side, lengths), values, result:dtype()), pattern)
   end
@@ -64,7 +64,7 @@ describe("a random pattern", function()
       local pattern = coordinates.text(left, right)
       local t, values = input(random, left, lengths, dtypes[trial % 4 + 1])
       local result = sp.rearrange(t, pattern, lengths)
-      expect(result, right, lengths, coordinates.denote(left, right, lengths, values), pattern)
+      gives(result, right, lengths, coordinates.denote(left, right, lengths, values), pattern)
       assert.equal(t:dtype(), result:dtype())
       assert.equal(t:nElement(), result:nElement())
 
@@ -83,7 +83,7 @@ describe("a random pattern", function()
       local left, right = coordinates.group(random, some(random, axes)), coordinates.group(random, axes)
       local pattern = coordinates.text(left, right)
       local t, values = input(random, left, lengths, dtypes[trial % 4 + 1])
-      expect(
+      gives(
         sp.rep(t, pattern, lengths),
         right,
         lengths,
@@ -103,7 +103,7 @@ describe("a random pattern", function()
       local t, values = input(random, left, lengths, "f32")
       for op, combine in pairs(#values > 0 and ops or {}) do
         local expected = coordinates.denote(left, right, lengths, values, combine)
-        expect(sp.reduce(t, pattern, op, lengths), right, lengths, expected, pattern)
+        gives(sp.reduce(t, pattern, op, lengths), right, lengths, expected, pattern)
       end
     end
   end)
