@@ -5,9 +5,12 @@ local trials = require "spec.limit_trials"
 -- A sanitizer reserves more addresses than any cap allows, and is several times slower.
 local SANITIZED = os.getenv "SANITIZER_PRELOAD"
 
+-- A build that counts lines is unoptimized.
+local SLOWDOWN = os.getenv "LINE_LOG" and 10 or 1
+
 -- The seconds are the processor's, which a busy machine does not stretch. `timeout` is for a call that waits.
 local function capped(seconds, code)
-  local caps = SANITIZED and "" or ("ulimit -v 3000000; ulimit -t %d;"):format(seconds)
+  local caps = SANITIZED and "" or ("ulimit -v 3000000; ulimit -t %d;"):format(seconds * SLOWDOWN)
   local paths = ("package.path, package.cpath = %q, %q "):format(package.path, package.cpath)
   return support.lua(caps .. " OMP_NUM_THREADS=2 timeout 300", paths .. code)
 end
