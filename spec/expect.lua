@@ -62,7 +62,10 @@ function expect.noGarbage(f)
     end
     return collectgarbage "count" * 1024
   end
-  if jit then jit.off() end -- its compiler allocates
+  if jit then -- Its compiler allocates, and even when it is off, the traces that exist grow new branches.
+    jit.off()
+    jit.flush()
+  end
   collectgarbage()
   collectgarbage "stop"
   local live, before = sp.memory().live, bytesAfter(2)
