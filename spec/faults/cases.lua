@@ -112,6 +112,8 @@ group(
   a:map_(function(x) return x * 2 end)
   a:zipWith_(b, function(_, y) return y end)
   a:map(sp.kernel(function(x, w) return x * w end), 0.5)
+  sp.TensorPack.full({ { 2 }, { 3 }, { 2, 2 } }, 1):map(function(x) return x * 2 + 1 end)
+  sp.TensorPack.full({ { 2 }, { 3 }, { 2, 2 } }, 1):map_(function(x) return x * 2 + 1 end)
   { k(a, b, 0.5) }
   { k(a[1], b[1][1], 2) }
   k:into({ a, b }, b, a, 0.5)

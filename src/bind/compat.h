@@ -6,6 +6,7 @@
 #include <lauxlib.h>
 #include <lua.h>
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -36,6 +37,14 @@ static inline bool spb_is_integer(lua_State *L, int index, int64_t *value) {
 static inline bool spb_holds_integer(int64_t value) {
   (void)value;
   return true;
+}
+
+/* How many arguments the function at `index` can see, or INT_MAX if there is no telling. */
+static inline int spb_parameter_count(lua_State *L, int index) {
+  lua_Debug function;
+  lua_pushvalue(L, index);
+  lua_getinfo(L, ">u", &function);
+  return function.isvararg ? INT_MAX : function.nparams;
 }
 
 #else
@@ -70,6 +79,11 @@ static inline bool spb_is_integer(lua_State *L, int index, int64_t *value) {
 
 static inline bool spb_holds_integer(int64_t value) {
   return (double)value < 0x1p63 && (int64_t)(double)value == value;
+}
+
+static inline int spb_parameter_count(lua_State *L, int index) {
+  (void)L, (void)index;
+  return INT_MAX;
 }
 
 #endif

@@ -3,6 +3,7 @@
 #include "bind/areas.h"
 #include "bind/recording.h"
 #include "bind/sheet.h"
+#include "bind/watch.h"
 #include "fuse/operation.h"
 #include "tensor/view.h"
 
@@ -187,7 +188,7 @@ static int lerp_in_place(lua_State *L) { return operate_in_place(L, SP_OP_LERP);
 #define METHOD_ROW(id, name, ...) {#name, method_##name},
 
 void spb_open_elementwise(lua_State *L) {
-  static const SpbFunction unguarded[] = {
+  static const SpbFunction blind[] = {
       SP_OPERATIONS(METHOD_ROW){"pow", method_pow},
       {"to", to},
       {"clamp", clamp} /* in place of the row's */,
@@ -209,8 +210,8 @@ void spb_open_elementwise(lua_State *L) {
       {"add_", add_in_place}, {"sub_", sub_in_place},   {"mul_", mul_in_place},
       {"div_", div_in_place}, {"lerp_", lerp_in_place}, {NULL, NULL},
   };
-  spb_add_unguarded_methods(L, SPB_TENSOR, unguarded);
+  spb_add_blind_methods(L, SPB_TENSOR, blind);
   spb_add_methods(L, SPB_TENSOR, in_place);
-  spb_push_unguarded(L, "where", where);
+  spb_push_blind(L, "where", where);
   lua_setfield(L, SPB_PUBLIC, "where");
 }

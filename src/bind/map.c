@@ -1,8 +1,11 @@
-/* map and zipWith. The callback runs once for each entry, on tensors that record what is done to them;
- * what it returns is computed afterwards, all in one batch. */
+/* map and zipWith. The callback runs for each entry, on tensors that record what is done to them; what it
+ * returns is computed afterwards, all in one batch. A call that would provably repeat an earlier one is left
+ * out. */
 #include "bind/areas.h"
 #include "bind/kernel.h"
 #include "bind/sheet.h"
+#include "bind/watch.h"
+#include "state/recipes.h"
 
 /* When callbacks have allocated this much, the pending results that may hold it alive are computed. */
 #define MOST_HELD ((int64_t)64 << 20)
@@ -11,16 +14,23 @@
 #define TINY_ELEMENTS 1024
 #define TINY_RUN 16
 
+/* These keep a watch cheap beside the calls that it may spare. */
+#define MOST_WATCHES 16
+#define WATCHED_VALUES_PER_ENTRY 8
+#define MOST_WATCHED_VALUES 1024
+
 #define MOST_CONTAINERS 1000
 
 typedef struct {
-  int64_t count;
+  SpRecipes recipes;
+  int64_t count;   /* of the entries that the callback has given a result; the rest are left to the recipes */
   SpNode *nodes[]; /* NULL where the callback returned an ordinary tensor to map */
 } Results;
 
 static void release_results(SpRuntime *rt, void *object) {
   Results *results = object;
   for (int64_t i = 0; i < results->count; i++) sp_node_release(rt, results->nodes[i]);
+  sp_recipes_clear(rt, &results->recipes);
   sp_free(rt, results);
 }
 
@@ -29,6 +39,11 @@ typedef struct {
   const SpState **inputs;
   SpState *mapped; /* NULL in place */
   Results *results;
+  SpbModule *module;
+  SpbVisit *visit;
+  uint64_t recording;
+  int sheet; /* its place on the stack */
+  int64_t first_pending, tiny_run, least_live;
 } Mapping;
 
 static void compute_pending(lua_State *L, SpNode *const *nodes, int64_t count) {
@@ -37,7 +52,8 @@ static void compute_pending(lua_State *L, SpNode *const *nodes, int64_t count) {
 }
 
 /* Takes the callback's result off the stack. */
-static bool take_result(lua_State *L, const SpbModule *module, const Mapping *mapping, int64_t index) {
+static bool take_result(lua_State *L, const Mapping *mapping, int64_t index) {
+  const SpbModule *module = mapping->module;
   SpRuntime *rt = module->rt;
   const SpbSlip *slip = spb_as_slip(L, -1, lua_touserdata(L, -1), module);
   SpbHandle *handle = slip ? slip->handle : spb_test(L, -1, SPB_TENSOR);
@@ -54,6 +70,7 @@ static bool take_result(lua_State *L, const SpbModule *module, const Mapping *ma
     mapping->mapped->tensors[index] = sp_tensor_retain(handle->tensor);
   else if (!(mapping->results->nodes[index] = spb_node_of(rt, handle)))
     return false;
+  mapping->results->count = index + 1;
   lua_pop(L, 1);
   return true;
 }
@@ -66,43 +83,94 @@ static void adopt_result(SpRuntime *rt, const Mapping *mapping, int64_t index) {
   *node = NULL;
 }
 
-static void run_callbacks(lua_State *L, const Mapping *mapping) {
-  const SpbModule *module = spb_module(L);
-  const SpHeap *heap = &module->rt->heap;
+/* Takes the callback's result, and computes those that should not wait for the end. */
+static void finish_entry(lua_State *L, Mapping *mapping, int64_t index) {
+  SpRuntime *rt = mapping->module->rt;
   const SpState *model = mapping->inputs[0];
-  uint64_t serial = spb_begin_recording(L, false)->serial;
-  SpbVisit *visit = model->count > 0 ? spb_begin_visit(L, model) : NULL;
-  int64_t first_pending = 0, tiny_run = 0, least_live = heap->live;
-  luaL_checkstack(L, mapping->count + LUA_MINSTACK, NULL);
-  lua_pushnil(L);
-  int sheet = lua_gettop(L);
-  for (int64_t index = 0; index < model->count; index++) {
-    int64_t remaining = (model->count - index - 1) * mapping->count;
-    lua_pushvalue(L, mapping->count + 1);
-    for (int i = 0; i < mapping->count; i++)
-      spb_push_argument(L, module, sheet, mapping->inputs[i]->tensors[index], serial, remaining);
-    spb_push_key(L, model, index);
-    visit->index = index;
-    spb_callback(L, mapping->count + 1, 1);
-    if (!take_result(L, module, mapping, index)) spb_raise_at(L, model, index);
-    tiny_run = model->tensors[index]->count <= TINY_ELEMENTS ? tiny_run + 1 : 0;
-    if (tiny_run == TINY_RUN && mapping->mapped) {
-      compute_pending(L, mapping->results->nodes + index + 1 - TINY_RUN, TINY_RUN);
-      for (; tiny_run > 0; tiny_run--) adopt_result(module->rt, mapping, index + 1 - tiny_run);
-    }
-    least_live = sp_min(least_live, heap->live);
-    if (heap->live - least_live >= MOST_HELD) {
-      compute_pending(L, mapping->results->nodes + first_pending, index + 1 - first_pending);
-      first_pending = index + 1;
-      least_live = heap->live;
-    }
+  SpNode **nodes = mapping->results->nodes;
+  if (!take_result(L, mapping, index)) spb_raise_at(L, model, index);
+  mapping->tiny_run = model->tensors[index]->count <= TINY_ELEMENTS ? mapping->tiny_run + 1 : 0;
+  if (mapping->tiny_run == TINY_RUN && mapping->mapped) {
+    compute_pending(L, nodes + index + 1 - TINY_RUN, TINY_RUN);
+    for (; mapping->tiny_run > 0; mapping->tiny_run--)
+      adopt_result(rt, mapping, index + 1 - mapping->tiny_run);
+  }
+  mapping->least_live = sp_min(mapping->least_live, rt->heap.live);
+  if (rt->heap.live - mapping->least_live >= MOST_HELD) {
+    compute_pending(L, nodes + mapping->first_pending, index + 1 - mapping->first_pending);
+    mapping->first_pending = index + 1;
+    mapping->least_live = rt->heap.live;
   }
 }
 
+/* Pushes the callback and its arguments. */
+static void start_entry(lua_State *L, const Mapping *mapping, int64_t index, int64_t calls_to_come) {
+  lua_pushvalue(L, mapping->count + 1);
+  for (int i = 0; i < mapping->count; i++)
+    spb_push_argument(L, mapping->module, mapping->sheet, mapping->inputs[i]->tensors[index],
+                      mapping->recording, calls_to_come * mapping->count);
+  spb_push_key(L, mapping->inputs[0], index);
+  mapping->visit->index = index;
+}
+
+/* Calls back for each entry before `end` that has no result. */
+static void call_up_to(lua_State *L, Mapping *mapping, int64_t end) {
+  for (int64_t index = mapping->results->count; index < end; index++) {
+    start_entry(L, mapping, index, end - index - 1);
+    spb_callback(L, mapping->count + 1, 1);
+    finish_entry(L, mapping, index);
+  }
+}
+
+/* Pops the callback's result if it makes a recipe. */
+static bool learn_result(lua_State *L, const Mapping *mapping, int64_t index) {
+  SpRuntime *rt = mapping->module->rt;
+  if (!spb_test(L, -1, SPB_TENSOR)) return false;
+  SpNode *node = spb_node_of(rt, spb_check_handle(L, -1));
+  bool learnt = node && sp_recipes_learn(rt, &mapping->results->recipes, index, node);
+  sp_node_release(rt, node);
+  if (learnt) lua_pop(L, 1);
+  return learnt;
+}
+
+/* Watches the callback on each new combination of types. Is true if recipes then cover all that has no
+ * result. */
+static bool learn_recipes(lua_State *L, Mapping *mapping) {
+  int64_t count = mapping->inputs[0]->count;
+  int watches = 0;
+  for (int64_t index = 0; index < count; index++) {
+    if (sp_recipes_cover(&mapping->results->recipes, index)) continue;
+    if (++watches > MOST_WATCHES || index == count - 1) return false;
+    /* This call may do anything, such as write to the entries before it, so those must be recorded first. */
+    call_up_to(L, mapping, index);
+    start_entry(L, mapping, index, 0);
+    int most_values = (int)sp_min(WATCHED_VALUES_PER_ENTRY * (count - index), MOST_WATCHED_VALUES);
+    bool proved = spb_watch_callback(L, mapping->count + 1, most_values);
+    if (!proved || !learn_result(L, mapping, index)) finish_entry(L, mapping, index);
+    if (!proved) return false;
+  }
+  return true;
+}
+
+static void run_callbacks(lua_State *L, Mapping *mapping) {
+  mapping->recording = spb_begin_recording(L, false)->serial;
+  mapping->visit = spb_begin_visit(L, mapping->inputs[0]);
+  mapping->least_live = mapping->module->rt->heap.live;
+  luaL_checkstack(L, mapping->count + LUA_MINSTACK, NULL);
+  lua_pushnil(L);
+  mapping->sheet = lua_gettop(L);
+  if (!spb_can_watch(L, mapping->count + 1, mapping->count) || !learn_recipes(L, mapping))
+    call_up_to(L, mapping, mapping->inputs[0]->count);
+}
+
 static int finish_new(lua_State *L, const Mapping *mapping) {
-  SpRuntime *rt = spb_runtime(L);
-  compute_pending(L, mapping->results->nodes, mapping->mapped->count);
-  for (int64_t i = 0; i < mapping->mapped->count; i++) adopt_result(rt, mapping, i);
+  SpRuntime *rt = mapping->module->rt;
+  const Results *results = mapping->results;
+  if (results->count > 0) compute_pending(L, results->nodes, results->count);
+  for (int64_t i = 0; i < results->count; i++) adopt_result(rt, mapping, i);
+  spb_must(L,
+           sp_recipes_run(rt, &results->recipes, results->count, mapping->mapped) ||
+               (spb_made_room(L) && sp_recipes_run(rt, &results->recipes, results->count, mapping->mapped)));
   return spb_push_state(L, spb_type_of(L, 1), mapping->mapped);
 }
 
@@ -111,14 +179,16 @@ static int finish_in_place(lua_State *L, const Mapping *mapping, SpBatch *batch,
   SpRuntime *rt = spb_runtime(L);
   const SpState *model = mapping->inputs[0];
   SpNode **nodes = mapping->results->nodes;
-  for (int64_t i = 0; i < model->count; i++) {
+  int64_t called = mapping->results->count;
+  for (int64_t i = 0; i < called; i++) {
     SpNode *source = nodes[i]->value ? sp_node_input(rt, nodes[i]->value) : sp_node_retain(nodes[i]);
     bool added = source && sp_batch_add_node(batch, model->tensors[i], source, i);
     sp_node_release(rt, source);
     if (!added) spb_raise_at(L, model, i);
   }
+  spb_must(L, sp_batch_add_recipes(batch, &mapping->results->recipes, called));
   /* The graph goes first, or the write barrier would copy every entry for it. */
-  for (int64_t i = 0; i < model->count; i++) {
+  for (int64_t i = 0; i < called; i++) {
     if (sp_is_pending(nodes[i])) continue;
     sp_node_release(rt, nodes[i]);
     nodes[i] = NULL;
@@ -126,7 +196,7 @@ static int finish_in_place(lua_State *L, const Mapping *mapping, SpBatch *batch,
   spb_unpin(spb_module(L), mark);
   spb_run_batch(L, batch, model);
   /* A returned value that the script has kept now lives in its entry. */
-  for (int64_t i = 0; i < model->count; i++) {
+  for (int64_t i = 0; i < called; i++) {
     SpTensor *written = batch->tensors[batch->jobs[i].first_tensor];
     if (nodes[i] && nodes[i]->expired && !nodes[i]->value && written && written->dtype == nodes[i]->dtype)
       nodes[i]->value = sp_tensor_retain(written);
@@ -151,7 +221,8 @@ static int map_kernel(lua_State *L, int count, bool in_place) {
 static int map_over(lua_State *L, int count, bool in_place) {
   SpRuntime *rt = spb_runtime(L);
   if (spb_test(L, count + 1, SPB_KERNEL)) return map_kernel(L, count, in_place);
-  Mapping mapping = {.count = count, .inputs = spb_scratch(L, count, sizeof(SpState *))};
+  Mapping mapping = {
+      .module = spb_module(L), .count = count, .inputs = spb_scratch(L, count, sizeof(SpState *))};
   const SpState *model = mapping.inputs[0] = spb_check_container(L, 1);
   for (int i = 1; i < count; i++) mapping.inputs[i] = spb_check_matching(L, i + 1, model);
   if (!lua_isfunction(L, count + 1)) spb_expected(L, count + 1, "a function or a Kernel");
@@ -159,11 +230,11 @@ static int map_over(lua_State *L, int count, bool in_place) {
 
   mapping.results = spb_pin(
       L, sp_alloc_zeroed(rt, 1, sizeof(Results) + (size_t)model->count * sizeof(SpNode *)), release_results);
-  mapping.results->count = model->count;
+  mapping.results->recipes = (SpRecipes){count, mapping.inputs, in_place, NULL};
   SpBatch *batch = in_place ? spb_new_batch(L, true) : NULL;
   if (!in_place) mapping.mapped = spb_pin_state(L, sp_state_like(rt, model));
   int64_t mark = spb_module(L)->pin_count;
-  run_callbacks(L, &mapping);
+  if (model->count > 0) run_callbacks(L, &mapping);
   return in_place ? finish_in_place(L, &mapping, batch, mark) : finish_new(L, &mapping);
 }
 

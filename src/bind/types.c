@@ -1,4 +1,5 @@
 #include "bind/sheet.h"
+#include "bind/watch.h"
 
 #include <stdio.h>
 
@@ -57,6 +58,10 @@ void spb_add_methods(lua_State *L, SpbType type, const SpbFunction *methods) {
 
 void spb_add_unguarded_methods(lua_State *L, SpbType type, const SpbFunction *methods) {
   add_methods(L, type, methods, spb_push_unguarded);
+}
+
+void spb_add_blind_methods(lua_State *L, SpbType type, const SpbFunction *methods) {
+  add_methods(L, type, methods, spb_push_blind);
 }
 
 int spb_index_method(lua_State *L, SpbType type) {

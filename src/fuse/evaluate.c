@@ -2,21 +2,24 @@
 #include "fuse/operation.h"
 #include "tensor/view.h"
 
-static bool add_job(SpBatch *batch, SpTensor *out, SpNode *node, int64_t label) {
+bool sp_bind_node(SpRuntime *rt, SpNode *node, SpDtype dtype, SpBoundProgram *bound) {
   SpFormula formula;
-  if (!sp_formula_of(batch->rt, &node, 1, false, &formula)) return false;
-  formula.terms[formula.count - 1].dtype = (uint8_t)out->dtype;
-  SpProgram *program = sp_program_for(batch->rt, &formula);
-  if (!program) return false;
-  SpTensor *tensors[1 + SP_MAX_RECORDED];
-  SpScalar numbers[SP_MAX_RECORDED];
-  tensors[0] = out;
+  if (!sp_formula_of(rt, &node, 1, false, &formula)) return false;
+  formula.terms[formula.count - 1].dtype = (uint8_t)dtype;
   for (int i = 0; i < formula.count - 1; i++) {
     const SpTerm *term = &formula.terms[i];
-    if (term->op == SP_OP_INPUT) tensors[1 + term->operands[0]] = formula.nodes[i]->tensor;
-    if (term->op == SP_OP_NUMBER) numbers[term->operands[0]] = formula.nodes[i]->number;
+    if (term->op == SP_OP_INPUT) bound->tensors[1 + term->operands[0]] = formula.nodes[i]->tensor;
+    if (term->op == SP_OP_NUMBER) bound->numbers[term->operands[0]] = formula.nodes[i]->number;
   }
-  return sp_batch_add(batch, program, tensors, numbers, label);
+  bound->program = sp_program_for(rt, &formula);
+  return bound->program != NULL;
+}
+
+static bool add_job(SpBatch *batch, SpTensor *out, SpNode *node, int64_t label) {
+  SpBoundProgram bound;
+  bound.tensors[0] = out;
+  return sp_bind_node(batch->rt, node, out->dtype, &bound) &&
+         sp_batch_add(batch, bound.program, bound.tensors, bound.numbers, label);
 }
 
 bool sp_batch_add_node(SpBatch *batch, SpTensor *out, SpNode *node, int64_t label) {

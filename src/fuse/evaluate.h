@@ -13,4 +13,14 @@ bool sp_evaluate(SpRuntime *rt, SpNode *const *nodes, int64_t count);
  * copy its inputs for it. */
 bool sp_batch_add_node(SpBatch *batch, SpTensor *out, SpNode *node, int64_t label);
 
+/* The arguments of sp_batch_add, all borrowed. */
+typedef struct {
+  SpProgram *program;
+  SpTensor *tensors[1 + SP_MAX_RECORDED];
+  SpScalar numbers[SP_MAX_RECORDED];
+} SpBoundProgram;
+
+/* Fills in how a node's values are stored as `dtype`, but for the output, which is the first tensor. */
+bool sp_bind_node(SpRuntime *rt, SpNode *node, SpDtype dtype, SpBoundProgram *bound);
+
 #endif

@@ -1,0 +1,243 @@
+-- A callback that could only record the same graph again is not called again. No script may be able to tell.
+local expect = require "spec.expect"
+local generate = require "spec.generate"
+local sp = require "statepack"
+
+local load = loadstring or load
+local pick = generate.pick
+
+-- Enough entries that a callback is watched even if it can reach all of `sp`.
+local COUNT = 100
+
+local function filled(value, dtypeAt)
+  local tensors = {}
+  for i = 1, COUNT do
+    tensors[i] = sp.full({ 2 }, value or i, dtypeAt and dtypeAt(i) or "f32")
+  end
+  return sp.TensorPack(tensors)
+end
+
+local function firsts(pack)
+  local values = {}
+  for i, tensor in ipairs(pack) do
+    values[i] = tensor[1]
+  end
+  return values
+end
+
+local function each(f)
+  local values = {}
+  for i = 1, COUNT do
+    values[i] = f(i)
+  end
+  return values
+end
+
+local function garbageOf(f)
+  f()
+  collectgarbage "stop"
+  local before = collectgarbage "count"
+  f()
+  local bytes = (collectgarbage "count" - before) * 1024
+  collectgarbage "restart"
+  return bytes
+end
+
+describe("a callback that sees only types", function()
+  local FORMS = {
+    "(%s + %s)",
+    "(%s * %s)",
+    "(%s / %s)",
+    "(%s:maximum(%s))",
+    "sp.where(%s:lt(2), %s, 3)",
+    "(0.5 * %s + %s:to 'bf16')",
+    "(%s:isFloat() and %s or x)",
+    "(%s:dtype() == 'i64' and y or %s * rate)",
+  }
+
+  local function expression(depth)
+    if depth == 0 then return pick { "x", "y" } end
+    return pick(FORMS):format(expression(math.random(0, depth - 1)), expression(math.random(0, depth - 1)))
+  end
+
+  local function operands()
+    local usual, a, b = pick { "f32", "bf16", "f64", "i32" }, {}, {}
+    local oddAtMost = pick { 0, 5, COUNT }
+    for i = 1, COUNT do
+      local odd = i <= oddAtMost and math.random(4) == 1
+      local shape = odd and pick { {}, { 0 }, { 300 } } or { 3, 2 }
+      a[i] = generate.tensor(shape, odd and pick { "i64", "f16", "f32" } or usual)
+      b[i] = math.random(20) == 1 and a[i] or generate.tensor(shape, odd and pick { "i64", "f32" } or usual)
+    end
+    return sp.TensorPack(a), sp.TensorPack(b)
+  end
+
+  it(
+    "gives what a call for each entry gives, also in place",
+    expect.always(150, function()
+      local source = "return " .. expression(math.random(0, 3))
+      local f = assert(load("local sp, rate = ... return function(x, y) " .. source .. " end"))(sp, 0.25)
+      local a, b = operands()
+      local wanted, got = each(function(i) return f(a[i], b[i]) end), a:zipWith(b, f)
+      expect.same(sp.TensorPack(wanted), got, source)
+      for i = 1, COUNT do
+        assert(got[i]:isSetTo(a[i]) == wanted[i]:isSetTo(a[i]), source)
+        assert(got[i]:isSetTo(b[i]) == wanted[i]:isSetTo(b[i]), source)
+      end
+
+      local called = a:clone()
+      local function outcome(pack, callback) return (select(2, pcall(pack.zipWith_, pack, b, callback))) end
+      local expected, actual = outcome(called, function(...) return f(...) end), outcome(a, f)
+      if type(expected) == "string" then assert.equal(expected, actual) end
+      expect.same(called, a, source)
+    end)
+  )
+
+  it("makes no garbage for each entry", function()
+    if jit or debug.gethook() then return end -- which both get every call
+    local pack, settings = filled(nil, function(i) return i == 3 and "i64" or "f32" end), { least = 7 }
+    local function prune(x) return x:isFloat() and sp.where(x:lt(settings.least), 0, x) or x end
+    local every = garbageOf(function()
+      pack:map(function(x, _) return prune(x) end)
+    end)
+    assert.is_true(garbageOf(function() pack:map(prune) end) < every / 10)
+    assert.is_true(garbageOf(function() pack:map_(prune) end) < every / 10)
+  end)
+
+  it("reads its upvalues anew in each map", function()
+    local pack, rate = filled(1), 2
+    local function scale(x) return x * rate end
+    assert.equal(filled(2), pack:map(scale))
+    rate = 3
+    assert.equal(filled(3), pack:map(scale))
+  end)
+
+  it("reads every entry before it writes any", function()
+    local pack = filled()
+    local reversed = sp.TensorPack(each(function(i) return pack[COUNT + 1 - i] end))
+    assert.equal(filled(COUNT + 1), pack:zipWith_(reversed, function(x, y) return x + y end))
+  end)
+
+  it("tells its arguments apart where an entry has the same tensor twice", function()
+    local a = filled()
+    local b = sp.TensorPack(each(function(i) return i <= 2 and a[i] or sp.zeros { 2 } end))
+    local differences = firsts(a:zipWith(b, function(x, y) return x - y end))
+    assert.same(each(function(i) return i <= 2 and 0 or i end), differences)
+  end)
+
+  it("has its errors name the entry, and leaves no hook", function()
+    local hook, pack = debug.gethook(), filled(1, function(i) return i == 50 and "bool" or "f32" end)
+    expect.error("in the callback for entry 50", function()
+      pack:map(function(x) return -x end)
+    end)
+    assert.equal(hook, (debug.gethook()))
+    expect.error("entry 1: expected the callback to return a Tensor, got nil", function()
+      pack:map(function() end)
+    end)
+  end)
+end)
+
+describe("a callback is called for every entry if it", function()
+  local counting = each(function(i) return i end)
+
+  it("uses its key, a value or a shape", function()
+    assert.same(counting, firsts(filled(1):map(function(x, i) return x * i end)))
+    assert.same(counting, firsts(filled():map(function(x) return x * 0 + x[2] end)))
+    assert.same(counting, firsts(filled():map(function(x) return x * 0 + x:max() end)))
+    local growing = sp.TensorPack.zeros(each(function(i) return { i } end))
+    assert.same(counting, firsts(growing:map(function(x) return x + #x end)))
+  end)
+
+  it("changes an upvalue, or any table that it can reach", function()
+    local n, deep = 0, { { n = 0 } }
+    local hidden = setmetatable({}, { __index = { inner = { n = 0 } } })
+    local steps = {
+      function(x)
+        n = n + 1
+        return x * n
+      end,
+      function(x)
+        deep[1].n = deep[1].n + 1
+        return x * deep[1].n
+      end,
+      function(x)
+        hidden.inner.n = hidden.inner.n + 1
+        return x * hidden.inner.n
+      end,
+      function(x)
+        sp.calls = (sp.calls or 0) + 1
+        return x * sp.calls
+      end,
+    }
+    finally(function() sp.calls = nil end)
+    for _, step in ipairs(steps) do
+      assert.same(counting, firsts(filled(1):map(step)))
+    end
+  end)
+
+  it("changes a number to one that == cannot tell from it", function()
+    local zero = 0.0
+    local infinities = filled(1):map(function(x)
+      zero = -zero
+      return x / zero
+    end)
+    assert.same(each(function(i) return i % 2 == 0 and math.huge or -math.huge end), firsts(infinities))
+  end)
+
+  it("calls another function, even by a metamethod", function()
+    local n = 0
+    local function tick()
+      n = n % COUNT + 1
+      return n
+    end
+    local clock = setmetatable({}, { __index = tick })
+    assert.same(counting, firsts(filled(1):map(function(x) return x * tick() end)))
+    assert.same(counting, firsts(filled(1):map(function(x) return x * clock.now end)))
+  end)
+
+  it("uses a tensor of its own, even one that is the first entry", function()
+    local pack = filled()
+    local first = pack[1]
+    assert.same(each(function(i) return i + 1 end), firsts(pack:map(function(x) return x + first end)))
+    assert.equal(filled(1), pack:map(function() return first end))
+  end)
+
+  it("grows a graph that has to be computed on the way", function()
+    local sums = filled():map(function(x)
+      for _ = 1, 200 do
+        x = x + 1
+      end
+      return x
+    end)
+    assert.same(each(function(i) return i + 200 end), firsts(sums))
+  end)
+
+  it("has an effect on a later type that changes what it does with the first", function()
+    local pack, rate = filled(1, function(i) return i == 50 and "i64" or "f32" end), 2
+    local scaled = pack:map(function(x)
+      if not x:isFloat() then rate = 3 end
+      return x * rate
+    end)
+    assert.same(each(function(i) return i < 50 and 2 or 3 end), firsts(scaled))
+  end)
+
+  it("writes, for a later type, to an entry that came before", function()
+    local pack = filled(1, function(i) return i == 50 and "i64" or "f32" end)
+    local function clear() pack[10]:fill_(0) end
+    local doubled = pack:map(function(x)
+      if not x:isFloat() then clear() end
+      return x * 2
+    end)
+    assert.same(each(function() return 2 end), firsts(doubled))
+  end)
+
+  it("runs under a debugger's hook", function()
+    if jit then return end -- whose compiled code runs no hooks
+    local calls, pack, hook, mask, count = 0, filled(), debug.gethook()
+    local function double(x) return x * 2 end
+    debug.sethook(function() calls = calls + (debug.getinfo(2, "f").func == double and 1 or 0) end, "c")
+    pack:map(double)
+    debug.sethook(hook, mask, count)
+    assert.equal(COUNT, calls)
+  end)
+end)
