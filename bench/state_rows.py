@@ -1,6 +1,7 @@
 """Work on whole models, beside the fastest ordinary way to write it for each peer."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -142,7 +143,7 @@ JOBS = {
 
 def job_row(job: str, name: str, shapes: Shapes, group: str | None = None) -> Row:
     own_group, peers, setup, work = JOBS[job]
-    models = f"local shapes = {lua_value(shapes)} local a = model(shapes, 0.5) "
+    models = f"local sp, shapes = sp, {lua_value(shapes)} local a = model(shapes, 0.5) "
     if "b)" in work or "b," in work:
         models += "local b = model(shapes, 0.25) "
     return Row(group or own_group, name, models + setup, work, partial(peers, shapes))
@@ -153,3 +154,6 @@ def state_rows() -> Iterator[Row]:
         for model, shapes in MODELS.items():
             yield job_row(job, f"{job}/{model}", shapes, "swarm" if model == "swarm" else None)
     yield job_row("soup", "call/soup", [(16, 8), (16,), (4, 16), (4,)], "call")
+    # A callback that takes its key is called for every entry.
+    keyed = job_row("soup", "keyed/swarm", MODELS["swarm"], "keyed")
+    yield replace(keyed, setup=keyed.setup.replace("f(x, y)", "f(x, y, key)"))

@@ -42,6 +42,31 @@ describe("arithmetic on containers of mixed types", function()
     assert.equal(masked(checkpoint(5, 10), true), a:lerp_(b, 1))
   end)
 
+  it("gives each entry what it would get alone, whatever the entries before it", function()
+    local tied, a, b = sp.tensor { 3, 4 }, {}, {}
+    for i, types in ipairs { "f32 f32", "f32 f32", "f32 f64", "bf16 f32", "bf16 f32", "i64 i64", "bf16 f32" } do
+      a[i], b[i] = sp.tensor({ i, 1 }, types:match "^%w+"), sp.tensor({ 10 * i, 7 }, types:match "%w+$")
+    end
+    for _, pair in ipairs {
+      { tied, tied },
+      { sp.ones { 2 }, tied },
+      { sp.tensor(1), sp.tensor(2) },
+      { tied, tied },
+    } do
+      a[#a + 1], b[#b + 1] = pair[1], pair[2]
+    end
+    for _, f in ipairs {
+      function(x, y) return x - y end,
+      function(x, y) return x:lerp(y, 0.3) end,
+      function(x) return -(x * 3) end,
+    } do
+      local together = f(sp.TensorPack(a), sp.TensorPack(b))
+      for i = 1, #a do
+        assert.equal(f(sp.TensorPack { a[i] }, sp.TensorPack { b[i] })[1], together[i])
+      end
+    end
+  end)
+
   it("converts only the floating entries to a float type, and all to any other", function()
     assert.equal(masked(checkpoint(1.5, 10, "f16"), true), masked(checkpoint(1.5, 10), true):to "f16")
     assert.equal("i32", checkpoint(1.5, 10):to("i32"):dtype())

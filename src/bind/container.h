@@ -9,6 +9,7 @@ static inline bool spb_is_container(SpbType type) { return type == SPB_STATE || 
 
 /* The State or TensorPack at `index`, pinned, with every entry usable. */
 SpState *spb_check_container(lua_State *L, int index);
+SpState *spb_test_container(lua_State *L, int index); /* NULL for any other value */
 
 /* The same, if it is of this one type. */
 SpState *spb_check_container_as(lua_State *L, int index, SpbType type);

@@ -52,6 +52,24 @@ static bool add_entry(SpBatch *batch, const Arithmetic *call, SpTensor *first, i
   return ok;
 }
 
+/* Whether a floating entry has the types of the last job's operands, and so takes the same program. */
+static bool repeats_last_job(const SpBatch *batch, const Arithmetic *call, const SpState *first,
+                             int64_t index) {
+  if (batch->job_count == 0 || !sp_is_float(first->tensors[index]->dtype)) return false;
+  const SpJob *last = &batch->jobs[batch->job_count - 1];
+  return sp_same_types(first, last->label, index) &&
+         (!call->other || (sp_same_types(call->other, last->label, index) && last->program->inputs == 2));
+}
+
+static bool repeat_last_job(SpBatch *batch, const Arithmetic *call, SpTensor *first, int64_t index,
+                            SpTensor **out) {
+  const SpJob *last = &batch->jobs[batch->job_count - 1];
+  if (!*out)
+    *out = sp_tensor_new(batch->rt, batch->tensors[last->first_tensor]->dtype, first->rank, first->shape);
+  SpTensor *tensors[] = {*out, first, call->other ? call->other->tensors[index] : NULL};
+  return *out && sp_batch_add(batch, last->program, tensors, NULL, index);
+}
+
 static int compute(lua_State *L, SpOp op, bool in_place) {
   SpState *first = spb_check_container(L, 1);
   int count = sp_operand_count(op);
@@ -63,9 +81,13 @@ static int compute(lua_State *L, SpOp op, bool in_place) {
   }
   spb_check_at_most(L, count);
   SpState *result = in_place ? first : spb_pin_state(L, sp_state_like(spb_runtime(L), first));
-  SpBatch *batch = spb_new_batch(L, in_place);
-  for (int64_t i = 0; i < first->count; i++)
-    if (!add_entry(batch, &call, first->tensors[i], i, &result->tensors[i])) spb_raise_at(L, first, i);
+  SpBatch *batch = spb_new_batch(L, in_place, first->count);
+  for (int64_t i = 0; i < first->count; i++) {
+    SpTensor **out = &result->tensors[i];
+    if (!(repeats_last_job(batch, &call, first, i) ? repeat_last_job(batch, &call, first->tensors[i], i, out)
+                                                   : add_entry(batch, &call, first->tensors[i], i, out)))
+      spb_raise_at(L, first, i);
+  }
   spb_run_batch(L, batch, first);
   lua_settop(L, 1);
   return in_place ? 1 : spb_push_state(L, spb_type_of(L, 1), result);
@@ -100,7 +122,7 @@ static int push_copy(lua_State *L, const SpDevice *device, SpDtype dtype) {
   int64_t *first_tied = spb_scratch(L, state->count, sizeof *first_tied);
   spb_must(L, sp_find_ties(rt, state->tensors, state->count, first_tied));
   SpState *copy = spb_pin_state(L, sp_state_like(rt, state));
-  SpBatch *batch = spb_new_batch(L, false);
+  SpBatch *batch = spb_new_batch(L, false, state->count);
   for (int64_t i = 0; i < state->count; i++) {
     SpTensor *from = state->tensors[i];
     if (first_tied[i] != i) {
@@ -133,7 +155,7 @@ static int to_device(lua_State *L) {
 static int copy_in_place(lua_State *L) {
   spb_check_at_most(L, 2);
   const SpState *state = spb_check_container(L, 1), *source = spb_check_matching(L, 2, state);
-  SpBatch *batch = spb_new_batch(L, true);
+  SpBatch *batch = spb_new_batch(L, true, state->count);
   for (int64_t i = 0; i < state->count; i++) {
     SpTensor *out = state->tensors[i], *from = source->tensors[i];
     if (!sp_check_storable(batch->rt, from->dtype, out->dtype) || !sp_batch_add_copy(batch, out, from, i))
@@ -148,7 +170,7 @@ static int fill_in_place(lua_State *L) {
   spb_check_at_most(L, 2);
   const SpState *state = spb_check_container(L, 1);
   SpScalar value = spb_check_scalar(L, 2);
-  SpBatch *batch = spb_new_batch(L, true);
+  SpBatch *batch = spb_new_batch(L, true, state->count);
   for (int64_t i = 0; i < state->count; i++)
     if (!sp_batch_add_fill(batch, state->tensors[i], value, i)) spb_raise_at(L, state, i);
   spb_run_batch(L, batch, state);

@@ -166,7 +166,7 @@ static int operate_in_place(lua_State *L, SpOp op) {
   SpRuntime *rt = spb_runtime(L);
   spb_check_at_most(L, sp_operand_count(op));
   SpTensor *destination = spb_check_tensor(L, 1);
-  SpBatch *batch = spb_new_batch(L, true);
+  SpBatch *batch = spb_new_batch(L, true, 1);
   Operands operands;
   read_operands(L, spb_module(L), op, &operands);
   check_operands(L, rt, &operands);

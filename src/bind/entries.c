@@ -52,7 +52,8 @@ static void add_fields(lua_State *L, int table, SpState *state) {
 
 SpState *spb_check_entries(lua_State *L, int index) {
   static const char what[] = "a list of tensors or of {name, tensor}, or tensors by name";
-  if (spb_is_container(spb_type_of(L, index))) return spb_check_container(L, index);
+  SpState *container = spb_test_container(L, index);
+  if (container) return container;
   if (!lua_istable(L, index)) spb_expected(L, index, "a State, a TensorPack or a table of tensors");
   index = lua_absindex(L, index);
   SpState *state = spb_pin_state(L, sp_state_new(spb_runtime(L)));

@@ -42,13 +42,17 @@ const SpTensor *spb_peek_shape(lua_State *L, int index) {
   return shape;
 }
 
-SpTensor *spb_peek_tensor(lua_State *L, int index) {
-  SpbHandle *handle = spb_check_handle(L, index);
+static SpTensor *tensor_of(lua_State *L, int index, SpbHandle *handle) {
+  spb_refresh_handle(L, handle);
   if (handle->tensor) return handle->tensor;
   spb_peek_shape(L, index);
   spb_must(L, sp_evaluate(spb_runtime(L), &handle->node, 1));
   spb_refresh_handle(L, handle);
   return handle->tensor;
+}
+
+SpTensor *spb_peek_tensor(lua_State *L, int index) {
+  return tensor_of(L, index, spb_check(L, index, SPB_TENSOR));
 }
 
 void spb_release_tensor(SpRuntime *rt, void *tensor) { sp_tensor_release(rt, tensor); }
@@ -59,10 +63,15 @@ SpTensor *spb_check_tensor(lua_State *L, int index) {
   return spb_pin_tensor(L, sp_tensor_retain(spb_peek_tensor(L, index)));
 }
 
+SpTensor *spb_test_tensor(lua_State *L, int index) {
+  SpbHandle *handle = spb_test(L, index, SPB_TENSOR);
+  return handle ? spb_pin_tensor(L, sp_tensor_retain(tensor_of(L, index, handle))) : NULL;
+}
+
 SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count) {
   index = lua_absindex(L, index);
-  if (spb_is_container(spb_type_of(L, index))) {
-    const SpState *container = spb_check_container(L, index);
+  const SpState *container = spb_test_container(L, index);
+  if (container) {
     *count = container->count;
     return container->tensors;
   }
@@ -70,9 +79,9 @@ SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count) {
   SpTensor **tensors = spb_scratch(L, *count, sizeof(SpTensor *));
   for (int i = 0; i < *count; i++) {
     lua_rawgeti(L, index, i + 1);
-    if (!spb_test(L, -1, SPB_TENSOR))
+    tensors[i] = spb_test_tensor(L, -1);
+    if (!tensors[i])
       spb_fail(L, "expected a list of tensors, got %s in place %d of it", spb_describe(L, -1).text, i + 1);
-    tensors[i] = spb_check_tensor(L, -1);
     lua_pop(L, 1);
   }
   return tensors;

@@ -13,6 +13,7 @@ typedef struct {
 
 /* The tensor at `index`, computed first if it is recorded, usable, and pinned. */
 SpTensor *spb_check_tensor(lua_State *L, int index);
+SpTensor *spb_test_tensor(lua_State *L, int index); /* NULL for any other value */
 
 /* The same without the pin, for unguarded functions: it is good until the next Lua allocation. */
 SpTensor *spb_peek_tensor(lua_State *L, int index);

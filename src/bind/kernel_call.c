@@ -96,7 +96,7 @@ static int run_on_tensors(lua_State *L, Call *call) {
     else
       call->outputs[i] = spb_pin_tensor(L, sp_tensor_new(rt, trace->results[i], shape.rank, shape.sizes));
   }
-  SpBatch *batch = spb_new_batch(L, out != NULL);
+  SpBatch *batch = spb_new_batch(L, out != NULL, 1);
   spb_must(L, sp_batch_add_trace(batch, trace, call->outputs, call->arguments, false, 0));
   spb_run_batch(L, batch, NULL);
   if (out) return 0;
@@ -180,7 +180,7 @@ static int make_results(lua_State *L, Call *call, int count) {
 }
 
 static int run_on_containers(lua_State *L, Call *call) {
-  SpBatch *batch = spb_new_batch(L, call->destination_count > 0);
+  SpBatch *batch = spb_new_batch(L, call->destination_count > 0, call->model->count);
   int result_count = call->destination_count;
   SpTrace *trace = NULL;
   bool kept = false;

@@ -97,7 +97,7 @@ static int push_filled(lua_State *L, SpbType type, SpScalar value, int dtype_ind
   const SpState *layout = spb_check_layout(L, 1);
   SpDtype given = spb_opt_dtype(L, dtype_index, SP_ANY_DTYPE);
   SpState *state = spb_pin_state(L, sp_state_like(spb_runtime(L), layout));
-  SpBatch *batch = spb_new_batch(L, false);
+  SpBatch *batch = spb_new_batch(L, false, layout->count);
   for (int64_t i = 0; i < layout->count; i++) {
     const SpTensor *outline = layout->tensors[i];
     SpDtype dtype = given != SP_ANY_DTYPE ? given : outline->dtype != SP_ANY_DTYPE ? outline->dtype : SP_F32;

@@ -125,8 +125,10 @@ static void call_up_to(lua_State *L, Mapping *mapping, int64_t end) {
 /* Pops the callback's result if it makes a recipe. */
 static bool learn_result(lua_State *L, const Mapping *mapping, int64_t index) {
   SpRuntime *rt = mapping->module->rt;
-  if (!spb_test(L, -1, SPB_TENSOR)) return false;
-  SpNode *node = spb_node_of(rt, spb_check_handle(L, -1));
+  SpbHandle *handle = spb_test(L, -1, SPB_TENSOR);
+  if (!handle) return false;
+  spb_refresh_handle(L, handle);
+  SpNode *node = spb_node_of(rt, handle);
   bool learnt = node && sp_recipes_learn(rt, &mapping->results->recipes, index, node);
   sp_node_release(rt, node);
   if (learnt) lua_pop(L, 1);
@@ -231,7 +233,7 @@ static int map_over(lua_State *L, int count, bool in_place) {
   mapping.results = spb_pin(
       L, sp_alloc_zeroed(rt, 1, sizeof(Results) + (size_t)model->count * sizeof(SpNode *)), release_results);
   mapping.results->recipes = (SpRecipes){count, mapping.inputs, in_place, NULL};
-  SpBatch *batch = in_place ? spb_new_batch(L, true) : NULL;
+  SpBatch *batch = in_place ? spb_new_batch(L, true, model->count) : NULL;
   if (!in_place) mapping.mapped = spb_pin_state(L, sp_state_like(rt, model));
   int64_t mark = spb_module(L)->pin_count;
   if (model->count > 0) run_callbacks(L, &mapping);

@@ -94,7 +94,9 @@ static void check_lengths(lua_State *L, int index, const SpPattern *pattern, con
 
 /* A tensor, or a list of them to stack. */
 static SpTensor *check_input(lua_State *L, int index) {
-  if (!lua_istable(L, index) && !spb_test(L, index, SPB_PACK)) return spb_check_tensor(L, index);
+  SpTensor *tensor = spb_test_tensor(L, index);
+  if (tensor) return tensor;
+  if (!lua_istable(L, index) && !spb_test(L, index, SPB_PACK)) spb_expected(L, index, "a Tensor");
   int64_t count = 0;
   SpTensor **pieces = spb_check_tensors(L, index, &count);
   if (count == 0) spb_fail(L, "expected a tensor or a list of tensors, got an empty list");

@@ -16,9 +16,9 @@ static void release_batch(SpRuntime *rt, void *batch) {
   sp_free(rt, batch);
 }
 
-SpBatch *spb_new_batch(lua_State *L, bool in_place) {
+SpBatch *spb_new_batch(lua_State *L, bool in_place, int64_t expected_jobs) {
   SpBatch *batch = sp_alloc(spb_runtime(L), 1, sizeof *batch);
-  if (batch) *batch = (SpBatch){.rt = spb_runtime(L), .in_place = in_place};
+  if (batch) *batch = (SpBatch){.rt = spb_runtime(L), .in_place = in_place, .expected_jobs = expected_jobs};
   return spb_pin(L, batch, release_batch);
 }
 

@@ -7,7 +7,7 @@
 
 /* Each is pinned: the recording ends, and the batch is cleared, when it is unpinned. */
 SpRecording *spb_begin_recording(lua_State *L, bool tracing);
-SpBatch *spb_new_batch(lua_State *L, bool in_place);
+SpBatch *spb_new_batch(lua_State *L, bool in_place, int64_t expected_jobs);
 
 /* Runs a batch whose labels are indices into `entries`, which is NULL for lone tensors. Raises on failure. */
 void spb_run_batch(lua_State *L, SpBatch *batch, const SpState *entries);

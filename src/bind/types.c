@@ -122,7 +122,8 @@ void spb_empty_box(SpRuntime *rt, SpbBox *box) {
 }
 
 static int finalize_box(lua_State *L) {
-  if (spb_runtime(L)) spb_empty_box(spb_runtime(L), lua_touserdata(L, 1));
+  SpRuntime *rt = spb_runtime(L);
+  if (rt) spb_empty_box(rt, lua_touserdata(L, 1));
   return 0;
 }
 
@@ -143,8 +144,11 @@ SpbBox *spb_new_box(lua_State *L, SpbType type, SpbRelease release) {
   return box;
 }
 
-void *spb_unbox(lua_State *L, int index, SpbType type) {
-  SpbBox *box = spb_check(L, index, type);
+void *spb_contents(lua_State *L, const SpbBox *box, SpbType type) {
   if (!box->object) spb_fail(L, "this %s has been freed", spb_module(L)->types[type].name);
   return box->object;
+}
+
+void *spb_unbox(lua_State *L, int index, SpbType type) {
+  return spb_contents(L, spb_check(L, index, type), type);
 }

@@ -53,5 +53,6 @@ void spb_empty_box(SpRuntime *rt, SpbBox *box);
 
 /* The object in the box at `index`, not pinned. Raises if it was freed. */
 void *spb_unbox(lua_State *L, int index, SpbType type);
+void *spb_contents(lua_State *L, const SpbBox *box, SpbType type);
 
 #endif

@@ -81,7 +81,7 @@ static SpTensor *slice_for(SpRuntime *rt, const SpTensor *vector, int64_t first,
 
 /* `to` is `state` itself, or has its layout in new memory. */
 static void spread(lua_State *L, const SpState *to, const SpState *state, const SpTensor *vector) {
-  SpBatch *batch = spb_new_batch(L, to == state);
+  SpBatch *batch = spb_new_batch(L, to == state, state->count);
   bool floats_only = has_floats(state);
   for (int64_t i = 0, first = 0; i < state->count; i++) {
     SpTensor *model = state->tensors[i];

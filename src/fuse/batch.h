@@ -19,6 +19,7 @@ typedef struct {
   int64_t count;       /* of elements */
   int64_t cost_before; /* of all earlier jobs */
   int64_t label;       /* the caller's, for errors */
+  bool dense; /* whether every tensor is contiguous and has that many elements, so it needs no walk */
   SpWalk *walk;
 } SpJob;
 
@@ -35,6 +36,7 @@ typedef struct {
   uint64_t *constants;
   SpScalar last_numbers[SP_REMEMBERED_NUMBERS];
   int64_t job_count, tensor_count, constant_count;
+  int64_t expected_jobs; /* set it, if known, to spare the arrays their growing */
 } SpBatch;
 
 /* Adds a job. `tensors` are its outputs, all of one shape, and then its inputs. With `numbers` NULL,

@@ -29,7 +29,7 @@ bool sp_batch_add_node(SpBatch *batch, SpTensor *out, SpNode *node, int64_t labe
 }
 
 bool sp_evaluate(SpRuntime *rt, SpNode *const *nodes, int64_t count) {
-  SpBatch batch = {.rt = rt};
+  SpBatch batch = {.rt = rt, .expected_jobs = count};
   bool ok = true;
   for (int64_t i = 0; ok && i < count; i++) {
     SpNode *node = nodes[i];

@@ -93,10 +93,15 @@ static bool may_be_written(Writes *writes, const SpTensor *input) {
   return low > 0 && extents[low - 1].end > extent.begin;
 }
 
+static bool is_among(const SpTensor *tensor, SpTensor *const *tensors, int count) {
+  for (int i = 0; i < count; i++)
+    if (tensors[i] == tensor) return true;
+  return false;
+}
+
 /* A job reads each block before it writes it, and no other job writes the same elements. */
 static bool is_own_output(const SpTensor *input, SpTensor *const *outputs, int count) {
-  for (int i = 0; i < count; i++)
-    if (outputs[i] == input) return true;
+  if (is_among(input, outputs, count)) return true;
   for (int i = 0; i < count; i++)
     if (outputs[i] && sp_same_view(outputs[i], input)) return true;
   return false;
@@ -131,7 +136,32 @@ static bool protect_readers(Writes *writes) {
   return true;
 }
 
+/* The usual case, settled in one look at each tensor: every output is a plain tensor whose storage nothing
+ * else uses, but for its own job's reading of that same tensor. */
+static bool has_no_hazards(const SpBatch *batch) {
+  uint64_t written = ++batch->rt->last_stamp, read = ++batch->rt->last_stamp;
+  for (const SpJob *job = batch->jobs; job < batch->jobs + batch->job_count; job++) {
+    SpTensor *const *tensors = batch->tensors + job->first_tensor;
+    int outputs = job->program->outputs;
+    if (job->program->is_copy && tensors[0] == tensors[1]) return false;
+    for (int i = 0; i < outputs; i++) {
+      SpStorage *storage = tensors[i]->storage;
+      if (!tensors[i]->contiguous || sp_is_readonly(tensors[i]) || storage->lent || storage->readers ||
+          storage->stamp >= written)
+        return false;
+      storage->stamp = written;
+    }
+    for (int i = outputs; i < outputs + job->program->inputs; i++) {
+      if (is_among(tensors[i], tensors, outputs)) continue;
+      if (tensors[i]->storage->lent || tensors[i]->storage->stamp == written) return false;
+      tensors[i]->storage->stamp = read;
+    }
+  }
+  return true;
+}
+
 bool sp_resolve_hazards(SpBatch *batch) {
+  if (has_no_hazards(batch)) return true;
   int64_t most = 0;
   for (int64_t i = 0; i < batch->job_count; i++) most += batch->jobs[i].program->outputs;
   Writes writes = {.batch = batch};

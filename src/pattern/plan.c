@@ -25,8 +25,8 @@ static SpPhrase quoted(const SpPattern *pattern, int axis) { return sp_quote(sp_
 bool sp_check_lengths(SpRuntime *rt, const SpPattern *pattern, const SpLengths *lengths) {
   const SpSide *left = &pattern->left;
   for (const SpGroup *group = left->groups; group < left->groups + left->group_count; group++) {
-    int unknown = -1;
-    for (int i = 0; i < group->count && !group->spread; i++) {
+    if (group->count < 2) continue;
+    for (int i = 0, unknown = -1; i < group->count; i++) {
       int axis = left->axes[group->first + i];
       if (lengths->of[axis] != SP_UNKNOWN_LENGTH) continue;
       if (unknown >= 0)

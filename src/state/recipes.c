@@ -53,12 +53,9 @@ bool sp_recipes_learn(SpRuntime *rt, SpRecipes *recipes, int64_t index, SpNode *
   return true;
 }
 
-/* Rank 0 counts as a type of its own, since it promotes otherwise. */
 static inline bool are_alike(const SpRecipes *recipes, int64_t first, int64_t second) {
-  for (int i = 0; i < recipes->count; i++) {
-    const SpTensor *a = recipes->inputs[i]->tensors[first], *b = recipes->inputs[i]->tensors[second];
-    if (a->dtype != b->dtype || (a->rank == 0) != (b->rank == 0)) return false;
-  }
+  for (int i = 0; i < recipes->count; i++)
+    if (!sp_same_types(recipes->inputs[i], first, second)) return false;
   return true;
 }
 
@@ -74,6 +71,7 @@ bool sp_recipes_cover(const SpRecipes *recipes, int64_t index) { return recipe_f
 static bool add_jobs(SpBatch *batch, const SpRecipes *recipes, int64_t first, SpTensor **outputs) {
   const SpState *model = recipes->inputs[0];
   const SpRecipe *previous = NULL;
+  batch->expected_jobs = model->count - first;
   for (int64_t index = first; index < model->count; index++) {
     const SpRecipe *recipe = recipe_for(recipes, index);
     const SpTensor *entry = model->tensors[index];
