@@ -1,21 +1,12 @@
 --- Usage: seeds.lua FOLDER. Writes each target's first inputs to FOLDER/TARGET/, which must exist, and the
 --- words that the parsers know to FOLDER/words.
+local files = require "spec.file_support"
 local sp = require "statepack"
 
 local folder = ...
 
-local function read(path)
-  local file = assert(io.open(path, "rb"))
-  local bytes = file:read "*a"
-  file:close()
-  return bytes
-end
-
-local function write(path, bytes)
-  local file = assert(io.open(folder .. "/" .. path, "wb"))
-  assert(file:write(bytes))
-  assert(file:close())
-end
+local read = files.read
+local function write(path, bytes) files.write(folder .. "/" .. path, bytes) end
 
 local count = 0
 local function seed(target, bytes)

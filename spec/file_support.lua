@@ -42,8 +42,8 @@ end
 
 function support.write(path, bytes)
   local file = assert(io.open(path, "wb"))
-  file:write(bytes)
-  file:close()
+  assert(file:write(bytes))
+  assert(file:close())
   return path
 end
 

@@ -1,42 +1,12 @@
-local expect = require("spec.expect")
+local expect = require "spec.expect"
+local formats = require "spec.formats"
 local sp = require "statepack"
+local support = require "spec.reduction_support"
 
 local NAN, INF = 0 / 0, math.huge
-local FLOATS = { "f64", "f32", "f16", "bf16" }
-local EXACT = { "i64", "i32", "i16", "i8", "u8", "bool" }
-local ROUNDING = { f64 = 1e-12, f32 = 2 ^ -23, f16 = 2 ^ -10, bf16 = 2 ^ -7 }
-
-local seed = 1
-local function random()
-  seed = seed * 16807 % 2147483647
-  return seed / 2147483647
-end
-
-local function randomTensor(shape, dtype)
-  local count, values = 1, {}
-  for _, size in ipairs(shape) do
-    count = count * size
-  end
-  for i = 1, count do
-    local x = random() * 2 - 1
-    if dtype == "bool" then
-      values[i] = x > 0
-    else
-      values[i] = ROUNDING[dtype] and x or math.floor(x * 100) + (dtype == "u8" and 100 or 0)
-    end
-  end
-  return sp.fromList(shape, values, dtype)
-end
-
-local function number(x) return x == true and 1 or x == false and 0 or x end
-
-local function numbers(t)
-  local list = t:toList()
-  for i, x in ipairs(list) do
-    list[i] = number(x)
-  end
-  return list
-end
+local FLOATS, ROUNDING, randomTensor = support.FLOATS, support.ROUNDING, support.randomTensor
+local number, numbers, linesAlong = support.number, support.numbers, support.linesAlong
+local assertClose, assertNan = support.assertClose, support.assertNan
 
 local function fold(start, step)
   return function(list)
@@ -81,37 +51,6 @@ function floatOracle.std(list)
   return math.sqrt(fold(0, function(total, x) return total + (x - mean) ^ 2 end)(list) / (#list - 1))
 end
 
-local function linesAlong(t, d)
-  local values, size, inner, lines = numbers(t), t:size(d), 1, {}
-  for e = d + 1, t:nDimension() do
-    inner = inner * t:size(e)
-  end
-  for outer = 0, #values - 1, size * inner do
-    for j = 1, inner do
-      local line = {}
-      for i = 1, size do
-        line[i] = values[outer + (i - 1) * inner + j]
-      end
-      lines[#lines + 1] = line
-    end
-  end
-  return lines
-end
-
-local function assertClose(expected, got, rounding, what)
-  if
-    math.abs(got - expected)
-    <= rounding * math.abs(expected) + (rounding > 0 and 1e-7 * rounding ^ 0.25 or 0)
-  then
-    return
-  end
-  error(("%s: expected %.17g, got %.17g"):format(what, expected, got), 2)
-end
-
-local function assertNan(x) assert.is_true(x ~= x) end
-
-local function assertFails(text, f) assert.error_matches(f, text, 1, true) end
-
 local function checkAgainstOracles(t, dimensions)
   local values, lines = numbers(t), {}
   for d = 1, dimensions or t:nDimension() do
@@ -135,15 +74,7 @@ end
 describe("a reduction", function()
   local shapes = { { 5 }, { 3, 4, 5 }, { 37, 70 }, { 2, 131, 9 }, { 2101, 3 } }
 
-  for _, dtype in ipairs(FLOATS) do
-    it("of " .. dtype .. " agrees with plain Lua, whole and along each dimension", function()
-      for _, shape in ipairs(shapes) do
-        checkAgainstOracles(randomTensor(shape, dtype))
-      end
-    end)
-  end
-
-  for _, dtype in ipairs(EXACT) do
+  for _, dtype in ipairs(formats.computing) do
     it("of " .. dtype .. " agrees with plain Lua, whole and along each dimension", function()
       for _, shape in ipairs(shapes) do
         checkAgainstOracles(randomTensor(shape, dtype))
@@ -203,11 +134,11 @@ describe("a reduction", function()
     assert.same({ 1, 1, 1 }, t:prod(1):toTable())
     assert.same({ 0 }, t:max(2):shape())
     for _, name in ipairs { "min", "max", "argmin", "argmax" } do
-      assertFails(
+      expect.refuses(
         name .. ": expected at least one value, but dimension 1 of [0,3] is empty",
         function() t[name](t) end
       )
-      assertFails("is empty", function() t[name](t, 1) end)
+      expect.refuses("is empty", function() t[name](t, 1) end)
     end
   end)
 
@@ -354,12 +285,12 @@ describe("a reduction", function()
 
   it("says what is wrong", function()
     local t = sp.ones({ 2, 3 }, "i32")
-    assertFails("sum: dimension 1 is given twice", function() t:sum { 1, 1 } end)
-    assertFails("sum: expected at least one dimension", function() t:sum {} end)
-    assertFails("minimum and maximum compare two tensors", function() t:max(t) end)
-    assertFails("sum: u16 values do not compute", function() t:to("u16"):sum() end)
-    assertFails("dimension", function() t:sum(3) end)
-    assertFails("argument", function() t:sum(1, true) end)
+    expect.refuses("sum: dimension 1 is given twice", function() t:sum { 1, 1 } end)
+    expect.refuses("sum: expected at least one dimension", function() t:sum {} end)
+    expect.refuses("minimum and maximum compare two tensors", function() t:max(t) end)
+    expect.refuses("sum: u16 values do not compute", function() t:to("u16"):sum() end)
+    expect.refuses("dimension", function() t:sum(3) end)
+    expect.refuses("argument", function() t:sum(1, true) end)
   end)
 end)
 
@@ -383,178 +314,15 @@ describe("argmax_", function()
 
   it("refuses a wrong destination, and leaves it as it was", function()
     local t, out = sp.ones { 2, 300 }, sp.zeros({ 2 }, "u8")
-    assertFails("u8 cannot hold every index up to 300", function() out:argmax_(t, 2) end)
-    assertFails("destination: expected [300], got [2]", function() out:argmax_(t, 1) end)
-    assertFails("overlaps itself", function() sp.zeros({ 1 }, "i64"):expand({ 2 }):argmax_(t, 2) end)
-    assertFails("read-only", function() sp.zeros({ 2 }, "i64"):setFlag_("readonly"):argmax_(t, 2) end)
+    expect.refuses("u8 cannot hold every index up to 300", function() out:argmax_(t, 2) end)
+    expect.refuses("destination: expected [300], got [2]", function() out:argmax_(t, 1) end)
+    expect.refuses("overlaps itself", function() sp.zeros({ 1 }, "i64"):expand({ 2 }):argmax_(t, 2) end)
+    expect.refuses("read-only", function() sp.zeros({ 2 }, "i64"):setFlag_("readonly"):argmax_(t, 2) end)
     assert.same({ 0, 0 }, out:toTable())
   end)
 
   it("makes no garbage", function()
     local t, out = sp.ones { 200, 4 }, sp.zeros({ 200 }, "i64")
     expect.noGarbage(function() out:argmax_(t, 2) end)
-  end)
-end)
-
-describe("kthValue", function()
-  local function sorted(list)
-    table.sort(list)
-    return list
-  end
-
-  for _, dtypes in ipairs { FLOATS, EXACT } do
-    for _, dtype in ipairs(dtypes) do
-      it("of " .. dtype .. " agrees with sorting", function()
-        local t = randomTensor({ 7, 300 }, dtype)
-        local before, all = t:clone(), sorted(numbers(t))
-        for _, k in ipairs { 1, 2, 1000, 2099, 2100 } do
-          assert.equal(all[k], number(t:kthValue(k)))
-          -- A hundred of each value are too many to be copied.
-          assert.equal(all[k], number(t:expand({ 100, 7, 300 }):kthValue(100 * k)))
-          assert.equal(all[k], number(t:expand({ 100, 7, 300 }):kthValue(100 * k - 99)))
-        end
-        for d = 1, 2 do
-          local got = numbers(t:kthValue(5, d))
-          for i, line in ipairs(linesAlong(t, d)) do
-            assert.equal(sorted(line)[5], got[i])
-          end
-        end
-        assert.equal(dtype, t:kthValue(1, 1):dtype())
-        assert.is_true(before == t)
-      end)
-    end
-  end
-
-  it("takes long lines that are sorted, reversed or all equal", function()
-    local rising = sp.arange(300000, "f32")
-    local t = sp.zeros { 300000, 3 }
-    t:select(2, 1):copy_(rising)
-    t:select(2, 2):copy_(-rising)
-    assert.same({ 99999, -200000, 0 }, t:kthValue(100000, 1):toTable())
-  end)
-
-  it("takes keys that crowd together at every scale", function()
-    local powers = {}
-    for i = 1, 2000 do
-      powers[i] = 2 ^ (1000 - i)
-    end
-    assert.equal(2 ^ -998, sp.tensor(powers, "f64"):kthValue(3))
-  end)
-
-  it("puts NaN last", function()
-    local t = sp.tensor { NAN, INF, -NAN, -INF, 1 }
-    assert.same({ -INF, 1, INF }, { t:kthValue(1), t:kthValue(2), t:kthValue(3) })
-    assertNan(t:kthValue(4))
-    assertNan(t:expand({ 50000, 5 }):kthValue(150001))
-  end)
-
-  it("refuses a k that is not there", function()
-    assertFails("kthValue: expected k from 1 to 3, got 4", function() sp.ones({ 2, 3 }):kthValue(4, 2) end)
-    assertFails("expected k from 1 to 6, got 0", function() sp.ones({ 2, 3 }):kthValue(0) end)
-    assertFails("expected at least one value", function() sp.zeros({ 0 }):kthValue(1) end)
-  end)
-end)
-
-describe("dot", function()
-  it("sums products over any pair of types", function()
-    for _, pair in ipairs {
-      { "f32", "f32" },
-      { "bf16", "f64" },
-      { "i8", "u8" },
-      { "i64", "f16" },
-      { "bool", "i32" },
-    } do
-      local a, b = randomTensor({ 50, 401 }, pair[1]), randomTensor({ 401, 50 }, pair[2]):transpose(1, 2)
-      local expected, y = 0, numbers(b)
-      for i, x in ipairs(numbers(a)) do
-        expected = expected + x * y[i]
-      end
-      assertClose(expected, a:dot(b), 1e-12, "dot")
-    end
-  end)
-
-  it("needs equal shapes", function()
-    assertFails("dot: expected [2,3], got [3]", function() sp.ones({ 2, 3 }):dot(sp.ones { 3 }) end)
-  end)
-end)
-
-describe("allClose", function()
-  local function close(x, y, options) return sp.tensor(x, "f64"):allClose(sp.tensor(y, "f64"), options) end
-
-  it("allows atol + rtol * |other|", function()
-    assert.is_true(close({ 1, 0 }, { 1 + 9e-6, 9e-9 }))
-    assert.is_false(close({ 1, 0 }, { 1 + 2e-5, 0 }))
-    assert.is_false(close({ 1, 0 }, { 1, 2e-8 }))
-    assert.is_true(close(1, 2, { rtol = 0.5 }))
-    assert.is_false(close(2, 1, { rtol = 0.5 }))
-    assert.is_true(close(2, 1, { atol = 1, rtol = 0 }))
-  end)
-
-  it("finds an infinity close only to itself, and NaN to nothing", function()
-    assert.is_true(close(INF, INF))
-    assert.is_false(close(1, INF))
-    assert.is_false(close(-INF, INF))
-    assert.is_false(close(NAN, NAN, { atol = INF }))
-  end)
-
-  it("broadcasts, mixes types, and tells large integers apart", function()
-    assert.is_true(sp.ones({ 4, 1 }, "u8"):allClose(sp.ones({ 3 }, "bf16")))
-    local large = sp.tensor({ 2 ^ 62 }, "i64")
-    assert.is_false(large:allClose(large + 1, { rtol = 0 }))
-  end)
-
-  it("refuses a wrong option", function()
-    assertFails("tol", function() close(1, 1, { tol = 1 }) end)
-    assertFails("expected a number of at least 0 for atol, got -1", function() close(1, 1, { atol = -1 }) end)
-  end)
-end)
-
-describe("a container", function()
-  local function mixedPack()
-    local tensors = {}
-    for i = 1, 120 do
-      local dtype = i % 7 == 0 and "i64" or FLOATS[i % 4 + 1]
-      tensors[i] = randomTensor({ i % 50 == 0 and 9000 or i % 9, 3 }, dtype):transpose(1, 2)
-    end
-    return sp.TensorPack(tensors)
-  end
-
-  it("has the norm and dot of its floating entries, end to end", function()
-    local a, b, squares, products = mixedPack(), mixedPack(), 0, 0
-    for i = 1, #a do
-      local y = b[i]:toList()
-      for j, x in ipairs(a[i]:isFloat() and a[i]:toList() or {}) do
-        squares, products = squares + x * x, products + x * y[j]
-      end
-    end
-    assertClose(math.sqrt(squares), a:norm(), 1e-12, "norm")
-    assertClose(products, a:dot(b), 1e-12, "dot")
-  end)
-
-  it("is close to another only if every entry is", function()
-    local a = mixedPack()
-    assert.is_true(a:allClose(a:clone()))
-    for _, i in ipairs { 1, 7, 100, 120 } do
-      local b = a:clone()
-      b[i]:set_(-1, -1, b[i]:get(-1, -1) + 2)
-      assert.is_false(a:allClose(b))
-      assert.is_true(a:allClose(b, { atol = 2.1 }))
-    end
-  end)
-
-  it("may be empty", function()
-    local empty = sp.State.empty()
-    assert.same({ 0, 0, true }, { empty:norm(), empty:dot(empty), empty:allClose(empty) })
-  end)
-
-  it("is matched by name, and names the entry at fault", function()
-    local x, y = sp.tensor { 1, 2 }, sp.tensor { 3 }
-    local a = sp.State { { "x", x }, { "y", y } }
-    assert.equal(14, a:dot(sp.State { { "y", y }, { "x", x } }))
-    assertFails('dot: entry 2 "y": expected [1], got [2]', function() a:dot(sp.State { x = x, y = x }) end)
-    assertFails(
-      'norm: entry 2 "y": f8_e4m3 values do not compute',
-      function() sp.State({ x = x, y = y:to "f8_e4m3" }):norm() end
-    )
   end)
 end)
