@@ -102,6 +102,8 @@ describe("a callback that sees only types", function()
     end)
     assert.is_true(garbageOf(function() pack:map(prune) end) < every / 10)
     assert.is_true(garbageOf(function() pack:map_(prune) end) < every / 10)
+    pack = filled(nil, function(i) return i == COUNT and "i64" or "f32" end)
+    assert.is_true(garbageOf(function() pack:map(prune) end) < every / 10)
   end)
 
   it("reads its upvalues anew in each map", function()
@@ -113,9 +115,37 @@ describe("a callback that sees only types", function()
   end)
 
   it("reads every entry before it writes any", function()
+    local long, short = sp.ones { 1000000 }, sp.zeros { 1000000 }
+    -- On two threads, the second job would start before the first has read its end.
+    sp.TensorPack({ short, long })
+      :zipWith_(sp.TensorPack { long, sp.ones { 1000000 } }, function(x, y) return x + y end)
+    assert.same({ 1, 2 }, { short:max(), long:min() })
     local pack = filled()
     local reversed = sp.TensorPack(each(function(i) return pack[COUNT + 1 - i] end))
     assert.equal(filled(COUNT + 1), pack:zipWith_(reversed, function(x, y) return x + y end))
+  end)
+
+  it("follows the types of every container", function()
+    local ones, wide = filled(1), filled(1, function(i) return i % 2 == 0 and "f64" or "f32" end)
+    assert.equal(wide, sp.zipWith({ ones, filled(1), wide }, function(x, y, z) return x * y * z end))
+  end)
+
+  it("never goes back to what it read before a finalizer changed that", function()
+    if jit then return end -- whose tables have no finalizers
+    local layout = {}
+    for i = 1, 4000 do
+      layout[i] = { "w" .. i, { 2 }, i == 3000 and "i64" or "f32" }
+    end
+    for _, call in ipairs { "map", "map_" } do
+      local state, rate = sp.State.full(layout, 1), 2
+      collectgarbage()
+      setmetatable({}, { __gc = function() rate = 3 end })
+      collectgarbage("step", 0)
+      local values = firsts(state[call](state, function(x) return x * rate end))
+      for i = 2, #values do
+        assert(values[i] >= values[i - 1], i)
+      end
+    end
   end)
 
   it("tells its arguments apart where an entry has the same tensor twice", function()
@@ -144,13 +174,25 @@ describe("a callback is called for every entry if it", function()
     assert.same(counting, firsts(filled(1):map(function(x, i) return x * i end)))
     assert.same(counting, firsts(filled():map(function(x) return x * 0 + x[2] end)))
     assert.same(counting, firsts(filled():map(function(x) return x * 0 + x:max() end)))
+    assert.same(
+      counting,
+      firsts(filled(1):map(function(...)
+        local x, i = ...
+        return x * i
+      end))
+    )
     local growing = sp.TensorPack.zeros(each(function(i) return { i } end))
     assert.same(counting, firsts(growing:map(function(x) return x + #x end)))
+    assert.same(counting, firsts(growing:map(function(x) return x + x:size(1) end)))
   end)
 
   it("changes an upvalue, or any table that it can reach", function()
     local n, deep = 0, { { n = 0 } }
     local hidden = setmetatable({}, { __index = { inner = { n = 0 } } })
+    local log, word, many = {}, "", { n = 0 }
+    for _ = 1, 40 do
+      many = { many }
+    end
     local steps = {
       function(x)
         n = n + 1
@@ -163,6 +205,22 @@ describe("a callback is called for every entry if it", function()
       function(x)
         hidden.inner.n = hidden.inner.n + 1
         return x * hidden.inner.n
+      end,
+      function(x)
+        log[#log + 1] = true
+        return x * #log
+      end,
+      function(x)
+        word = word .. "a"
+        return x * #word
+      end,
+      function(x)
+        local last = many
+        while last[1] do
+          last = last[1]
+        end
+        last.n = last.n + 1
+        return x * last.n
       end,
       function(x)
         sp.calls = (sp.calls or 0) + 1
@@ -182,6 +240,72 @@ describe("a callback is called for every entry if it", function()
       return x / zero
     end)
     assert.same(each(function(i) return i % 2 == 0 and math.huge or -math.huge end), firsts(infinities))
+    if jit then return end -- which has no integers
+    zero = 0
+    local sums = filled(1, function() return "i64" end):map(function(x)
+      local sum = x + zero
+      zero = 0.0
+      return sum
+    end)
+    assert.same({ "i64", "f32" }, { sums[1]:dtype(), sums[2]:dtype() })
+  end)
+
+  it("changes a table that strings or numbers lead to", function()
+    local library, metatable = string, getmetatable ""
+    local function restore()
+      library.tally, metatable.__newindex = nil, nil
+      debug.setmetatable(0, nil)
+    end
+    finally(restore)
+    local function check(f)
+      assert.same(counting, firsts(filled(1):map(f)))
+      restore()
+    end
+    library.tally = { n = 0 }
+    check(function(x)
+      local tally = ("").tally
+      tally.n = tally.n + 1
+      return x * tally.n
+    end)
+    debug.setmetatable(0, { __index = { tally = { n = 0 } } })
+    check(function(x)
+      local tally = (0).tally
+      tally.n = tally.n + 1
+      return x * tally.n
+    end)
+    metatable.__newindex = library
+    check(function(x)
+      local text = ""
+      text.tally = (text.tally or 0) + 1
+      return x * text.tally
+    end)
+  end)
+
+  it("runs in a finalizer, where no hook does", function()
+    if jit then return end -- whose tables have no finalizers
+    local pack, hook, got = filled(), debug.gethook(), nil
+    setmetatable({}, {
+      __gc = function()
+        got = pack:map(function(x) return x * 0 + x:max() end)
+      end,
+    })
+    collectgarbage()
+    collectgarbage()
+    assert.equal(hook, (debug.gethook()))
+    assert.equal(pack, got)
+  end)
+
+  it("sets a hook, which stays", function()
+    local setHook, hook, mask, count = debug.sethook, debug.gethook()
+    local function mine() end
+    local got = filled():map(function(x)
+      setHook(mine, "c")
+      return x * 0 + x[1]
+    end)
+    local left = debug.gethook()
+    debug.sethook(hook, mask, count)
+    assert.equal(mine, left)
+    assert.equal(filled(), got)
   end)
 
   it("calls another function, even by a metamethod", function()

@@ -103,13 +103,12 @@ static void finish_entry(lua_State *L, Mapping *mapping, int64_t index) {
   }
 }
 
-/* Pushes the callback and its arguments. */
+/* Pushes the callback and its tensors. */
 static void start_entry(lua_State *L, const Mapping *mapping, int64_t index, int64_t calls_to_come) {
   lua_pushvalue(L, mapping->count + 1);
   for (int i = 0; i < mapping->count; i++)
     spb_push_argument(L, mapping->module, mapping->sheet, mapping->inputs[i]->tensors[index],
                       mapping->recording, calls_to_come * mapping->count);
-  spb_push_key(L, mapping->inputs[0], index);
   mapping->visit->index = index;
 }
 
@@ -117,6 +116,7 @@ static void start_entry(lua_State *L, const Mapping *mapping, int64_t index, int
 static void call_up_to(lua_State *L, Mapping *mapping, int64_t end) {
   for (int64_t index = mapping->results->count; index < end; index++) {
     start_entry(L, mapping, index, end - index - 1);
+    spb_push_key(L, mapping->inputs[0], index);
     spb_callback(L, mapping->count + 1, 1);
     finish_entry(L, mapping, index);
   }
@@ -135,19 +135,34 @@ static bool learn_result(lua_State *L, const Mapping *mapping, int64_t index) {
   return learnt;
 }
 
+/* Gives results to the entries before `end` that were left to the recipes. In place nothing may be written
+ * yet, so there they are recorded by the calls that were left out. */
+static void catch_up(lua_State *L, Mapping *mapping, int64_t end) {
+  SpRuntime *rt = mapping->module->rt;
+  Results *results = mapping->results;
+  if (!mapping->mapped) call_up_to(L, mapping, end);
+  if (results->count == end) return;
+  spb_must(L, sp_recipes_run(rt, &results->recipes, results->count, end, mapping->mapped) ||
+                  (spb_made_room(L) &&
+                   sp_recipes_run(rt, &results->recipes, results->count, end, mapping->mapped)));
+  results->count = end;
+}
+
 /* Watches the callback on each new combination of types. Is true if recipes then cover all that has no
  * result. */
 static bool learn_recipes(lua_State *L, Mapping *mapping) {
   int64_t count = mapping->inputs[0]->count;
-  int watches = 0;
+  int watches = 0, most_values = (int)sp_min(WATCHED_VALUES_PER_ENTRY * count, MOST_WATCHED_VALUES);
+  SpbWatch watch;
+  if (count == 1 || !spb_begin_watch(L, &watch, mapping->count + 1, mapping->count, most_values))
+    return false;
   for (int64_t index = 0; index < count; index++) {
     if (sp_recipes_cover(&mapping->results->recipes, index)) continue;
-    if (++watches > MOST_WATCHES || index == count - 1) return false;
-    /* This call may do anything, such as write to the entries before it, so those must be recorded first. */
-    call_up_to(L, mapping, index);
+    /* The next call may do anything, such as write to the entries before it. */
+    catch_up(L, mapping, index);
+    if (++watches > MOST_WATCHES) return false;
     start_entry(L, mapping, index, 0);
-    int most_values = (int)sp_min(WATCHED_VALUES_PER_ENTRY * (count - index), MOST_WATCHED_VALUES);
-    bool proved = spb_watch_callback(L, mapping->count + 1, most_values);
+    bool proved = spb_watch_callback(L, &watch);
     if (!proved || !learn_result(L, mapping, index)) finish_entry(L, mapping, index);
     if (!proved) return false;
   }
@@ -161,18 +176,15 @@ static void run_callbacks(lua_State *L, Mapping *mapping) {
   luaL_checkstack(L, mapping->count + LUA_MINSTACK, NULL);
   lua_pushnil(L);
   mapping->sheet = lua_gettop(L);
-  if (!spb_can_watch(L, mapping->count + 1, mapping->count) || !learn_recipes(L, mapping))
-    call_up_to(L, mapping, mapping->inputs[0]->count);
+  if (!learn_recipes(L, mapping)) call_up_to(L, mapping, mapping->inputs[0]->count);
 }
 
-static int finish_new(lua_State *L, const Mapping *mapping) {
+static int finish_new(lua_State *L, Mapping *mapping) {
   SpRuntime *rt = mapping->module->rt;
   const Results *results = mapping->results;
   if (results->count > 0) compute_pending(L, results->nodes, results->count);
   for (int64_t i = 0; i < results->count; i++) adopt_result(rt, mapping, i);
-  spb_must(L,
-           sp_recipes_run(rt, &results->recipes, results->count, mapping->mapped) ||
-               (spb_made_room(L) && sp_recipes_run(rt, &results->recipes, results->count, mapping->mapped)));
+  catch_up(L, mapping, mapping->mapped->count);
   return spb_push_state(L, spb_type_of(L, 1), mapping->mapped);
 }
 

@@ -74,7 +74,7 @@ static bool is_within(const SpTensor *tensor, int64_t position) {
 
 static int index_tensor(lua_State *L) {
   if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L, SPB_TENSOR);
-  spb_end_watch(L);
+  spb_unhook(L);
   SpRuntime *rt = spb_open_module(L)->rt;
   int64_t position = spb_check_integer(L, 2, "a method's name or an index");
   const SpTensor *tensor = peek_receiver(L);

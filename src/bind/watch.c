@@ -17,7 +17,7 @@ void spb_push_blind(lua_State *L, const char *name, lua_CFunction run) {
 /* The hook goes before any other function runs, so only a call that kept to blind ones still has it. */
 static void on_call(lua_State *L, lua_Debug *frame) {
   lua_getinfo(L, "f", frame);
-  if (!lua_getupvalue(L, -1, MARK_UPVALUE) || lua_touserdata(L, -1) != &blind_mark) spb_end_watch(L);
+  if (!lua_getupvalue(L, -1, MARK_UPVALUE) || lua_touserdata(L, -1) != &blind_mark) spb_unhook(L);
 }
 
 /* The first call is the callback's own. Inside a finalizer no hook runs, and this one stays. */
@@ -26,18 +26,14 @@ static void on_entry(lua_State *L, lua_Debug *frame) {
   lua_sethook(L, on_call, LUA_MASKCALL, 0);
 }
 
-void spb_end_watch(lua_State *L) {
+void spb_unhook(lua_State *L) {
   lua_Hook hook = lua_gethook(L);
   if (hook == on_entry || hook == on_call) lua_sethook(L, NULL, 0, 0);
 }
 
 static void release_watch(SpRuntime *rt, void *L) {
   (void)rt;
-  spb_end_watch(L);
-}
-
-bool spb_can_watch(lua_State *L, int index, int arguments) {
-  return !lua_gethook(L) && spb_parameter_count(L, index) <= arguments;
+  spb_unhook(L);
 }
 
 static bool has_room(lua_State *L, int most_top) { return lua_gettop(L) < most_top && lua_checkstack(L, 4); }
@@ -53,7 +49,7 @@ static bool push_contents(lua_State *L, int table, int most_top) {
 }
 
 /* Pushes every value that the function can reach without a call. Fails if there are too many, or if one is a
- * userdata, which may be a tensor that would pass for an argument. */
+ * userdata, which may be a tensor that would pass for an argument, or a coroutine. */
 static bool push_reach(lua_State *L, int function, int most_values) {
   int first = lua_gettop(L) + 1, most_top = first + most_values, table_count = 0;
   const void *tables[MOST_TABLES];
@@ -63,7 +59,7 @@ static bool push_reach(lua_State *L, int function, int most_values) {
   }
   for (int at = first; at <= lua_gettop(L); at++) {
     int type = lua_type(L, at), seen = 0;
-    if (type == LUA_TUSERDATA) return false;
+    if (type == LUA_TUSERDATA || type == LUA_TLIGHTUSERDATA || type == LUA_TTHREAD) return false;
     if (type != LUA_TTABLE) continue;
     const void *table = lua_topointer(L, at);
     while (seen < table_count && tables[seen] != table) seen++;
@@ -81,34 +77,63 @@ static bool are_identical(lua_State *L, int a, int b) {
   return spb_to_scalar(L, b, &second) && first.kind == second.kind && first.integer == second.integer;
 }
 
-/* Whether the `count` values after the function are still its reach. */
-static bool has_same_reach(lua_State *L, int function, int count, int most_values) {
+static bool has_same_reach(lua_State *L, const SpbWatch *watch) {
   int top = lua_gettop(L);
-  bool same = push_reach(L, function, most_values) && lua_gettop(L) - top == count;
-  for (int i = 1; same && i <= count; i++) same = are_identical(L, function + i, top + i);
+  bool same = push_reach(L, watch->function, watch->count + 1) && lua_gettop(L) - top == watch->count;
+  for (int i = 0; same && i < watch->count; i++) same = are_identical(L, watch->first + i, top + 1 + i);
   lua_settop(L, top);
   return same;
 }
 
-bool spb_watch_callback(lua_State *L, int arguments, int most_values) {
+/* Whether the metatable of strings, on top of the stack, gives a script no way to a table. */
+static bool leads_to_no_table(lua_State *L) {
+  int metatable = lua_gettop(L);
+  lua_pushliteral(L, "__newindex");
+  lua_rawget(L, metatable);
+  lua_pushliteral(L, "__index");
+  lua_rawget(L, metatable);
+  if (!lua_isnil(L, -2) || !lua_istable(L, -1) || lua_getmetatable(L, -1)) return false;
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
+    if (lua_type(L, -1) != LUA_TFUNCTION) return false;
+  return true;
+}
+
+/* Any function can reach the metatables of the values that it can write down. */
+static bool are_literals_plain(lua_State *L, int function) {
+  int top = lua_gettop(L);
+  lua_pushnil(L);
+  lua_pushboolean(L, false);
+  lua_pushinteger(L, 0);
+  lua_pushliteral(L, "");
+  bool plain = !lua_getmetatable(L, top + 1) && !lua_getmetatable(L, top + 2) &&
+               !lua_getmetatable(L, top + 3) && !lua_getmetatable(L, function) &&
+               (!lua_getmetatable(L, top + 4) || leads_to_no_table(L));
+  lua_settop(L, top);
+  return plain;
+}
+
+bool spb_begin_watch(lua_State *L, SpbWatch *watch, int function, int arguments, int most_values) {
+  int top = lua_gettop(L);
+  bool watchable = !lua_gethook(L) && spb_parameter_count(L, function) <= arguments &&
+                   push_reach(L, function, most_values) && lua_checkstack(L, arguments + 2 * LUA_MINSTACK) &&
+                   are_literals_plain(L, function);
+  if (!watchable) lua_settop(L, top);
+  *watch = (SpbWatch){function, arguments, top + 1, lua_gettop(L) - top, true};
+  return watchable;
+}
+
+bool spb_watch_callback(lua_State *L, SpbWatch *watch) {
   SpbModule *module = spb_module(L);
-  int top = lua_gettop(L), function = top - arguments;
-  lua_pushvalue(L, function);
-  if (lua_gethook(L) || !push_reach(L, top + 1, most_values) || !lua_checkstack(L, arguments + 2)) {
-    lua_settop(L, top);
-    spb_callback(L, arguments, 1);
-    return false;
-  }
-  int reach = lua_gettop(L) - (top + 1);
-  for (int i = function; i <= top; i++) lua_pushvalue(L, i);
   int64_t mark = module->pin_count;
-  spb_pin(L, L, release_watch);
-  lua_sethook(L, on_entry, LUA_MASKCALL, 0);
-  spb_callback(L, arguments, 1);
-  bool kept_blind = lua_gethook(L) == on_call;
+  /* Since the last call, a finalizer may have set a hook, or changed what the function reads. */
+  bool hooked = !lua_gethook(L) && (watch->fresh || has_same_reach(L, watch));
+  watch->fresh = false;
+  if (hooked) {
+    spb_pin(L, L, release_watch);
+    lua_sethook(L, on_entry, LUA_MASKCALL, 0);
+  }
+  spb_callback(L, watch->arguments, 1);
+  bool kept_blind = hooked && lua_gethook(L) == on_call;
   spb_unpin(module, mark);
-  lua_replace(L, function);
-  bool proved = kept_blind && has_same_reach(L, top + 1, reach, most_values);
-  lua_settop(L, function);
-  return proved;
+  return kept_blind && has_same_reach(L, watch);
 }

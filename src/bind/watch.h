@@ -9,18 +9,23 @@
 
 #include "bind/call.h"
 
-/* Whether the function at `index` can see no more than so many arguments, and nobody else has a hook on it.
- */
-bool spb_can_watch(lua_State *L, int index, int arguments);
+typedef struct {
+  int function, arguments; /* its place on the stack, and how many arguments it can see */
+  int first, count;        /* of the values on the stack that it could reach at the start */
+  bool fresh;              /* until the first call */
+} SpbWatch;
 
-/* spb_callback with one result, which is true if the proof holds. It gives up on a function that can reach
- * more than `most_values`. */
-bool spb_watch_callback(lua_State *L, int arguments, int most_values);
+/* Pushes what the function can reach, which must stay until the last watched call. Is false, and pushes
+ * nothing, if that is more than `most_values`, or if no call of this function could be proved. */
+bool spb_begin_watch(lua_State *L, SpbWatch *watch, int function, int arguments, int most_values);
+
+/* spb_callback on the function and those arguments, with one result. Is true if the proof holds. */
+bool spb_watch_callback(lua_State *L, SpbWatch *watch);
 
 /* spb_push_unguarded for a blind function. */
 void spb_push_blind(lua_State *L, const char *name, lua_CFunction run);
 
-/* For a function that is blind only with some arguments, when it has others. */
-void spb_end_watch(lua_State *L);
+/* Ends any proof that is under way: for a function that is blind only with other arguments than it has. */
+void spb_unhook(lua_State *L);
 
 #endif

@@ -29,7 +29,8 @@ bool sp_batch_add_node(SpBatch *batch, SpTensor *out, SpNode *node, int64_t labe
 }
 
 bool sp_evaluate(SpRuntime *rt, SpNode *const *nodes, int64_t count) {
-  SpBatch batch = {.rt = rt, .expected_jobs = count};
+  SpBatch batch = {.rt = rt};
+  for (int64_t i = 0; i < count; i++) batch.expected_jobs += nodes[i] && sp_is_pending(nodes[i]);
   bool ok = true;
   for (int64_t i = 0; ok && i < count; i++) {
     SpNode *node = nodes[i];

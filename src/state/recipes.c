@@ -68,11 +68,12 @@ static inline const SpRecipe *recipe_for(const SpRecipes *recipes, int64_t index
 bool sp_recipes_cover(const SpRecipes *recipes, int64_t index) { return recipe_for(recipes, index) != NULL; }
 
 /* Makes those of the outputs that are NULL. */
-static bool add_jobs(SpBatch *batch, const SpRecipes *recipes, int64_t first, SpTensor **outputs) {
+static bool add_jobs(SpBatch *batch, const SpRecipes *recipes, int64_t first, int64_t end,
+                     SpTensor **outputs) {
   const SpState *model = recipes->inputs[0];
   const SpRecipe *previous = NULL;
-  batch->expected_jobs = model->count - first;
-  for (int64_t index = first; index < model->count; index++) {
+  batch->expected_jobs = end - first;
+  for (int64_t index = first; index < end; index++) {
     const SpRecipe *recipe = recipe_for(recipes, index);
     const SpTensor *entry = model->tensors[index];
     if (!outputs[index])
@@ -93,12 +94,12 @@ static bool add_jobs(SpBatch *batch, const SpRecipes *recipes, int64_t first, Sp
 }
 
 bool sp_batch_add_recipes(SpBatch *batch, const SpRecipes *recipes, int64_t first) {
-  return add_jobs(batch, recipes, first, recipes->inputs[0]->tensors);
+  return add_jobs(batch, recipes, first, recipes->inputs[0]->count, recipes->inputs[0]->tensors);
 }
 
-bool sp_recipes_run(SpRuntime *rt, const SpRecipes *recipes, int64_t first, SpState *mapped) {
+bool sp_recipes_run(SpRuntime *rt, const SpRecipes *recipes, int64_t first, int64_t end, SpState *mapped) {
   SpBatch batch = {.rt = rt};
-  bool ok = add_jobs(&batch, recipes, first, mapped->tensors) && sp_batch_run(&batch);
+  bool ok = add_jobs(&batch, recipes, first, end, mapped->tensors) && sp_batch_run(&batch);
   sp_batch_clear(&batch);
   return ok;
 }

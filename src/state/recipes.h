@@ -20,9 +20,10 @@ bool sp_recipes_learn(SpRuntime *rt, SpRecipes *recipes, int64_t index, SpNode *
 
 bool sp_recipes_cover(const SpRecipes *recipes, int64_t index);
 
-/* Each is for the entries from `first` on, all covered. One adds their jobs to a batch that works in place.
- * The other computes them into `mapped`, and may be tried again after a failure. */
+/* Adds the jobs for the entries from `first` on, all covered, to a batch that works in place. */
 bool sp_batch_add_recipes(SpBatch *batch, const SpRecipes *recipes, int64_t first);
-bool sp_recipes_run(SpRuntime *rt, const SpRecipes *recipes, int64_t first, SpState *mapped);
+
+/* Computes entries [first, end), all covered, into `mapped`. It may be tried again after a failure. */
+bool sp_recipes_run(SpRuntime *rt, const SpRecipes *recipes, int64_t first, int64_t end, SpState *mapped);
 
 #endif
