@@ -70,7 +70,7 @@ test-aarch64: $(DIGEST) $(ARM_READY)
 	printf 'NEON additions and multiplications in the kernels: '
 	aarch64-linux-gnu-objdump -d $(ARM_BUILD)/obj/kernel/*.o | grep -Ec 'f(add|mul)\s+v[0-9]+\.4s'
 	$(call digest,$(ARM_ROOT)/lua,$(ARM_BUILD)) | $(SAME_BITS)
-	LUA_CPATH="$(ARM_LIBS)/lua/5.4/?.so" OMP_NUM_THREADS=3 $(MAKE) spec $(ARM_OPTIONS)
+	LUA_CPATH="$(ARM_LIBS)/lua/5.4/?.so" OMP_NUM_THREADS=3 EMULATED=1 $(MAKE) spec $(ARM_OPTIONS)
 
 # Windows. Debian has no Lua or jansson for MinGW, so they are built from its sources.
 

@@ -5,8 +5,8 @@ local trials = require "spec.limit_trials"
 -- A sanitizer reserves more addresses than any cap allows, and is several times slower.
 local SANITIZED = os.getenv "SANITIZER_PRELOAD"
 
--- A build that counts lines is unoptimized.
-local SLOWDOWN = os.getenv "LINE_LOG" and 10 or 1
+-- A build that counts lines is unoptimized, and an emulator is as slow.
+local SLOWDOWN = (os.getenv "LINE_LOG" or os.getenv "EMULATED") and 10 or 1
 
 -- The seconds are the processor's, which a busy machine does not stretch. `timeout` is for a call that waits.
 local function capped(seconds, code)
