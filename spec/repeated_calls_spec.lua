@@ -116,9 +116,9 @@ describe("a callback that sees only types", function()
 
   it("reads every entry before it writes any", function()
     local long, short = sp.ones { 1000000 }, sp.zeros { 1000000 }
-    -- On two threads, the second job would start before the first has read its end.
-    sp.TensorPack({ short, long })
-      :zipWith_(sp.TensorPack { long, sp.ones { 1000000 } }, function(x, y) return x + y end)
+    -- On two threads, the second job writes this element before the first has done reading it.
+    local sources = sp.TensorPack { long:narrow(1, 1, 1):expand { 1000000 }, sp.ones { 1000000 } }
+    sp.TensorPack({ short, long }):zipWith_(sources, function(x, y) return x + y end)
     assert.same({ 1, 2 }, { short:max(), long:min() })
     local pack = filled()
     local reversed = sp.TensorPack(each(function(i) return pack[COUNT + 1 - i] end))
@@ -309,9 +309,9 @@ describe("a callback is called for every entry if it", function()
   end)
 
   it("calls another function, even by a metamethod", function()
-    local n = 0
+    local n, period, step = 0, COUNT, 1
     local function tick()
-      n = n % COUNT + 1
+      n = n % period + step
       return n
     end
     local clock = setmetatable({}, { __index = tick })

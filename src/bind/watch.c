@@ -118,22 +118,19 @@ bool spb_begin_watch(lua_State *L, SpbWatch *watch, int function, int arguments,
                    push_reach(L, function, most_values) && lua_checkstack(L, arguments + 2 * LUA_MINSTACK) &&
                    are_literals_plain(L, function);
   if (!watchable) lua_settop(L, top);
-  *watch = (SpbWatch){function, arguments, top + 1, lua_gettop(L) - top, true};
+  *watch = (SpbWatch){function, arguments, top + 1, lua_gettop(L) - top};
   return watchable;
 }
 
-bool spb_watch_callback(lua_State *L, SpbWatch *watch) {
+bool spb_watch_callback(lua_State *L, const SpbWatch *watch) {
   SpbModule *module = spb_module(L);
   int64_t mark = module->pin_count;
-  /* Since the last call, a finalizer may have set a hook, or changed what the function reads. */
-  bool hooked = !lua_gethook(L) && (watch->fresh || has_same_reach(L, watch));
-  watch->fresh = false;
-  if (hooked) {
+  if (!lua_gethook(L)) { /* a finalizer may have set one */
     spb_pin(L, L, release_watch);
     lua_sethook(L, on_entry, LUA_MASKCALL, 0);
   }
   spb_callback(L, watch->arguments, 1);
-  bool kept_blind = hooked && lua_gethook(L) == on_call;
+  bool kept_blind = lua_gethook(L) == on_call;
   spb_unpin(module, mark);
   return kept_blind && has_same_reach(L, watch);
 }

@@ -12,7 +12,6 @@
 typedef struct {
   int function, arguments; /* its place on the stack, and how many arguments it can see */
   int first, count;        /* of the values on the stack that it could reach at the start */
-  bool fresh;              /* until the first call */
 } SpbWatch;
 
 /* Pushes what the function can reach, which must stay until the last watched call. Is false, and pushes
@@ -20,7 +19,7 @@ typedef struct {
 bool spb_begin_watch(lua_State *L, SpbWatch *watch, int function, int arguments, int most_values);
 
 /* spb_callback on the function and those arguments, with one result. Is true if the proof holds. */
-bool spb_watch_callback(lua_State *L, SpbWatch *watch);
+bool spb_watch_callback(lua_State *L, const SpbWatch *watch);
 
 /* spb_push_unguarded for a blind function. */
 void spb_push_blind(lua_State *L, const char *name, lua_CFunction run);
