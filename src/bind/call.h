@@ -50,7 +50,10 @@ typedef struct {
     const void *address;
     int metatable, methods; /* in the registry */
   } types[SPB_TYPE_COUNT];
-  SpbVisit *visit; /* NULL outside callbacks */
+  struct {
+    int table, count; /* in the registry, from text to pattern */
+  } patterns[4];      /* for each kind */
+  SpbVisit *visit;    /* NULL outside callbacks */
   SpbPin *pins;
   int64_t pin_count;
   int64_t survived;         /* the least that has been in use since we ran the collector */

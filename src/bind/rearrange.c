@@ -27,50 +27,35 @@ static void must_hold(lua_State *L, bool succeeded, const SpTensor *input) {
   spb_must(L, succeeded);
 }
 
-/* Each kind's cache is a table in the registry, from text to pattern, with its count at index 1. */
-static void push_cache_key(lua_State *L, SpPatternKind kind) {
-  lua_pushlightuserdata(L, (char *)&spb_module(L)->types[SPB_REARRANGE] + kind);
-}
+_Static_assert(SP_COUNT_OF(((SpbModule *)NULL)->patterns) == SP_PATTERN_KINDS, "a cache for each kind");
 
-/* Adds the pattern on top of the stack to the cache below it, which may be nil or full. */
+/* Adds the pattern on top of the stack to its cache, under the text at that index. */
 static void remember(lua_State *L, SpPatternKind kind, int text) {
-  lua_Integer count = CACHED_PATTERNS;
-  if (lua_istable(L, -2)) {
-    lua_rawgeti(L, -2, 1);
-    count = lua_tointeger(L, -1);
-    lua_pop(L, 1);
-  }
-  if (count >= CACHED_PATTERNS) {
-    count = 0;
+  SpbModule *module = spb_module(L);
+  if (module->patterns[kind].count >= CACHED_PATTERNS) {
     lua_newtable(L);
-    lua_replace(L, -3);
-    push_cache_key(L, kind);
-    lua_pushvalue(L, -3);
-    lua_rawset(L, LUA_REGISTRYINDEX);
+    lua_rawseti(L, LUA_REGISTRYINDEX, module->patterns[kind].table);
+    module->patterns[kind].count = 0;
   }
-  lua_pushinteger(L, count + 1);
-  lua_rawseti(L, -3, 1);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, module->patterns[kind].table);
   lua_pushvalue(L, text);
-  lua_pushvalue(L, -2);
-  lua_rawset(L, -4);
+  lua_pushvalue(L, -3);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+  module->patterns[kind].count++;
 }
 
-/* The pattern whose text is argument `index`. It replaces that argument, and so outlasts the cache. */
+/* The pattern whose text is argument `index`. It is left on the stack, and so outlasts the cache. */
 static const SpPattern *check_pattern(lua_State *L, int index, SpPatternKind kind, const SpTensor *input) {
-  SpString text = spb_check_string(L, index, "a pattern");
-  push_cache_key(L, kind);
-  lua_rawget(L, LUA_REGISTRYINDEX);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, spb_module(L)->patterns[kind].table);
   lua_pushvalue(L, index);
-  if (lua_istable(L, -2)) lua_rawget(L, -2);
+  lua_rawget(L, -2);
   SpPattern *pattern = lua_touserdata(L, -1);
-  if (!pattern) {
-    lua_pop(L, 1);
-    pattern = spb_new_userdata(L, sp_pattern_size(text));
-    must_hold(L, sp_parse_pattern(spb_runtime(L), kind, text, pattern), input);
-    remember(L, kind, index);
-  }
-  lua_replace(L, index);
-  lua_pop(L, 1);
+  if (pattern) return pattern;
+  SpString text = spb_check_string(L, index, "a pattern");
+  pattern = spb_new_userdata(L, sp_pattern_size(text));
+  must_hold(L, sp_parse_pattern(spb_runtime(L), kind, text, pattern), input);
+  remember(L, kind, index);
   return pattern;
 }
 
@@ -111,6 +96,7 @@ static void make_plan(lua_State *L, const SpPattern *pattern, const SpLengths *l
 /* Reads the input, the pattern, and the lengths at argument `last`. Returns the input. */
 static SpTensor *plan_call(lua_State *L, SpPatternKind kind, int last, SpPlan *plan) {
   spb_check_at_most(L, last);
+  lua_settop(L, last);
   SpTensor *input = check_input(L, 1);
   const SpPattern *pattern = check_pattern(L, 2, kind, input);
   SpLengths lengths;
@@ -190,6 +176,7 @@ static int reduce(lua_State *L) {
 
 static int parse_shape(lua_State *L) {
   spb_check_at_most(L, 2);
+  lua_settop(L, 2);
   SpTensor *input = spb_check_tensor(L, 1);
   const SpPattern *pattern = check_pattern(L, 2, SP_PATTERN_SHAPE, input);
   SpLengths lengths;
@@ -284,6 +271,10 @@ void spb_open_rearrange(lua_State *L) {
   static const SpbFunction methods[] = {
       {"into", into},       {"outputShape", output_shape}, {"inverse", inverse},
       {"explain", explain}, {"__tostring", to_string},     {NULL, NULL}};
+  for (int kind = 0; kind < SP_PATTERN_KINDS; kind++) {
+    lua_newtable(L);
+    spb_module(L)->patterns[kind].table = luaL_ref(L, LUA_REGISTRYINDEX);
+  }
   spb_add_functions(L, SPB_PUBLIC, functions);
   spb_add_methods(L, SPB_TENSOR, functions);
   spb_define_type(L, SPB_REARRANGE, "Rearrange");
