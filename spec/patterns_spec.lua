@@ -182,6 +182,19 @@ describe("rearrange", function()
     assert.matches("at most 4096 bytes", failure(sp.rearrange, t, (" "):rep(5000)))
   end)
 
+  it("plans a pattern anew for other lengths or another shape, and after a failure", function()
+    local function shapeOf(size, h) return sp.zeros({ size }):rearrange("(h d) -> d h", { h = h }):shape() end
+    assert.same(
+      { { 3, 2 }, { 3, 2 }, { 2, 3 }, { 4, 3 } },
+      { shapeOf(6, 2), shapeOf(6, 2), shapeOf(6, 3), shapeOf(12, 3) }
+    )
+    for _ = 1, 2 do
+      expect.refuses("expected a multiple of 3, got 7", shapeOf, 7, 3)
+    end
+    expect.refuses("cannot infer both", shapeOf, 12)
+    assert.same({ 4, 3 }, shapeOf(12, 3))
+  end)
+
   it("keeps a bounded number of patterns", function()
     local t = counting { 2, 3 }
     local function heapAfter(first, last)

@@ -10,9 +10,11 @@
 /* Of each kind. A script that makes up patterns without end only empties the cache now and then. */
 #define CACHED_PATTERNS 256
 
-/* The userdata: the lengths that were given, and right after them the pattern. */
+/* A Rearrange userdata, or an entry of the cache. The pattern comes right after it. */
 typedef struct {
-  SpLengths lengths;
+  SpLengths lengths; /* a Rearrange's own; in the cache, those of the latest plan */
+  bool planned;
+  SpPlan latest; /* since one call mostly has the shape of the one before */
 } Rearrange;
 
 static SpPattern *pattern_of(Rearrange *rearrange) { return (SpPattern *)(rearrange + 1); }
@@ -46,22 +48,21 @@ static void remember(lua_State *L, SpPatternKind kind, int text) {
 }
 
 /* The pattern whose text is argument `index`. It is left on the stack, and so outlasts the cache. */
-static const SpPattern *check_pattern(lua_State *L, int index, SpPatternKind kind, const SpTensor *input) {
+static Rearrange *check_pattern(lua_State *L, int index, SpPatternKind kind, const SpTensor *input) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, spb_module(L)->patterns[kind].table);
   lua_pushvalue(L, index);
   lua_rawget(L, -2);
-  SpPattern *pattern = lua_touserdata(L, -1);
-  if (pattern) return pattern;
+  Rearrange *entry = lua_touserdata(L, -1);
+  if (entry) return entry;
   SpString text = spb_check_string(L, index, "a pattern");
-  pattern = spb_new_userdata(L, sp_pattern_size(text));
-  must_hold(L, sp_parse_pattern(spb_runtime(L), kind, text, pattern), input);
+  entry = memset(spb_new_userdata(L, sizeof *entry + sp_pattern_size(text)), 0, sizeof *entry);
+  must_hold(L, sp_parse_pattern(spb_runtime(L), kind, text, pattern_of(entry)), input);
   remember(L, kind, index);
-  return pattern;
+  return entry;
 }
 
-static void check_lengths(lua_State *L, int index, const SpPattern *pattern, const SpTensor *input,
-                          SpLengths *lengths) {
-  SpRuntime *rt = spb_runtime(L);
+static void read_lengths(lua_State *L, int index, const SpPattern *pattern, const SpTensor *input,
+                         SpLengths *lengths) {
   sp_start_lengths(pattern, lengths);
   if (!lua_isnoneornil(L, index)) {
     if (!lua_istable(L, index)) spb_expected(L, index, "a table of axis lengths");
@@ -71,10 +72,9 @@ static void check_lengths(lua_State *L, int index, const SpPattern *pattern, con
       if (!spb_to_integer(L, -1, &length))
         spb_expected(L, lua_gettop(L),
                      lua_pushfstring(L, "an integer length for axis %s", sp_quote(name).text));
-      must_hold(L, sp_give_length(rt, pattern, lengths, name, length), input);
+      must_hold(L, sp_give_length(spb_runtime(L), pattern, lengths, name, length), input);
     }
   }
-  must_hold(L, sp_check_lengths(rt, pattern, lengths), input);
 }
 
 /* A tensor, or a list of them to stack. */
@@ -88,9 +88,18 @@ static SpTensor *check_input(lua_State *L, int index) {
   return spb_pin_tensor(L, sp_stack(spb_runtime(L), pieces, count, 0));
 }
 
-static void make_plan(lua_State *L, const SpPattern *pattern, const SpLengths *lengths, int rank,
-                      const int64_t *shape, SpPlan *plan) {
-  if (!sp_plan(spb_runtime(L), pattern, lengths, rank, shape, plan)) raise_with_shape(L, rank, shape);
+/* The plan is copied out, since a finalizer may use the same pattern while the caller still needs it. */
+static void make_plan(lua_State *L, Rearrange *self, int rank, const int64_t *shape, SpPlan *plan) {
+  const SpGrouping *input = &self->latest.input;
+  bool same = self->planned && input->rank == rank;
+  for (int d = 0; same && d < rank; d++) same = input->shape[d] == shape[d];
+  if (!same) {
+    SpRuntime *rt = spb_runtime(L);
+    self->planned = sp_check_lengths(rt, pattern_of(self), &self->lengths) &&
+                    sp_plan(rt, pattern_of(self), &self->lengths, rank, shape, &self->latest);
+    if (!self->planned) raise_with_shape(L, rank, shape);
+  }
+  *plan = self->latest;
 }
 
 /* Reads the input, the pattern, and the lengths at argument `last`. Returns the input. */
@@ -98,10 +107,14 @@ static SpTensor *plan_call(lua_State *L, SpPatternKind kind, int last, SpPlan *p
   spb_check_at_most(L, last);
   lua_settop(L, last);
   SpTensor *input = check_input(L, 1);
-  const SpPattern *pattern = check_pattern(L, 2, kind, input);
+  Rearrange *entry = check_pattern(L, 2, kind, input);
   SpLengths lengths;
-  check_lengths(L, last, pattern, input, &lengths);
-  make_plan(L, pattern, &lengths, input->rank, input->shape, plan);
+  read_lengths(L, last, pattern_of(entry), input, &lengths);
+  for (int axis = 0; axis < pattern_of(entry)->axis_count; axis++) {
+    entry->planned &= entry->lengths.of[axis] == lengths.of[axis];
+    entry->lengths.of[axis] = lengths.of[axis];
+  }
+  make_plan(L, entry, input->rank, input->shape, plan);
   return input;
 }
 
@@ -116,7 +129,8 @@ static int new_rearrange(lua_State *L) {
   spb_check_at_most(L, 2);
   lua_settop(L, 2);
   Rearrange *rearrange = push_rearrange(L, spb_check_string(L, 1, "a pattern"));
-  check_lengths(L, 2, pattern_of(rearrange), NULL, &rearrange->lengths);
+  read_lengths(L, 2, pattern_of(rearrange), NULL, &rearrange->lengths);
+  spb_must(L, sp_check_lengths(spb_runtime(L), pattern_of(rearrange), &rearrange->lengths));
   return 1;
 }
 
@@ -178,11 +192,11 @@ static int parse_shape(lua_State *L) {
   spb_check_at_most(L, 2);
   lua_settop(L, 2);
   SpTensor *input = spb_check_tensor(L, 1);
-  const SpPattern *pattern = check_pattern(L, 2, SP_PATTERN_SHAPE, input);
+  const SpPattern *pattern = pattern_of(check_pattern(L, 2, SP_PATTERN_SHAPE, input));
   SpLengths lengths;
   SpPlan plan;
   sp_start_lengths(pattern, &lengths);
-  make_plan(L, pattern, &lengths, input->rank, input->shape, &plan);
+  must_hold(L, sp_plan(spb_runtime(L), pattern, &lengths, input->rank, input->shape, &plan), input);
   lua_createtable(L, 0, pattern->axis_count);
   for (int axis = 0; axis < pattern->axis_count; axis++) {
     SpString name = sp_axis_name(pattern, axis);
@@ -199,7 +213,7 @@ static SpTensor *plan_for_input(lua_State *L, int last, SpPlan *plan) {
   Rearrange *self = spb_check(L, 1, SPB_REARRANGE);
   spb_check_at_most(L, last);
   SpTensor *input = check_input(L, last);
-  make_plan(L, pattern_of(self), &self->lengths, input->rank, input->shape, plan);
+  make_plan(L, self, input->rank, input->shape, plan);
   return input;
 }
 
@@ -209,7 +223,7 @@ static const SpPattern *plan_for_shape(lua_State *L, SpPlan *plan) {
   spb_check_at_most(L, 2);
   SpShape shape;
   spb_check_shape(L, 2, &shape);
-  make_plan(L, pattern_of(self), &self->lengths, shape.rank, shape.sizes, plan);
+  make_plan(L, self, shape.rank, shape.sizes, plan);
   return pattern_of(self);
 }
 
