@@ -9,12 +9,13 @@ import platform
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 
 # First, because it sets up the environment that the peers read as they load.
-from timing import Lua, looped, race  # isort: skip
+from timing import Lua, looped, on_one_core, race  # isort: skip
 
 import torch
 
@@ -35,6 +36,8 @@ CHARTED = {
     "whole": "100 million values",
 }
 
+SERIAL = {"call", "keyed"}
+
 
 def results(wanted: list[str], seed: int) -> Iterator[tuple[str, str, dict[str, float]]]:
     lua = Lua()
@@ -46,7 +49,12 @@ def results(wanted: list[str], seed: int) -> Iterator[tuple[str, str, dict[str, 
     for row in chain(state_rows(), pattern_rows(), operand_rows(), whole_rows(), sweep_rows(seed)):
         if not wanted or row.group in wanted or any(part in row.name for part in wanted):
             contestants = {name: looped(work) for name, work in row.peers().items()}
-            yield row.group, row.name, race(contestants | {"statepack": lua.prepare(row.setup, row.work)})
+            contestants["statepack"] = lua.prepare(row.setup, row.work)
+            for contestant in contestants.values():
+                contestant(1)  # so that their thread pools start with every core
+            with on_one_core(lua) if row.group in SERIAL else nullcontext():
+                times = race(contestants)
+            yield row.group, row.name, times
     lua.ask("work = nil")
     for group, study in STUDIES.items():
         if not wanted or group in wanted:

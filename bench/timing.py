@@ -5,7 +5,8 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 # Runs a piece of work so many times.
@@ -58,6 +59,20 @@ class Lua:
         self.ask("work = nil")
         self.ask(f"{setup} work = function() {work} end")
         return lambda count: self.ask(f"for _ = 1, {count} do work() end")
+
+
+@contextmanager
+def on_one_core(lua: Lua) -> Iterator[None]:
+    """For serial work. Virtual cores differ in speed from moment to moment, so both sides get the same one."""
+    if sys.platform != "linux":
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    for thread in (0, lua.process.pid):
+        os.sched_setaffinity(thread, {min(cores)})
+    yield
+    for thread in (0, lua.process.pid):
+        os.sched_setaffinity(thread, cores)
 
 
 def looped(work: Callable[[], object]) -> Contestant:
