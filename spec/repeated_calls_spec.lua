@@ -251,7 +251,8 @@ describe("a callback is called for every entry if it", function()
   end)
 
   it("changes a table that strings or numbers lead to", function()
-    local library, metatable = string, getmetatable ""
+    local metatable = getmetatable ""
+    local library = metatable.__index
     local function restore()
       library.tally, metatable.__newindex = nil, nil
       debug.setmetatable(0, nil)

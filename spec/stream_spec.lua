@@ -130,6 +130,17 @@ describe("stream", function()
     refuses("mmap", sp.stream, { pathA }, out, error, { mmap = true })
   end)
 
+  it("works or refuses by name, at whatever moment its list of inputs is emptied", function()
+    local hook, mask, count = debug.gethook()
+    for instructions = 1, 200 do
+      local inputs = { pathA }
+      debug.sethook(function() inputs[1] = nil end, "", instructions)
+      local ok, message = pcall(sp.stream, inputs, out, function(x) return x end)
+      debug.sethook(hook, mask, count)
+      assert(ok or message:find "stream: expected", message)
+    end
+  end)
+
   it("holds one entry at a time, even while the collector is stopped", function()
     local entries = {}
     for i = 1, 20 do

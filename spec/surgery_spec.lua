@@ -34,6 +34,7 @@ describe("filter and drop", function()
 
   it("refuse what cannot be matched, at the caller's line", function()
     refuses('filter: pattern "fc[": malformed pattern', state.filter, state, "fc[")
+    refuses('rename: pattern "(": unfinished capture', state.rename, state, "(", string.upper)
     refuses("no names", unnamed.drop, unnamed, "fc")
     local _, message = pcall(function() state:drop(3) end)
     assert.matches("surgery_spec.lua:%d+: drop: expected a pattern or a function, got 3", message)

@@ -8,10 +8,15 @@ local files = require "statepack.files"
 ---@param f any a function or a kernel
 ---@param options table? `save`'s, and `progress`
 local function stream(inputs, outPath, f, options)
-  if check.list(inputs, "a list of paths") == 0 then check.fail "expected at least one input" end
+  local own = {} -- which no finalizer can change
+  for i = 1, check.list(inputs, "a list of paths") do
+    own[i] = inputs[i]
+    check.expect(own[i] ~= nil, "a path or a State", nil)
+  end
+  if #own == 0 then check.fail "expected at least one input" end
   check.expect(type(outPath) == "string", "a path to write to", outPath)
   check.expect(type(f) == "function" or check.typeOf(f) == "Kernel", "a function or a kernel", f)
-  files.stream(inputs, outPath, f, check.options(options, files.writeOptions))
+  files.stream(own, outPath, f, check.options(options, files.writeOptions))
 end
 
 return check.export("stream", stream)

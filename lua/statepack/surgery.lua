@@ -75,6 +75,8 @@ local function filter(state, test) return choose(state, test, true) end
 
 local function drop(state, test) return choose(state, test, false) end
 
+local function ignore() end
+
 local function substitution(pattern, replacement)
   local kind = type(replacement)
   check.expect(kind == "string" or kind == "table" or kind == "function", "a replacement", replacement)
@@ -87,7 +89,8 @@ local function substitution(pattern, replacement)
     return new
   end
   return function(name)
-    matching(string.gsub, name, pattern, "") -- the pattern alone, so that the function's errors pass unchanged
+    -- First the pattern and its captures alone, so that the function's errors pass unchanged.
+    matching(string.gsub, name, pattern, ignore)
     return (name:gsub(pattern, checked))
   end
 end
