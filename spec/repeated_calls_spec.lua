@@ -9,6 +9,16 @@ local pick = generate.pick
 -- Enough entries that a callback is watched even if it can reach all of `sp`.
 local COUNT = 100
 
+-- A hook, such as the one that counts lines, turns the shortcut off. So each spec gets a coroutine without one.
+local function unhooked(name, spec)
+  it(name, function()
+    coroutine.wrap(function()
+      debug.sethook()
+      spec()
+    end)()
+  end)
+end
+
 local function filled(value, dtypeAt)
   local tensors = {}
   for i = 1, COUNT do
@@ -19,8 +29,8 @@ end
 
 local function firsts(pack)
   local values = {}
-  for i, tensor in ipairs(pack) do
-    values[i] = tensor[1]
+  for i = 1, #pack do
+    values[i] = pack[i][1]
   end
   return values
 end
@@ -72,7 +82,7 @@ describe("a callback that sees only types", function()
     return sp.TensorPack(a), sp.TensorPack(b)
   end
 
-  it(
+  unhooked(
     "gives what a call for each entry gives, also in place",
     expect.always(150, function()
       local source = "return " .. expression(math.random(0, 3))
@@ -93,8 +103,8 @@ describe("a callback that sees only types", function()
     end)
   )
 
-  it("makes no garbage for each entry", function()
-    if jit or debug.gethook() then return end -- which both get every call
+  unhooked("makes no garbage for each entry", function()
+    if jit then return end -- which gets every call
     local pack, settings = filled(nil, function(i) return i == 3 and "i64" or "f32" end), { least = 7 }
     local function prune(x) return x:isFloat() and sp.where(x:lt(settings.least), 0, x) or x end
     local every = garbageOf(function()
@@ -106,7 +116,7 @@ describe("a callback that sees only types", function()
     assert.is_true(garbageOf(function() pack:map(prune) end) < every / 10)
   end)
 
-  it("reads its upvalues anew in each map", function()
+  unhooked("reads its upvalues anew in each map", function()
     local pack, rate = filled(1), 2
     local function scale(x) return x * rate end
     assert.equal(filled(2), pack:map(scale))
@@ -114,7 +124,7 @@ describe("a callback that sees only types", function()
     assert.equal(filled(3), pack:map(scale))
   end)
 
-  it("reads every entry before it writes any", function()
+  unhooked("reads every entry before it writes any", function()
     local long, short = sp.ones { 1000000 }, sp.zeros { 1000000 }
     -- On two threads, the second job writes this element before the first has done reading it.
     local sources = sp.TensorPack { long:narrow(1, 1, 1):expand { 1000000 }, sp.ones { 1000000 } }
@@ -125,12 +135,12 @@ describe("a callback that sees only types", function()
     assert.equal(filled(COUNT + 1), pack:zipWith_(reversed, function(x, y) return x + y end))
   end)
 
-  it("follows the types of every container", function()
+  unhooked("follows the types of every container", function()
     local ones, wide = filled(1), filled(1, function(i) return i % 2 == 0 and "f64" or "f32" end)
     assert.equal(wide, sp.zipWith({ ones, filled(1), wide }, function(x, y, z) return x * y * z end))
   end)
 
-  it("never goes back to what it read before a finalizer changed that", function()
+  unhooked("never goes back to what it read before a finalizer changed that", function()
     if jit then return end -- whose tables have no finalizers
     local layout = {}
     for i = 1, 4000 do
@@ -148,19 +158,19 @@ describe("a callback that sees only types", function()
     end
   end)
 
-  it("tells its arguments apart where an entry has the same tensor twice", function()
+  unhooked("tells its arguments apart where an entry has the same tensor twice", function()
     local a = filled()
     local b = sp.TensorPack(each(function(i) return i <= 2 and a[i] or sp.zeros { 2 } end))
     local differences = firsts(a:zipWith(b, function(x, y) return x - y end))
     assert.same(each(function(i) return i <= 2 and 0 or i end), differences)
   end)
 
-  it("has its errors name the entry, and leaves no hook", function()
-    local hook, pack = debug.gethook(), filled(1, function(i) return i == 50 and "bool" or "f32" end)
+  unhooked("has its errors name the entry, and leaves no hook", function()
+    local pack = filled(1, function(i) return i == 50 and "bool" or "f32" end)
     expect.error("in the callback for entry 50", function()
       pack:map(function(x) return -x end)
     end)
-    assert.equal(hook, (debug.gethook()))
+    assert.is_nil((debug.gethook()))
     expect.error("entry 1: expected the callback to return a Tensor, got nil", function()
       pack:map(function() end)
     end)
@@ -170,7 +180,7 @@ end)
 describe("a callback is called for every entry if it", function()
   local counting = each(function(i) return i end)
 
-  it("uses its key, a value or a shape", function()
+  unhooked("uses its key, a value or a shape", function()
     assert.same(counting, firsts(filled(1):map(function(x, i) return x * i end)))
     assert.same(counting, firsts(filled():map(function(x) return x * 0 + x[2] end)))
     assert.same(counting, firsts(filled():map(function(x) return x * 0 + x:max() end)))
@@ -186,7 +196,7 @@ describe("a callback is called for every entry if it", function()
     assert.same(counting, firsts(growing:map(function(x) return x + x:size(1) end)))
   end)
 
-  it("changes an upvalue, or any table that it can reach", function()
+  unhooked("changes an upvalue, or any table that it can reach", function()
     local n, deep = 0, { { n = 0 } }
     local hidden = setmetatable({}, { __index = { inner = { n = 0 } } })
     local log, word, many = {}, "", { n = 0 }
@@ -233,7 +243,7 @@ describe("a callback is called for every entry if it", function()
     end
   end)
 
-  it("changes a number to one that == cannot tell from it", function()
+  unhooked("changes a number to one that == cannot tell from it", function()
     local zero = 0.0
     local infinities = filled(1):map(function(x)
       zero = -zero
@@ -250,7 +260,7 @@ describe("a callback is called for every entry if it", function()
     assert.same({ "i64", "f32" }, { sums[1]:dtype(), sums[2]:dtype() })
   end)
 
-  it("changes a table that strings or numbers lead to", function()
+  unhooked("changes a table that strings or numbers lead to", function()
     local metatable = getmetatable ""
     local library = metatable.__index
     local function restore()
@@ -282,9 +292,9 @@ describe("a callback is called for every entry if it", function()
     end)
   end)
 
-  it("runs in a finalizer, where no hook does", function()
+  unhooked("runs in a finalizer, where no hook does", function()
     if jit then return end -- whose tables have no finalizers
-    local pack, hook, got = filled(), debug.gethook(), nil
+    local pack, got = filled(), nil
     setmetatable({}, {
       __gc = function()
         got = pack:map(function(x) return x * 0 + x:max() end)
@@ -292,24 +302,24 @@ describe("a callback is called for every entry if it", function()
     })
     collectgarbage()
     collectgarbage()
-    assert.equal(hook, (debug.gethook()))
+    assert.is_nil((debug.gethook()))
     assert.equal(pack, got)
   end)
 
-  it("sets a hook, which stays", function()
-    local setHook, hook, mask, count = debug.sethook, debug.gethook()
+  unhooked("sets a hook, which stays", function()
+    local setHook = debug.sethook
     local function mine() end
     local got = filled():map(function(x)
       setHook(mine, "c")
       return x * 0 + x[1]
     end)
     local left = debug.gethook()
-    debug.sethook(hook, mask, count)
+    debug.sethook()
     assert.equal(mine, left)
     assert.equal(filled(), got)
   end)
 
-  it("calls another function, even by a metamethod", function()
+  unhooked("calls another function, even by a metamethod", function()
     local n, period, step = 0, COUNT, 1
     local function tick()
       n = n % period + step
@@ -320,14 +330,14 @@ describe("a callback is called for every entry if it", function()
     assert.same(counting, firsts(filled(1):map(function(x) return x * clock.now end)))
   end)
 
-  it("uses a tensor of its own, even one that is the first entry", function()
+  unhooked("uses a tensor of its own, even one that is the first entry", function()
     local pack = filled()
     local first = pack[1]
     assert.same(each(function(i) return i + 1 end), firsts(pack:map(function(x) return x + first end)))
     assert.equal(filled(1), pack:map(function() return first end))
   end)
 
-  it("grows a graph that has to be computed on the way", function()
+  unhooked("grows a graph that has to be computed on the way", function()
     local sums = filled():map(function(x)
       for _ = 1, 200 do
         x = x + 1
@@ -337,7 +347,7 @@ describe("a callback is called for every entry if it", function()
     assert.same(each(function(i) return i + 200 end), firsts(sums))
   end)
 
-  it("has an effect on a later type that changes what it does with the first", function()
+  unhooked("has an effect on a later type that changes what it does with the first", function()
     local pack, rate = filled(1, function(i) return i == 50 and "i64" or "f32" end), 2
     local scaled = pack:map(function(x)
       if not x:isFloat() then rate = 3 end
@@ -346,7 +356,7 @@ describe("a callback is called for every entry if it", function()
     assert.same(each(function(i) return i < 50 and 2 or 3 end), firsts(scaled))
   end)
 
-  it("writes, for a later type, to an entry that came before", function()
+  unhooked("writes, for a later type, to an entry that came before", function()
     local pack = filled(1, function(i) return i == 50 and "i64" or "f32" end)
     local function clear() pack[10]:fill_(0) end
     local doubled = pack:map(function(x)
@@ -356,13 +366,13 @@ describe("a callback is called for every entry if it", function()
     assert.same(each(function() return 2 end), firsts(doubled))
   end)
 
-  it("runs under a debugger's hook", function()
+  unhooked("runs under a debugger's hook", function()
     if jit then return end -- whose compiled code runs no hooks
-    local calls, pack, hook, mask, count = 0, filled(), debug.gethook()
+    local calls, pack = 0, filled()
     local function double(x) return x * 2 end
     debug.sethook(function() calls = calls + (debug.getinfo(2, "f").func == double and 1 or 0) end, "c")
     pack:map(double)
-    debug.sethook(hook, mask, count)
+    debug.sethook()
     assert.equal(COUNT, calls)
   end)
 end)

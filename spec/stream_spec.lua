@@ -131,12 +131,15 @@ describe("stream", function()
   end)
 
   it("works or refuses by name, at whatever moment its list of inputs is emptied", function()
-    local hook, mask, count = debug.gethook()
-    for instructions = 1, 200 do
+    local function attempt(instructions)
       local inputs = { pathA }
       debug.sethook(function() inputs[1] = nil end, "", instructions)
       local ok, message = pcall(sp.stream, inputs, out, function(x) return x end)
-      debug.sethook(hook, mask, count)
+      debug.sethook()
+      return ok, message
+    end
+    for instructions = 1, 200 do
+      local ok, message = coroutine.wrap(attempt)(instructions) -- which leaves this thread's hook alone
       assert(ok or message:find "stream: expected", message)
     end
   end)

@@ -2,6 +2,7 @@
 #include "check.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -114,6 +115,25 @@ TEST(a_frame_starts_no_thread_and_makes_no_garbage) {
          "  assert(collectgarbage 'count' == before) "
          "end");
   CHECK(process_status("Threads") == threads);
+  lua_close(L);
+}
+
+/* malloc then takes its memory elsewhere, and succeeds, but leaves ENOMEM in errno. */
+TEST(headers_load_where_the_heap_cannot_grow_in_place) {
+  lua_State *L = open_state();
+  RUN(L, "local list = {} "
+         "for i = 1, 30000 do list[i] = sp.ones{1} end "
+         "state, note = sp.State(list), ('x'):rep(3000000) "
+         "bytes = sp.config().features.jansson and state:encode{metadata = {note = note}}");
+  size_t page = (size_t)sysconf(_SC_PAGESIZE);
+  char *end = sbrk(0);
+  void *wall = mmap(end + -(uintptr_t)end % page, page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CHECK(wall != MAP_FAILED);
+  RUN(L, "if bytes then "
+         "  local loaded, metadata = sp.decode(bytes) "
+         "  assert(loaded == state and metadata.note == note) "
+         "end");
+  munmap(wall, page);
   lua_close(L);
 }
 

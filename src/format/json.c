@@ -7,6 +7,10 @@
 /* Room for a header of SP_MAX_ENTRIES entries. */
 #define MOST_MEMORY ((int64_t)2 << 30)
 
+/* jansson's buffer for a token starts with room for this many bytes, and doubles as needed. */
+#define FIRST_TOKEN_ROOM 15
+#define MOST_DOUBLINGS 32
+
 /* What jansson allocates, generously, for each mark of the text's structure. */
 enum { OBJECT_COST = 256, ARRAY_COST = 160, MEMBER_COST = 112, VALUE_COST = 64, BYTE_COST = 3 };
 
@@ -46,9 +50,11 @@ static bool estimate_memory(SpRuntime *rt, const char *text, int64_t size, const
 }
 
 typedef struct {
-  const char *next, *end;
+  const char *piece, *next, *end;
   const char *opening; /* the quote of the string that `next` is in, or NULL */
   size_t longest;      /* of the strings so far */
+  bool at_longest;     /* whether the latest piece closed that string */
+  bool stopped;
 } Feed;
 
 /* jansson's buffer for strings may have to double for a closing quote, which it cannot do without. */
@@ -64,16 +70,31 @@ static void meet_quote(Feed *feed) {
   feed->opening = NULL;
   if (length <= feed->longest) return;
   feed->longest = length;
+  feed->at_longest = true;
   sp_try_headroom(2 * length);
 }
 
-/* jansson drops the bytes of a string that it has no memory for, and carries on. So the text goes to it in
- * pieces that end before each quote, and stops once an allocation has failed. */
+/* Whether the latest piece had a token longer than any before, for which that buffer may have grown. */
+static bool may_have_grown(const Feed *feed) {
+  if (feed->opening) return (size_t)(feed->next - feed->opening) > feed->longest;
+  int word = 0;
+  for (const char *c = feed->piece; c < feed->next && word < FIRST_TOKEN_ROOM - 1; c++)
+    word = strchr("\":,[]{} \t\r\n", *c) ? 0 : word + 1;
+  return feed->at_longest || word == FIRST_TOKEN_ROOM - 1;
+}
+
+/* jansson notices every failed allocation but that of this buffer: it then drops bytes, and carries on. So
+ * the text goes to it in pieces that end before each quote, and stops if that may have happened. */
 static size_t next_piece(void *piece, size_t room, void *context) {
   Feed *feed = context;
-  if (errno == ENOMEM || feed->next == feed->end) return 0;
+  feed->stopped |= errno == ENOMEM && may_have_grown(feed);
+  if (feed->stopped || feed->next == feed->end) return 0;
+  errno = 0;
+  feed->at_longest = false;
   if (*feed->next == '"') meet_quote(feed);
-  if (errno == ENOMEM) return 0;
+  feed->stopped = errno == ENOMEM;
+  if (feed->stopped) return 0;
+  feed->piece = feed->next;
   size_t length = (size_t)sp_min(feed->end - feed->next, (int64_t)room);
   const char *quote = memchr(feed->next + 1, '"', length - 1);
   if (quote) length = (size_t)(quote - feed->next);
@@ -87,9 +108,17 @@ static bool parse(SpRuntime *rt, const char *text, int64_t size, const char *wha
   if (!estimate_memory(rt, text, size, what, &bytes) || !sp_charge(rt, bytes)) return false;
   json->charge = bytes;
   json_error_t error;
-  Feed feed = {.next = text, .end = text + size};
-  errno = 0;
-  json->root = json_load_callback(next_piece, &feed, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+  /* malloc may leave ENOMEM when it succeeds in a second way. The heap has then grown, so another try gets
+   * further. */
+  for (int tries = 0; tries < MOST_DOUBLINGS; tries++) {
+    Feed feed = {.piece = text, .next = text, .end = text + size};
+    errno = 0;
+    json->root = json_load_callback(next_piece, &feed, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    if (!feed.stopped) break;
+    json_decref(json->root);
+    json->root = NULL;
+    errno = ENOMEM;
+  }
   if (!json->root)
     return sp_check_library_memory(rt) &&
            sp_fail(rt, "%s is not valid JSON: %s at byte %d", what, error.text, error.position);
