@@ -50,9 +50,7 @@ def results(wanted: list[str], seed: int) -> Iterator[tuple[str, str, dict[str, 
         if not wanted or row.group in wanted or any(part in row.name for part in wanted):
             contestants = {name: looped(work) for name, work in row.peers().items()}
             contestants["statepack"] = lua.prepare(row.setup, row.work)
-            for contestant in contestants.values():
-                contestant(1)  # so that their thread pools start with every core
-            with on_one_core(lua) if row.group in SERIAL else nullcontext():
+            with on_one_core(lua, contestants) if row.group in SERIAL else nullcontext():
                 times = race(contestants)
             yield row.group, row.name, times
     lua.ask("work = nil")

@@ -62,11 +62,13 @@ class Lua:
 
 
 @contextmanager
-def on_one_core(lua: Lua) -> Iterator[None]:
+def on_one_core(lua: Lua, contestants: dict[str, Contestant]) -> Iterator[None]:
     """For serial work. Virtual cores differ in speed from moment to moment, so both sides get the same one."""
     if sys.platform != "linux":
         yield
         return
+    for contestant in contestants.values():
+        contestant(1)  # so that their thread pools start with every core
     cores = os.sched_getaffinity(0)
     for thread in (0, lua.process.pid):
         os.sched_setaffinity(thread, {min(cores)})

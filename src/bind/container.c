@@ -108,7 +108,9 @@ void spb_add_container_methods(lua_State *L, const SpbFunction *methods) {
 }
 
 /* The receiver, unpinned, with no look at its entries: for calls that touch one of them at most. */
-static SpState *peek_receiver(lua_State *L) { return spb_unbox(L, 1, check_container_type(L, 1)); }
+static SpState *peek_receiver(lua_State *L) {
+  return spb_contents(L, lua_touserdata(L, 1), check_container_type(L, 1));
+}
 
 static int push_entry(lua_State *L, const SpState *state, int64_t index) {
   if (!sp_check_usable(spb_runtime(L), state->tensors[index])) spb_raise_at(L, state, index);

@@ -23,7 +23,7 @@
 
 typedef struct {
   SpRecipes recipes;
-  int64_t count;   /* of the entries that the callback has given a result; the rest are left to the recipes */
+  int64_t count;   /* of the entries that have a result so far; the rest are left to the recipes */
   SpNode *nodes[]; /* NULL where the callback returned an ordinary tensor to map */
 } Results;
 

@@ -173,8 +173,8 @@ static SpTensor *reduce_by_function(lua_State *L, int function, const SpPlan *pl
   spb_push_tensor(L, axes);
   spb_push_integers(L, dropped, dimensions);
   spb_callback(L, 2, 1);
-  if (!spb_test(L, -1, SPB_TENSOR)) spb_expected(L, -1, "the function to return a tensor");
-  SpTensor *result = spb_check_tensor(L, lua_gettop(L));
+  SpTensor *result = spb_test_tensor(L, lua_gettop(L));
+  if (!result) spb_expected(L, -1, "the function to return a tensor");
   spb_must(L, sp_check_shape(rt, result, kept, axes->shape) || sp_context(rt, "the function's result"));
   return sp_view(rt, spb_pin_tensor(L, sp_clone(rt, result)), plan->output.rank, plan->output.shape);
 }

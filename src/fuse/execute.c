@@ -228,7 +228,7 @@ static void run_task(void *context, int64_t task) {
   m.first_constant = -1;
   for (const SpJob *job = job_at(batch, from); job < batch->jobs + batch->job_count && job->cost_before < to;
        job++) {
-    int64_t begin = element_of(job, from), end = run->tasks == 1 ? job->count : element_of(job, to);
+    int64_t begin = element_of(job, from), end = element_of(job, to);
     if (begin == end) continue;
     load_program(&m, job, end - begin);
     if (job->walk)
