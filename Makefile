@@ -32,7 +32,7 @@ ISA_CFLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_CFLAGS_avx512 := $(ISA_CFLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
 
 KERNEL_SOURCES := $(wildcard src/kernel/*.c)
-PLAIN_SOURCES := $(filter-out $(KERNEL_SOURCES),$(wildcard src/*/*.c))
+PLAIN_SOURCES := $(filter-out $(KERNEL_SOURCES),$(wildcard src/*/*.c src/*/*/*.c))
 OBJECTS := $(PLAIN_SOURCES:src/%.c=$(BUILD)/obj/%.o) \
   $(foreach isa,$(ISAS),$(KERNEL_SOURCES:src/%.c=$(BUILD)/obj/%.$(isa).o))
 MODULE := $(BUILD)/statepack/core.$(MODULE_SUFFIX)
@@ -83,6 +83,6 @@ clean:
 
 -include $(OBJECTS:.o=.d)
 
-# These two come first, because the others' rules name what they define.
-SHARED_MK := mk/setup.mk mk/python.mk
-include $(SHARED_MK) $(filter-out mk/config.mk $(SHARED_MK),$(sort $(wildcard mk/*.mk)))
+# In this order, because rules name what earlier files define.
+ORDERED_MK := $(addprefix mk/,setup.mk package.mk test.mk lint.mk examples.mk platforms.mk)
+include $(ORDERED_MK) $(filter-out mk/config.mk $(ORDERED_MK),$(wildcard mk/*.mk))

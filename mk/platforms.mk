@@ -101,31 +101,8 @@ test-windows: $(DIGEST) $(WINDOWS_READY)
 	$(call digest,$(WINE) $(WINDOWS_ROOT)/lua/src/lua.exe,$(WINDOWS_BUILD),dll) | $(SAME_BITS)
 	$(WINE) $(WINDOWS_BUILD)/hosts/frame.exe
 
-# AVX-512, for machines that lack it. qemu cannot emulate it, but Bochs can.
-
-LINUX_READY := $(call stamp,linux,linux-image-cloud-amd64)
-BOCHS_ROOT := $(BUILD)/bochs
-
-$(LINUX_READY):
-	tools/unpack-packages $(@D) amd64 \
-	  $$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/.*Depends: //p')
-	touch $@
-
-digest_on = STATEPACK_ISA=$(1) $(call digest,/bin/lua -e "assert(require('statepack').config().isa == '$(1)')",module)
-
-# Some f16 results under Bochs differ from a real processor's. To tell the emulator's faults from ours, all
-# digests are compared with those of its own AVX2, and the other types' also with this machine's.
-test-avx512: $(DIGEST) $(LINUX_READY)
-	$(call need,bochs bochs-term bochsbios vgabios isolinux syslinux-common genisoimage cpio busybox-static)
-	rm -rf $(BOCHS_ROOT)
-	mkdir -p $(BOCHS_ROOT)/bin $(BOCHS_ROOT)/module/statepack $(BOCHS_ROOT)/spec/host
-	cp -R lua $(BOCHS_ROOT)
-	cp spec/host/digest.lua $(BOCHS_ROOT)/spec/host
-	cp $(MODULE) $(BOCHS_ROOT)/module/statepack
-	cp "$$(command -v $(LUA))" $(BOCHS_ROOT)/bin/lua
-	tools/run-on-bochs $(dir $(LINUX_READY))boot/vmlinuz-* $(BOCHS_ROOT) \
-	  $(call quote,$(call digest_on,avx2) >avx2 && $(call digest_on,avx512) >avx512 && \
-	  busybox diff avx2 avx512 >&2 && busybox cat avx512) >$(BOCHS_ROOT)/digest.txt
-	grep -v '\<f16\>' $(DIGEST) >$(BOCHS_ROOT)/expected.txt
-	grep -v '\<f16\>' $(BOCHS_ROOT)/digest.txt | diff $(BOCHS_ROOT)/expected.txt -
-	@echo "$@: the digests agree"
+# No emulator that we trust has AVX-512, so this needs a processor with it.
+test-avx512: $(DIGEST)
+	if [ "$$($(WITH_MODULE) $(LUA) -e 'io.write(require("statepack").config().isa)')" = avx512 ]; then \
+	  STATEPACK_ISA=base $(call digest,$(LUA),$(BUILD)) | $(SAME_BITS); \
+	else echo "$@: not run, as this processor lacks AVX-512"; fi

@@ -6,21 +6,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_FILES 128
-#define MOST_LINES 1024
+#define MAX_FILES 128
+#define MAX_LINES 1024
 
 static struct {
   char name[128];
-  bool seen[MOST_LINES];
-} files[MOST_FILES];
+  bool seen[MAX_LINES];
+} files[MAX_FILES];
 
 static FILE *line_log;
 
 static void note_line(lua_State *L, lua_Debug *frame) {
   lua_getinfo(L, "S", frame);
   const char *name = *frame->source == '@' ? strstr(frame->source, "lua/statepack/") : NULL;
-  if (!name || frame->currentline >= MOST_LINES) return;
-  for (int i = 0; i < MOST_FILES; i++) {
+  if (!name || frame->currentline >= MAX_LINES) return;
+  for (int i = 0; i < MAX_FILES; i++) {
     if (!*files[i].name) snprintf(files[i].name, sizeof files[i].name, "%s", name);
     if (strcmp(files[i].name, name) != 0) continue;
     if (files[i].seen[frame->currentline]) return;

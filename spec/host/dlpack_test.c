@@ -1,4 +1,4 @@
-/* DLPack. interop/test_dlpack.py checks the same against NumPy and PyTorch. */
+/* DLPack. spec/interop/test_dlpack.py checks the same against NumPy and PyTorch. */
 #include "check.h"
 
 #ifdef SP_HAVE_DLPACK

@@ -22,13 +22,13 @@
 #define SANITIZED 0 /* a sanitizer must see each block's true size and end of life */
 #endif
 
-#define LEAST_CACHE (SANITIZED ? 0 : 256 * MIB)
+#define MIN_CACHE (SANITIZED ? 0 : 256 * MIB)
 
 _Static_assert(offsetof(SpRuntime, heap) == 0, "see sp_heap");
 
 void sp_heap_start(SpHeap *heap) {
   heap->limit = heap->host_limit = SP_NO_LIMIT;
-  heap->small_cache = LEAST_CACHE - SP_SMALL_BLOCK;
+  heap->small_cache = MIN_CACHE - SP_SMALL_BLOCK;
 }
 
 #ifdef __linux__
@@ -117,7 +117,7 @@ void sp_refund(SpRuntime *rt, int64_t bytes) { rt->heap.used -= bytes; }
 
 static SpBlock *fresh_block(SpHeap *heap, int64_t size) {
   /* The cache may fill the room that was once in use, but hardly adds to the process's peak. */
-  int64_t room = sp_min(sp_max(heap->most_used, heap->used) + 16 * MIB, heap->limit);
+  int64_t room = sp_min(sp_max(heap->peak_used, heap->used) + 16 * MIB, heap->limit);
   shrink_cache(heap, room - heap->used);
   SpBlock *block = system_alloc(size);
   if (!block) {
@@ -146,7 +146,7 @@ void *sp_alloc_slowly(SpRuntime *rt, int64_t count, size_t size) {
     sp_refund(rt, whole);
     return out_of_memory(rt, bytes);
   }
-  heap->most_used = sp_max(heap->most_used, heap->used);
+  heap->peak_used = sp_max(heap->peak_used, heap->used);
   return block + 1;
 }
 
@@ -159,7 +159,7 @@ void sp_free_slowly(SpRuntime *rt, SpBlock *block) {
   SpHeap *heap = &rt->heap;
   sp_refund(rt, block->size);
   /* A loop's dropped results are about as large as its inputs, so the bound follows what is in use. */
-  int64_t bound = SANITIZED ? 0 : sp_max(LEAST_CACHE, sp_min(heap->used + heap->used / 4, 4096 * MIB));
+  int64_t bound = SANITIZED ? 0 : sp_max(MIN_CACHE, sp_min(heap->used + heap->used / 4, 4096 * MIB));
   if (block->size > bound) {
     system_free(block);
     shrink_cache(heap, bound);

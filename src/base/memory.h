@@ -22,7 +22,7 @@ typedef struct {
   int64_t live;       /* bytes of tensor values */
   int64_t peak;       /* the most that `live` has been */
   int64_t used;       /* all bytes in use: values, descriptors and scratch space */
-  int64_t most_used;  /* the most that `used` has been */
+  int64_t peak_used;  /* the most that `used` has been */
   int64_t cached;     /* freed bytes that we still hold */
   int64_t limit;      /* on `used` */
   int64_t host_limit; /* on `limit` */

@@ -23,6 +23,32 @@ void sp_parallel(const SpRuntime *rt, int64_t count, int64_t cost, SpTask task, 
 /* How many tasks a job of this cost is best cut into, when the cut cannot change its result. */
 int64_t sp_task_count(const SpRuntime *rt, int64_t cost);
 
+/* A loop over items that cost about the same.
+ *
+ *   SpParallelLoop loop = {.count = rows, .cost = bytes, .scratch_bytes = row_bytes};
+ *   int64_t needed = sp_plan_loop(rt, &loop);
+ *   sp_parallel_for(rt, &loop, scratch, sum_rows, &context);
+ */
+typedef struct {
+  int64_t count;
+  int64_t cost;          /* about how many bytes all the items move, or would in the time that they compute */
+  int64_t grain;         /* each range starts at a multiple of this; 0 is as 1 */
+  int64_t scratch_bytes; /* for each worker */
+  int workers;           /* set by sp_plan_loop */
+} SpParallelLoop;
+
+/* Works on items `first` to `end`. It cannot fail, and must not allocate or touch the runtime. */
+typedef void (*SpRangeTask)(void *context, int64_t first, int64_t end, void *scratch);
+
+/* Decides how many workers there will be, and returns how many bytes of scratch memory they need in all.
+ * A loop without scratch memory need not be planned. */
+int64_t sp_plan_loop(const SpRuntime *rt, SpParallelLoop *loop);
+
+/* Cuts the items into ranges, and runs `task` on each, in any order and in the IEEE floating-point mode.
+ * A cheap loop is one range, on the calling thread. Each worker's part of `scratch` is whole cache lines. */
+void sp_parallel_for(const SpRuntime *rt, const SpParallelLoop *loop, void *scratch, SpRangeTask task,
+                     void *context);
+
 int sp_default_threads(void);
 bool sp_has_openmp(void);
 

@@ -18,9 +18,9 @@ struct SpRuntime {
   SpDevice *devices;
   bool files_forbidden;
   bool any_revoked;    /* whether the host has ever taken lent memory back */
-  uint64_t last_stamp; /* each search through storages marks them with the next one */
+  uint64_t last_epoch; /* each search through storages marks them with the next one */
 
-  /* These belong to fuse/. */
+  /* These belong to graph/ and ops/elementwise/. */
   struct SpRecording *recording; /* the innermost */
   struct SpNode *lent_readers;
   struct SpProgramCache *programs;

@@ -31,10 +31,10 @@ void sp_report_context(SpRuntime *rt, const char *format, ...) SP_PRINTF(2, 3);
 /* A function rather than a constant, so that a statement may ignore it. */
 static inline bool sp_false(void) { return false; }
 
-/* Sets the message. Is false, for `return sp_fail(...)`. */
+/* Sets the message. Always returns false, so that a caller can return it. */
 #define sp_fail(...) (sp_report(__VA_ARGS__), sp_false())
 
-/* Puts "CONTEXT: " before the message. Is false. */
+/* Puts "CONTEXT: " before the message, and returns false. */
 #define sp_context(...) (sp_report_context(__VA_ARGS__), sp_false())
 
 #endif

@@ -7,7 +7,7 @@ static void release_blob(SpRuntime *rt, SpStorage *hollow) {
   sp_free(rt, hollow->owner);
 }
 
-SpStorage *sp_hollow_storage(SpRuntime *rt, const SpBlob *blob) {
+SpStorage *sp_unloaded_storage(SpRuntime *rt, const SpBlob *blob) {
   int64_t end = 0;
   if (!sp_source_reaches(rt, blob->source, sp_add(blob->offset, blob->stored_size, &end) ? end : INT64_MAX))
     return NULL;
@@ -59,7 +59,7 @@ bool sp_catalog_add_view(SpRuntime *rt, SpCatalog *catalog, SpString name, SpSto
 
 bool sp_catalog_add(SpRuntime *rt, SpCatalog *catalog, SpString name, const SpBlob *blob, SpDtype dtype,
                     const SpGeometry *geometry) {
-  SpStorage *hollow = sp_hollow_storage(rt, blob);
+  SpStorage *hollow = sp_unloaded_storage(rt, blob);
   bool added = hollow && sp_catalog_add_view(rt, catalog, name, hollow, dtype, geometry);
   sp_storage_release(rt, hollow);
   return added;

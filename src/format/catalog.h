@@ -3,7 +3,7 @@
 #define SP_FORMAT_CATALOG_H
 
 #include "format/metadata.h"
-#include "format/source.h"
+#include "io/source.h"
 #include "state/state.h"
 
 #define SP_MAX_HEADER 100000000 /* bytes of a JSON header, a shard index or a pickle */
@@ -31,7 +31,7 @@ static inline SpBlob sp_plain_blob(SpSource *source, int64_t offset, int64_t siz
 
 /* A storage with no data, that stands for the values of a blob. Tensors over it are checked against its
  * bounds and share it as they will share memory. It fails unless the blob lies inside its source. */
-SpStorage *sp_hollow_storage(SpRuntime *rt, const SpBlob *blob);
+SpStorage *sp_unloaded_storage(SpRuntime *rt, const SpBlob *blob);
 static inline const SpBlob *sp_blob_of(const SpStorage *hollow) { return hollow->owner; }
 
 typedef struct {

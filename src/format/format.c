@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 /* Deflate gains at most 1032 to 1, and real views repeat little. */
-#define MOST_GROWTH 1100
+#define MAX_GROWTH 1100
 #define FREE_GROWTH ((int64_t)1 << 30)
 
 static const SpFormat *const formats[] = {
@@ -67,12 +67,12 @@ const SpFormat *sp_format_to_write(SpRuntime *rt, SpString name, const char *pat
 /* A small file must not stand for a vast amount of memory or work, whether by compression, by views that
  * repeat elements, or by many names for one tensor. */
 static bool check_growth(SpRuntime *rt, const SpState *entries, int64_t file_size) {
-  int64_t limit = FREE_GROWTH + MOST_GROWTH * sp_min(file_size, SP_MAX_BYTES), total = 0;
-  uint64_t stamp = ++rt->last_stamp;
+  int64_t limit = FREE_GROWTH + MAX_GROWTH * sp_min(file_size, SP_MAX_BYTES), total = 0;
+  uint64_t epoch = ++rt->last_epoch;
   for (int64_t i = 0; i < entries->count; i++) {
     SpStorage *hollow = entries->tensors[i]->storage;
-    int64_t unseen = hollow->stamp == stamp ? 0 : sp_min(hollow->bytes, limit + 1);
-    hollow->stamp = stamp;
+    int64_t unseen = hollow->epoch == epoch ? 0 : sp_min(hollow->bytes, limit + 1);
+    hollow->epoch = epoch;
     total += sp_max(sp_byte_count(entries->tensors[i]), unseen);
     if (total > limit)
       return sp_fail(rt, "the entries come to more than %" PRId64 " bytes, the limit for a file of %" PRId64,

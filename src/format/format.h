@@ -3,7 +3,7 @@
 #define SP_FORMAT_FORMAT_H
 
 #include "format/catalog.h"
-#include "format/sink.h"
+#include "io/sink.h"
 
 /* One file that is being written. */
 typedef struct {

@@ -1,5 +1,5 @@
 #include "format/index.h"
-#include "format/json.h"
+#include "io/json.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 /* NumPy's .npz: a zip archive with a member NAME.npy for each array. */
 #include "format/npy.h"
-#include "format/zip.h"
+#include "io/zip.h"
 
 #define SUFFIX ".npy"
 #define NAME_LENGTH_AT 26 /* in a zip member's header */

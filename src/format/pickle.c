@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 /* Of values made and items stored, which bounds both time and memory. A tensor takes about 30. */
-#define MOST_VALUES 16000000
+#define MAX_VALUES 16000000
 #define LONGEST_GLOBAL 200
 
 /* The opcodes that protocols 2 to 5 use, by Python's names for them. */
@@ -77,8 +77,8 @@ static bool corrupt(const Machine *m, const char *problem) {
 }
 
 static bool spend(const Machine *m, int64_t count) {
-  return (m->pickles->spent += count) <= MOST_VALUES ||
-         sp_fail(m->rt, "the pickle's values are past the limit of %d", MOST_VALUES);
+  return (m->pickles->spent += count) <= MAX_VALUES ||
+         sp_fail(m->rt, "the pickle's values are past the limit of %d", MAX_VALUES);
 }
 
 static bool read_number(const Machine *m, int width, uint64_t *number) {

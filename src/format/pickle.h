@@ -4,7 +4,7 @@
 #define SP_FORMAT_PICKLE_H
 
 #include "base/dtype.h"
-#include "format/source.h"
+#include "io/source.h"
 
 typedef enum {
   SP_PY_NONE,

@@ -3,7 +3,7 @@
 #ifndef SP_FORMAT_PUBLISH_H
 #define SP_FORMAT_PUBLISH_H
 
-#include "format/sink.h"
+#include "io/sink.h"
 #include "state/state.h"
 
 /* One draft becomes the file at `path`; several become its shards, of which draft i ends before entry

@@ -2,7 +2,7 @@
  * both are members of a zip archive; before it, five pickles were followed by the storages. */
 #include "format/blob.h"
 #include "format/torch_objects.h"
-#include "format/zip.h"
+#include "io/zip.h"
 
 #include <inttypes.h>
 
@@ -86,7 +86,7 @@ static bool locate_zipped_storages(Archive *a, const SpZip *zip, SpString folder
                      member ? "too short" : "missing");
     SpBlob blob = *member;
     blob.has_checksum = blob.deflated && blob.checksum != 0; /* as in PyTorch, stored values go unchecked */
-    a->hollows[i] = sp_hollow_storage(a->rt, &blob);
+    a->hollows[i] = sp_unloaded_storage(a->rt, &blob);
     if (!a->hollows[i]) return false;
   }
   return true;
@@ -122,7 +122,7 @@ static bool locate_legacy_storages(Archive *a, SpSource *source, int64_t offset,
     if (sp_little_endian(count, sizeof count) != (uint64_t)a->storages[i].count)
       return sp_fail(a->rt, "corrupt: storage %s has the wrong size", sp_quote(a->storages[i].key).text);
     SpBlob blob = sp_plain_blob(source, offset + COUNT_SIZE, byte_count(&a->storages[i]));
-    a->hollows[i] = sp_hollow_storage(a->rt, &blob);
+    a->hollows[i] = sp_unloaded_storage(a->rt, &blob);
     if (!a->hollows[i]) return false;
     offset = blob.offset + blob.size;
   }

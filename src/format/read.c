@@ -31,13 +31,13 @@ typedef struct {
 } Reading;
 
 static void find_spans(Reading *reading) {
-  uint64_t stamp = ++reading->rt->last_stamp;
+  uint64_t epoch = ++reading->rt->last_epoch;
   for (int64_t i = 0; i < reading->wanted->count; i++) {
     const SpTensor *tensor = reading->wanted->tensors[i];
     SpStorage *hollow = tensor->storage;
     int size = sp_dtype_size(tensor->dtype);
-    if (hollow->stamp != stamp) {
-      hollow->stamp = stamp;
+    if (hollow->epoch != epoch) {
+      hollow->epoch = epoch;
       hollow->note = reading->span_count++;
       reading->spans[hollow->note] = (Span){sp_blob_of(hollow), INT64_MAX, 0, 1, i, NULL};
     }

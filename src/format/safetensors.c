@@ -1,7 +1,7 @@
 /* safetensors: the length of a JSON header, the header, and the values that it describes.
  * The order of entries is the header's, which leaves the values free to lie where they are aligned. */
 #include "format/format.h"
-#include "format/json.h"
+#include "io/json.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #define LONGEST_KEY 255
-#define MOST_VALUES 4000000 /* counting a shared one each time that it is met */
+#define MAX_VALUES 4000000 /* counting a shared one each time that it is met */
 
 enum {
   TENSOR = SP_PY_FIRST_TAG, /* (storage, offset, shape, strides [, requires_grad, hooks [, flags]]) */
@@ -278,9 +278,9 @@ static bool measure(SpRuntime *rt, SpPyValue *value, int depth) {
     values += child->note.values;
     bytes += child->note.bytes + child->note.values * ((int64_t)key.length + 1);
     height = sp_max(height, child->note.height + 1);
-    if (values > MOST_VALUES || bytes > SP_MAX_HEADER)
+    if (values > MAX_VALUES || bytes > SP_MAX_HEADER)
       return sp_fail(rt, "flattened, the pickle is past the limit of %d values or %d bytes of text",
-                     MOST_VALUES, SP_MAX_HEADER);
+                     MAX_VALUES, SP_MAX_HEADER);
   }
   value->note.values = (int32_t)values;
   value->note.height = (int32_t)height;

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-#define MOST_ELEMENTS ((int64_t)1 << 56) /* in all, so that no offset overflows */
+#define MAX_ELEMENTS ((int64_t)1 << 56) /* in all, so that no offset overflows */
 
 struct SpWriter {
   const SpEncoder *encoder;
@@ -29,9 +29,9 @@ static bool outline_entries(SpRuntime *rt, SpWriter *writer, const SpState *layo
   if (!writer->layout) return false;
   for (int64_t i = 0, total = 0; i < layout->count; i++) {
     const SpTensor *entry = layout->tensors[i];
-    if ((total += entry->count) > MOST_ELEMENTS) return sp_fail(rt, "the entries are too large for any file");
+    if ((total += entry->count) > MAX_ELEMENTS) return sp_fail(rt, "the entries are too large for any file");
     writer->layout->tensors[i] =
-        sp_tensor_outline(rt, typed ? entry->dtype : SP_ANY_DTYPE, entry->rank, entry->shape);
+        sp_meta_tensor(rt, typed ? entry->dtype : SP_ANY_DTYPE, entry->rank, entry->shape);
     if (!writer->layout->tensors[i]) return false;
   }
   return true;

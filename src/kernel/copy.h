@@ -12,7 +12,7 @@
 #define SP_PIECE_BYTES 16
 
 /* The most rows that a pass can interleave. */
-#define SP_MOST_WOVEN 4
+#define SP_MAX_INTERLEAVED 4
 
 /* Cache lines that will be needed next. A pass asks for a few at each step, so that memory is busy
  * while it computes: no hardware prefetcher can follow a tile's hundreds of rows. */
@@ -54,7 +54,7 @@ typedef struct {
   /* For widths of 1, 2, 4 and 8, a `from_run` of at least a piece, and a `to_run` of at least a vector. */
   SpRunPass transpose;
 
-  /* For the same widths, when one run is from 2 to SP_MOST_WOVEN, the other is at least a vector, and
+  /* For the same widths, when one run is from 2 to SP_MAX_INTERLEAVED, the other is at least a vector, and
    * the short rows follow each other without a gap. They are the destination's for `interleave`. */
   SpRunPass interleave, deinterleave;
   bool weaves_three; /* at speed */

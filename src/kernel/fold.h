@@ -27,9 +27,9 @@ typedef enum {
   SP_FOLD_OFFSETS, /* from a centre */
   SP_FOLD_SQUARED_OFFSETS,
   SP_FOLD_GREATEST,       /* the greatest key */
-  SP_FOLD_LEAST,          /* the same, with the order of all but NaN reversed */
+  SP_FOLD_MIN,            /* the same, with the order of all but NaN reversed */
   SP_FOLD_FIRST_GREATEST, /* as those two, but the two zeros tie, and the position counts */
-  SP_FOLD_FIRST_LEAST,
+  SP_FOLD_ARGMIN,
 } SpFold;
 
 static inline bool sp_fold_has_keys(SpFold fold) { return fold >= SP_FOLD_GREATEST; }

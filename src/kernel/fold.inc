@@ -26,7 +26,7 @@ SP_SPECIALISED Key TYPED(key)(SpFold fold, Value value) {
     Key bits;
   } both = {sp_fold_has_position(fold) ? (Value)(value + 0) : value};
   Key key = TYPED(recode)(both.bits);
-  if (fold == SP_FOLD_LEAST || fold == SP_FOLD_FIRST_LEAST) key = (Key)~key;
+  if (fold == SP_FOLD_MIN || fold == SP_FOLD_ARGMIN) key = (Key)~key;
 #if FLOATING
   Key nan = -(Key)(value != value); /* a mask, because compilers vectorise a choice here badly */
   key = (key & ~nan) | (KEY_MAX & nan);
@@ -46,7 +46,7 @@ static void TYPED(from_keys)(SpFold fold, SpCell *cells, int64_t count) {
     union {
       Key bits;
       Value value;
-    } both = {TYPED(recode)(fold == SP_FOLD_LEAST ? (Key)~key : key)};
+    } both = {TYPED(recode)(fold == SP_FOLD_MIN ? (Key)~key : key)};
 #if FLOATING
     cells[i].real = key == KEY_MAX ? NAN : both.value;
 #else
@@ -83,7 +83,7 @@ SP_SPECIALISED SpCell TYPED(greatest_key)(SpFold fold, const Value *x, int64_t c
 
 static int64_t TYPED(find)(SpFold fold, const void *values, int64_t count, int64_t key) {
   const Value *x = values;
-  Key wanted = (Key)(fold == SP_FOLD_FIRST_LEAST && !(FLOATING && key == KEY_MAX) ? ~key : key);
+  Key wanted = (Key)(fold == SP_FOLD_ARGMIN && !(FLOATING && key == KEY_MAX) ? ~key : key);
   int32_t first = SP_BLOCK;
   for (int32_t i = 0; i < (int32_t)count; i++) {
     int32_t at = i | (TYPED(key)(SP_FOLD_FIRST_GREATEST, x[i]) == wanted ? 0 : SP_BLOCK);
@@ -175,9 +175,9 @@ static SpCell TYPED(line)(SpFold fold, const void *x, int64_t count, double oper
   case SP_FOLD_SQUARED_OFFSETS: return TYPED(accumulate)(SP_FOLD_SQUARED_OFFSETS, x, count, operand);
 #endif
   case SP_FOLD_GREATEST: return TYPED(greatest_key)(SP_FOLD_GREATEST, x, count);
-  case SP_FOLD_LEAST: return TYPED(greatest_key)(SP_FOLD_LEAST, x, count);
+  case SP_FOLD_MIN: return TYPED(greatest_key)(SP_FOLD_MIN, x, count);
   case SP_FOLD_FIRST_GREATEST: return TYPED(greatest_key)(SP_FOLD_FIRST_GREATEST, x, count);
-  case SP_FOLD_FIRST_LEAST: return TYPED(greatest_key)(SP_FOLD_FIRST_LEAST, x, count);
+  case SP_FOLD_ARGMIN: return TYPED(greatest_key)(SP_FOLD_ARGMIN, x, count);
   case SP_FOLD_PRODUCT: return TYPED(accumulate)(SP_FOLD_PRODUCT, x, count, 0);
   default: return TYPED(accumulate)(SP_FOLD_SUM, x, count, 0);
   }
@@ -245,9 +245,9 @@ static void TYPED(rows)(SpFold fold, const SpRows *r) {
   case SP_FOLD_SQUARED_OFFSETS: TYPED(fold_rows)(SP_FOLD_SQUARED_OFFSETS, r); break;
 #endif
   case SP_FOLD_GREATEST: TYPED(fold_rows)(SP_FOLD_GREATEST, r); break;
-  case SP_FOLD_LEAST: TYPED(fold_rows)(SP_FOLD_LEAST, r); break;
+  case SP_FOLD_MIN: TYPED(fold_rows)(SP_FOLD_MIN, r); break;
   case SP_FOLD_FIRST_GREATEST: TYPED(fold_rows)(SP_FOLD_FIRST_GREATEST, r); break;
-  case SP_FOLD_FIRST_LEAST: TYPED(fold_rows)(SP_FOLD_FIRST_LEAST, r); break;
+  case SP_FOLD_ARGMIN: TYPED(fold_rows)(SP_FOLD_ARGMIN, r); break;
   case SP_FOLD_PRODUCT: TYPED(fold_rows)(SP_FOLD_PRODUCT, r); break;
   default: TYPED(fold_rows)(SP_FOLD_SUM, r); break;
   }

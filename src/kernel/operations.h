@@ -81,7 +81,7 @@ typedef enum {
   SP_OPERATIONS(SP_OP_ID) SP_COMBINED(SP_OP_ID) SP_OP_POW,
   SP_OP_WHERE,
   SP_OP_COUNT,
-  /* The rest are parts of a formula that have no loop here. */
+  /* The rest are parts of an IR that have no loop here. */
   SP_OP_CONVERT,
   SP_OP_INPUT,
   SP_OP_NUMBER,

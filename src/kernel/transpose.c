@@ -143,7 +143,7 @@ SP_SPECIALISED void weave_block(char *restrict to, const char *restrict from, co
 
 SP_SPECIALISED void weave_rows(SpPass pass, char *to, const char *from, SpAhead ahead, bool apart, int n,
                                int width) {
-  int64_t bytes = (apart ? pass.to_run : pass.from_run) * width, rows[SP_MOST_WOVEN];
+  int64_t bytes = (apart ? pass.to_run : pass.from_run) * width, rows[SP_MAX_INTERLEAVED];
   memcpy(rows, apart ? pass.to_rows : pass.from_rows, sizeof *rows * (size_t)n);
   int64_t rate = sp_ahead_rate(&ahead, pass.layers * sp_ceil_div(bytes, VECTOR_BYTES));
   for (int64_t layer = 0; layer < pass.layers; layer++) {

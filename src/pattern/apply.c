@@ -1,7 +1,7 @@
 #include "pattern/apply.h"
-#include "fuse/write.h"
-#include "tensor/copy.h"
+#include "tensor/copy/copy.h"
 #include "tensor/view.h"
+#include "tensor/write.h"
 
 /* Splitting a dimension never needs a copy: each of its axes has a stride, whatever the tensor's are. */
 static void split_strides(const SpPlan *plan, const SpGrouping *side, const SpTensor *tensor,

@@ -2,7 +2,7 @@
 #ifndef SP_PATTERN_APPLY_H
 #define SP_PATTERN_APPLY_H
 
-#include "ops/reduce.h"
+#include "ops/reduce/reduce.h"
 #include "pattern/plan.h"
 
 /* Whether the output has the input's axes in the input's order, so that the plan is a mere reshape. */

@@ -1,5 +1,5 @@
 #include "state/recipes.h"
-#include "fuse/operation.h"
+#include "graph/operation.h"
 
 typedef struct SpRecipe {
   struct SpRecipe *next;

@@ -2,7 +2,7 @@
 #ifndef SP_STATE_RECIPES_H
 #define SP_STATE_RECIPES_H
 
-#include "fuse/evaluate.h"
+#include "graph/evaluate.h"
 #include "state/state.h"
 
 /* Start one with `list` NULL. It borrows the inputs, which match entry for entry. */

@@ -64,11 +64,11 @@ SpState *sp_state_renamed(SpRuntime *rt, const SpState *state, SpNames *names) {
   return renamed;
 }
 
-SpState *sp_state_outline(SpRuntime *rt, const SpState *state) {
+SpState *sp_meta_state(SpRuntime *rt, const SpState *state) {
   SpState *outline = sp_state_like(rt, state);
   for (int64_t i = 0; outline && i < state->count; i++) {
     const SpTensor *tensor = state->tensors[i];
-    outline->tensors[i] = sp_tensor_outline(rt, tensor->dtype, tensor->rank, tensor->shape);
+    outline->tensors[i] = sp_meta_tensor(rt, tensor->dtype, tensor->rank, tensor->shape);
     if (outline->tensors[i]) continue;
     sp_state_release(rt, outline);
     return NULL;

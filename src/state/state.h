@@ -28,7 +28,7 @@ SpState *sp_state_like(SpRuntime *rt, const SpState *model);
 SpState *sp_state_renamed(SpRuntime *rt, const SpState *state, SpNames *names);
 
 /* The same names, types and shapes, without the values. */
-SpState *sp_state_outline(SpRuntime *rt, const SpState *state);
+SpState *sp_meta_state(SpRuntime *rt, const SpState *state);
 
 /* Appends entries [first, first + count) of `source`. */
 bool sp_state_extend(SpRuntime *rt, SpState *state, const SpState *source, int64_t first, int64_t count);

@@ -89,11 +89,11 @@ static bool search_cluster(SpRuntime *rt, SpTensor *const *tensors, const Span *
 
 /* The usual case, settled in one look at each tensor: no two have the same storage. */
 static bool have_own_storages(SpRuntime *rt, SpTensor *const *tensors, int64_t count) {
-  uint64_t stamp = ++rt->last_stamp;
+  uint64_t epoch = ++rt->last_epoch;
   for (int64_t i = 0; i < count; i++) {
     SpStorage *storage = tensors[i]->storage;
-    if (storage->stamp == stamp || (storage->lent && count > 1)) return false;
-    storage->stamp = stamp;
+    if (storage->epoch == epoch || (storage->lent && count > 1)) return false;
+    storage->epoch = epoch;
   }
   return true;
 }

@@ -18,7 +18,7 @@ typedef struct SpStorage {
   void *owner;
 
   struct SpNode *readers; /* recorded values that read this storage; belongs to fuse/ */
-  uint64_t stamp;         /* the last search that met this storage, */
+  uint64_t epoch;         /* the last search that met this storage, */
   int64_t note;           /* and what that search wrote down */
 } SpStorage;
 

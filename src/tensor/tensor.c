@@ -47,7 +47,7 @@ void sp_geometry_of(const SpTensor *tensor, SpGeometry *geometry) {
 /* Shape and strides follow the header in one block. */
 static int64_t *dimensions(SpTensor *tensor) { return (int64_t *)(tensor + 1); }
 
-SpTensor *sp_tensor_outline(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *shape) {
+SpTensor *sp_meta_tensor(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *shape) {
   int64_t count = 0;
   if (!sp_count_elements(rt, rank, shape, &count)) return NULL;
   SpTensor *tensor = sp_alloc(rt, 1, sizeof *tensor + 2 * sizeof *shape * (size_t)rank);
@@ -67,7 +67,7 @@ SpTensor *sp_tensor_outline(SpRuntime *rt, SpDtype dtype, int rank, const int64_
 
 SpTensor *sp_tensor_new_on(SpRuntime *rt, const SpDevice *device, SpDtype dtype, int rank,
                            const int64_t *shape) {
-  SpTensor *tensor = sp_tensor_outline(rt, dtype, rank, shape);
+  SpTensor *tensor = sp_meta_tensor(rt, dtype, rank, shape);
   if (!tensor) return NULL;
   tensor->storage = sp_storage_new(rt, sp_byte_count(tensor), device);
   if (tensor->storage) return tensor;
@@ -99,7 +99,7 @@ static bool check_inside(SpRuntime *rt, const SpGeometry *view, bool empty, int6
 }
 
 SpTensor *sp_tensor_over(SpRuntime *rt, SpStorage *storage, SpDtype dtype, const SpGeometry *geometry) {
-  SpTensor *tensor = sp_tensor_outline(rt, dtype, geometry->rank, geometry->shape);
+  SpTensor *tensor = sp_meta_tensor(rt, dtype, geometry->rank, geometry->shape);
   if (!tensor) return NULL;
   if (!check_inside(rt, geometry, tensor->count == 0, storage->bytes / sp_dtype_size(dtype))) {
     sp_tensor_release(rt, tensor);

@@ -47,7 +47,7 @@ SpTensor *sp_tensor_new_on(SpRuntime *rt, const SpDevice *device, SpDtype dtype,
                            const int64_t *shape);
 
 /* Type and shape without values, for a layout. */
-SpTensor *sp_tensor_outline(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *shape);
+SpTensor *sp_meta_tensor(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *shape);
 
 /* Any view of a storage. Fails unless all of it lies inside. */
 SpTensor *sp_tensor_over(SpRuntime *rt, SpStorage *storage, SpDtype dtype, const SpGeometry *geometry);

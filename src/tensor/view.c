@@ -1,5 +1,5 @@
 #include "tensor/view.h"
-#include "tensor/copy.h"
+#include "tensor/copy/copy.h"
 
 #include <inttypes.h>
 

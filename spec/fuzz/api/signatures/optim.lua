@@ -1,0 +1,24 @@
+local list = require "spec.fuzz.api.signatures.list"
+
+list.declare("sp.optim", {
+  ["{lr=fraction,momentum=fraction,nesterov=boolean,weightDecay=fraction}"] = "sgd",
+  ["{lr=fraction,alpha=fraction,eps=fraction,momentum=fraction,centered=boolean}"] = "rmsprop",
+  ["{lr=fraction,betas=weights,eps=fraction,weightDecay=fraction}"] = "adam adamw",
+})
+
+list.declare("Optimizer", {
+  [""] = "state __tostring",
+  ["data match"] = "step",
+  ["saved"] = "load",
+  ["field"] = "__index",
+  ["field fraction"] = "__newindex",
+})
+
+list.declare("sp.optim.CenteredState", { ["Tensor twin"] = "new", ["prefix State device?"] = "unflatten" })
+
+list.declare("CenteredState", {
+  [""] = "clone __tostring",
+  ["prefix?"] = "flatten",
+  ["device"] = "toDevice",
+  ["CenteredState"] = "copy_ __eq",
+})

@@ -1,0 +1,61 @@
+local list = require "spec.fuzz.api.signatures.list"
+
+list.declare("sp", {
+  [""] = "config memory devices",
+  ["small"] = "setThreads rng",
+  ["bytesLimit?"] = "setMemoryLimit",
+  ["nested dtype?"] = "tensor vector matrix cuboid",
+  ["number dtype?"] = "scalar",
+  ["shape flat dtype?"] = "fromList",
+  ["shape raw dtype?"] = "fromBytes",
+  ["dtype?"] = "empty",
+  ["shape dtype?"] = "zeros ones",
+  ["shape number dtype?"] = "full",
+  ["small dtype?"] = "arange Storage",
+  ["Storage index sizes strides?"] = "fromStorage",
+  ["tensors"] = "broadcast TensorPack",
+  ["mask operand operand"] = "where",
+  ["entries"] = "State",
+  ["layout"] = "Layout",
+  ["partners mapper"] = "zipWith",
+  ["formula"] = "kernel",
+  ["tree prefix?"] = "flatten",
+  ["State prefix?"] = "unflatten",
+})
+
+list.declare("Tensor", {
+  [""] = [[shape strides nDimension nElement dtype isFloat device isContiguous sizeDesc storage storageOffset item
+    toTable toBytes alias flatten contiguous clone free __close __len __tostring __unm __bnot]],
+  ["operand"] = "add_ sub_ mul_ div_ __add __sub __mul __div __idiv __mod __pow __band __bor __bxor __lt __le",
+  ["operand operand"] = "lerp_",
+  ["twin"] = "isSetTo resizeAs dot __eq",
+  ["twin " .. list.TOLERANCES] = "allClose",
+  ["Tensor"] = "resizeAs_ setTo_",
+  ["dim"] = "size stride unsqueeze unsqueeze_ flip",
+  ["dim index"] = "select",
+  ["dim index small"] = "narrow",
+  ["dim dim"] = "transpose",
+  ["dim small small"] = "unfold",
+  ["position"] = "get",
+  ["position small"] = "set_",
+  ["key"] = "__index",
+  ["index number"] = "__newindex",
+  ["sizes?"] = "toList",
+  ["number"] = "fill_",
+  ["source"] = "copy_",
+  ["permutation"] = "permute",
+  ["wider"] = "expand",
+  ["reshaped"] = "view reshape isSize",
+  ["dtype"] = "to",
+  ["device"] = "toDevice",
+  ["sizes strides?"] = "resize_",
+  ["Storage index sizes strides?"] = "setStorage_",
+  ["flag"] = "setFlag_ clearFlag_",
+})
+
+list.declare("Storage", {
+  [""] = "size dtype free __close __len __tostring",
+  ["key"] = "__index",
+  ["index small"] = "__newindex",
+  ["Storage"] = "__eq",
+})

@@ -1,0 +1,144 @@
+/* Dot products, closeness, the norm of a container, and the measurements behind summary and diff. */
+#include "ops/reduce/measure.h"
+#include "bind/container/container.h"
+#include "bind/core/submodules.h"
+#include "ops/reduce/statistics.h"
+#include "tensor/view.h"
+
+static int tensor_dot(lua_State *L) {
+  spb_check_max_arguments(L, 2);
+  SpTensor *a = spb_check_tensor(L, 1), *b = spb_check_tensor(L, 2);
+  SpScalar result = {0};
+  spb_check_ok(L,
+               sp_check_shape(spb_runtime(L), b, a->rank, a->shape) && sp_dot(spb_runtime(L), a, b, &result));
+  spb_push_scalar(L, result);
+  return 1;
+}
+
+static double opt_bound(lua_State *L, int options, const char *key, double fallback) {
+  if (!spb_get_option(L, options, key)) return fallback;
+  if (lua_type(L, -1) != LUA_TNUMBER || !(lua_tonumber(L, -1) >= 0)) {
+    const char *what = lua_pushfstring(L, "a number of at least 0 for %s", key);
+    spb_expected(L, lua_gettop(L) - 1, what);
+  }
+  double bound = lua_tonumber(L, -1);
+  lua_pop(L, 1);
+  return bound;
+}
+
+static SpTolerance opt_tolerance(lua_State *L, int index, SpTolerance tolerance) {
+  spb_check_max_arguments(L, index);
+  lua_settop(L, index);
+  spb_check_options(L, index, (const char *const[]){"atol", "rtol", NULL});
+  tolerance.absolute = opt_bound(L, index, "atol", tolerance.absolute);
+  tolerance.relative = opt_bound(L, index, "rtol", tolerance.relative);
+  return tolerance;
+}
+
+static const SpTolerance usual_tolerance = {.absolute = 1e-8, .relative = 1e-5};
+
+static int tensor_all_close(lua_State *L) {
+  SpRuntime *rt = spb_runtime(L);
+  SpTensor *a = spb_check_tensor(L, 1), *b = spb_check_tensor(L, 2);
+  SpTolerance tolerance = opt_tolerance(L, 3, usual_tolerance);
+  if (!sp_same_shape(a, b)) {
+    SpShape shape = {0};
+    spb_check_ok(L, sp_broadcast_shape(rt, &shape, a->rank, a->shape) &&
+                        sp_broadcast_shape(rt, &shape, b->rank, b->shape));
+    a = spb_pin_tensor(L, sp_expand(rt, a, shape.rank, shape.sizes));
+    b = spb_pin_tensor(L, sp_expand(rt, b, shape.rank, shape.sizes));
+  }
+  SpDifference difference;
+  spb_check_ok(L, sp_compare(rt, &(SpPairs){.a = &a, .b = &b, .count = 1}, tolerance, false, &difference));
+  lua_pushboolean(L, difference.count == 0);
+  return 1;
+}
+
+static void must_measure(lua_State *L, const SpState *state, const SpPairs *pairs, bool succeeded) {
+  if (!succeeded && pairs->culprit >= 0) spb_raise_at(L, state, pairs->culprit);
+  spb_check_ok(L, succeeded);
+}
+
+static int container_norm(lua_State *L) {
+  spb_check_max_arguments(L, 1);
+  SpState *state = spb_check_container(L, 1);
+  SpPairs pairs = {.a = state->tensors, .count = state->count};
+  double norm = 0;
+  must_measure(L, state, &pairs, sp_total_norm(spb_runtime(L), &pairs, &norm));
+  lua_pushnumber(L, norm);
+  return 1;
+}
+
+static int container_dot(lua_State *L) {
+  spb_check_max_arguments(L, 2);
+  SpState *state = spb_check_container(L, 1);
+  SpPairs pairs = {.a = state->tensors, .b = spb_check_matching(L, 2, state)->tensors, .count = state->count};
+  double dot = 0;
+  must_measure(L, state, &pairs, sp_total_dot(spb_runtime(L), &pairs, &dot));
+  lua_pushnumber(L, dot);
+  return 1;
+}
+
+static int container_all_close(lua_State *L) {
+  SpState *state = spb_check_container(L, 1);
+  SpPairs pairs = {.a = state->tensors, .b = spb_check_matching(L, 2, state)->tensors, .count = state->count};
+  SpTolerance tolerance = opt_tolerance(L, 3, usual_tolerance);
+  SpDifference difference = {0};
+  must_measure(L, state, &pairs, sp_compare(spb_runtime(L), &pairs, tolerance, false, &difference));
+  lua_pushboolean(L, difference.count == 0);
+  return 1;
+}
+
+/* (a, b, tolerance) -> how many values are not close, and the largest difference. A NaN matches a NaN.
+ * Returns nothing for a type whose values cannot be read. */
+static int internal_compare(lua_State *L) {
+  SpRuntime *rt = spb_runtime(L);
+  SpTensor *a = spb_check_tensor(L, 1), *b = spb_check_tensor(L, 2);
+  SpTolerance tolerance = opt_tolerance(L, 3, (SpTolerance){.nans_match = true});
+  if (sp_kind(a->dtype) == SP_OPAQUE) return 0;
+  SpDifference difference = {0};
+  spb_check_ok(L, sp_check_shape(rt, b, a->rank, a->shape) &&
+                      sp_compare(rt, &(SpPairs){.a = &a, .b = &b, .count = 1}, tolerance, true, &difference));
+  spb_push_scalar(L, sp_integer(difference.count));
+  lua_pushnumber(L, difference.largest);
+  return 2;
+}
+
+static void set_field(lua_State *L, const char *key, SpScalar value) {
+  spb_push_scalar(L, value);
+  lua_setfield(L, -2, key);
+}
+
+/* (tensor) -> a table with its `bytes` and, if its values can be read, the fields of an SpSurvey. */
+static int internal_survey(lua_State *L) {
+  SpTensor *tensor = spb_check_tensor(L, 1);
+  lua_newtable(L);
+  set_field(L, "bytes", sp_integer(sp_byte_count(tensor)));
+  if (sp_kind(tensor->dtype) == SP_OPAQUE) return 1;
+  SpSurvey survey;
+  spb_check_ok(L, sp_survey(spb_runtime(L), tensor, &survey));
+  set_field(L, "nans", sp_integer(survey.nans));
+  set_field(L, "infinities", sp_integer(survey.infinities));
+  if (survey.finite == 0) return 1;
+  set_field(L, "least", sp_real(survey.least));
+  set_field(L, "mean", sp_real(survey.mean));
+  set_field(L, "most", sp_real(survey.most));
+  spb_push_integers(L, SP_SURVEY_BINS, survey.bins);
+  lua_setfield(L, -2, "bins");
+  return 1;
+}
+
+static const SpbFunction tensor_methods[] = {
+    {"dot", tensor_dot}, {"allClose", tensor_all_close}, {NULL, NULL}};
+
+static const SpbFunction container_methods[] = {
+    {"norm", container_norm}, {"dot", container_dot}, {"allClose", container_all_close}, {NULL, NULL}};
+
+static const SpbFunction internal_functions[] = {
+    {"compare", internal_compare}, {"survey", internal_survey}, {NULL, NULL}};
+
+void spb_open_measure(lua_State *L) {
+  spb_add_methods(L, SPB_TENSOR, tensor_methods);
+  spb_add_container_methods(L, container_methods);
+  spb_add_functions(L, SPB_PRIVATE, internal_functions);
+}

@@ -1,0 +1,226 @@
+#include "bind/core/call.h"
+#include "base/checked.h"
+#include "embed/host.h"
+#include "state/state.h"
+
+#include <string.h>
+
+/* A guard's upvalues. An unguarded function has the first two, and a guarded one only the first. */
+#define NAME lua_upvalueindex(2)
+#define GUARDED lua_upvalueindex(3)
+
+#define MIB ((int64_t)1 << 20)
+
+/* Filling this many bytes for each byte of Lua's heap takes several times as long as a collection. */
+#define BYTES_PER_HEAP_BYTE 64
+
+static int guard(lua_State *L);
+
+/* Finds the line of the script that made the call. Is false if that was our own Lua layer, in which case
+ * the guard around it has the name and line that the script knows. */
+static bool find_caller(lua_State *L, lua_Debug *frame) {
+  const char *library = spb_module(L)->library_source;
+  bool in_library = false;
+  for (int level = 1; lua_getstack(L, level, frame); level++) {
+    lua_getinfo(L, "Slf", frame);
+    lua_CFunction function = lua_tocfunction(L, -1);
+    lua_pop(L, 1);
+    if (function == guard && (level == 1 || in_library)) return false;
+    if (frame->currentline <= 0) continue;
+    if (!*library || strncmp(frame->source, library, strlen(library)) != 0) return true;
+    in_library = true;
+  }
+  frame->currentline = 0;
+  return true;
+}
+
+static bool is_marked(lua_State *L) {
+  return lua_type(L, -1) == LUA_TSTRING && *lua_tostring(L, -1) == *SPB_ERROR_MARK;
+}
+
+static void append_visit(lua_State *L, const SpbVisit *visit) {
+  SpString name = sp_entry_name(visit->state, visit->index);
+  lua_pushfstring(L, " (in the callback for entry %d%s%s)", (int)visit->index + 1, name.bytes ? " " : "",
+                  name.bytes ? sp_quote(name).text : "");
+  lua_concat(L, 2);
+}
+
+static _Noreturn void throw_completed(lua_State *L) {
+  lua_Debug frame;
+  luaL_checkstack(L, 4, NULL);
+  if (is_marked(L) && lua_type(L, NAME) == LUA_TSTRING && find_caller(L, &frame)) {
+    const char *message = lua_tostring(L, -1) + 1, *name = lua_tostring(L, NAME);
+    if (frame.currentline > 0)
+      lua_pushfstring(L, "%s:%d: %s: %s", frame.short_src, frame.currentline, name, message);
+    else
+      lua_pushfstring(L, "%s: %s", name, message);
+    if (spb_module(L)->visit) append_visit(L, spb_module(L)->visit);
+  }
+  lua_error(L);
+  __builtin_unreachable();
+}
+
+_Noreturn void spb_raise(lua_State *L) {
+  /* Through a copy, since pushing may run a finalizer that fails too. */
+  char marked[1 + sizeof spb_runtime(L)->error.message] = SPB_ERROR_MARK;
+  memcpy(marked + 1, spb_runtime(L)->error.message, sizeof marked - 1);
+  luaL_checkstack(L, 1, NULL);
+  lua_pushstring(L, marked);
+  throw_completed(L);
+}
+
+SpbModule *spb_open_module(lua_State *L) {
+  SpbModule *module = spb_module(L);
+  if (!module->rt) luaL_error(L, "statepack cannot be used once its Lua state is closing");
+  return module;
+}
+
+void *spb_pin(lua_State *L, void *object, SpbRelease release) {
+  SpbModule *module = spb_module(L);
+  if (!object) spb_raise(L);
+  SpbPin *pins = sp_grow(module->rt, module->pins, module->pin_count + 1, sizeof *pins);
+  if (!pins) {
+    release(module->rt, object);
+    spb_raise(L);
+  }
+  module->pins = pins;
+  pins[module->pin_count++] = (SpbPin){object, release};
+  return object;
+}
+
+void *spb_scratch(lua_State *L, int64_t count, size_t size) {
+  return spb_pin(L, sp_alloc_zeroed(spb_runtime(L), count, size), sp_free);
+}
+
+void spb_unpin(SpbModule *module, int64_t mark) {
+  while (module->pin_count > mark) {
+    SpbPin pin = module->pins[--module->pin_count];
+    pin.release(module->rt, pin.object);
+  }
+}
+
+static void end_visit(SpRuntime *rt, void *object) {
+  SpbVisit *visit = object;
+  *visit->innermost = visit->outer;
+  sp_free(rt, visit);
+}
+
+SpbVisit *spb_begin_visit(lua_State *L, const SpState *state) {
+  SpbModule *module = spb_module(L);
+  SpbVisit *visit = sp_alloc(module->rt, 1, sizeof *visit);
+  if (visit) *visit = (SpbVisit){module->visit, &module->visit, state, 0};
+  return module->visit = spb_pin(L, visit, end_visit);
+}
+
+void spb_callback(lua_State *L, int arguments, int results) {
+  spb_module(L)->callback_count++;
+  lua_call(L, arguments, results);
+}
+
+bool spb_try(lua_State *L, lua_CFunction run, int arguments) {
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_pushcclosure(L, run, 1);
+  lua_insert(L, -arguments - 1);
+  if (lua_pcall(L, arguments, 0, 0) == 0) return true;
+  if (!is_marked(L)) lua_error(L);
+  lua_pop(L, 1);
+  return false;
+}
+
+static void weigh_heap(lua_State *L, SpbModule *module) {
+  module->allowance = sp_max(lua_gc(L, LUA_GCCOUNT, 0), 0) * 1024 * BYTES_PER_HEAP_BYTE;
+}
+
+/* The collector cannot see tensor memory, and its steps free none in generational mode. So we ask for
+ * whole collections: when the bytes in use have doubled, or sooner where Lua's heap is so small that
+ * it costs little and keeps the memory that is reused in the cache. A host that has stopped the collector is
+ * obeyed. */
+static void collect(lua_State *L, SpbModule *module) {
+  if (lua_gc(L, LUA_GCISRUNNING, 0) != 1) return;
+  lua_gc(L, LUA_GCCOLLECT, 0);
+  module->survived = module->rt->heap.used;
+  weigh_heap(L, module);
+}
+
+/* Some of our growth counts towards the collector's own pace, which then frees a loop's small results
+ * while they are still in the cache. That is only a help: it misses whatever has lived a little. */
+static void report_growth(lua_State *L, SpbModule *module) {
+  int64_t grown = module->rt->heap.used - module->reported;
+  if (grown >= 0 && grown < MIB / 16) return;
+  if (grown > 0 && lua_gc(L, LUA_GCISRUNNING, 0) == 1) spb_add_debt(L, sp_min(grown, MIB));
+  module->reported = module->rt->heap.used;
+}
+
+static void collect_if_due(lua_State *L, SpbModule *module) {
+  report_growth(L, module);
+  spb_free_ended_holds(module->host);
+  int64_t grown = module->rt->heap.used - module->survived;
+  if (grown < 0) module->survived += grown;
+  if (grown < 4 * MIB) return;
+  if (!module->allowance) weigh_heap(L, module);
+  if (grown >= sp_min(module->allowance, sp_max(module->survived, 64 * MIB))) collect(L, module);
+}
+
+void spb_collect_if_due(lua_State *L) { collect_if_due(L, spb_module(L)); }
+
+bool spb_made_room(lua_State *L) {
+  SpbModule *module = spb_module(L);
+  if (!module->rt->error.out_of_memory) return false;
+  SpError error = module->rt->error;
+  int64_t used = module->rt->heap.used;
+  spb_free_ended_holds(module->host);
+  collect(L, module);
+  module->rt->error = error;
+  return module->rt->heap.used < used;
+}
+
+/* Calls the guarded function on the top `count` values. */
+static bool attempt(lua_State *L, SpbModule *module, int count) {
+  int64_t mark = module->pin_count;
+  lua_pushvalue(L, GUARDED);
+  lua_insert(L, -count - 1);
+  int status = lua_pcall(L, count, LUA_MULTRET, 0);
+  spb_unpin(module, mark);
+  return status == 0;
+}
+
+/* Garbage must not count against a memory limit, so the arguments are kept for a second try. */
+static int attempt_twice(lua_State *L, SpbModule *module, int count) {
+  uint64_t callbacks = module->callback_count;
+  luaL_checkstack(L, count + 2, NULL);
+  for (int i = 1; i <= count; i++) lua_pushvalue(L, i);
+  if (attempt(L, module, count)) return lua_gettop(L) - count;
+  if (!is_marked(L) || module->callback_count != callbacks || !spb_made_room(L)) throw_completed(L);
+  lua_settop(L, count);
+  if (!attempt(L, module, count)) throw_completed(L);
+  return lua_gettop(L);
+}
+
+static int guard(lua_State *L) {
+  SpbModule *module = spb_open_module(L);
+  collect_if_due(L, module);
+  if (module->rt->heap.limit != SP_NO_LIMIT && lua_iscfunction(L, GUARDED))
+    return attempt_twice(L, module, lua_gettop(L));
+  if (!attempt(L, module, lua_gettop(L))) throw_completed(L);
+  return lua_gettop(L);
+}
+
+void spb_guard_function(lua_State *L, const char *name) {
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_pushstring(L, name);
+  lua_pushvalue(L, -3);
+  lua_pushcclosure(L, guard, 3);
+  lua_remove(L, -2);
+}
+
+void spb_push_function(lua_State *L, const char *name, lua_CFunction run) {
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_pushcclosure(L, run, 1);
+  spb_guard_function(L, name);
+}
+
+void spb_push_unguarded(lua_State *L, const char *name, lua_CFunction run) {
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_pushstring(L, name);
+  lua_pushcclosure(L, run, 2);
+}

@@ -1,0 +1,127 @@
+/* How Lua calls into statepack.
+ *
+ * Every exported function runs under a guard: a protected call that, however it ends, releases what
+ * the function pinned, and puts the caller's line and the call's name before our own errors. So a
+ * function may raise at any point, provided that all it holds is pinned. Arguments are pinned by the
+ * spb_check functions, because any Lua allocation may run a finalizer that frees one of them. */
+#ifndef SP_BIND_CORE_CALL_H
+#define SP_BIND_CORE_CALL_H
+
+#include "base/runtime.h"
+#include "bind/core/compat.h"
+
+typedef enum {
+  SPB_TENSOR,
+  SPB_STORAGE,
+  SPB_STATE,
+  SPB_PACK,
+  SPB_LAYOUT,
+  SPB_PARTITION,
+  SPB_KERNEL,
+  SPB_REARRANGE,
+  SPB_RNG,
+  SPB_READER,
+  SPB_WRITER,
+  SPB_SHEET,
+  SPB_SLIP,
+  SPB_TYPE_COUNT,
+} SpbType;
+
+typedef void (*SpbRelease)(SpRuntime *rt, void *object);
+
+typedef struct {
+  void *object;
+  SpbRelease release;
+} SpbPin;
+
+/* The entry that a callback is running for, which the errors of its own calls name. */
+typedef struct SpbVisit {
+  struct SpbVisit *outer, **innermost;
+  const struct SpState *state;
+  int64_t index;
+} SpbVisit;
+
+/* The binding's side of a runtime. It is a userdata, and the first upvalue of every function. */
+typedef struct {
+  SpRuntime *rt; /* NULL once the Lua state is closing */
+  struct SpbHost *host;
+  struct {
+    const char *name;
+    const void *address;
+    int metatable, methods; /* in the registry */
+  } types[SPB_TYPE_COUNT];
+  struct {
+    int table, count; /* in the registry, from text to pattern */
+  } patterns[4];      /* for each kind */
+  SpbVisit *visit;    /* NULL outside callbacks */
+  SpbPin *pins;
+  int64_t pin_count;
+  int64_t survived;         /* the least that has been in use since we ran the collector */
+  int64_t allowance;        /* how much more may be, before we run it again */
+  int64_t reported;         /* what was in use when the collector was last told */
+  uint64_t callback_count;  /* so far; a call that ran one cannot be tried again */
+  char library_source[512]; /* how the chunk names of our own Lua files start */
+} SpbModule;
+
+typedef struct {
+  const char *name;
+  lua_CFunction run;
+} SpbFunction;
+
+static inline SpbModule *spb_module(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
+static inline SpRuntime *spb_runtime(lua_State *L) { return spb_module(L)->rt; }
+
+/* Raises the runtime's message. */
+_Noreturn void spb_raise(lua_State *L);
+
+/* Raises a message of the binding's own, formatted as by printf. */
+#define spb_fail(L, ...) (sp_report(spb_runtime(L), __VA_ARGS__), spb_raise(L))
+
+static inline void spb_check_ok(lua_State *L, bool succeeded) {
+  if (!succeeded) spb_raise(L);
+}
+
+/* Takes over a core function's result until the call ends, and returns it. Raises if it is NULL. */
+void *spb_pin(lua_State *L, void *object, SpbRelease release);
+
+/* Zeroed memory that lasts until the call ends. */
+void *spb_scratch(lua_State *L, int64_t count, size_t size);
+
+/* Releases early all that was pinned since `mark` was the module's pin_count. */
+void spb_unpin(SpbModule *module, int64_t mark);
+
+/* Starts a visit to a pinned state's entries, which lasts until the call ends. The caller sets `index`. */
+SpbVisit *spb_begin_visit(lua_State *L, const struct SpState *state);
+
+/* Calls a script's function, as lua_call does. */
+void spb_callback(lua_State *L, int arguments, int results);
+
+/* Calls `run` on the top values, and drops its results. If it raises the runtime's message, is false, so
+ * that the caller can add to that. Other errors pass through. */
+bool spb_try(lua_State *L, lua_CFunction run, int arguments);
+
+/* Runs the collector if enough tensor memory has been allocated since it last ran. The guard does
+ * this before each call; a long call that makes garbage does it between steps. */
+void spb_collect_if_due(lua_State *L);
+
+/* After a failure for lack of memory, runs the collector, and is true if that freed some. The guard
+ * uses it to try a call again; a call that has run a callback must do so itself. */
+bool spb_made_room(lua_State *L);
+
+/* Raises if the Lua state is closing and the runtime has gone. Returns the module. */
+SpbModule *spb_open_module(lua_State *L);
+
+/* Starts a message that a guard has yet to complete. */
+#define SPB_ERROR_MARK "\001"
+
+/* Pushes `run` under a guard. */
+void spb_push_function(lua_State *L, const char *name, lua_CFunction run);
+
+/* Pushes `run` with no guard, for the few functions that cannot spare its time. It must check that
+ * the module is open, pin nothing, and hold nothing across a Lua allocation. It may raise. */
+void spb_push_unguarded(lua_State *L, const char *name, lua_CFunction run);
+
+/* Replaces the Lua function on top of the stack by one that runs it under a guard. */
+void spb_guard_function(lua_State *L, const char *name);
+
+#endif

@@ -1,0 +1,115 @@
+#include "bind/core/handle.h"
+#include "bind/container/container.h"
+#include "graph/evaluate.h"
+
+void spb_clear_handle(SpRuntime *rt, SpbHandle *handle) {
+  SpbHandle held = *handle;
+  *handle = (SpbHandle){NULL, NULL, 0};
+  sp_node_release(rt, held.node);
+  sp_tensor_release(rt, held.tensor);
+}
+
+void spb_refresh_handle(lua_State *L, SpbHandle *handle) {
+  SpNode *node = handle->node;
+  if (node && node->value) {
+    handle->tensor = sp_tensor_retain(node->value);
+    handle->node = NULL;
+    sp_node_release(spb_runtime(L), node);
+  } else if (node && node->expired) {
+    spb_fail(
+        L,
+        "this value was recorded in a callback and expired with it; clone() it in the callback to keep it");
+  }
+  if (!handle->tensor && !handle->node) spb_fail(L, "this Tensor has been freed");
+  if (handle->tensor && handle->tensor->storage->revoked)
+    spb_check_ok(L, sp_check_usable(spb_runtime(L), handle->tensor));
+}
+
+SpbHandle *spb_check_handle(lua_State *L, int index) {
+  SpbHandle *handle = spb_check(L, index, SPB_TENSOR);
+  spb_refresh_handle(L, handle);
+  return handle;
+}
+
+const SpTensor *spb_peek_shape(lua_State *L, int index) {
+  const SpbHandle *handle = spb_check_handle(L, index);
+  const SpTensor *shape = handle->tensor ? handle->tensor : handle->node->tensor;
+  if (!shape)
+    spb_fail(
+        L,
+        "a kernel's arguments have no shape or values while it is traced: use only elementwise operations, "
+        "and sp.where in place of a branch");
+  return shape;
+}
+
+static SpTensor *tensor_of(lua_State *L, int index, SpbHandle *handle) {
+  spb_refresh_handle(L, handle);
+  if (handle->tensor) return handle->tensor;
+  spb_peek_shape(L, index);
+  spb_check_ok(L, sp_evaluate(spb_runtime(L), &handle->node, 1));
+  spb_refresh_handle(L, handle);
+  return handle->tensor;
+}
+
+SpTensor *spb_peek_tensor(lua_State *L, int index) {
+  return tensor_of(L, index, spb_check(L, index, SPB_TENSOR));
+}
+
+void spb_release_tensor(SpRuntime *rt, void *tensor) { sp_tensor_release(rt, tensor); }
+
+SpTensor *spb_pin_tensor(lua_State *L, SpTensor *tensor) { return spb_pin(L, tensor, spb_release_tensor); }
+
+SpTensor *spb_check_tensor(lua_State *L, int index) {
+  return spb_pin_tensor(L, sp_tensor_retain(spb_peek_tensor(L, index)));
+}
+
+SpTensor *spb_test_tensor(lua_State *L, int index) {
+  SpbHandle *handle = spb_test(L, index, SPB_TENSOR);
+  return handle ? spb_pin_tensor(L, sp_tensor_retain(tensor_of(L, index, handle))) : NULL;
+}
+
+SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count) {
+  index = lua_absindex(L, index);
+  const SpState *container = spb_test_container(L, index);
+  if (container) {
+    *count = container->count;
+    return container->tensors;
+  }
+  *count = spb_check_list(L, index, "a list of tensors");
+  SpTensor **tensors = spb_scratch(L, *count, sizeof(SpTensor *));
+  for (int i = 0; i < *count; i++) {
+    lua_rawgeti(L, index, i + 1);
+    tensors[i] = spb_test_tensor(L, -1);
+    if (!tensors[i])
+      spb_fail(L, "expected a list of tensors, got %s in place %d of it", spb_describe(L, -1).text, i + 1);
+    lua_pop(L, 1);
+  }
+  return tensors;
+}
+
+SpbHandle *spb_push_tensor(lua_State *L, SpTensor *tensor) {
+  SpbHandle *handle = spb_new(L, SPB_TENSOR, sizeof *handle);
+  handle->tensor = sp_tensor_retain(tensor);
+  return handle;
+}
+
+int spb_return_tensor(lua_State *L, SpTensor *tensor) {
+  spb_push_tensor(L, spb_pin_tensor(L, tensor));
+  return 1;
+}
+
+int spb_return_item(lua_State *L, SpTensor *tensor) {
+  spb_pin_tensor(L, tensor);
+  spb_push_scalar(L, sp_load_element(tensor->dtype, sp_data(tensor)));
+  return 1;
+}
+
+int spb_rebind_receiver(lua_State *L, SpTensor *tensor) {
+  spb_check_ok(L, tensor != NULL);
+  SpbHandle *handle = spb_test(L, 1, SPB_TENSOR);
+  uint64_t recording = handle->recording;
+  spb_clear_handle(spb_runtime(L), handle);
+  *handle = (SpbHandle){.tensor = tensor, .recording = recording};
+  lua_settop(L, 1);
+  return 1;
+}

@@ -1,0 +1,52 @@
+/* The Tensor userdata: a handle on a tensor, or on a recorded value that may become one. */
+#ifndef SP_BIND_CORE_HANDLE_H
+#define SP_BIND_CORE_HANDLE_H
+
+#include "bind/core/args.h"
+
+/* With neither a tensor nor a node, the handle has been freed. */
+typedef struct {
+  SpTensor *tensor;
+  struct SpNode *node;
+  uint64_t recording; /* while this recording lasts, elementwise operations on the handle join it */
+} SpbHandle;
+
+/* The tensor at `index`, computed first if it is recorded, usable, and pinned. */
+SpTensor *spb_check_tensor(lua_State *L, int index);
+SpTensor *spb_test_tensor(lua_State *L, int index); /* NULL for any other value */
+
+/* The same without the pin, for unguarded functions: it is good until the next Lua allocation. */
+SpTensor *spb_peek_tensor(lua_State *L, int index);
+
+/* A tensor with the shape of the one at `index`, which is not computed for this. It is not pinned. */
+const SpTensor *spb_peek_shape(lua_State *L, int index);
+
+/* The handle at `index`. Raises if it was freed, or its value has expired. */
+SpbHandle *spb_check_handle(lua_State *L, int index);
+
+/* Raises if a handle that is known to be one was freed or has expired, or its memory was revoked. */
+void spb_refresh_handle(lua_State *L, SpbHandle *handle);
+
+/* The tensors in the list at `index`, all pinned, in scratch memory. */
+SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count);
+
+/* The SpbRelease of a tensor, and spb_pin with it. */
+void spb_release_tensor(SpRuntime *rt, void *tensor);
+SpTensor *spb_pin_tensor(lua_State *L, SpTensor *tensor);
+
+/* Pushes a new handle with a reference of its own to a pinned tensor. */
+SpbHandle *spb_push_tensor(lua_State *L, SpTensor *tensor);
+
+/* Pins and pushes a core function's result, and returns 1. */
+int spb_return_tensor(lua_State *L, SpTensor *tensor);
+
+/* The same for the rank-0 result of a whole reduction, which Lua gets as a number or a boolean. */
+int spb_return_item(lua_State *L, SpTensor *tensor);
+
+/* Points argument 1, which has been checked, at a core function's result, and returns it to Lua. */
+int spb_rebind_receiver(lua_State *L, SpTensor *tensor);
+
+/* Drops what the handle holds. */
+void spb_clear_handle(SpRuntime *rt, SpbHandle *handle);
+
+#endif

@@ -1,0 +1,154 @@
+#include "bind/core/sheet.h"
+#include "bind/core/watch.h"
+
+#include <stdio.h>
+
+void spb_add_functions(lua_State *L, int table, const SpbFunction *functions) {
+  table = lua_absindex(L, table);
+  for (; functions->name; functions++) {
+    spb_push_function(L, functions->name, functions->run);
+    lua_setfield(L, table, functions->name);
+  }
+}
+
+void spb_define_type(lua_State *L, SpbType type, const char *name) {
+  SpbModule *module = spb_module(L);
+  module->types[type].name = name;
+  lua_newtable(L);
+  module->types[type].address = lua_topointer(L, -1);
+  lua_pushstring(L, name);
+  lua_setfield(L, -2, "__name");
+  /* Hidden, so that no script can call a finalizer or take it away. */
+  lua_pushstring(L, name);
+  lua_setfield(L, -2, "__metatable");
+
+  lua_newtable(L);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -3, "__index");
+  lua_getfield(L, SPB_PRIVATE, "methods");
+  lua_pushvalue(L, -2);
+  lua_setfield(L, -2, name);
+  lua_pop(L, 1);
+  module->types[type].methods = luaL_ref(L, LUA_REGISTRYINDEX);
+  module->types[type].metatable = luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+static bool is_metamethod(const char *name) { return name[0] == '_' && name[1] == '_'; }
+
+void spb_set_method(lua_State *L, SpbType type, const char *name) {
+  SpbModule *module = spb_module(L);
+  lua_rawgeti(L, LUA_REGISTRYINDEX,
+              is_metamethod(name) ? module->types[type].metatable : module->types[type].methods);
+  lua_insert(L, -2);
+  lua_setfield(L, -2, name);
+  lua_pop(L, 1);
+}
+
+static void add_methods(lua_State *L, SpbType type, const SpbFunction *methods,
+                        void (*push)(lua_State *, const char *, lua_CFunction)) {
+  for (; methods->name; methods++) {
+    push(L, methods->name + (is_metamethod(methods->name) ? 2 : 0), methods->run);
+    spb_set_method(L, type, methods->name);
+  }
+}
+
+void spb_add_methods(lua_State *L, SpbType type, const SpbFunction *methods) {
+  add_methods(L, type, methods, spb_push_function);
+}
+
+void spb_add_unguarded_methods(lua_State *L, SpbType type, const SpbFunction *methods) {
+  add_methods(L, type, methods, spb_push_unguarded);
+}
+
+void spb_add_blind_methods(lua_State *L, SpbType type, const SpbFunction *methods) {
+  add_methods(L, type, methods, spb_push_blind);
+}
+
+int spb_index_method(lua_State *L, SpbType type) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, spb_module(L)->types[type].methods);
+  lua_pushvalue(L, 2);
+  lua_rawget(L, -2);
+  return 1;
+}
+
+void spb_set_type(lua_State *L, SpbType type) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, spb_module(L)->types[type].metatable);
+  lua_setmetatable(L, -2);
+}
+
+void *spb_new(lua_State *L, SpbType type, size_t size) {
+  void *userdata = memset(spb_new_userdata(L, size), 0, size);
+  spb_set_type(L, type);
+  return userdata;
+}
+
+static const void *metatable_of(lua_State *L, int index) {
+  if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) return NULL;
+  const void *address = lua_topointer(L, -1);
+  lua_pop(L, 1);
+  return address;
+}
+
+SpbType spb_type_of(lua_State *L, int index) {
+  const void *address = metatable_of(L, index);
+  if (!address) return SPB_TYPE_COUNT;
+  const SpbModule *module = spb_module(L);
+  SpbType type = 0;
+  while (type < SPB_TYPE_COUNT && module->types[type].address != address) type++;
+  return type == SPB_SLIP ? SPB_TENSOR : type;
+}
+
+void *spb_test(lua_State *L, int index, SpbType type) {
+  const void *address = metatable_of(L, index);
+  if (!address) return NULL;
+  const SpbModule *module = spb_module(L);
+  if (address == module->types[type].address) return lua_touserdata(L, index);
+  bool is_slip = type == SPB_TENSOR && address == module->types[SPB_SLIP].address;
+  return is_slip ? ((SpbSlip *)lua_touserdata(L, index))->handle : NULL;
+}
+
+void *spb_check(lua_State *L, int index, SpbType type) {
+  void *userdata = spb_test(L, index, type);
+  if (userdata) return userdata;
+  char what[32];
+  snprintf(what, sizeof what, "a %s", spb_module(L)->types[type].name);
+  spb_expected(L, index, what);
+}
+
+void spb_empty_box(SpRuntime *rt, SpbBox *box) {
+  void *object = box->object;
+  box->object = NULL;
+  if (object) box->release(rt, object);
+}
+
+static int finalize_box(lua_State *L) {
+  SpRuntime *rt = spb_runtime(L);
+  if (rt) spb_empty_box(rt, lua_touserdata(L, 1));
+  return 0;
+}
+
+void spb_define_box(lua_State *L, SpbType type, const char *name) {
+  spb_define_type(L, type, name);
+  spb_push_unguarded(L, "gc", finalize_box);
+  spb_set_method(L, type, "__gc");
+}
+
+int spb_free_box(lua_State *L, SpbType type) {
+  spb_empty_box(spb_runtime(L), spb_check(L, 1, type));
+  return 0;
+}
+
+SpbBox *spb_new_box(lua_State *L, SpbType type, SpbRelease release) {
+  SpbBox *box = spb_new(L, type, sizeof *box);
+  box->release = release;
+  return box;
+}
+
+void *spb_contents(lua_State *L, const SpbBox *box, SpbType type) {
+  if (!box->object) spb_fail(L, "this %s has been freed", spb_module(L)->types[type].name);
+  return box->object;
+}
+
+void *spb_unbox(lua_State *L, int index, SpbType type) {
+  return spb_contents(L, spb_check(L, index, type), type);
+}

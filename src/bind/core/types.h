@@ -1,0 +1,58 @@
+/* Userdata types, and where functions are put when the module opens. */
+#ifndef SP_BIND_CORE_TYPES_H
+#define SP_BIND_CORE_TYPES_H
+
+#include "bind/core/call.h"
+
+/* A submodule's open function finds these two tables on the stack, and leaves the stack as it was. */
+#define SPB_PUBLIC 1  /* becomes `sp` */
+#define SPB_PRIVATE 2 /* `internal`, for lua/statepack/ alone */
+
+/* Lists of functions end with {NULL, NULL}. */
+void spb_add_functions(lua_State *L, int table, const SpbFunction *functions);
+
+/* Makes a type's metatable, whose __index is its table of methods until it is given another. */
+void spb_define_type(lua_State *L, SpbType type, const char *name);
+
+/* A name that starts with "__" goes to the metatable, and any other among the methods. */
+void spb_add_methods(lua_State *L, SpbType type, const SpbFunction *methods);
+void spb_add_unguarded_methods(lua_State *L, SpbType type, const SpbFunction *methods);
+void spb_add_blind_methods(lua_State *L, SpbType type, const SpbFunction *methods); /* see watch.h */
+
+/* Pops a function, and adds it likewise. */
+void spb_set_method(lua_State *L, SpbType type, const char *name);
+
+/* For an __index function: pushes the method whose name is argument 2, or nil, and returns 1. */
+int spb_index_method(lua_State *L, SpbType type);
+
+/* Pushes a zeroed userdata of this type. */
+void *spb_new(lua_State *L, SpbType type, size_t size);
+
+/* Gives the userdata on top of the stack this type. */
+void spb_set_type(lua_State *L, SpbType type);
+
+/* The type of the userdata at `index`, or SPB_TYPE_COUNT if the value is none of ours. */
+SpbType spb_type_of(lua_State *L, int index);
+
+/* The userdata at `index` if it has this type. Otherwise spb_test is NULL, and spb_check raises. */
+void *spb_test(lua_State *L, int index, SpbType type);
+void *spb_check(lua_State *L, int index, SpbType type);
+
+/* Most types are a box around one core object, which is released when the box is emptied. */
+typedef SpbPin SpbBox;
+
+/* Defines such a type, with a __gc that empties the box. */
+void spb_define_box(lua_State *L, SpbType type, const char *name);
+
+/* A `free` method for such a type. It may be repeated. */
+int spb_free_box(lua_State *L, SpbType type);
+
+/* Pushes an empty box. Fill it only afterwards, so that a failure here leaks nothing. */
+SpbBox *spb_new_box(lua_State *L, SpbType type, SpbRelease release);
+void spb_empty_box(SpRuntime *rt, SpbBox *box);
+
+/* The object in the box at `index`, not pinned. Raises if it was freed. */
+void *spb_unbox(lua_State *L, int index, SpbType type);
+void *spb_contents(lua_State *L, const SpbBox *box, SpbType type);
+
+#endif

@@ -1,0 +1,22 @@
+/* The Kernel userdata: a Lua function, and its traces. */
+#ifndef SP_BIND_GRAPH_KERNEL_H
+#define SP_BIND_GRAPH_KERNEL_H
+
+#include "bind/core/recording.h"
+#include "graph/trace.h"
+
+/* The trace for these types of the kernel at `index`, which is pinned. The function is run if need be,
+ * and what it raises is raised. */
+SpTrace *spb_trace(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature);
+
+/* The same, but NULL if the function raises. */
+SpTrace *spb_try_trace(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature);
+
+/* The kernel at `index`, pinned. */
+SpKernel *spb_check_kernel(lua_State *L, int index);
+
+/* With a kernel at index 1: kernel(...) and kernel:into(destination, ...). */
+int spb_call_kernel(lua_State *L);
+int spb_call_kernel_into(lua_State *L);
+
+#endif

@@ -1,0 +1,225 @@
+/* Runs a kernel over tensors, or over the entries of containers, as one batch. */
+#include "bind/graph/kernel.h"
+#include "ops/elementwise/eager.h"
+#include "tensor/view.h"
+
+#define KERNEL 1
+
+typedef struct {
+  SpKernel *kernel;
+  int count, destination_count; /* no destinations: the results are new */
+  int first;                    /* the first argument that is not a number */
+  SpbType type;                 /* of that argument */
+  SpState *model;               /* that argument, if it is a container */
+  SpArgument arguments[SP_MAX_ARGUMENTS];
+  const SpState *containers[SP_MAX_ARGUMENTS]; /* matched with the model; NULL for a number */
+  SpTensor *outputs[SP_MAX_OUTPUTS];
+  SpState *results[SP_MAX_OUTPUTS];
+} Call;
+
+static void read_arguments(lua_State *L, int from, Call *call) {
+  call->kernel = spb_check_kernel(L, KERNEL);
+  call->count = lua_gettop(L) - from + 1;
+  call->destination_count = 0;
+  call->model = NULL;
+  if (call->count > SP_MAX_ARGUMENTS)
+    spb_fail(L, "%d arguments are past the limit of %d", call->count, SP_MAX_ARGUMENTS);
+  for (call->first = 0; call->first < call->count && lua_type(L, from + call->first) == LUA_TNUMBER;)
+    call->first++;
+  if (call->first >= call->count) spb_fail(L, "expected a Tensor or a container among the arguments");
+  call->type = spb_type_of(L, from + call->first);
+  if (spb_is_container(call->type)) call->model = spb_check_container(L, from + call->first);
+
+  for (int i = 0; i < call->count; i++) {
+    SpbType type = spb_type_of(L, from + i);
+    call->containers[i] = NULL;
+    call->arguments[i].tensor = NULL;
+    if (lua_type(L, from + i) == LUA_TNUMBER)
+      call->arguments[i].number = spb_check_scalar(L, from + i);
+    else if (call->model && spb_is_container(type))
+      call->containers[i] = i == call->first ? call->model : spb_check_matching(L, from + i, call->model);
+    else if (!call->model && type == SPB_TENSOR)
+      call->arguments[i].tensor = spb_check_tensor(L, from + i);
+    else
+      spb_fail(L, "argument %d: expected %s or a number, got %s", i + 1,
+               i == call->first ? "a Tensor, a container"
+               : call->model    ? "a container (containers never broadcast)"
+                                : "a Tensor",
+               spb_describe(L, from + i).text);
+  }
+}
+
+static void read_destination(lua_State *L, int index, Call *call) {
+  if (call->model)
+    call->results[call->destination_count++] = spb_check_matching(L, index, call->model);
+  else
+    call->outputs[call->destination_count++] = spb_check_tensor(L, index);
+}
+
+static void read_destinations(lua_State *L, int index, Call *call) {
+  if (!lua_istable(L, index)) {
+    read_destination(L, index, call);
+    return;
+  }
+  int64_t count = spb_check_list(L, index, "a list of destinations");
+  if (count < 1 || count > SP_MAX_OUTPUTS) spb_fail(L, "expected from 1 to %d destinations", SP_MAX_OUTPUTS);
+  for (int i = 0; i < count; i++) {
+    lua_rawgeti(L, index, i + 1);
+    read_destination(L, lua_gettop(L), call);
+    lua_pop(L, 1);
+  }
+}
+
+static void check_result_count(lua_State *L, const SpTrace *trace, int expected) {
+  if (trace->result_count != expected)
+    spb_fail(L, "the kernel has %d %s, but there is room for %d", trace->result_count,
+             trace->result_count == 1 ? "result" : "results", expected);
+}
+
+static int run_on_tensors(lua_State *L, Call *call) {
+  SpRuntime *rt = spb_runtime(L);
+  SpSignature signature;
+  sp_signature_of(call->arguments, call->count, &signature);
+  SpTrace *trace = spb_trace(L, KERNEL, call->kernel, &signature);
+  const SpTensor *out = call->destination_count ? call->outputs[0] : NULL;
+  SpShape shape = {0};
+  for (int i = 0; i < call->count; i++) {
+    const SpTensor *tensor = call->arguments[i].tensor;
+    if (tensor)
+      spb_check_ok(L, out ? sp_check_broadcasts(rt, tensor, out->rank, out->shape)
+                          : sp_broadcast_shape(rt, &shape, tensor->rank, tensor->shape));
+  }
+  if (out) check_result_count(L, trace, call->destination_count);
+  for (int i = 0; i < trace->result_count; i++) {
+    if (out)
+      spb_check_ok(L, sp_check_shape(rt, call->outputs[i], out->rank, out->shape));
+    else
+      call->outputs[i] = spb_pin_tensor(L, sp_tensor_new(rt, trace->results[i], shape.rank, shape.sizes));
+  }
+  SpBatch *batch = spb_new_batch(L, out != NULL, 1);
+  spb_check_ok(L, sp_batch_add_trace(batch, trace, call->outputs, call->arguments, false, 0));
+  spb_run_batch(L, batch, NULL);
+  if (out) return 0;
+  luaL_checkstack(L, trace->result_count + LUA_MINSTACK, NULL);
+  for (int i = 0; i < trace->result_count; i++) spb_push_tensor(L, call->outputs[i]);
+  return trace->result_count;
+}
+
+static bool has_floating_result(const SpTrace *trace) {
+  for (int i = 0; i < trace->result_count; i++)
+    if (sp_is_float(trace->results[i])) return true;
+  return false;
+}
+
+/* The trace for an entry. Sets `*kept` where the entry is a counter or mask and a result is floating. */
+static SpTrace *trace_entry(lua_State *L, const Call *call, const SpSignature *signature, bool *kept) {
+  *kept = false;
+  if (sp_is_float(signature->types[call->first].dtype)) return spb_trace(L, KERNEL, call->kernel, signature);
+  SpTrace *trace = spb_try_trace(L, KERNEL, call->kernel, signature);
+  if (!trace) {
+    /* The function may make no sense for this type, as a difference of masks does not. Floats then tell. */
+    SpSignature floating = *signature;
+    for (int i = 0; i < floating.count; i++)
+      if (call->containers[i] && !sp_is_float(floating.types[i].dtype)) floating.types[i].dtype = SP_F32;
+    trace = spb_try_trace(L, KERNEL, call->kernel, &floating);
+    if (!trace || !has_floating_result(trace)) trace = spb_trace(L, KERNEL, call->kernel, signature);
+  }
+  *kept = has_floating_result(trace);
+  return trace;
+}
+
+/* Every new result, but only the first destination, gets a kept entry. */
+static bool keep_entry(SpBatch *batch, const Call *call, int result_count, int64_t index) {
+  SpTensor *entry = call->model->tensors[index];
+  for (int i = 0; i < (batch->in_place ? 1 : result_count); i++) {
+    SpTensor **out = &call->results[i]->tensors[index];
+    if (*out == entry) continue;
+    if (!*out) *out = sp_tensor_new(batch->rt, entry->dtype, entry->rank, entry->shape);
+    if (!*out || !sp_batch_add_copy(batch, *out, entry, index)) return false;
+  }
+  return true;
+}
+
+static bool add_entry(SpBatch *batch, Call *call, SpTrace *trace, bool repeated, int64_t index) {
+  const SpTensor *entry = call->model->tensors[index];
+  for (int i = 0; i < trace->result_count; i++) {
+    SpTensor **out = &call->results[i]->tensors[index];
+    if (!*out) *out = sp_tensor_new(batch->rt, trace->results[i], entry->rank, entry->shape);
+    if (!*out) return false;
+    repeated = repeated && call->outputs[i]->dtype == (*out)->dtype;
+    call->outputs[i] = *out;
+  }
+  return sp_batch_add_trace(batch, trace, call->outputs, call->arguments, repeated, index);
+}
+
+/* Points the arguments at an entry, and says whether its types are those of the one before. */
+static bool select_entry(Call *call, int64_t index) {
+  bool same = index > 0;
+  for (int i = 0; i < call->count; i++) {
+    if (!call->containers[i]) continue;
+    SpTensor *tensor = call->containers[i]->tensors[index];
+    same = same && tensor->dtype == call->arguments[i].tensor->dtype;
+    call->arguments[i].tensor = tensor;
+  }
+  return same;
+}
+
+/* Without entries there are no types, but the number of results must still be known. */
+static int count_results_for_floats(lua_State *L, const Call *call) {
+  SpSignature signature = {.count = call->count};
+  for (int i = 0; i < call->count; i++)
+    signature.types[i] = (SpArgumentType){SP_F32, call->containers[i] ? SP_DIMENSIONED : SP_LUA_NUMBER};
+  const SpTrace *trace = spb_try_trace(L, KERNEL, call->kernel, &signature);
+  return trace ? trace->result_count : 1;
+}
+
+static int make_results(lua_State *L, Call *call, int count) {
+  for (int i = 0; i < count; i++)
+    call->results[i] = spb_pin_state(L, sp_state_like(spb_runtime(L), call->model));
+  return count;
+}
+
+static int run_on_containers(lua_State *L, Call *call) {
+  SpBatch *batch = spb_new_batch(L, call->destination_count > 0, call->model->count);
+  int result_count = call->destination_count;
+  SpTrace *trace = NULL;
+  bool kept = false;
+  for (int64_t index = 0; index < call->model->count; index++) {
+    bool repeated = select_entry(call, index);
+    if (!repeated) {
+      SpSignature signature;
+      sp_signature_of(call->arguments, call->count, &signature);
+      trace = trace_entry(L, call, &signature, &kept);
+      if (result_count == 0) result_count = make_results(L, call, trace->result_count);
+      check_result_count(L, trace, result_count);
+    }
+    if (!(kept ? keep_entry(batch, call, result_count, index)
+               : add_entry(batch, call, trace, repeated, index)))
+      spb_raise_at(L, call->model, index);
+  }
+  spb_run_batch(L, batch, call->model);
+  if (batch->in_place) return 0;
+  if (result_count == 0) result_count = make_results(L, call, count_results_for_floats(L, call));
+  luaL_checkstack(L, result_count + LUA_MINSTACK, NULL);
+  for (int i = 0; i < result_count; i++) spb_push_state(L, call->type, call->results[i]);
+  return result_count;
+}
+
+static int run(lua_State *L, Call *call) {
+  return call->model ? run_on_containers(L, call) : run_on_tensors(L, call);
+}
+
+int spb_call_kernel(lua_State *L) {
+  Call call;
+  read_arguments(L, KERNEL + 1, &call);
+  return run(L, &call);
+}
+
+int spb_call_kernel_into(lua_State *L) {
+  Call call;
+  read_arguments(L, KERNEL + 2, &call);
+  read_destinations(L, KERNEL + 1, &call);
+  run(L, &call);
+  lua_settop(L, KERNEL + 1);
+  return 1;
+}

@@ -1,0 +1,218 @@
+/* Elementwise operations on tensors. With a recording operand they join its recording, and otherwise they
+ * run at once. A callback makes several such calls for each entry, so they do without a guard. */
+#include "bind/core/recording.h"
+#include "bind/core/sheet.h"
+#include "bind/core/submodules.h"
+#include "bind/core/watch.h"
+#include "graph/operation.h"
+#include "tensor/view.h"
+
+/* What a call was given. */
+typedef struct {
+  int count;
+  SpbHandle *handles[3]; /* NULL for a number */
+  SpScalar numbers[3];
+  const SpbSlip *slip; /* one of them, if they are all slips of the current recording; */
+  int slip_index;      /* and where it is on the stack */
+} Operands;
+
+static void read_number(lua_State *L, int index, SpOp op, SpScalar *number) {
+  if (!spb_to_scalar(L, index, number)) spb_expected(L, index, "a Tensor or a number");
+  if (number->kind == SP_BOOLEAN && op != SP_OP_EQ && op != SP_OP_NE)
+    spb_fail(L,
+             "expected a Tensor or a number, got a Lua boolean; == gives one boolean, and eq gives a mask");
+}
+
+static inline void read_operands(lua_State *L, const SpbModule *module, SpOp op, Operands *operands) {
+  const SpRecording *current = module->rt->recording;
+  operands->count = sp_operand_count(op);
+  operands->slip = NULL;
+  operands->slip_index = 0;
+  bool any_other = false;
+  for (int i = 0; i < operands->count; i++) {
+    const void *userdata = lua_touserdata(L, i + 1);
+    const SpbSlip *slip = spb_as_slip(L, i + 1, userdata, module);
+    operands->handles[i] = slip ? slip->handle : userdata ? spb_test(L, i + 1, SPB_TENSOR) : NULL;
+    if (!operands->handles[i]) {
+      read_number(L, i + 1, op, &operands->numbers[i]);
+    } else if (slip && current && slip->handle->recording == current->serial) {
+      operands->slip = slip;
+      operands->slip_index = i + 1;
+    } else {
+      any_other = true;
+    }
+  }
+  if (!operands->slip && !any_other) spb_expected(L, 1, "a Tensor");
+  if (any_other) operands->slip = NULL;
+}
+
+/* Whether each handle is a tensor or a pending value of the current recording, which needs no more checks. */
+static inline bool are_current(const SpRuntime *rt, const Operands *operands) {
+  if (!rt->recording || rt->any_revoked) return false;
+  for (int i = 0; i < operands->count; i++) {
+    const SpbHandle *handle = operands->handles[i];
+    if (handle &&
+        (handle->recording != rt->recording->serial || (handle->node && !sp_is_pending(handle->node))))
+      return false;
+  }
+  return true;
+}
+
+/* Checks what the handles hold, so nothing may allocate in Lua between this and their use.
+ * Returns the innermost recording that any of them is part of, or NULL. */
+static SpRecording *check_operands(lua_State *L, SpRuntime *rt, const Operands *operands) {
+  SpRecording *innermost = NULL;
+  for (int i = 0; i < operands->count; i++) {
+    SpbHandle *handle = operands->handles[i];
+    if (!handle) continue;
+    spb_refresh_handle(L, handle);
+    SpRecording *recording = sp_find_recording(rt, handle->recording);
+    if (recording && (!innermost || recording->serial > innermost->serial)) innermost = recording;
+  }
+  for (int i = 0; innermost && i < operands->count; i++) {
+    const SpbHandle *handle = operands->handles[i];
+    if (!handle || handle->recording == innermost->serial) continue;
+    if (innermost->tracing || (handle->node && !handle->node->tensor))
+      spb_check_ok(L, spb_captured_tensor(rt));
+  }
+  return innermost;
+}
+
+static inline SpNode *apply_to(SpRuntime *rt, SpRecording *recording, SpOp op, const Operands *operands,
+                               SpDtype dtype) {
+  SpNode *nodes[3] = {NULL}, *result = NULL;
+  bool ok = true;
+  for (int i = 0; ok && i < operands->count; i++) {
+    nodes[i] = operands->handles[i] ? spb_node_of(rt, operands->handles[i])
+                                    : sp_node_number(rt, operands->numbers[i]);
+    ok = nodes[i] != NULL;
+  }
+  if (ok)
+    result = op == SP_OP_CONVERT ? sp_node_convert(rt, recording, nodes[0], dtype)
+                                 : sp_node_apply(rt, recording, op, nodes);
+  for (int i = 0; i < 3; i++) sp_node_release(rt, nodes[i]);
+  return result;
+}
+
+static bool fill_result(lua_State *L, SpRuntime *rt, SpbHandle *result, SpOp op, const Operands *operands,
+                        SpDtype dtype) {
+  SpRecording *recording = are_current(rt, operands) ? rt->recording : check_operands(L, rt, operands);
+  SpNode *node = apply_to(rt, recording, op, operands, dtype);
+  if (node && recording) {
+    *result = (SpbHandle){.node = node, .recording = recording->serial};
+    return true;
+  }
+  bool ok = node && sp_evaluate(rt, &node, 1);
+  if (ok) result->tensor = sp_tensor_retain(node->value);
+  sp_node_release(rt, node);
+  return ok;
+}
+
+/* `dtype` is for a conversion. */
+static int operate(lua_State *L, SpOp op, SpDtype dtype) {
+  const SpbModule *module = spb_open_module(L);
+  Operands operands;
+  read_operands(L, module, op, &operands);
+  if (lua_gettop(L) > operands.count) spb_check_max_arguments(L, operands.count);
+  if (!operands.slip) spb_collect_if_due(L);
+  SpbHandle *result = spb_push_beside(L, operands.slip_index, operands.slip);
+  if (fill_result(L, module->rt, result, op, &operands, dtype)) return 1;
+  spb_check_ok(L, spb_made_room(L) && fill_result(L, module->rt, result, op, &operands, dtype));
+  return 1;
+}
+
+#define DEFINE_METHOD(id, name, ...)                                                                         \
+  static int method_##name(lua_State *L) { return operate(L, SP_OP_##id, SP_ANY_DTYPE); }
+
+SP_OPERATIONS(DEFINE_METHOD)
+DEFINE_METHOD(POW, pow, 2)
+
+/* Lua passes a unary operator's operand twice. */
+static int operator_unm(lua_State *L) {
+  lua_settop(L, 1);
+  return method_neg(L);
+}
+
+static int operator_bnot(lua_State *L) {
+  lua_settop(L, 1);
+  return method_bnot(L);
+}
+
+static int where(lua_State *L) {
+  spb_open_module(L);
+  if (lua_isboolean(L, 1))
+    spb_fail(L, "expected a bool Tensor, got a Lua boolean; == gives one boolean, and eq gives a mask");
+  spb_check(L, 1, SPB_TENSOR);
+  return operate(L, SP_OP_WHERE, SP_ANY_DTYPE);
+}
+
+static int to(lua_State *L) {
+  spb_open_module(L);
+  SpDtype dtype = spb_check_dtype(L, 2);
+  spb_check_max_arguments(L, 2);
+  lua_settop(L, 1);
+  return operate(L, SP_OP_CONVERT, dtype);
+}
+
+/* Either bound may be nil. */
+static int clamp(lua_State *L) {
+  spb_open_module(L);
+  bool lower = !lua_isnoneornil(L, 2), upper = !lua_isnoneornil(L, 3);
+  if (!lower && !upper) spb_fail(L, "expected a lower bound, an upper bound or both");
+  if (!lower) lua_remove(L, 2);
+  return operate(L, !lower ? SP_OP_MINIMUM : !upper ? SP_OP_MAXIMUM : SP_OP_CLAMP, SP_ANY_DTYPE);
+}
+
+static int operate_in_place(lua_State *L, SpOp op) {
+  SpRuntime *rt = spb_runtime(L);
+  spb_check_max_arguments(L, sp_operand_count(op));
+  SpTensor *destination = spb_check_tensor(L, 1);
+  SpBatch *batch = spb_new_batch(L, true, 1);
+  Operands operands;
+  read_operands(L, spb_module(L), op, &operands);
+  check_operands(L, rt, &operands);
+  SpNode *node = apply_to(rt, NULL, op, &operands, SP_ANY_DTYPE);
+  bool added = node && sp_batch_add_node(batch, destination, node, 0);
+  sp_node_release(rt, node);
+  spb_check_ok(L, added);
+  spb_run_batch(L, batch, NULL);
+  lua_settop(L, 1);
+  return 1;
+}
+
+static int add_in_place(lua_State *L) { return operate_in_place(L, SP_OP_ADD); }
+static int sub_in_place(lua_State *L) { return operate_in_place(L, SP_OP_SUB); }
+static int mul_in_place(lua_State *L) { return operate_in_place(L, SP_OP_MUL); }
+static int div_in_place(lua_State *L) { return operate_in_place(L, SP_OP_DIV); }
+static int lerp_in_place(lua_State *L) { return operate_in_place(L, SP_OP_LERP); }
+
+#define METHOD_ROW(id, name, ...) {#name, method_##name},
+
+void spb_open_elementwise(lua_State *L) {
+  static const SpbFunction blind[] = {
+      SP_OPERATIONS(METHOD_ROW){"pow", method_pow},
+      {"to", to},
+      {"clamp", clamp} /* in place of the row's */,
+      {"__add", method_add},
+      {"__sub", method_sub},
+      {"__mul", method_mul},
+      {"__div", method_div},
+      {"__idiv", method_idiv},
+      {"__mod", method_mod},
+      {"__pow", method_pow},
+      {"__unm", operator_unm},
+      {"__band", method_band},
+      {"__bor", method_bor},
+      {"__bxor", method_bxor},
+      {"__bnot", operator_bnot},
+      {NULL, NULL},
+  };
+  static const SpbFunction in_place[] = {
+      {"add_", add_in_place}, {"sub_", sub_in_place},   {"mul_", mul_in_place},
+      {"div_", div_in_place}, {"lerp_", lerp_in_place}, {NULL, NULL},
+  };
+  spb_add_blind_methods(L, SPB_TENSOR, blind);
+  spb_add_methods(L, SPB_TENSOR, in_place);
+  spb_push_blind(L, "where", where);
+  lua_setfield(L, SPB_PUBLIC, "where");
+}

@@ -1,0 +1,54 @@
+#include "graph/evaluate.h"
+#include "graph/operation.h"
+#include "tensor/view.h"
+
+bool sp_bind_node(SpRuntime *rt, SpNode *node, SpDtype dtype, SpBoundProgram *bound) {
+  SpIr ir;
+  if (!sp_ir_of(rt, &node, 1, false, &ir)) return false;
+  ir.terms[ir.count - 1].dtype = (uint8_t)dtype;
+  for (int i = 0; i < ir.count - 1; i++) {
+    const SpIrInstruction *term = &ir.terms[i];
+    if (term->op == SP_OP_INPUT) bound->tensors[1 + term->operands[0]] = ir.nodes[i]->tensor;
+    if (term->op == SP_OP_NUMBER) bound->numbers[term->operands[0]] = ir.nodes[i]->number;
+  }
+  bound->program = sp_program_for(rt, &ir);
+  return bound->program != NULL;
+}
+
+static bool add_job(SpBatch *batch, SpTensor *out, SpNode *node, int64_t label) {
+  SpBoundProgram bound;
+  bound.tensors[0] = out;
+  return sp_bind_node(batch->rt, node, out->dtype, &bound) &&
+         sp_batch_add(batch, bound.program, bound.tensors, bound.numbers, label);
+}
+
+bool sp_batch_add_node(SpBatch *batch, SpTensor *out, SpNode *node, int64_t label) {
+  return sp_check_storable(batch->rt, node->dtype, out->dtype) &&
+         sp_check_broadcasts(batch->rt, node->tensor, out->rank, out->shape) &&
+         add_job(batch, out, node, label);
+}
+
+bool sp_evaluate(SpRuntime *rt, SpNode *const *nodes, int64_t count) {
+  SpBatch batch = {.rt = rt};
+  for (int64_t i = 0; i < count; i++) batch.expected_jobs += nodes[i] && sp_is_pending(nodes[i]);
+  bool ok = true;
+  for (int64_t i = 0; ok && i < count; i++) {
+    SpNode *node = nodes[i];
+    if (!node || !sp_is_pending(node) || node->value) continue;
+    node->value = sp_tensor_new(rt, node->dtype, node->tensor->rank, node->tensor->shape);
+    ok = node->value && add_job(&batch, node->value, node, i);
+  }
+  ok = ok && sp_batch_run(&batch);
+  sp_batch_clear(&batch);
+  for (int64_t i = 0; i < count; i++) {
+    SpNode *node = nodes[i];
+    if (!node || !sp_is_pending(node)) continue;
+    if (ok) {
+      sp_node_materialize(rt, node);
+    } else {
+      sp_tensor_release(rt, node->value);
+      node->value = NULL;
+    }
+  }
+  return ok;
+}

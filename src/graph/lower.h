@@ -1,0 +1,14 @@
+/* From recorded values to the IR of one elementwise program. */
+#ifndef SP_GRAPH_LOWER_H
+#define SP_GRAPH_LOWER_H
+
+#include "graph/node.h"
+
+/* On a graph that is not a kernel's. Past this many nodes, one more pass over memory costs little
+ * beside the arithmetic. */
+#define SP_MAX_RECORDED 160
+
+/* Each output gets the type of its root. Fails if there are too many terms. */
+bool sp_ir_of(SpRuntime *rt, SpNode *const *roots, int count, bool wide, SpIr *ir);
+
+#endif

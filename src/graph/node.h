@@ -1,0 +1,87 @@
+/* Recorded values: a counted graph of elementwise operations that have not run yet.
+ * A function that returns a node gives the caller one reference, or NULL on failure. */
+#ifndef SP_GRAPH_NODE_H
+#define SP_GRAPH_NODE_H
+
+#include "ops/elementwise/ir.h"
+#include "tensor/tensor.h"
+
+/* One map call, or one trace of a kernel. Recordings nest, strictly. */
+typedef struct SpRecording {
+  struct SpRecording *outer;
+  uint64_t serial;
+  bool tracing; /* its inputs are a kernel's parameters, which have types but no shapes or values */
+  struct SpNode *pending;
+} SpRecording;
+
+typedef struct SpNode {
+  int64_t references;
+  int64_t users; /* how many of those are from pending nodes */
+  uint8_t op;    /* SP_OP_INPUT also once it has been computed */
+  uint8_t dtype;
+  uint8_t work_dtype; /* what the operands are converted to */
+  uint8_t category;
+  bool expired;
+  int16_t parameter; /* the kernel argument that an input or number stands for, or -1 */
+  int weight;        /* at least the number of nodes that it needs, itself included */
+  int term;          /* its place in the IR that `epoch` identifies */
+  uint64_t epoch;
+  struct SpNode *operands[3];
+  SpScalar number;
+
+  /* Of an input: what it reads. Of an operation: any tensor of its shape. NULL without a shape. */
+  SpTensor *tensor;
+
+  /* The result, once computed. Unlike `tensor`, it is not exchanged for a copy when it is written to. */
+  SpTensor *value;
+
+  /* In its recording's list while pending, and in its storage's list of readers while an input. */
+  struct SpNode *next, **link;
+} SpNode;
+
+/* `recording` must stay where it is until it ends. Its values that are then still pending expire. */
+void sp_recording_begin(SpRuntime *rt, SpRecording *recording, bool tracing);
+void sp_recording_end(SpRuntime *rt, SpRecording *recording);
+
+/* NULL if that recording has ended. */
+static inline SpRecording *sp_find_recording(const SpRuntime *rt, uint64_t serial) {
+  SpRecording *recording = rt->recording;
+  while (recording && recording->serial != serial) recording = recording->outer;
+  return recording;
+}
+
+/* Stands for the values that the tensor has now. */
+SpNode *sp_node_input(SpRuntime *rt, SpTensor *tensor);
+SpNode *sp_node_number(SpRuntime *rt, SpScalar number);
+SpNode *sp_node_parameter(SpRuntime *rt, SpRecording *trace, int parameter, SpDtype dtype,
+                          SpCategory category);
+
+/* For operation.c: a pending node that holds its operands, and has yet to get a type and shape. */
+SpNode *sp_node_pending(SpRuntime *rt, SpRecording *recording, SpOp op, int count, SpNode *const *operands);
+
+/* Makes a pending node stand for its `value`, which has just been filled. */
+void sp_node_materialize(SpRuntime *rt, SpNode *node);
+
+static inline bool sp_is_pending(const SpNode *node) { return node->operands[0] != NULL; }
+
+static inline SpNode *sp_node_retain(SpNode *node) {
+  node->references++;
+  return node;
+}
+
+void sp_node_destroy(SpRuntime *rt, SpNode *node);
+
+/* Takes NULL too. */
+static inline void sp_node_release(SpRuntime *rt, SpNode *node) {
+  if (node && --node->references == 0) sp_node_destroy(rt, node);
+}
+
+/* The list of inputs that may read this storage's memory. */
+static inline SpNode **sp_readers(SpRuntime *rt, SpStorage *storage) {
+  return storage->lent ? &rt->lent_readers : &storage->readers;
+}
+
+/* Has an input read this tensor from now on. Takes over the reference. */
+void sp_node_reread(SpRuntime *rt, SpNode *input, SpTensor *tensor);
+
+#endif

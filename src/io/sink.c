@@ -1,0 +1,166 @@
+#include "io/sink.h"
+#include "io/source.h"
+#include "tensor/copy/copy.h"
+#include "tensor/view.h"
+
+#include <inttypes.h>
+
+#define BUFFER ((int64_t)1 << 16)
+#define PIECE ((int64_t)16 << 20)
+
+static SpSink *new_sink(SpRuntime *rt, const char *destination) {
+  SpSink *sink = sp_alloc(rt, 1, sizeof *sink);
+  if (!sink) return NULL;
+  *sink = (SpSink){.file = SP_NO_FILE};
+  if (!destination) return sink;
+  uint64_t unique = sp_sys_nonce() * 0x9E3779B97F4A7C15 + (uintptr_t)sink;
+  /* With the extension, since other loaders go by it, and an index may name a draft for a moment. */
+  if (sp_check_path(rt, sp_string(destination)))
+    sink->path = sp_path(rt, "%.*s" SP_DRAFT_PREFIX "%016" PRIx64 "%.16s", sp_folder_length(destination),
+                         destination, unique, sp_extension(destination));
+  if (sink->path) return sink;
+  sp_free(rt, sink);
+  return NULL;
+}
+
+static bool create_draft(SpRuntime *rt, SpSink *sink, const char *like) {
+  char *folder = sp_path(rt, "%.*s.", sp_folder_length(sink->path), sink->path);
+  bool named = false;
+  bool created = folder && sp_check_system(rt, sp_sys_create(folder, sink->path, like, &sink->file, &named),
+                                           "create a file in its folder");
+  sink->named = created && named;
+  sp_free(rt, folder);
+  return created && (sink->memory = sp_alloc(rt, BUFFER, 1));
+}
+
+SpSink *sp_sink_new(SpRuntime *rt, const char *destination, const char *like) {
+  SpSink *sink = new_sink(rt, destination);
+  if (!sink || !destination || create_draft(rt, sink, like)) return sink;
+  sp_sink_free(rt, sink);
+  return NULL;
+}
+
+static bool copy_file(SpRuntime *rt, const char *path, SpSink *sink) {
+  SpSource *source = sp_source_open(rt, path);
+  bool copied = source;
+  for (int64_t at = 0; copied && at < source->size; at += PIECE) {
+    int64_t count = sp_min(PIECE, source->size - at);
+    char *bytes = sp_source_copy(rt, source, at, count);
+    copied = bytes && sp_sink_write(rt, sink, at, bytes, count);
+    sp_free(rt, bytes);
+  }
+  sp_source_release(rt, source);
+  return copied;
+}
+
+SpSink *sp_sink_twin(SpRuntime *rt, const SpSink *sink, const char *destination) {
+  SpSink *twin = new_sink(rt, destination);
+  if (!twin) return NULL;
+  twin->named = sp_sys_link(sink->path, twin->path) == 0;
+  /* Some file systems have no hard links. */
+  if (twin->named ||
+      (create_draft(rt, twin, sink->path) && copy_file(rt, sink->path, twin) && sp_sink_seal(rt, twin)))
+    return twin;
+  sp_sink_free(rt, twin);
+  return NULL;
+}
+
+void sp_sink_free(SpRuntime *rt, SpSink *sink) {
+  if (!sink) return;
+  if (sink->file != SP_NO_FILE) sp_sys_close(sink->file);
+  if (sink->named) sp_sys_remove(sink->path);
+  sp_free(rt, sink->memory);
+  sp_free(rt, sink->path);
+  sp_free(rt, sink);
+}
+
+bool sp_sink_expect(SpRuntime *rt, SpSink *sink, int64_t size) {
+  if (sink->reserves) sp_sys_reserve(sink->file, size);
+  if (sink->path) return true;
+  char *memory = sp_grow(rt, sink->memory, size, 1);
+  if (memory) sink->memory = memory;
+  return memory;
+}
+
+static bool flush(SpRuntime *rt, SpSink *sink) {
+  int64_t count = sink->pending;
+  sink->pending = 0;
+  return sp_check_system(rt, sp_sys_write(sink->file, sink->pending_offset, sink->memory, count), "write");
+}
+
+bool sp_sink_write(SpRuntime *rt, SpSink *sink, int64_t offset, const void *bytes, int64_t count) {
+  if (count == 0) return true;
+  sink->size = sp_max(sink->size, offset + count);
+  if (!sink->path)
+    return sp_sink_expect(rt, sink, sink->size) && memcpy(sink->memory + offset, bytes, (size_t)count);
+
+  int64_t at = offset - sink->pending_offset;
+  if (at < 0 || at > sink->pending || at + count > BUFFER) {
+    if (!flush(rt, sink)) return false;
+    if (count > BUFFER) return sp_check_system(rt, sp_sys_write(sink->file, offset, bytes, count), "write");
+    sink->pending_offset = offset;
+    at = 0;
+  }
+  memcpy(sink->memory + at, bytes, (size_t)count);
+  sink->pending = sp_max(sink->pending, at + count);
+  return true;
+}
+
+bool sp_sink_seal(SpRuntime *rt, SpSink *sink) {
+  if (sink->file == SP_NO_FILE) return true;
+  if (!flush(rt, sink)) return false;
+  if (!sink->named && !sp_check_system(rt, sp_sys_name(sink->file, sink->path), "name the new file"))
+    return false;
+  sink->named = true;
+  int error = sp_sys_close(sink->file); /* where a network file system reports a full disk */
+  sink->file = SP_NO_FILE;
+  sp_free(rt, sink->memory);
+  sink->memory = NULL;
+  return sp_check_system(rt, error, "write");
+}
+
+bool sp_sink_publish(SpRuntime *rt, SpSink *sink, const char *destination) {
+  if (!sp_sink_seal(rt, sink) ||
+      !sp_check_system(rt, sp_sys_rename(sink->path, destination), "put the new file in place"))
+    return false;
+  sink->named = false;
+  return true;
+}
+
+/* Each level of the recursion leaves one more dimension of size 1, so the rank bounds it. */
+bool sp_serialize(SpRuntime *rt, const SpTensor *tensor, SpTakeBytes take, void *context) {
+  int64_t bytes = sp_byte_count(tensor);
+  if (bytes == 0) return true;
+  if (tensor->contiguous) return take(rt, context, sp_data(tensor), bytes);
+  if (bytes <= PIECE) {
+    SpTensor *copy = sp_clone(rt, tensor);
+    bool taken = copy && take(rt, context, sp_data(copy), bytes);
+    sp_tensor_release(rt, copy);
+    return taken;
+  }
+  int d = 0;
+  while (tensor->shape[d] == 1) d++;
+  int64_t size = tensor->shape[d], step = sp_max(1, PIECE / (bytes / size));
+  for (int64_t first = 0; first < size; first += step) {
+    SpTensor *part = sp_narrow(rt, tensor, d, first, sp_min(step, size - first));
+    bool taken = part && sp_serialize(rt, part, take, context);
+    sp_tensor_release(rt, part);
+    if (!taken) return false;
+  }
+  return true;
+}
+
+typedef struct {
+  SpSink *sink;
+  int64_t offset;
+} Place;
+
+static bool write_on(SpRuntime *rt, void *context, const char *bytes, int64_t count) {
+  Place *place = context;
+  place->offset += count;
+  return sp_sink_write(rt, place->sink, place->offset - count, bytes, count);
+}
+
+bool sp_sink_write_tensor(SpRuntime *rt, SpSink *sink, int64_t offset, const SpTensor *tensor) {
+  return sp_serialize(rt, tensor, write_on, &(Place){sink, offset});
+}

@@ -1,0 +1,233 @@
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for O_TMPFILE */
+#include "io/system.h"
+#include "base/checked.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#define LARGEST_TRANSFER ((int64_t)1 << 30)
+
+#ifndef _WIN32
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+static int outcome(int result) { return result < 0 ? errno : 0; }
+
+static SpFileKind kind_of(mode_t mode) {
+  return S_ISREG(mode) ? SP_REGULAR : S_ISDIR(mode) ? SP_FOLDER : SP_SPECIAL;
+}
+
+static int look_up(const char *path, struct stat *status, bool *present) {
+  int error = outcome(stat(path, status));
+  *present = !error;
+  return error == ENOENT || error == ENOTDIR || error == ELOOP || error == ENAMETOOLONG ? 0 : error;
+}
+
+int sp_sys_kind(const char *path, SpFileKind *kind) {
+  struct stat status;
+  bool present = false;
+  int error = look_up(path, &status, &present);
+  *kind = present ? kind_of(status.st_mode) : SP_ABSENT;
+  return error;
+}
+
+int sp_sys_open(const char *path, SpFile *file, SpFileFacts *facts) {
+  int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+  if (descriptor < 0) return errno;
+  struct stat status;
+  if (fstat(descriptor, &status)) {
+    int error = errno;
+    close(descriptor);
+    return error;
+  }
+  *file = descriptor;
+  *facts = (SpFileFacts){kind_of(status.st_mode), status.st_size, status.st_ino, (uint64_t)status.st_mtime};
+  return 0;
+}
+
+int sp_sys_create(const char *folder, const char *path, const char *like, SpFile *file, bool *named) {
+  struct stat old;
+  bool replaces = false;
+  int error = like ? look_up(like, &old, &replaces) : 0;
+  if (error) return error;
+  mode_t mode = replaces ? old.st_mode & 0777 : 0666;
+  int descriptor = -1;
+#ifdef O_TMPFILE
+  if (access("/proc/self/fd", X_OK) == 0) descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+#else
+  (void)folder;
+#endif
+  *named = descriptor < 0;
+  if (*named) descriptor = open(path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
+  if (descriptor < 0) return errno;
+  if (replaces) fchmod(descriptor, mode); /* past the umask; some file systems have no modes to set */
+  *file = descriptor;
+  return 0;
+}
+
+int sp_sys_name(SpFile file, const char *path) {
+  char own[40];
+  snprintf(own, sizeof own, "/proc/self/fd/%d", (int)file);
+  return outcome(linkat(AT_FDCWD, own, AT_FDCWD, path, AT_SYMLINK_FOLLOW));
+}
+
+int sp_sys_close(SpFile file) { return outcome(close((int)file)); }
+
+void sp_sys_reserve(SpFile file, int64_t size) {
+#ifdef __linux__
+  fallocate((int)file, FALLOC_FL_KEEP_SIZE, 0, size);
+#else
+  (void)file, (void)size;
+#endif
+}
+
+static int transfer(SpFile file, int64_t offset, char *bytes, int64_t count, bool writing, int64_t *moved) {
+  *moved = writing ? pwrite((int)file, bytes, (size_t)count, offset)
+                   : pread((int)file, bytes, (size_t)count, offset);
+  return *moved < 0 ? errno : 0;
+}
+
+int sp_sys_map(SpFile file, int64_t size, void **address) {
+  /* With no swap reserved, so that a file larger than memory maps. */
+  *address = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, (int)file, 0);
+  return *address == MAP_FAILED ? errno : 0;
+}
+
+void sp_sys_unmap(void *address, int64_t size) { munmap(address, (size_t)size); }
+
+int sp_sys_rename(const char *from, const char *to) { return outcome(rename(from, to)); }
+int sp_sys_link(const char *from, const char *to) { return outcome(link(from, to)); }
+int sp_sys_remove(const char *path) { return outcome(unlink(path)); }
+
+uint64_t sp_sys_nonce(void) {
+  struct timespec now = {0};
+  clock_gettime(CLOCK_REALTIME, &now);
+  return ((uint64_t)getpid() << 40) ^ ((uint64_t)now.tv_sec << 30) ^ (uint64_t)now.tv_nsec;
+}
+
+#else
+
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+
+#define SHARE_ALL (FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE)
+
+static int outcome(bool succeeded) {
+  if (succeeded) return 0;
+  switch (GetLastError()) {
+  case ERROR_FILE_NOT_FOUND:
+  case ERROR_PATH_NOT_FOUND: return ENOENT;
+  case ERROR_ACCESS_DENIED: return EACCES;
+  case ERROR_SHARING_VIOLATION:
+  case ERROR_USER_MAPPED_FILE: return EBUSY;
+  case ERROR_FILE_EXISTS:
+  case ERROR_ALREADY_EXISTS: return EEXIST;
+  case ERROR_HANDLE_DISK_FULL:
+  case ERROR_DISK_FULL: return ENOSPC;
+  case ERROR_INVALID_NAME: return EINVAL;
+  case ERROR_HANDLE_EOF: return SP_FILE_ENDED;
+  default: return EIO;
+  }
+}
+
+static uint64_t join(DWORD high, DWORD low) { return (uint64_t)high << 32 | low; }
+
+int sp_sys_kind(const char *path, SpFileKind *kind) {
+  DWORD attributes = GetFileAttributesA(path);
+  int error = outcome(attributes != INVALID_FILE_ATTRIBUTES);
+  *kind = error ? SP_ABSENT : attributes & FILE_ATTRIBUTE_DIRECTORY ? SP_FOLDER : SP_REGULAR;
+  return error == ENOENT || error == EINVAL ? 0 : error;
+}
+
+int sp_sys_open(const char *path, SpFile *file, SpFileFacts *facts) {
+  HANDLE handle =
+      CreateFileA(path, GENERIC_READ, SHARE_ALL, NULL, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
+  if (handle == INVALID_HANDLE_VALUE) return outcome(false);
+  BY_HANDLE_FILE_INFORMATION info;
+  *file = (SpFile)handle;
+  *facts = (SpFileFacts){.kind = SP_SPECIAL};
+  if (GetFileType(handle) == FILE_TYPE_DISK && GetFileInformationByHandle(handle, &info))
+    *facts = (SpFileFacts){info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY ? SP_FOLDER : SP_REGULAR,
+                           (int64_t)join(info.nFileSizeHigh, info.nFileSizeLow),
+                           join(info.nFileIndexHigh, info.nFileIndexLow),
+                           join(info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime)};
+  return 0;
+}
+
+int sp_sys_create(const char *folder, const char *path, const char *like, SpFile *file, bool *named) {
+  (void)folder, (void)like;
+  HANDLE handle = CreateFileA(path, GENERIC_READ | GENERIC_WRITE, SHARE_ALL, NULL, CREATE_NEW, 0, NULL);
+  *file = (SpFile)handle;
+  *named = true;
+  return outcome(handle != INVALID_HANDLE_VALUE);
+}
+
+int sp_sys_name(SpFile file, const char *path) {
+  (void)file, (void)path;
+  return ENOSYS;
+}
+
+int sp_sys_close(SpFile file) { return outcome(CloseHandle((HANDLE)file)); }
+
+void sp_sys_reserve(SpFile file, int64_t size) { (void)file, (void)size; }
+
+static int transfer(SpFile file, int64_t offset, char *bytes, int64_t count, bool writing, int64_t *moved) {
+  OVERLAPPED at = {.Offset = (DWORD)offset, .OffsetHigh = (DWORD)(offset >> 32)};
+  DWORD done = 0;
+  int error = outcome(writing ? WriteFile((HANDLE)file, bytes, (DWORD)count, &done, &at)
+                              : ReadFile((HANDLE)file, bytes, (DWORD)count, &done, &at));
+  *moved = done;
+  return error;
+}
+
+int sp_sys_map(SpFile file, int64_t size, void **address) {
+  HANDLE mapping = CreateFileMappingA((HANDLE)file, NULL, PAGE_WRITECOPY, 0, 0, NULL);
+  if (!mapping) return outcome(false);
+  *address = MapViewOfFile(mapping, FILE_MAP_COPY, 0, 0, (size_t)size);
+  int error = outcome(*address != NULL);
+  CloseHandle(mapping);
+  return error;
+}
+
+void sp_sys_unmap(void *address, int64_t size) {
+  (void)size;
+  UnmapViewOfFile(address);
+}
+
+int sp_sys_rename(const char *from, const char *to) {
+  return outcome(MoveFileExA(from, to, MOVEFILE_REPLACE_EXISTING));
+}
+int sp_sys_link(const char *from, const char *to) { return outcome(CreateHardLinkA(to, from, NULL)); }
+int sp_sys_remove(const char *path) { return outcome(DeleteFileA(path)); }
+
+uint64_t sp_sys_nonce(void) {
+  LARGE_INTEGER now = {0};
+  QueryPerformanceCounter(&now);
+  return ((uint64_t)GetCurrentProcessId() << 40) ^ (uint64_t)now.QuadPart;
+}
+
+#endif
+
+static int transfer_all(SpFile file, int64_t offset, char *bytes, int64_t count, bool writing) {
+  for (int64_t done = 0, moved = 0; done < count;) {
+    int error =
+        transfer(file, offset + done, bytes + done, sp_min(count - done, LARGEST_TRANSFER), writing, &moved);
+    if (error == EINTR) continue;
+    if (error) return error;
+    if (moved == 0) return writing ? ENOSPC : SP_FILE_ENDED;
+    done += moved;
+  }
+  return 0;
+}
+
+int sp_sys_read(SpFile file, int64_t offset, void *bytes, int64_t count) {
+  return transfer_all(file, offset, bytes, count, false);
+}
+
+int sp_sys_write(SpFile file, int64_t offset, const void *bytes, int64_t count) {
+  return transfer_all(file, offset, (char *)bytes, count, true);
+}

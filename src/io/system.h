@@ -1,0 +1,60 @@
+/* Every call that the formats make to the operating system. Those that return int give 0 or an errno
+ * value, and touch no runtime, so any thread may make them. */
+#ifndef SP_IO_SYSTEM_H
+#define SP_IO_SYSTEM_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef intptr_t SpFile;
+#define SP_NO_FILE ((SpFile)-1)
+
+typedef enum { SP_ABSENT, SP_REGULAR, SP_FOLDER, SP_SPECIAL } SpFileKind;
+
+typedef struct {
+  SpFileKind kind;
+  int64_t size;
+  uint64_t identity, modified;
+} SpFileFacts;
+
+/* Follows symbolic links. That there is nothing at the path is no failure. */
+int sp_sys_kind(const char *path, SpFileKind *kind);
+
+/* For reading. It does not wait for a FIFO's writer. */
+int sp_sys_open(const char *path, SpFile *file, SpFileFacts *facts);
+
+/* A new file to read and write. If `like` names a file, it gets that one's permissions. Where the system
+ * allows, the file is made in `folder` without a name, so that a killed process leaves nothing behind;
+ * then `*named` is false until sp_sys_name. */
+int sp_sys_create(const char *folder, const char *path, const char *like, SpFile *file, bool *named);
+int sp_sys_name(SpFile file, const char *path);
+int sp_sys_close(SpFile file);
+
+/* Asks for the space of a new file at once. It is only a hint. */
+void sp_sys_reserve(SpFile file, int64_t size);
+
+/* All of the bytes, at an offset. Reading past the end gives SP_FILE_ENDED. */
+#define SP_FILE_ENDED (-1)
+int sp_sys_read(SpFile file, int64_t offset, void *bytes, int64_t count);
+int sp_sys_write(SpFile file, int64_t offset, const void *bytes, int64_t count);
+
+/* The whole file, copy-on-write. */
+int sp_sys_map(SpFile file, int64_t size, void **address);
+void sp_sys_unmap(void *address, int64_t size);
+
+/* These act on a symbolic link itself. Renaming replaces `to` in one step. */
+int sp_sys_rename(const char *from, const char *to);
+int sp_sys_link(const char *from, const char *to);
+int sp_sys_remove(const char *path);
+
+/* A number that differs between processes, and from one moment to the next. */
+uint64_t sp_sys_nonce(void);
+
+static inline bool sp_is_separator(char c) {
+#ifdef _WIN32
+  if (c == '\\' || c == ':') return true;
+#endif
+  return c == '/';
+}
+
+#endif

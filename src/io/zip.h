@@ -1,0 +1,43 @@
+/* Zip archives, through minizip. */
+#ifndef SP_IO_ZIP_H
+#define SP_IO_ZIP_H
+
+#include "format/format.h"
+
+typedef struct {
+  int64_t count;
+  SpNames *names;
+  SpBlob *members; /* they borrow the source */
+  char comment[32];
+} SpZip;
+
+static inline bool sp_is_zip(SpString head) {
+  return sp_starts_with(head, "PK\3\4") || sp_starts_with(head, "PK\5\6");
+}
+
+/* Lists an archive's members. Clear `zip` afterwards, whether this failed or not. */
+bool sp_zip_read(SpRuntime *rt, SpSource *source, SpZip *zip);
+void sp_zip_clear(SpRuntime *rt, SpZip *zip);
+
+#ifdef SP_HAVE_MINIZIP
+
+/* Writes stored members, with a fixed date so that equal contents give equal bytes. */
+typedef struct SpZipWriter SpZipWriter;
+
+/* NULL on failure. The sink must outlast it. */
+SpZipWriter *sp_zip_writer_new(SpRuntime *rt, SpSink *sink);
+
+/* Ends the member before, and starts one of about `size` bytes. */
+bool sp_zip_begin_member(SpZipWriter *writer, const char *name, int64_t size);
+
+/* An SpTakeBytes, whose context is the writer. */
+bool sp_zip_append(SpRuntime *rt, void *writer, const char *bytes, int64_t count);
+
+/* `comment` may be NULL. */
+bool sp_zip_finish(SpZipWriter *writer, const char *comment);
+
+/* Takes NULL too. */
+void sp_zip_writer_free(SpRuntime *rt, SpZipWriter *writer);
+
+#endif
+#endif

@@ -1,0 +1,103 @@
+#include "ops/elementwise/batch.h"
+#include "base/thresholds.h"
+
+static bool reserve(SpBatch *batch, const SpProgram *program) {
+  SpRuntime *rt = batch->rt;
+  int64_t more = batch->jobs ? 1 : sp_max(batch->expected_jobs, 1);
+  SpJob *jobs = sp_grow(rt, batch->jobs, batch->job_count + more, sizeof *jobs);
+  if (!jobs) return false;
+  batch->jobs = jobs;
+  SpTensor **tensors =
+      sp_grow(rt, batch->tensors, batch->tensor_count + more * (program->outputs + program->inputs),
+              sizeof(SpTensor *));
+  if (tensors) batch->tensors = tensors;
+  return tensors != NULL;
+}
+
+static bool has_last_numbers(const SpBatch *batch, const SpProgram *program, const SpScalar *numbers) {
+  if (batch->jobs[batch->job_count - 1].program != program || program->numbers > SP_REMEMBERED_NUMBERS)
+    return false;
+  for (int i = 0; i < program->numbers; i++)
+    if (numbers[i].kind != batch->last_numbers[i].kind ||
+        numbers[i].integer != batch->last_numbers[i].integer)
+      return false;
+  return true;
+}
+
+/* Jobs that share their constants let a thread fill its constant slots once for them all. -1 on failure. */
+static int64_t place_constants(SpBatch *batch, const SpProgram *program, const SpScalar *numbers) {
+  if (batch->job_count > 0 && (!numbers || has_last_numbers(batch, program, numbers)))
+    return batch->jobs[batch->job_count - 1].first_constant;
+  int64_t first = batch->constant_count;
+  if (program->constant_count == 0) return first;
+  uint64_t *constants =
+      sp_grow(batch->rt, batch->constants, first + program->constant_count, sizeof *constants);
+  if (!constants) return -1;
+  batch->constants = constants;
+  for (int i = 0; i < sp_min(program->numbers, SP_REMEMBERED_NUMBERS); i++)
+    batch->last_numbers[i] = numbers[i];
+  sp_program_constants(batch->rt, program, numbers, constants + first);
+  batch->constant_count += program->constant_count;
+  return first;
+}
+
+bool sp_batch_add(SpBatch *batch, SpProgram *program, SpTensor *const *tensors, const SpScalar *numbers,
+                  int64_t label) {
+  int64_t first_constant = reserve(batch, program) ? place_constants(batch, program, numbers) : -1;
+  if (first_constant < 0) return false;
+  int tensor_count = program->outputs + program->inputs;
+  int64_t count = tensors[0]->count;
+  SpTensor **held = batch->tensors + batch->tensor_count;
+  bool dense = true;
+  for (int i = 0; i < tensor_count; i++) {
+    held[i] = sp_tensor_retain(tensors[i]);
+    dense &= held[i]->contiguous & (held[i]->count == count);
+  }
+  program->references++;
+  batch->jobs[batch->job_count++] =
+      (SpJob){program, batch->tensor_count, first_constant, count, 0, label, dense, NULL};
+  batch->tensor_count += tensor_count;
+  return true;
+}
+
+static bool check_usable(SpBatch *batch) {
+  for (const SpJob *job = batch->jobs; job < batch->jobs + batch->job_count; job++) {
+    for (int i = 0; i < job->program->outputs + job->program->inputs; i++) {
+      const SpTensor *tensor = batch->tensors[job->first_tensor + i];
+      if (!tensor || sp_check_usable(batch->rt, tensor)) continue;
+      batch->failed_label = job->label;
+      return false;
+    }
+  }
+  return true;
+}
+
+bool sp_batch_run(SpBatch *batch) {
+  batch->failed_label = -1;
+  if (batch->job_count == 0) return true;
+  if (batch->rt->any_revoked && !check_usable(batch)) return false;
+  if (batch->in_place && !sp_resolve_hazards(batch)) return false;
+  int64_t cost = 0, new_bytes = 0;
+  for (SpJob *job = batch->jobs; job < batch->jobs + batch->job_count; job++) {
+    if (!job->dense && !sp_plan_walk(batch, job)) return false;
+    job->cost_before = cost;
+    cost += job->count * job->program->cost;
+    if (!batch->in_place && !batch->tensors[job->first_tensor]->storage->device)
+      new_bytes += sp_byte_count(batch->tensors[job->first_tensor]);
+  }
+  sp_execute(batch, cost, new_bytes >= SP_STREAMING_BYTES);
+  return true;
+}
+
+void sp_batch_clear(SpBatch *batch) {
+  SpRuntime *rt = batch->rt;
+  for (int64_t i = 0; i < batch->job_count; i++) {
+    sp_program_release(rt, batch->jobs[i].program);
+    sp_free(rt, batch->jobs[i].walk);
+  }
+  for (int64_t i = 0; i < batch->tensor_count; i++) sp_tensor_release(rt, batch->tensors[i]);
+  sp_free(rt, batch->jobs);
+  sp_free(rt, batch->tensors);
+  sp_free(rt, batch->constants);
+  *batch = (SpBatch){.rt = rt, .failed_label = batch->failed_label};
+}

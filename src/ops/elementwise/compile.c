@@ -1,0 +1,264 @@
+/* From an IR to a program, in five passes:
+ *   lower      one step for each operation, with every conversion and rounding spelt out
+ *   combine    common pairs of steps become one
+ *   store      results go to the outputs, at once where that cannot spoil an input
+ *   allocate   temporaries share slots
+ *   chain      see chain.c */
+#include "kernel/convert.h"
+#include "kernel/elementwise.h"
+#include "kernel/move.h"
+#include "ops/elementwise/compiler.h"
+#include "ops/elementwise/rules.h"
+
+typedef struct {
+  SpIsa isa;
+  const SpIr *ir;
+  int count;
+  int value_of[SP_MAX_IR_LENGTH];
+  int results[SP_MAX_OUTPUTS];
+  SpProgram *program;
+  SpValue values[];
+} Compiler;
+
+/* For each of three operands a rounding and two conversions; then the operation, and a narrowing. */
+#define MAX_VALUES_PER_TERM 11
+
+static SpDtype lane_of(SpDtype dtype) { return sp_is_half(dtype) ? SP_F32 : dtype; }
+
+static int append(Compiler *c, SpValue value) {
+  value.output = -1;
+  c->values[c->count] = value;
+  return c->count++;
+}
+
+/* Reuses an equal step if there is one. */
+static int emit(Compiler *c, SpOp op, SpLoop loop, SpDtype dtype, int count, const int *operands) {
+  SpValue step = {.origin = SP_STEP, .dtype = dtype, .op = op, .loop = loop, .operand_count = count};
+  memcpy(step.operands, operands, (size_t)count * sizeof *operands);
+  for (int i = 0; i < c->count; i++) {
+    const SpValue *known = &c->values[i];
+    if (known->loop == loop && known->dtype == dtype &&
+        memcmp(known->operands, step.operands, sizeof step.operands) == 0)
+      return i;
+  }
+  return append(c, step);
+}
+
+static int convert(Compiler *c, int value, SpDtype dtype) {
+  SpDtype from = c->values[value].dtype;
+  return from == dtype ? value
+                       : emit(c, SP_OP_CONVERT, sp_convert_loop(c->isa, from, dtype), dtype, 1, &value);
+}
+
+static int constant(Compiler *c, int term, SpDtype dtype, SpDtype rounded_to) {
+  SpProgram *program = c->program;
+  program->constants[program->constant_count] =
+      (SpConstant){(uint16_t)term, (uint8_t)dtype, (uint8_t)rounded_to};
+  for (int i = 0; i < c->count; i++)
+    if (c->values[i].origin == SP_CONSTANT &&
+        memcmp(&program->constants[c->values[i].index], &program->constants[program->constant_count],
+               sizeof(SpConstant)) == 0)
+      return i;
+  return append(c, (SpValue){.origin = SP_CONSTANT, .dtype = dtype, .index = program->constant_count++});
+}
+
+/* A half result is made in f32, and rounded only when something other than its own store reads it. */
+static int rounded_value(Compiler *c, int term) {
+  const SpIrInstruction *t = &c->ir->terms[term];
+  int value = c->value_of[term];
+  if (t->wide || c->values[value].dtype == t->dtype) return value;
+  if (t->dtype == SP_BF16)
+    return emit(c, SP_OP_CONVERT, SP_KERNELS(c->isa, sp_convert_kernels)->round_to_bf16, SP_F32, 1, &value);
+  return convert(c, value, t->dtype);
+}
+
+static int stored_as(Compiler *c, int term, SpDtype dtype) {
+  const SpIrInstruction *t = &c->ir->terms[term];
+  if (t->category == SP_LUA_NUMBER) return constant(c, term, dtype, dtype);
+  return convert(c, t->dtype == dtype ? c->value_of[term] : rounded_value(c, term), dtype);
+}
+
+static int lower_operand(Compiler *c, const SpIrInstruction *user, int position) {
+  int term = user->operands[position];
+  const SpIrInstruction *t = &c->ir->terms[term];
+  SpDtype work = user->op == SP_OP_WHERE && position == 0 ? SP_BOOL : user->work_dtype, lane = lane_of(work);
+  /* Arithmetic keeps a Lua number at f32, but x:eq(0.1) must find the half that 0.1 was stored as. */
+  if (t->category == SP_LUA_NUMBER)
+    return constant(c, term, lane, sp_is_test(user->op) && !user->wide ? work : lane);
+  /* As in PyTorch, a factor or divisor of rank 0 is not rounded to a half either. */
+  bool scales =
+      (user->op == SP_OP_MUL || user->op == SP_OP_DIV) && position == 1 && t->category == SP_RANK_ZERO;
+  int value = rounded_value(c, term);
+  if (!user->wide && !scales && t->dtype != work) value = convert(c, value, work);
+  return convert(c, value, lane);
+}
+
+static int lower_term(Compiler *c, const SpIrInstruction *t) {
+  if (t->op == SP_OP_INPUT)
+    return append(c, (SpValue){.origin = SP_GIVEN, .dtype = t->dtype, .index = t->operands[0]});
+  if (t->op == SP_OP_CONVERT || t->op == SP_OP_OUTPUT) return stored_as(c, t->operands[0], t->dtype);
+  int operands[3], count = sp_operand_count(t->op);
+  for (int i = 0; i < count; i++) operands[i] = lower_operand(c, t, i);
+  SpDtype lane = lane_of(t->work_dtype);
+  int value = emit(c, t->op, sp_elementwise_loop(c->isa, t->op, lane), sp_is_test(t->op) ? SP_BOOL : lane,
+                   count, operands);
+  return convert(c, value, lane_of(t->dtype));
+}
+
+static void lower(Compiler *c) {
+  int first_output = c->ir->count - c->ir->outputs;
+  for (int i = 0; i < c->ir->count; i++) {
+    const SpIrInstruction *t = &c->ir->terms[i];
+    if (i >= first_output)
+      c->results[i - first_output] = lower_term(c, t);
+    else if (t->category != SP_LUA_NUMBER)
+      c->value_of[i] = lower_term(c, t);
+  }
+}
+
+static void count_uses(Compiler *c) {
+  for (int i = 0; i < c->count; i++) c->values[i].uses = 0;
+  for (int i = 0; i < c->ir->outputs; i++) c->values[c->results[i]].uses++;
+  for (int i = 0; i < c->count; i++) {
+    for (int k = 0; c->values[i].origin == SP_STEP && k < c->values[i].operand_count; k++) {
+      c->values[c->values[i].operands[k]].uses++;
+      c->values[c->values[i].operands[k]].last_use = i;
+    }
+  }
+}
+
+static void combine(Compiler *c) {
+  /* `outer`, with `inner` as its operand on this side, is `both` of inner's operands and outer's other. */
+  static const struct {
+    SpOp outer, inner;
+    int side;
+    SpOp both;
+  } pairs[] = {
+      {SP_OP_ADD, SP_OP_MUL, 1, SP_OP_MUL_ADD},      {SP_OP_ADD, SP_OP_MUL, 0, SP_OP_MUL_ADD},
+      {SP_OP_SUB, SP_OP_MUL, 1, SP_OP_SUB_MUL_FROM}, {SP_OP_SUB, SP_OP_MUL, 0, SP_OP_MUL_SUB},
+      {SP_OP_MUL, SP_OP_MUL, 0, SP_OP_MUL_MUL},      {SP_OP_MUL, SP_OP_MUL, 1, SP_OP_MUL_MUL},
+      {SP_OP_MUL, SP_OP_SUB, 0, SP_OP_SUB_MUL},      {SP_OP_MUL, SP_OP_SUB, 1, SP_OP_SUB_MUL},
+  };
+  count_uses(c);
+  for (SpValue *outer = c->values; outer < c->values + c->count; outer++) {
+    for (size_t i = 0; outer->origin == SP_STEP && sp_is_float(outer->dtype) && i < SP_COUNT_OF(pairs); i++) {
+      SpValue *inner = &c->values[outer->operands[pairs[i].side]];
+      if (outer->op != pairs[i].outer || inner->origin != SP_STEP || inner->op != pairs[i].inner ||
+          inner->uses != 1)
+        continue;
+      outer->operands[2] = outer->operands[1 - pairs[i].side];
+      outer->operands[0] = inner->operands[0];
+      outer->operands[1] = inner->operands[1];
+      outer->operand_count = 3;
+      outer->op = pairs[i].both;
+      outer->loop = sp_elementwise_loop(c->isa, outer->op, outer->dtype);
+      inner->origin = SP_REMOVED;
+    }
+  }
+}
+
+static int append_copy(Compiler *c, int value) {
+  SpDtype dtype = c->values[value].dtype;
+  SpLoop loop = SP_KERNELS(c->isa, sp_move_kernels)->copy[sp_size_index(dtype)];
+  return append(c, (SpValue){.origin = SP_STEP,
+                             .dtype = dtype,
+                             .op = SP_OP_OUTPUT,
+                             .loop = loop,
+                             .operand_count = 1,
+                             .operands = {value}});
+}
+
+/* An output may be any of the inputs, so none is written while a later step has an input to read. */
+static void store(Compiler *c) {
+  int outputs = c->ir->outputs, last_read = 0;
+  for (int i = 0; i < outputs; i++)
+    if (c->values[c->results[i]].origin != SP_STEP) c->results[i] = append_copy(c, c->results[i]);
+  count_uses(c);
+  for (int i = 0; i < c->count; i++)
+    if (c->values[i].origin == SP_GIVEN && c->values[i].last_use > last_read)
+      last_read = c->values[i].last_use;
+  for (int i = 0; i < outputs; i++) {
+    if (c->results[i] < last_read || c->values[c->results[i]].output >= 0)
+      c->results[i] = append_copy(c, c->results[i]);
+    c->values[c->results[i]].output = i;
+  }
+}
+
+static int step_cost(SpOp op) {
+#define SLOW_CASE(id, ...) case SP_OP_##id:
+  switch (op) {
+    SP_TRANSCENDENTALS(SLOW_CASE)
+  case SP_OP_POW:
+  case SP_OP_IDIV:
+  case SP_OP_MOD: return 40;
+  case SP_OP_DIV:
+  case SP_OP_SQRT:
+  case SP_OP_RSQRT: return 4;
+  default: return 1;
+  }
+}
+
+static bool allocate(Compiler *c) {
+  SpProgram *program = c->program;
+  int first_temporary = program->outputs + program->inputs + program->constant_count;
+  int busy_until[SP_MAX_SLOTS];
+  program->slot_count = first_temporary;
+  count_uses(c);
+  for (int i = 0; i < c->count; i++) {
+    SpValue *value = &c->values[i];
+    if (value->origin == SP_REMOVED) continue;
+    if (sp_dtype_size(value->dtype) > program->widest) program->widest = sp_dtype_size(value->dtype);
+    if (value->origin == SP_GIVEN || value->output >= 0) program->cost += sp_dtype_size(value->dtype);
+    if (value->origin != SP_STEP) {
+      value->slot = program->outputs + (value->origin == SP_CONSTANT ? program->inputs : 0) + value->index;
+      continue;
+    }
+    value->slot = value->output;
+    if (value->output < 0) {
+      /* Never an operand's slot, whose elements may be of another size. */
+      for (value->slot = first_temporary; value->slot < program->slot_count && busy_until[value->slot] >= i;)
+        value->slot++;
+      if (value->slot >= SP_MAX_SLOTS) return false;
+      if (value->slot == program->slot_count) program->slot_count++;
+      busy_until[value->slot] = value->last_use;
+    }
+    SpInstruction *instruction = &program->instructions[program->instruction_count++];
+    *instruction = (SpInstruction){.loop = value->loop, .out = (uint16_t)value->slot};
+    for (int k = 0; k < value->operand_count; k++)
+      instruction->operands[k] = (uint16_t)c->values[value->operands[k]].slot;
+    program->cost += step_cost(value->op);
+  }
+  program->is_copy = c->count == 2 && program->inputs == 1 && c->values[1].op == SP_OP_OUTPUT;
+  program->slot_count++; /* the spare one */
+  return program->slot_count <= SP_MAX_SLOTS;
+}
+
+static bool run_passes(SpRuntime *rt, Compiler *c) {
+  c->program->constants = sp_alloc(rt, 3 * (int64_t)c->ir->count, sizeof(SpConstant));
+  if (!c->program->constants) return false;
+  lower(c);
+  combine(c);
+  store(c);
+  c->program->instructions = sp_alloc(rt, c->count, sizeof(SpInstruction));
+  return c->program->instructions && (allocate(c) || sp_ir_too_long(rt)) &&
+         sp_build_chain(rt, c->program, c->values, c->count);
+}
+
+SpProgram *sp_compile(SpRuntime *rt, const SpIr *ir) {
+  size_t term_bytes = (size_t)ir->count * sizeof(SpIrInstruction);
+  SpProgram *program = sp_alloc(rt, 1, sizeof *program + term_bytes);
+  if (!program) return NULL;
+  *program = (SpProgram){.references = 1,
+                         .outputs = ir->outputs,
+                         .inputs = ir->inputs,
+                         .numbers = ir->numbers,
+                         .term_count = ir->count};
+  memcpy(program->terms, ir->terms, term_bytes);
+  Compiler *c = sp_alloc(rt, 1, sizeof *c + (size_t)ir->count * MAX_VALUES_PER_TERM * sizeof(SpValue));
+  if (c) *c = (Compiler){.isa = rt->isa, .ir = ir, .program = program};
+  bool ok = c && run_passes(rt, c);
+  sp_free(rt, c);
+  if (ok) return program;
+  sp_program_release(rt, program);
+  return NULL;
+}

@@ -1,0 +1,106 @@
+#include "ops/elementwise/eager.h"
+#include "kernel/convert.h"
+#include "ops/elementwise/rules.h"
+#include "tensor/copy/copy.h"
+#include "tensor/overlap.h"
+#include "tensor/view.h"
+#include "tensor/write.h"
+
+/* The program that reads a tensor, or takes a number, of one type and stores it as another. */
+static SpProgram *store_program(SpRuntime *rt, SpOp source, SpDtype from, SpDtype to) {
+  SpIr ir;
+  ir.count = 2;
+  ir.outputs = 1;
+  ir.inputs = source == SP_OP_INPUT;
+  ir.numbers = source == SP_OP_NUMBER;
+  SpCategory category = source == SP_OP_NUMBER ? SP_LUA_NUMBER : SP_DIMENSIONED;
+  ir.terms[0] =
+      (SpIrInstruction){.op = (uint8_t)source, .dtype = (uint8_t)from, .category = (uint8_t)category};
+  ir.terms[1] = (SpIrInstruction){.op = SP_OP_OUTPUT, .dtype = (uint8_t)to};
+  return sp_program_for(rt, &ir);
+}
+
+bool sp_batch_add_copy(SpBatch *batch, SpTensor *to, SpTensor *from, int64_t label) {
+  SpRuntime *rt = batch->rt;
+  if (from->dtype != to->dtype && !(sp_check_converts(rt, from->dtype) && sp_check_converts(rt, to->dtype)))
+    return false;
+  SpProgram *program = store_program(rt, SP_OP_INPUT, from->dtype, to->dtype);
+  SpTensor *tensors[] = {to, from};
+  SpScalar none;
+  return program && sp_batch_add(batch, program, tensors, &none, label);
+}
+
+static bool add_clearing(SpBatch *batch, SpTensor *tensor, int64_t label) {
+  SpScalar zero = sp_integer(0);
+  SpProgram *program =
+      store_program(batch->rt, SP_OP_NUMBER, SP_I64, sp_dtype_size(tensor->dtype) == 1 ? SP_U8 : SP_U64);
+  return program && sp_batch_add(batch, program, &tensor, &zero, label);
+}
+
+bool sp_batch_add_fill(SpBatch *batch, SpTensor *tensor, SpScalar value, int64_t label) {
+  /* Types that cannot be written still have a zero: all bits clear. */
+  if (sp_kind(tensor->dtype) == SP_OPAQUE && value.integer == 0) return add_clearing(batch, tensor, label);
+  uint64_t element = 0;
+  if (!sp_store_element(batch->rt, tensor->dtype, &element, value)) return false;
+  SpProgram *program = store_program(batch->rt, SP_OP_NUMBER, SP_F32, tensor->dtype);
+  return program && sp_batch_add(batch, program, &tensor, &value, label);
+}
+
+static bool run_and_clear(SpBatch *batch, bool added) {
+  bool ok = added && sp_batch_run(batch);
+  sp_batch_clear(batch);
+  return ok;
+}
+
+SpTensor *sp_convert(SpRuntime *rt, SpTensor *tensor, SpDtype dtype) {
+  if (tensor->dtype == dtype) return sp_clone(rt, tensor);
+  SpBatch batch = {.rt = rt};
+  SpTensor *result = sp_tensor_new(rt, dtype, tensor->rank, tensor->shape);
+  if (result && run_and_clear(&batch, sp_batch_add_copy(&batch, result, tensor, 0))) return result;
+  sp_tensor_release(rt, result);
+  return NULL;
+}
+
+bool sp_assign(SpRuntime *rt, SpTensor *to, SpTensor *from) {
+  if (!sp_check_storable(rt, from->dtype, to->dtype) || !sp_check_broadcasts(rt, from, to->rank, to->shape))
+    return false;
+  if (from->dtype == to->dtype && sp_same_shape(from, to) && !sp_may_overlap(from, to)) {
+    if (!sp_will_overwrite(rt, to)) return false;
+    sp_copy(rt, to, from);
+    return true;
+  }
+  SpBatch batch = {.rt = rt, .in_place = true};
+  return run_and_clear(&batch, sp_batch_add_copy(&batch, to, from, 0));
+}
+
+bool sp_fill(SpRuntime *rt, SpTensor *tensor, SpScalar value) {
+  SpBatch batch = {.rt = rt, .in_place = true};
+  return run_and_clear(&batch, sp_batch_add_fill(&batch, tensor, value, 0));
+}
+
+#define COUNTING_BLOCK 512
+#define COUNTING_TASK (128 * (int64_t)COUNTING_BLOCK)
+
+typedef struct {
+  const SpTensor *tensor;
+  SpLoop convert;
+} Counting;
+
+static void count_up(void *context, int64_t task) {
+  const Counting *job = context;
+  int64_t block[COUNTING_BLOCK], end = sp_min((task + 1) * COUNTING_TASK, job->tensor->count);
+  for (int64_t at = task * COUNTING_TASK, n = 0; at < end; at += n) {
+    n = sp_min(COUNTING_BLOCK, end - at);
+    for (int64_t i = 0; i < n; i++) block[i] = at + i;
+    job->convert(sp_data(job->tensor) + at * sp_dtype_size(job->tensor->dtype), block, NULL, NULL, n);
+  }
+}
+
+SpTensor *sp_arange(SpRuntime *rt, int64_t count, SpDtype dtype) {
+  uint64_t last = 0;
+  if (!sp_store_element(rt, dtype, &last, sp_integer(sp_max(count - 1, 0)))) return NULL;
+  SpTensor *tensor = sp_tensor_new(rt, dtype, 1, &count);
+  Counting job = {tensor, sp_convert_loop(rt->isa, SP_I64, dtype)};
+  if (tensor) sp_parallel(rt, sp_ceil_div(count, COUNTING_TASK), 8 * count, count_up, &job);
+  return tensor;
+}

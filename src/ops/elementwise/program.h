@@ -1,0 +1,50 @@
+/* A compiled IR: a list of inner loops that run, one after another, over a block of elements
+ * small enough to stay in the first-level cache. */
+#ifndef SP_OPS_ELEMENTWISE_PROGRAM_H
+#define SP_OPS_ELEMENTWISE_PROGRAM_H
+
+#include "kernel/chain.h"
+#include "ops/elementwise/ir.h"
+#include "tensor/tensor.h"
+
+#define SP_MAX_SLOTS 1280
+
+/* A slot holds one block. Slots are numbered: outputs, inputs, constants, temporaries, and a spare. */
+typedef struct {
+  SpLoop loop;
+  uint16_t out, operands[3];
+} SpInstruction;
+
+/* A slot that is filled with one value, which is known only at each call. */
+typedef struct {
+  uint16_t term;
+  uint8_t dtype;
+  uint8_t rounded_to; /* a half type, or `dtype` */
+} SpConstant;
+
+typedef struct SpProgram {
+  int64_t references;
+  int outputs, inputs, numbers, constant_count, slot_count, instruction_count, term_count;
+  int widest;   /* the largest element in any slot, in bytes */
+  int cost;     /* of one element, as sp_parallel counts */
+  bool is_copy; /* of its one input to its one output */
+  SpInstruction *instructions;
+  SpLink *chain; /* the same steps in a faster form, or NULL */
+  SpConstant *constants;
+  SpIrInstruction terms[];
+} SpProgram;
+
+/* The program for an IR, borrowed from the runtime's cache until the next call. NULL on failure. */
+SpProgram *sp_program_for(SpRuntime *rt, const SpIr *ir);
+
+/* Takes NULL too. */
+void sp_program_release(SpRuntime *rt, SpProgram *program);
+
+/* Empties the cache, as must be done before the runtime is freed. */
+void sp_forget_programs(SpRuntime *rt);
+
+/* Computes each constant's element from the IR's numbers. */
+void sp_program_constants(const SpRuntime *rt, const SpProgram *program, const SpScalar *numbers,
+                          uint64_t *constants);
+
+#endif

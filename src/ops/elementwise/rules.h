@@ -1,0 +1,20 @@
+/* What each elementwise operation takes and gives. */
+#ifndef SP_OPS_ELEMENTWISE_RULES_H
+#define SP_OPS_ELEMENTWISE_RULES_H
+
+#include "base/dtype.h"
+#include "kernel/operations.h"
+
+/* One for each table in kernel/operations.h. */
+typedef enum { SP_RULE_PROMOTED, SP_RULE_REAL, SP_RULE_TEST, SP_RULE_BITWISE } SpTypeRule;
+
+int sp_operand_count(SpOp op);
+SpTypeRule sp_type_rule(SpOp op);
+
+/* Whether the operation gives bool, whatever it works on. */
+bool sp_is_test(SpOp op);
+
+/* Fails if a result of one type may not be written to a tensor of the other: see ops/elementwise/eager.h. */
+bool sp_check_storable(SpRuntime *rt, SpDtype result, SpDtype destination);
+
+#endif

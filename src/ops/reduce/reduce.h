@@ -1,0 +1,40 @@
+/* Reductions, with PyTorch's conventions for result types, NaN, ties and empty input.
+ *
+ * The order of the arithmetic depends on the shape and the reduced dimensions alone: not on strides,
+ * threads or instruction set. Inputs must be usable. Each call fails on a type that does not compute. */
+#ifndef SP_OPS_REDUCE_REDUCE_H
+#define SP_OPS_REDUCE_REDUCE_H
+
+#include "tensor/tensor.h"
+
+typedef enum {
+  SP_SUM, /* these two give i64 for integers and booleans */
+  SP_PROD,
+  SP_MEAN, /* these three give f32 for integers and booleans */
+  SP_STD,
+  SP_NORM,
+  SP_MIN, /* these four need at least one value */
+  SP_MAX,
+  SP_ARGMIN, /* these two give the first such position among the reduced elements, from 1, as i64 */
+  SP_ARGMAX,
+  SP_ANY, /* these two give bool */
+  SP_ALL,
+} SpReduction;
+
+static inline bool sp_is_statistic(SpReduction op) { return op == SP_MEAN || op == SP_STD || op == SP_NORM; }
+
+/* Bit d stands for dimension d. */
+typedef uint64_t SpDimensions;
+
+/* Reduces over a set of dimensions, which may be empty. The result is new and contiguous, and has the
+ * other dimensions, in their order. */
+SpTensor *sp_reduce(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpDimensions reduced);
+
+/* Over every dimension. A real result is not rounded to the tensor's type. */
+bool sp_reduce_whole(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpScalar *result);
+
+/* sp_reduce's SP_ARGMAX along dimension d, written through the write barrier to a tensor of that
+ * result's shape, and of any type that holds every position. The two may overlap. */
+bool sp_argmax_into(SpRuntime *rt, SpTensor *out, SpTensor *tensor, int d);
+
+#endif

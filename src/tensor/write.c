@@ -1,0 +1,56 @@
+#include "tensor/write.h"
+#include "graph/node.h"
+#include "tensor/copy/copy.h"
+#include "tensor/overlap.h"
+#include "tensor/view.h"
+
+bool sp_check_writable(SpRuntime *rt, const SpTensor *tensor) {
+  if (sp_is_readonly(tensor)) return sp_fail(rt, "the destination is read-only");
+  return sp_check_usable(rt, tensor);
+}
+
+SpTensor *sp_snapshot(SpRuntime *rt, const SpTensor *tensor) {
+  SpGeometry once;
+  sp_geometry_of(tensor, &once);
+  bool repeats = false;
+  for (int d = 0; d < once.rank; d++) {
+    if (once.strides[d] != 0 || once.shape[d] <= 1) continue;
+    once.shape[d] = 1;
+    repeats = true;
+  }
+  if (!repeats) return sp_clone(rt, tensor);
+  SpTensor *distinct = sp_tensor_view(rt, tensor, &once);
+  SpTensor *copy = distinct ? sp_clone(rt, distinct) : NULL;
+  SpTensor *snapshot = copy ? sp_expand(rt, copy, tensor->rank, tensor->shape) : NULL;
+  sp_tensor_release(rt, distinct);
+  sp_tensor_release(rt, copy);
+  return snapshot;
+}
+
+bool sp_will_write(SpRuntime *rt, const SpTensor *tensor) {
+  if (!sp_check_writable(rt, tensor)) return false;
+  for (SpNode *reader = *sp_readers(rt, tensor->storage), *next = NULL; reader; reader = next) {
+    next = reader->next;
+    if (reader->tensor->storage->revoked || !sp_may_overlap(reader->tensor, tensor)) continue;
+    /* One copy of what is read serves however many values are pending on it. */
+    SpTensor *copy = sp_snapshot(rt, reader->tensor);
+    if (!copy) return false;
+    sp_node_reread(rt, reader, copy);
+  }
+  return true;
+}
+
+bool sp_overlap_error(SpRuntime *rt, bool several) {
+  return sp_fail(rt, "the destination overlaps itself%s; clone it first",
+                 several ? " or another destination" : "");
+}
+
+bool sp_will_overwrite(SpRuntime *rt, SpTensor *tensor) {
+  int64_t culprit = -1;
+  if (!tensor->contiguous && !sp_find_overlap(rt, &tensor, 1, &culprit)) return false;
+  return culprit < 0 ? sp_will_write(rt, tensor) : sp_overlap_error(rt, false);
+}
+
+SpTensor *sp_apart_from(SpRuntime *rt, SpTensor *input, const SpTensor *out) {
+  return sp_may_overlap(input, out) ? sp_snapshot(rt, input) : sp_tensor_retain(input);
+}
