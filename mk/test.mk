@@ -46,7 +46,7 @@ fuzz-api: .sanitizer-preload
 fuzz-api-plain: $(MODULE)
 	folder=$$(mktemp -d) && trap 'rm -r "$$folder"' EXIT && cd "$$folder" && \
 	  export LUA_PATH="$(CURDIR)/?.lua" OMP_WAIT_POLICY=passive && \
-	  $(WITH_MODULE) $(LUA) $(CURDIR)/fuzz/api/main.lua $(CALLS) $(SEED)
+	  $(WITH_MODULE) $(LUA) $(CURDIR)/spec/fuzz/api/main.lua $(CALLS) $(SEED)
 
 # `make fuzz` runs each libFuzzer target in spec/fuzz/ for SECONDS, and `make fuzz-NAME` runs one. What they
 # learn, and any input that breaks one, stays in $(FUZZ). To replay: $(FUZZ)/NAME INPUT.
