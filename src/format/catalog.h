@@ -20,9 +20,11 @@ typedef struct {
   int64_t size;                /* once inflated */
   bool deflated;
   bool has_checksum;
-  uint32_t checksum; /* CRC-32 */
-  int64_t skipped;   /* leading bytes that are not values */
-  int swapped;       /* the width of its big-endian words, or 0 */
+  uint32_t checksum;                /* CRC-32 */
+  int64_t skipped;                  /* leading bytes that are not values */
+  int swapped;                      /* the width of its big-endian words, or 0 */
+  const struct SpBlockType *blocks; /* if it is quantized; `size` is then that of its values as f32 */
+  const char *unreadable; /* if set, the kind of weights that we cannot read; there is then no source */
 } SpBlob;
 
 static inline SpBlob sp_plain_blob(SpSource *source, int64_t offset, int64_t size) {
@@ -32,12 +34,13 @@ static inline SpBlob sp_plain_blob(SpSource *source, int64_t offset, int64_t siz
 /* A storage with no data, that stands for the values of a blob. Tensors over it are checked against its
  * bounds and share it as they will share memory. It fails unless the blob lies inside its source. */
 SpStorage *sp_unloaded_storage(SpRuntime *rt, const SpBlob *blob);
-static inline const SpBlob *sp_blob_of(const SpStorage *hollow) { return hollow->owner; }
+static inline const SpBlob *sp_blob_of(const SpStorage *unloaded) { return unloaded->owner; }
 
 typedef struct {
-  SpState *entries; /* over hollow storages */
+  SpState *entries; /* over unloaded storages */
   SpMetadata metadata;
-  bool unnamed; /* the names are only positions, written down because the format needs names */
+  bool unnamed;           /* the names are only positions, written down because the format needs names */
+  int64_t external_bytes; /* the size of any other files that the entries lie in */
 } SpCatalog;
 
 /* Empty; NULL on failure. */
@@ -49,11 +52,24 @@ void sp_catalog_free(SpRuntime *rt, SpCatalog *catalog);
 bool sp_check_entry_count(SpRuntime *rt, int64_t count);
 bool sp_check_header_size(SpRuntime *rt, const char *what, uint64_t bytes);
 
-/* Adds an entry that is a view of a hollow storage, or of a blob that it has to itself. */
-bool sp_catalog_add_view(SpRuntime *rt, SpCatalog *catalog, SpString name, SpStorage *hollow, SpDtype dtype,
+/* Adds an entry that is a view of an unloaded storage, or of a blob that it has to itself. */
+bool sp_catalog_add_view(SpRuntime *rt, SpCatalog *catalog, SpString name, SpStorage *unloaded, SpDtype dtype,
                          const SpGeometry *geometry);
 bool sp_catalog_add(SpRuntime *rt, SpCatalog *catalog, SpString name, const SpBlob *blob, SpDtype dtype,
                     const SpGeometry *geometry);
+
+/* Adds an entry whose weights we cannot read, so that only an attempt to read that entry fails. `kind` is
+ * copied, and says what it is: "a sparse tensor", "of type F4". The rank is 0 if the shape is unknown. */
+bool sp_catalog_add_unreadable(SpRuntime *rt, SpCatalog *catalog, SpString name, const char *kind, int rank,
+                               const int64_t *shape);
+
+/* The kind of such an entry, or NULL for any other. */
+static inline const char *sp_unreadable_kind(const SpTensor *entry) {
+  return sp_blob_of(entry->storage)->unreadable;
+}
+
+/* Fails on the first such entry, with its name and kind. */
+bool sp_check_readable(SpRuntime *rt, const SpState *entries);
 
 /* How far into its storage a tensor reaches, in bytes. */
 int64_t sp_reach(const SpTensor *tensor);

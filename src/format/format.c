@@ -70,9 +70,10 @@ static bool check_growth(SpRuntime *rt, const SpState *entries, int64_t file_siz
   int64_t limit = FREE_GROWTH + MAX_GROWTH * sp_min(file_size, SP_MAX_BYTES), total = 0;
   uint64_t epoch = ++rt->last_epoch;
   for (int64_t i = 0; i < entries->count; i++) {
-    SpStorage *hollow = entries->tensors[i]->storage;
-    int64_t unseen = hollow->epoch == epoch ? 0 : sp_min(hollow->bytes, limit + 1);
-    hollow->epoch = epoch;
+    if (sp_unreadable_kind(entries->tensors[i])) continue;
+    SpStorage *unloaded = entries->tensors[i]->storage;
+    int64_t unseen = unloaded->epoch == epoch ? 0 : sp_min(unloaded->bytes, limit + 1);
+    unloaded->epoch = epoch;
     total += sp_max(sp_byte_count(entries->tensors[i]), unseen);
     if (total > limit)
       return sp_fail(rt, "the entries come to more than %" PRId64 " bytes, the limit for a file of %" PRId64,
@@ -84,7 +85,8 @@ static bool check_growth(SpRuntime *rt, const SpState *entries, int64_t file_siz
 SpCatalog *sp_parse(SpRuntime *rt, const SpFormat *format, SpSource *source) {
   SpCatalog *catalog = sp_catalog_new(rt);
   if (catalog && format->parse(rt, source, catalog) &&
-      (format == &sp_shard_index || check_growth(rt, catalog->entries, source->size)))
+      (format == &sp_shard_index ||
+       check_growth(rt, catalog->entries, source->size + catalog->external_bytes)))
     return catalog;
   sp_catalog_free(rt, catalog);
   return NULL;

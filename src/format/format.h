@@ -10,8 +10,9 @@ typedef struct {
   SpSink *sink;
   const SpState *layout; /* of the whole checkpoint; an entry's type is SP_ANY_DTYPE until it is put */
   const SpMetadata *metadata;
-  int64_t first, end; /* the entries for this file; `end` may have fallen by the time it is finished */
-  void *own;          /* the encoder's */
+  int64_t first, end;    /* the entries for this file; `end` may change until it is finished */
+  void *own;             /* the encoder's */
+  const SpState *values; /* the tensors that will be put, if all are in memory; NULL in a stream */
 } SpOutput;
 
 /* `begin`, `put` for each entry in order, and `finish`; and `release` once begun, whatever happened.

@@ -154,6 +154,7 @@ static bool make_tensors(const Reading *reading, SpState *state) {
 }
 
 SpState *sp_read_entries(SpRuntime *rt, const SpState *wanted, bool mapped) {
+  if (!sp_check_readable(rt, wanted)) return NULL;
   Reading reading = {.rt = rt, .wanted = wanted, .spans = sp_alloc(rt, wanted->count, sizeof(Span))};
   SpState *state = reading.spans ? sp_state_like(rt, wanted) : NULL;
   if (state) find_spans(&reading);

@@ -12,6 +12,7 @@ struct SpWriter {
   char *path;
   char *older;     /* the file or index of the checkpoint that it replaces, or NULL */
   SpState *layout; /* outlines of its own, whose types it fills in */
+  const SpState *values;
   SpMetadata metadata;
   int64_t shard_size;
 
@@ -94,7 +95,8 @@ static bool begin_file(SpRuntime *rt, SpWriter *writer) {
   sinks[count]->reserves = writer->path && !writer->older;
 
   writer->filled = 0;
-  writer->output = (SpOutput){sinks[count], writer->layout, &writer->metadata, writer->next, end, NULL};
+  writer->output =
+      (SpOutput){sinks[count], writer->layout, &writer->metadata, writer->next, end, NULL, writer->values};
   return !writer->encoder->begin || writer->encoder->begin(rt, &writer->output);
 }
 
@@ -119,6 +121,7 @@ static bool writer_context(SpRuntime *rt, const SpWriter *writer) {
 SpWriter *sp_writer_new(SpRuntime *rt, const SpState *layout, bool typed, const SpWriteOptions *options) {
   SpWriter *writer = sp_alloc_zeroed(rt, 1, sizeof *writer);
   if (!writer) return NULL;
+  writer->values = typed ? layout : NULL;
   if (apply_options(rt, writer, options) && outline_entries(rt, writer, layout, typed) &&
       check_file_count(rt, fewest_files(writer)) &&
       writer->encoder->check(rt, writer->layout, &writer->metadata) && begin_file(rt, writer))
