@@ -1,6 +1,7 @@
 #include "base/checked.h"
 #include "base/runtime.h"
 #include "base/text.h"
+#include "base/thresholds.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -34,10 +35,17 @@ void sp_heap_start(SpHeap *heap) {
 #ifdef __linux__
 #include <sys/mman.h>
 
-static bool is_mapped(int64_t size) { return size >= HUGE_PAGE && !SANITIZED; }
+/* Blocks of this size get a mapping of their own, and so can have huge pages. */
+#define SP_MIN_MAPPED_BYTES SP_THRESHOLD(SANITIZED ? INT64_MAX : HUGE_PAGE, 256 << 10)
+
+#define MAX_PAGE (64 << 10)
+
+static bool is_mapped(int64_t size) { return size >= SP_MIN_MAPPED_BYTES; }
+static int64_t whole_pages(int64_t size) { return sp_ceil_div(size, MAX_PAGE) * MAX_PAGE; }
 
 static void *system_alloc(int64_t size) {
   if (!is_mapped(size)) return malloc((size_t)size);
+  size = whole_pages(size);
   /* Only aligned ranges get huge pages, so map too much and trim both ends. */
   char *range =
       mmap(NULL, (size_t)(size + HUGE_PAGE), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -51,7 +59,7 @@ static void *system_alloc(int64_t size) {
 
 static void system_free(SpBlock *block) {
   if (is_mapped(block->size))
-    munmap(block, (size_t)block->size);
+    munmap(block, (size_t)whole_pages(block->size));
   else
     free(block);
 }
@@ -72,8 +80,8 @@ static SpBlock **free_list(SpHeap *heap, int64_t size) {
   return &heap->free_blocks[(int64_t)(bits - 5) * 32 + ((size - 1) >> bits)];
 }
 
-static void shrink_cache(SpHeap *heap, int64_t most) {
-  while (heap->cached > sp_max(most, 0)) {
+static void shrink_cache(SpHeap *heap, int64_t max_bytes) {
+  while (heap->cached > sp_max(max_bytes, 0)) {
     SpBlock *block = heap->free_blocks[heap->next_evicted];
     if (!block) {
       heap->next_evicted = (heap->next_evicted + SP_SIZE_CLASSES - 1) % SP_SIZE_CLASSES;
@@ -109,6 +117,7 @@ bool sp_charge(SpRuntime *rt, int64_t bytes) {
     rt->error.out_of_memory = true;
     return false;
   }
+  if (bytes > SP_MAX_BYTES) return out_of_memory(rt, bytes) != NULL;
   heap->used += bytes;
   return true;
 }
@@ -160,6 +169,7 @@ void sp_free_slowly(SpRuntime *rt, SpBlock *block) {
   sp_refund(rt, block->size);
   /* A loop's dropped results are about as large as its inputs, so the bound follows what is in use. */
   int64_t bound = SANITIZED ? 0 : sp_max(MIN_CACHE, sp_min(heap->used + heap->used / 4, 4096 * MIB));
+  if (!SANITIZED) bound = sp_max(bound, heap->min_cache);
   if (block->size > bound) {
     system_free(block);
     shrink_cache(heap, bound);

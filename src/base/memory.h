@@ -6,7 +6,8 @@
 #include "base/status.h"
 
 #define SP_NO_LIMIT INT64_MAX
-#define SP_MAX_BYTES ((int64_t)1 << 46)
+/* On one block: what the address space can hold. */
+#define SP_MAX_BYTES (sizeof(void *) == 4 ? (int64_t)INT32_MAX : (int64_t)1 << 46)
 #define SP_SIZE_CLASSES 1248
 
 /* Up to this size, blocks go in steps of 32 bytes. */
@@ -26,6 +27,8 @@ typedef struct {
   int64_t cached;     /* freed bytes that we still hold */
   int64_t limit;      /* on `used` */
   int64_t host_limit; /* on `limit` */
+  int64_t borrowed;   /* bytes of mapped files and of loans, which a collection may give back */
+  int64_t min_cache;  /* the bound on `cached` is at least this: the garbage that a collection waits for */
   int next_evicted;
   int64_t small_cache; /* below which `cached` has room for any small block */
   SpBlock *free_blocks[SP_SIZE_CLASSES];
