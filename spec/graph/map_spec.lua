@@ -131,6 +131,17 @@ describe("map and zipWith", function()
 end)
 
 describe("map_ and zipWith_", function()
+  it("read each entry as it was, while the callback writes to other parts of the same storage", function()
+    local rows = sp.arange(600):view(300, 2)
+    local pack = sp.TensorPack(rows:split(1))
+    pack:map_(function(x)
+      local doubled = x * 2
+      x:fill_(-1)
+      return doubled
+    end)
+    assert.equal(sp.arange(600) * 2, rows:flatten())
+  end)
+
   it("write into the first container, and return it", function()
     local state = model(1, 2)
     local entry = state[1]

@@ -69,6 +69,7 @@ typedef struct {
   union {
     int64_t integer; /* 0 or 1 for a boolean */
     double real;
+    struct SpTensor *traced; /* see tensor/tracer.h */
   };
 } SpScalar;
 

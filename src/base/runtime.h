@@ -22,7 +22,8 @@ struct SpRuntime {
 
   /* These belong to graph/ and ops/elementwise/. */
   struct SpRecording *recording; /* the innermost */
-  struct SpNode *lent_readers;
+  struct SpTracer *tracer;       /* while a compiled function is traced */
+  struct SpPendingRead *lent_readers;
   struct SpProgramCache *programs;
 
   SpError error;

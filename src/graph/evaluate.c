@@ -8,7 +8,7 @@ bool sp_bind_node(SpRuntime *rt, SpNode *node, SpDtype dtype, SpBoundProgram *bo
   ir.terms[ir.count - 1].dtype = (uint8_t)dtype;
   for (int i = 0; i < ir.count - 1; i++) {
     const SpIrInstruction *term = &ir.terms[i];
-    if (term->op == SP_OP_INPUT) bound->tensors[1 + term->operands[0]] = ir.nodes[i]->tensor;
+    if (term->op == SP_OP_INPUT) bound->tensors[1 + term->operands[0]] = ir.nodes[i]->source.tensor;
     if (term->op == SP_OP_NUMBER) bound->numbers[term->operands[0]] = ir.nodes[i]->number;
   }
   bound->program = sp_program_for(rt, &ir);
@@ -24,7 +24,7 @@ static bool add_job(SpBatch *batch, SpTensor *out, SpNode *node, int64_t label) 
 
 bool sp_batch_add_node(SpBatch *batch, SpTensor *out, SpNode *node, int64_t label) {
   return sp_check_storable(batch->rt, node->dtype, out->dtype) &&
-         sp_check_broadcasts(batch->rt, node->tensor, out->rank, out->shape) &&
+         sp_check_broadcasts(batch->rt, node->source.tensor, out->rank, out->shape) &&
          add_job(batch, out, node, label);
 }
 
@@ -35,7 +35,7 @@ bool sp_evaluate(SpRuntime *rt, SpNode *const *nodes, int64_t count) {
   for (int64_t i = 0; ok && i < count; i++) {
     SpNode *node = nodes[i];
     if (!node || !sp_is_pending(node) || node->value) continue;
-    node->value = sp_tensor_new(rt, node->dtype, node->tensor->rank, node->tensor->shape);
+    node->value = sp_tensor_new(rt, node->dtype, node->source.tensor->rank, node->source.tensor->shape);
     ok = node->value && add_job(&batch, node->value, node, i);
   }
   ok = ok && sp_batch_run(&batch);

@@ -2,9 +2,9 @@
 
 static inline bool append_term(SpIr *ir, SpNode *node, int a, int b, int c, bool wide) {
   if (ir->count == SP_MAX_IR_LENGTH) return false;
-  node->term = ir->count++;
-  ir->nodes[node->term] = node;
-  ir->terms[node->term] = (SpIrInstruction){
+  node->place = ir->count++;
+  ir->nodes[node->place] = node;
+  ir->terms[node->place] = (SpIrInstruction){
       node->op, node->dtype, node->work_dtype, node->category, {(uint16_t)a, (uint16_t)b, (uint16_t)c}, wide};
   return true;
 }
@@ -23,7 +23,7 @@ static bool write_operation(SpIr *ir, SpNode *node, uint64_t epoch, bool wide) {
   SpNode *a = node->operands[0], *b = node->operands[1], *c = node->operands[2];
   return write_term(ir, a, epoch, wide) && (!b || write_term(ir, b, epoch, wide)) &&
          (!c || write_term(ir, c, epoch, wide)) &&
-         append_term(ir, node, a->term, b ? b->term : 0, c ? c->term : 0, wide);
+         append_term(ir, node, a->place, b ? b->place : 0, c ? c->place : 0, wide);
 }
 
 bool sp_ir_of(SpRuntime *rt, SpNode *const *roots, int count, bool wide, SpIr *ir) {
@@ -34,6 +34,6 @@ bool sp_ir_of(SpRuntime *rt, SpNode *const *roots, int count, bool wide, SpIr *i
     if (!write_term(ir, roots[i], epoch, wide)) return sp_ir_too_long(rt);
   for (int i = 0; i < count; i++)
     ir->terms[ir->count++] = (SpIrInstruction){
-        .op = SP_OP_OUTPUT, .dtype = roots[i]->dtype, .operands = {(uint16_t)roots[i]->term}, .wide = wide};
+        .op = SP_OP_OUTPUT, .dtype = roots[i]->dtype, .operands = {(uint16_t)roots[i]->place}, .wide = wide};
   return true;
 }

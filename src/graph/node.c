@@ -1,19 +1,5 @@
 #include "graph/node.h"
 
-static void link_node(SpNode **list, SpNode *node) {
-  node->next = *list;
-  node->link = list;
-  if (*list) (*list)->link = &node->next;
-  *list = node;
-}
-
-static void unlink_node(SpNode *node) {
-  if (!node->link) return;
-  *node->link = node->next;
-  if (node->next) node->next->link = node->link;
-  node->link = NULL;
-}
-
 static inline SpNode *new_node(SpRuntime *rt, SpOp op, SpDtype dtype, SpCategory category) {
   SpNode *node = sp_alloc(rt, 1, sizeof *node);
   if (!node) return NULL;
@@ -28,23 +14,16 @@ static inline SpNode *new_node(SpRuntime *rt, SpOp op, SpDtype dtype, SpCategory
   node->weight = 1;
   node->epoch = 0;
   node->operands[0] = node->operands[1] = node->operands[2] = NULL;
-  node->tensor = node->value = NULL;
-  node->link = NULL;
+  node->source.tensor = node->value = NULL;
+  node->source.link = NULL;
   return node;
 }
 
-void sp_node_reread(SpRuntime *rt, SpNode *input, SpTensor *tensor) {
-  unlink_node(input);
-  sp_tensor_release(rt, input->tensor);
-  input->tensor = tensor;
-  if (tensor) link_node(sp_readers(rt, tensor->storage), input);
-}
-
 SpNode *sp_node_input(SpRuntime *rt, SpTensor *tensor) {
-  SpNode *latest = *sp_readers(rt, tensor->storage);
-  if (latest && latest->tensor == tensor && !latest->value) return sp_node_retain(latest);
+  SpNode *latest = (SpNode *)*sp_readers(rt, tensor->storage);
+  if (latest && latest->source.tensor == tensor && !latest->value) return sp_node_retain(latest);
   SpNode *node = new_node(rt, SP_OP_INPUT, tensor->dtype, tensor->rank ? SP_DIMENSIONED : SP_RANK_ZERO);
-  if (node) sp_node_reread(rt, node, sp_tensor_retain(tensor));
+  if (node) sp_set_reader(rt, &node->source, sp_tensor_retain(tensor));
   return node;
 }
 
@@ -60,7 +39,7 @@ SpNode *sp_node_parameter(SpRuntime *rt, SpRecording *trace, int parameter, SpDt
   SpNode *node = new_node(rt, category == SP_LUA_NUMBER ? SP_OP_NUMBER : SP_OP_INPUT, dtype, category);
   if (!node) return NULL;
   node->parameter = (int16_t)parameter;
-  link_node(&trace->pending, node);
+  sp_link_reader(&trace->pending, &node->source);
   return node;
 }
 
@@ -72,20 +51,21 @@ SpNode *sp_node_pending(SpRuntime *rt, SpRecording *recording, SpOp op, int coun
     operands[i]->users++;
     node->weight += operands[i]->weight;
   }
-  if (recording) link_node(&recording->pending, node);
+  if (recording) sp_link_reader(&recording->pending, &node->source);
   return node;
 }
 
 /* Lets go of all that the node reads. */
 static void detach(SpRuntime *rt, SpNode *node) {
-  unlink_node(node);
-  sp_tensor_release(rt, node->tensor);
-  node->tensor = NULL;
+  sp_unlink_reader(&node->source);
+  sp_tensor_release(rt, node->source.tensor);
+  node->source.tensor = NULL;
   for (int i = 0; i < 3 && node->operands[i]; i++) {
     SpNode *operand = node->operands[i];
     node->operands[i] = NULL;
     /* A computed node that only handles hold needs no protection from writes any more. */
-    if (--operand->users == 0 && operand->value && !sp_is_pending(operand)) sp_node_reread(rt, operand, NULL);
+    if (--operand->users == 0 && operand->value && !sp_is_pending(operand))
+      sp_set_reader(rt, &operand->source, NULL);
     sp_node_release(rt, operand);
   }
 }
@@ -94,11 +74,11 @@ void sp_node_materialize(SpRuntime *rt, SpNode *node) {
   detach(rt, node);
   node->op = SP_OP_INPUT;
   node->weight = 1;
-  if (node->users > 0) sp_node_reread(rt, node, sp_tensor_retain(node->value));
+  if (node->users > 0) sp_set_reader(rt, &node->source, sp_tensor_retain(node->value));
 }
 
 void sp_node_destroy(SpRuntime *rt, SpNode *node) {
-  if (node->link || node->tensor || sp_is_pending(node)) detach(rt, node);
+  if (node->source.link || node->source.tensor || sp_is_pending(node)) detach(rt, node);
   sp_tensor_release(rt, node->value);
   sp_free(rt, node);
 }
@@ -110,8 +90,9 @@ void sp_recording_begin(SpRuntime *rt, SpRecording *recording, bool tracing) {
 
 void sp_recording_end(SpRuntime *rt, SpRecording *recording) {
   while (recording->pending) {
-    recording->pending->expired = true;
-    detach(rt, recording->pending);
+    SpNode *node = (SpNode *)recording->pending;
+    node->expired = true;
+    detach(rt, node);
   }
   rt->recording = recording->outer;
 }

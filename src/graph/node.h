@@ -4,17 +4,20 @@
 #define SP_GRAPH_NODE_H
 
 #include "ops/elementwise/ir.h"
-#include "tensor/tensor.h"
+#include "tensor/write.h"
 
 /* One map call, or one trace of a kernel. Recordings nest, strictly. */
 typedef struct SpRecording {
   struct SpRecording *outer;
   uint64_t serial;
-  bool tracing; /* its inputs are a kernel's parameters, which have types but no shapes or values */
-  struct SpNode *pending;
+  bool tracing;           /* its inputs are a kernel's parameters, which have types but no shapes or values */
+  SpPendingRead *pending; /* of its nodes that have not been computed */
 } SpRecording;
 
 typedef struct SpNode {
+  /* In its recording's list while pending, and in its storage's while an input. Its tensor is what an input
+   * reads, or any tensor of an operation's shape, or NULL without a shape. */
+  SpPendingRead source;
   int64_t references;
   int64_t users; /* how many of those are from pending nodes */
   uint8_t op;    /* SP_OP_INPUT also once it has been computed */
@@ -24,19 +27,13 @@ typedef struct SpNode {
   bool expired;
   int16_t parameter; /* the kernel argument that an input or number stands for, or -1 */
   int weight;        /* at least the number of nodes that it needs, itself included */
-  int term;          /* its place in the IR that `epoch` identifies */
+  int place;         /* its place in the IR that `epoch` identifies */
   uint64_t epoch;
   struct SpNode *operands[3];
   SpScalar number;
 
-  /* Of an input: what it reads. Of an operation: any tensor of its shape. NULL without a shape. */
-  SpTensor *tensor;
-
-  /* The result, once computed. Unlike `tensor`, it is not exchanged for a copy when it is written to. */
+  /* The result, once computed. Unlike the source, it is not exchanged for a copy when it is written to. */
   SpTensor *value;
-
-  /* In its recording's list while pending, and in its storage's list of readers while an input. */
-  struct SpNode *next, **link;
 } SpNode;
 
 /* `recording` must stay where it is until it ends. Its values that are then still pending expire. */
@@ -75,13 +72,5 @@ void sp_node_destroy(SpRuntime *rt, SpNode *node);
 static inline void sp_node_release(SpRuntime *rt, SpNode *node) {
   if (node && --node->references == 0) sp_node_destroy(rt, node);
 }
-
-/* The list of inputs that may read this storage's memory. */
-static inline SpNode **sp_readers(SpRuntime *rt, SpStorage *storage) {
-  return storage->lent ? &rt->lent_readers : &storage->readers;
-}
-
-/* Has an input read this tensor from now on. Takes over the reference. */
-void sp_node_reread(SpRuntime *rt, SpNode *input, SpTensor *tensor);
 
 #endif

@@ -77,20 +77,20 @@ static bool infer_dtype(SpRuntime *rt, SpNode *node) {
 static inline bool infer_shape(SpRuntime *rt, SpNode *node) {
   for (int i = 0; i < 3 && node->operands[i]; i++) {
     const SpNode *operand = node->operands[i];
-    SpTensor *known = node->tensor, *other = operand->tensor;
+    SpTensor *known = node->source.tensor, *other = operand->source.tensor;
     if (operand->category < node->category) node->category = operand->category;
     if (!other || (known && (known == other || sp_same_shape(known, other)))) continue;
     if (!known) {
-      node->tensor = sp_tensor_retain(other);
+      node->source.tensor = sp_tensor_retain(other);
       continue;
     }
     SpShape shape = {0};
     if (!sp_broadcast_shape(rt, &shape, known->rank, known->shape) ||
         !sp_broadcast_shape(rt, &shape, other->rank, other->shape))
       return false;
-    node->tensor = sp_meta_tensor(rt, SP_ANY_DTYPE, shape.rank, shape.sizes);
+    node->source.tensor = sp_meta_tensor(rt, SP_ANY_DTYPE, shape.rank, shape.sizes);
     sp_tensor_release(rt, known);
-    if (!node->tensor) return false;
+    if (!node->source.tensor) return false;
   }
   return true;
 }

@@ -24,7 +24,7 @@ typedef struct {
 } SpEpilogue;
 
 /* An operator with its operands. */
-typedef struct {
+typedef struct SpCall {
   const struct SpOperator *op;
   const void *attributes;
   int64_t input_count;

@@ -1,6 +1,7 @@
 #include "tensor/storage.h"
 #include "base/checked.h"
 #include "base/text.h"
+#include "tensor/tracer.h"
 
 #include <inttypes.h>
 
@@ -47,6 +48,7 @@ SpStorage *sp_storage_new(SpRuntime *rt, int64_t bytes, const SpDevice *device) 
   char *end = (char *)(storage + 1);
   *storage = (SpStorage){
       .references = 1, .data = end + -(uintptr_t)end % ALIGNMENT, .bytes = bytes, .release = release_own};
+  if (rt->tracer) storage->trace = rt->tracer->serial;
   count_live(rt, bytes);
   return storage;
 }
@@ -61,6 +63,7 @@ SpStorage *sp_storage_wrap(SpRuntime *rt, void *data, int64_t bytes,
 
 void sp_storage_release(SpRuntime *rt, SpStorage *storage) {
   if (!storage || --storage->references > 0) return;
+  if (storage->traced) *storage->traced = NULL;
   if (storage->release) storage->release(rt, storage);
   sp_free(rt, storage);
 }

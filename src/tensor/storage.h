@@ -4,6 +4,13 @@
 
 #include "base/runtime.h"
 
+/* A recorded value's claim on memory that it has yet to read: see tensor/write.h. */
+typedef struct SpPendingRead {
+  struct SpPendingRead *next, **link; /* `link` is what points to it, or NULL outside any list */
+  struct SpTensor *tensor;            /* a reference */
+  int64_t writes_passed;
+} SpPendingRead;
+
 typedef struct SpStorage {
   int64_t references;
   char *data; /* aligned to 64 when it is ours, and otherwise to the element */
@@ -11,15 +18,19 @@ typedef struct SpStorage {
   const SpDevice *device; /* NULL for "cpu" */
   bool readonly;
   bool lent;    /* by the host, so another lent storage may cover the same bytes */
-  bool revoked; /* by the host: every use must fail */
+  bool revoked; /* by the host, or as it expired: every use must fail */
+  bool expired; /* it stood for a value while a function was traced */
 
   /* For memory that is not ours: called when the last reference goes. */
   void (*release)(SpRuntime *rt, struct SpStorage *storage);
   void *owner;
 
-  struct SpNode *readers; /* recorded values that read this storage; belongs to fuse/ */
-  uint64_t epoch;         /* the last search that met this storage, */
-  int64_t note;           /* and what that search wrote down */
+  SpPendingRead *readers;
+  uint64_t epoch; /* the last search that met this storage, */
+  int64_t note;   /* and what that search wrote down */
+
+  uint64_t trace;            /* the serial of the trace during which it was made, or 0 */
+  struct SpStorage **traced; /* the tracer's weak pointer to it, which is cleared when it goes */
 } SpStorage;
 
 /* Each returns one reference, or NULL. New memory is uninitialised. */

@@ -25,7 +25,8 @@ typedef struct SpTensor {
   int rank;
   SpDtype dtype;
   bool contiguous;
-  bool readonly; /* this view's flag; the storage has its own */
+  bool readonly;  /* this view's flag; the storage has its own */
+  bool is_number; /* it stands for a Lua number while a function is traced */
 } SpTensor;
 
 typedef struct {
@@ -120,10 +121,14 @@ bool sp_check_shape(SpRuntime *rt, const SpTensor *tensor, int rank, const int64
  * fails if the view repeats its storage's elements so often that this could take hours. */
 bool sp_check_repeats(SpRuntime *rt, const SpTensor *tensor);
 
-/* Fails if the host has taken the tensor's memory back. */
+/* Fails if the host has taken the tensor's memory back, or it belongs to a trace that has ended. */
 static inline bool sp_check_usable(SpRuntime *rt, const SpTensor *tensor) {
-  return !tensor->storage || !tensor->storage->revoked ||
-         sp_fail(rt, "the host has revoked this tensor's memory");
+  if (!tensor->storage || !tensor->storage->revoked) return true;
+  return sp_fail(rt,
+                 tensor->storage->expired
+                     ? "this tensor stood for a value while a compiled function was traced, and has none; "
+                       "return it from the function instead"
+                     : "the host has revoked this tensor's memory");
 }
 
 /* Walks a tensor's elements in row-major order, for work that is too irregular for a kernel. */

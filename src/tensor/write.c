@@ -1,5 +1,4 @@
 #include "tensor/write.h"
-#include "graph/node.h"
 #include "tensor/copy/copy.h"
 #include "tensor/overlap.h"
 #include "tensor/view.h"
@@ -27,15 +26,26 @@ SpTensor *sp_snapshot(SpRuntime *rt, const SpTensor *tensor) {
   return snapshot;
 }
 
+/* Looking at a reader takes about as long as copying this many bytes. */
+#define BYTES_PER_LOOK 128
+
+/* A reader that writes keep passing gets a copy too, once looking at it has cost as much. Otherwise n writes
+ * beside n readers of one storage would take n * n steps. */
+static bool needs_copy(SpPendingRead *reader, const SpTensor *written) {
+  if (reader->tensor->storage->revoked) return false;
+  return sp_may_overlap(reader->tensor, written) ||
+         reader->writes_passed++ > sp_byte_count(reader->tensor) / BYTES_PER_LOOK;
+}
+
 bool sp_will_write(SpRuntime *rt, const SpTensor *tensor) {
   if (!sp_check_writable(rt, tensor)) return false;
-  for (SpNode *reader = *sp_readers(rt, tensor->storage), *next = NULL; reader; reader = next) {
+  for (SpPendingRead *reader = *sp_readers(rt, tensor->storage), *next = NULL; reader; reader = next) {
     next = reader->next;
-    if (reader->tensor->storage->revoked || !sp_may_overlap(reader->tensor, tensor)) continue;
+    if (!needs_copy(reader, tensor)) continue;
     /* One copy of what is read serves however many values are pending on it. */
     SpTensor *copy = sp_snapshot(rt, reader->tensor);
     if (!copy) return false;
-    sp_node_reread(rt, reader, copy);
+    sp_set_reader(rt, reader, copy);
   }
   return true;
 }

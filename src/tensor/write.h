@@ -4,6 +4,34 @@
 
 #include "tensor/tensor.h"
 
+static inline void sp_link_reader(SpPendingRead **list, SpPendingRead *reader) {
+  reader->next = *list;
+  reader->link = list;
+  if (*list) (*list)->link = &reader->next;
+  *list = reader;
+}
+
+static inline void sp_unlink_reader(SpPendingRead *reader) {
+  if (!reader->link) return;
+  *reader->link = reader->next;
+  if (reader->next) reader->next->link = reader->link;
+  reader->link = NULL;
+}
+
+/* The list of readers that may read this storage's memory. */
+static inline SpPendingRead **sp_readers(SpRuntime *rt, SpStorage *storage) {
+  return storage->lent ? &rt->lent_readers : &storage->readers;
+}
+
+/* Has the reader read this tensor, which may be NULL, from now on. Takes over the reference. */
+static inline void sp_set_reader(SpRuntime *rt, SpPendingRead *reader, SpTensor *tensor) {
+  sp_unlink_reader(reader);
+  sp_tensor_release(rt, reader->tensor);
+  reader->tensor = tensor;
+  reader->writes_passed = 0;
+  if (tensor) sp_link_reader(sp_readers(rt, tensor->storage), reader);
+}
+
 /* Fails if the tensor is read-only or revoked. */
 bool sp_check_writable(SpRuntime *rt, const SpTensor *tensor);
 
@@ -13,7 +41,7 @@ bool sp_will_write(SpRuntime *rt, const SpTensor *tensor);
 /* The same for a write to every element, so it also fails if two of them are one, as after expand. */
 bool sp_will_overwrite(SpRuntime *rt, SpTensor *tensor);
 
-/* Reports that a destination overlaps itself, or perhaps one of `several`. Is false. */
+/* Reports that a destination overlaps itself, or perhaps one of `several`, and returns false. */
 bool sp_overlap_error(SpRuntime *rt, bool several);
 
 /* A copy to read from, in which an expanded dimension still takes no memory. */

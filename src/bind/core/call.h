@@ -22,8 +22,7 @@ typedef enum {
   SPB_RNG,
   SPB_READER,
   SPB_WRITER,
-  SPB_SHEET,
-  SPB_SLIP,
+  SPB_COMPILED,
   SPB_TYPE_COUNT,
 } SpbType;
 

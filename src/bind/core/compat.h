@@ -15,7 +15,6 @@
 #define spb_new_userdata(L, size) lua_newuserdatauv(L, size, 0)
 
 /* A userdata that keeps one value alive, which on LuaJIT must be a table. */
-#define SPB_HOLDS_ANY_VALUE true
 #define spb_new_holder(L, size) lua_newuserdatauv(L, size, 1)
 #define spb_set_held(L, index) lua_setiuservalue(L, index, 1)
 #define spb_get_held(L, index) lua_getiuservalue(L, index, 1)
@@ -39,14 +38,6 @@ static inline bool spb_holds_integer(int64_t value) {
   return true;
 }
 
-/* How many arguments the function at `index` can see, or INT_MAX if there is no telling. */
-static inline int spb_parameter_count(lua_State *L, int index) {
-  lua_Debug function;
-  lua_pushvalue(L, index);
-  lua_getinfo(L, ">u", &function);
-  return function.isvararg ? INT_MAX : function.nparams;
-}
-
 #else
 
 /* LuaJIT 2.1 presents itself as Lua 5.1, but has this option of later versions. */
@@ -55,7 +46,6 @@ static inline int spb_parameter_count(lua_State *L, int index) {
 #endif
 
 #define spb_new_userdata(L, size) lua_newuserdata(L, size)
-#define SPB_HOLDS_ANY_VALUE false
 #define spb_new_holder(L, size) lua_newuserdata(L, size)
 #define spb_set_held(L, index) lua_setfenv(L, index)
 #define spb_get_held(L, index) lua_getfenv(L, index)
@@ -79,11 +69,6 @@ static inline bool spb_is_integer(lua_State *L, int index, int64_t *value) {
 
 static inline bool spb_holds_integer(int64_t value) {
   return (double)value < 0x1p63 && (int64_t)(double)value == value;
-}
-
-static inline int spb_parameter_count(lua_State *L, int index) {
-  (void)L, (void)index;
-  return INT_MAX;
 }
 
 #endif

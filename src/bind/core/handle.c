@@ -33,7 +33,7 @@ SpbHandle *spb_check_handle(lua_State *L, int index) {
 
 const SpTensor *spb_peek_shape(lua_State *L, int index) {
   const SpbHandle *handle = spb_check_handle(L, index);
-  const SpTensor *shape = handle->tensor ? handle->tensor : handle->node->tensor;
+  const SpTensor *shape = handle->tensor ? handle->tensor : handle->node->source.tensor;
   if (!shape)
     spb_fail(
         L,

@@ -11,6 +11,22 @@ typedef struct {
   uint64_t recording; /* while this recording lasts, elementwise operations on the handle join it */
 } SpbHandle;
 
+/* spb_test and spb_new for handles. Inline, since a callback takes several for each entry. */
+static inline SpbHandle *spb_test_handle(lua_State *L, const SpbModule *module, int index) {
+  if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) return NULL;
+  bool is_handle = lua_topointer(L, -1) == module->types[SPB_TENSOR].address;
+  lua_pop(L, 1);
+  return is_handle ? lua_touserdata(L, index) : NULL;
+}
+
+static inline SpbHandle *spb_push_handle(lua_State *L, const SpbModule *module) {
+  SpbHandle *handle = spb_new_userdata(L, sizeof *handle);
+  *handle = (SpbHandle){NULL, NULL, 0};
+  lua_rawgeti(L, LUA_REGISTRYINDEX, module->types[SPB_TENSOR].metatable);
+  lua_setmetatable(L, -2);
+  return handle;
+}
+
 /* The tensor at `index`, computed first if it is recorded, usable, and pinned. */
 SpTensor *spb_check_tensor(lua_State *L, int index);
 SpTensor *spb_test_tensor(lua_State *L, int index); /* NULL for any other value */

@@ -36,7 +36,6 @@
   X(stream) \
   X(json) \
   X(rearrange) \
-  X(sheet) /* last */ \
   /* end of the list */
 /* clang-format on */
 

@@ -1,5 +1,5 @@
-#include "bind/core/sheet.h"
-#include "bind/core/watch.h"
+
+#include "bind/core/args.h"
 
 #include <stdio.h>
 
@@ -60,10 +60,6 @@ void spb_add_unguarded_methods(lua_State *L, SpbType type, const SpbFunction *me
   add_methods(L, type, methods, spb_push_unguarded);
 }
 
-void spb_add_blind_methods(lua_State *L, SpbType type, const SpbFunction *methods) {
-  add_methods(L, type, methods, spb_push_blind);
-}
-
 int spb_index_method(lua_State *L, SpbType type) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, spb_module(L)->types[type].methods);
   lua_pushvalue(L, 2);
@@ -95,16 +91,12 @@ SpbType spb_type_of(lua_State *L, int index) {
   const SpbModule *module = spb_module(L);
   SpbType type = 0;
   while (type < SPB_TYPE_COUNT && module->types[type].address != address) type++;
-  return type == SPB_SLIP ? SPB_TENSOR : type;
+  return type;
 }
 
 void *spb_test(lua_State *L, int index, SpbType type) {
   const void *address = metatable_of(L, index);
-  if (!address) return NULL;
-  const SpbModule *module = spb_module(L);
-  if (address == module->types[type].address) return lua_touserdata(L, index);
-  bool is_slip = type == SPB_TENSOR && address == module->types[SPB_SLIP].address;
-  return is_slip ? ((SpbSlip *)lua_touserdata(L, index))->handle : NULL;
+  return address && address == spb_module(L)->types[type].address ? lua_touserdata(L, index) : NULL;
 }
 
 void *spb_check(lua_State *L, int index, SpbType type) {

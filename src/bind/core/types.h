@@ -17,7 +17,6 @@ void spb_define_type(lua_State *L, SpbType type, const char *name);
 /* A name that starts with "__" goes to the metatable, and any other among the methods. */
 void spb_add_methods(lua_State *L, SpbType type, const SpbFunction *methods);
 void spb_add_unguarded_methods(lua_State *L, SpbType type, const SpbFunction *methods);
-void spb_add_blind_methods(lua_State *L, SpbType type, const SpbFunction *methods); /* see watch.h */
 
 /* Pops a function, and adds it likewise. */
 void spb_set_method(lua_State *L, SpbType type, const char *name);

@@ -1,9 +1,7 @@
 /* Elementwise operations on tensors. With a recording operand they join its recording, and otherwise they
  * run at once. A callback makes several such calls for each entry, so they do without a guard. */
 #include "bind/core/recording.h"
-#include "bind/core/sheet.h"
 #include "bind/core/submodules.h"
-#include "bind/core/watch.h"
 #include "graph/operation.h"
 #include "tensor/view.h"
 
@@ -12,8 +10,7 @@ typedef struct {
   int count;
   SpbHandle *handles[3]; /* NULL for a number */
   SpScalar numbers[3];
-  const SpbSlip *slip; /* one of them, if they are all slips of the current recording; */
-  int slip_index;      /* and where it is on the stack */
+  bool current; /* whether every handle is part of the innermost recording */
 } Operands;
 
 static void read_number(lua_State *L, int index, SpOp op, SpScalar *number) {
@@ -24,26 +21,17 @@ static void read_number(lua_State *L, int index, SpOp op, SpScalar *number) {
 }
 
 static inline void read_operands(lua_State *L, const SpbModule *module, SpOp op, Operands *operands) {
-  const SpRecording *current = module->rt->recording;
+  const SpRecording *recording = module->rt->recording;
   operands->count = sp_operand_count(op);
-  operands->slip = NULL;
-  operands->slip_index = 0;
-  bool any_other = false;
+  operands->current = recording != NULL;
+  bool any_handle = false;
   for (int i = 0; i < operands->count; i++) {
-    const void *userdata = lua_touserdata(L, i + 1);
-    const SpbSlip *slip = spb_as_slip(L, i + 1, userdata, module);
-    operands->handles[i] = slip ? slip->handle : userdata ? spb_test(L, i + 1, SPB_TENSOR) : NULL;
-    if (!operands->handles[i]) {
-      read_number(L, i + 1, op, &operands->numbers[i]);
-    } else if (slip && current && slip->handle->recording == current->serial) {
-      operands->slip = slip;
-      operands->slip_index = i + 1;
-    } else {
-      any_other = true;
-    }
+    const SpbHandle *handle = operands->handles[i] = spb_test_handle(L, module, i + 1);
+    if (!handle) read_number(L, i + 1, op, &operands->numbers[i]);
+    if (handle && recording && handle->recording != recording->serial) operands->current = false;
+    any_handle |= handle != NULL;
   }
-  if (!operands->slip && !any_other) spb_expected(L, 1, "a Tensor");
-  if (any_other) operands->slip = NULL;
+  if (!any_handle) spb_expected(L, 1, "a Tensor");
 }
 
 /* Whether each handle is a tensor or a pending value of the current recording, which needs no more checks. */
@@ -72,7 +60,7 @@ static SpRecording *check_operands(lua_State *L, SpRuntime *rt, const Operands *
   for (int i = 0; innermost && i < operands->count; i++) {
     const SpbHandle *handle = operands->handles[i];
     if (!handle || handle->recording == innermost->serial) continue;
-    if (innermost->tracing || (handle->node && !handle->node->tensor))
+    if (innermost->tracing || (handle->node && !handle->node->source.tensor))
       spb_check_ok(L, spb_captured_tensor(rt));
   }
   return innermost;
@@ -114,8 +102,8 @@ static int operate(lua_State *L, SpOp op, SpDtype dtype) {
   Operands operands;
   read_operands(L, module, op, &operands);
   if (lua_gettop(L) > operands.count) spb_check_max_arguments(L, operands.count);
-  if (!operands.slip) spb_collect_if_due(L);
-  SpbHandle *result = spb_push_beside(L, operands.slip_index, operands.slip);
+  if (!operands.current) spb_collect_if_due(L);
+  SpbHandle *result = spb_push_handle(L, module);
   if (fill_result(L, module->rt, result, op, &operands, dtype)) return 1;
   spb_check_ok(L, spb_made_room(L) && fill_result(L, module->rt, result, op, &operands, dtype));
   return 1;
@@ -189,7 +177,7 @@ static int lerp_in_place(lua_State *L) { return operate_in_place(L, SP_OP_LERP);
 #define METHOD_ROW(id, name, ...) {#name, method_##name},
 
 void spb_open_elementwise(lua_State *L) {
-  static const SpbFunction blind[] = {
+  static const SpbFunction unguarded[] = {
       SP_OPERATIONS(METHOD_ROW){"pow", method_pow},
       {"to", to},
       {"clamp", clamp} /* in place of the row's */,
@@ -211,8 +199,8 @@ void spb_open_elementwise(lua_State *L) {
       {"add_", add_in_place}, {"sub_", sub_in_place},   {"mul_", mul_in_place},
       {"div_", div_in_place}, {"lerp_", lerp_in_place}, {NULL, NULL},
   };
-  spb_add_blind_methods(L, SPB_TENSOR, blind);
+  spb_add_unguarded_methods(L, SPB_TENSOR, unguarded);
   spb_add_methods(L, SPB_TENSOR, in_place);
-  spb_push_blind(L, "where", where);
+  spb_push_unguarded(L, "where", where);
   lua_setfield(L, SPB_PUBLIC, "where");
 }

@@ -115,10 +115,10 @@ static int device(lua_State *L) {
 static const char *why_unusable(const SpbHandle *handle) {
   if (handle->tensor) return handle->tensor->storage->revoked ? "revoked" : NULL;
   if (!handle->node) return "freed";
-  return handle->node->value     ? NULL
-         : handle->node->expired ? "expired"
-         : !handle->node->tensor ? "being traced"
-                                 : NULL;
+  return handle->node->value            ? NULL
+         : handle->node->expired        ? "expired"
+         : !handle->node->source.tensor ? "being traced"
+                                        : NULL;
 }
 
 static int to_string(lua_State *L) {
@@ -164,8 +164,8 @@ static int to_device(lua_State *L) {
 }
 
 void spb_open_tensor(lua_State *L) {
-  static const SpbFunction unguarded[] = {{"__gc", finalize}, {NULL, NULL}};
-  static const SpbFunction blind[] = {{"dtype", dtype}, {"isFloat", is_float}, {NULL, NULL}};
+  static const SpbFunction unguarded[] = {
+      {"__gc", finalize}, {"dtype", dtype}, {"isFloat", is_float}, {NULL, NULL}};
   static const SpbFunction methods[] = {
       {"free", free_handle},
       {"__close", free_handle},
@@ -192,6 +192,5 @@ void spb_open_tensor(lua_State *L) {
   };
   spb_define_type(L, SPB_TENSOR, "Tensor");
   spb_add_unguarded_methods(L, SPB_TENSOR, unguarded);
-  spb_add_blind_methods(L, SPB_TENSOR, blind);
   spb_add_methods(L, SPB_TENSOR, methods);
 }
