@@ -1,5 +1,4 @@
-#include "ops/elementwise/batch.h"
-#include "base/thresholds.h"
+#include "ops/elementwise/plan.h"
 
 static bool reserve(SpBatch *batch, const SpProgram *program) {
   SpRuntime *rt = batch->rt;
@@ -15,7 +14,8 @@ static bool reserve(SpBatch *batch, const SpProgram *program) {
 }
 
 static bool has_last_numbers(const SpBatch *batch, const SpProgram *program, const SpScalar *numbers) {
-  if (batch->jobs[batch->job_count - 1].program != program || program->numbers > SP_REMEMBERED_NUMBERS)
+  if (batch->numbers_change || batch->jobs[batch->job_count - 1].program != program ||
+      program->numbers > SP_REMEMBERED_NUMBERS)
     return false;
   for (int i = 0; i < program->numbers; i++)
     if (numbers[i].kind != batch->last_numbers[i].kind ||
@@ -55,9 +55,15 @@ bool sp_batch_add(SpBatch *batch, SpProgram *program, SpTensor *const *tensors, 
   }
   program->references++;
   batch->jobs[batch->job_count++] =
-      (SpJob){program, batch->tensor_count, first_constant, count, 0, label, dense, NULL};
+      (SpJob){program, batch->tensor_count, first_constant, count, 0, label, dense, NULL, NULL};
   batch->tensor_count += tensor_count;
   return true;
+}
+
+void sp_batch_set_numbers(SpBatch *batch, int64_t index, const SpScalar *numbers) {
+  const SpJob *job = &batch->jobs[index];
+  if (job->program->constant_count > 0)
+    sp_program_constants(batch->rt, job->program, numbers, batch->constants + job->first_constant);
 }
 
 static bool check_usable(SpBatch *batch) {
@@ -77,15 +83,8 @@ bool sp_batch_run(SpBatch *batch) {
   if (batch->job_count == 0) return true;
   if (batch->rt->any_revoked && !check_usable(batch)) return false;
   if (batch->in_place && !sp_resolve_hazards(batch)) return false;
-  int64_t cost = 0, new_bytes = 0;
-  for (SpJob *job = batch->jobs; job < batch->jobs + batch->job_count; job++) {
-    if (!job->dense && !sp_plan_walk(batch, job)) return false;
-    job->cost_before = cost;
-    cost += job->count * job->program->cost;
-    if (!batch->in_place && !batch->tensors[job->first_tensor]->storage->device)
-      new_bytes += sp_byte_count(batch->tensors[job->first_tensor]);
-  }
-  sp_execute(batch, cost, new_bytes >= SP_STREAMING_BYTES);
+  if (!sp_batch_plan(batch)) return false;
+  sp_batch_execute(batch);
   return true;
 }
 
@@ -93,7 +92,7 @@ void sp_batch_clear(SpBatch *batch) {
   SpRuntime *rt = batch->rt;
   for (int64_t i = 0; i < batch->job_count; i++) {
     sp_program_release(rt, batch->jobs[i].program);
-    sp_free(rt, batch->jobs[i].walk);
+    if (!batch->jobs[i].dense) sp_release_job_plan(rt, &batch->jobs[i]);
   }
   for (int64_t i = 0; i < batch->tensor_count; i++) sp_tensor_release(rt, batch->tensors[i]);
   sp_free(rt, batch->jobs);

@@ -3,12 +3,17 @@
  *   combine    common pairs of steps become one
  *   store      results go to the outputs, at once where that cannot spoil an input
  *   allocate   temporaries share slots
- *   chain      see chain.c */
+ *   accumulate see accumulator.c */
+#include "base/thresholds.h"
 #include "kernel/convert.h"
 #include "kernel/elementwise.h"
 #include "kernel/move.h"
 #include "ops/elementwise/compiler.h"
 #include "ops/elementwise/rules.h"
+
+/* The size of a slot. Short blocks let the next block's loads overlap this one's arithmetic; long ones spare
+ * calls. */
+#define SP_ELEMENTWISE_BLOCK_BYTES SP_THRESHOLD(2048, 512)
 
 typedef struct {
   SpIsa isa;
@@ -21,7 +26,7 @@ typedef struct {
 } Compiler;
 
 /* For each of three operands a rounding and two conversions; then the operation, and a narrowing. */
-#define MAX_VALUES_PER_TERM 11
+#define MAX_VALUES_PER_INSTRUCTION 11
 
 static SpDtype lane_of(SpDtype dtype) { return sp_is_half(dtype) ? SP_F32 : dtype; }
 
@@ -50,10 +55,10 @@ static int convert(Compiler *c, int value, SpDtype dtype) {
                        : emit(c, SP_OP_CONVERT, sp_convert_loop(c->isa, from, dtype), dtype, 1, &value);
 }
 
-static int constant(Compiler *c, int term, SpDtype dtype, SpDtype rounded_to) {
+static int constant(Compiler *c, int source, SpDtype dtype, SpDtype rounded_to) {
   SpProgram *program = c->program;
   program->constants[program->constant_count] =
-      (SpConstant){(uint16_t)term, (uint8_t)dtype, (uint8_t)rounded_to};
+      (SpConstant){(uint16_t)source, (uint8_t)dtype, (uint8_t)rounded_to};
   for (int i = 0; i < c->count; i++)
     if (c->values[i].origin == SP_CONSTANT &&
         memcmp(&program->constants[c->values[i].index], &program->constants[program->constant_count],
@@ -63,56 +68,56 @@ static int constant(Compiler *c, int term, SpDtype dtype, SpDtype rounded_to) {
 }
 
 /* A half result is made in f32, and rounded only when something other than its own store reads it. */
-static int rounded_value(Compiler *c, int term) {
-  const SpIrInstruction *t = &c->ir->terms[term];
-  int value = c->value_of[term];
-  if (t->wide || c->values[value].dtype == t->dtype) return value;
-  if (t->dtype == SP_BF16)
+static int rounded_value(Compiler *c, int source) {
+  const SpIrInstruction *ins = &c->ir->instructions[source];
+  int value = c->value_of[source];
+  if (ins->wide || c->values[value].dtype == ins->dtype) return value;
+  if (ins->dtype == SP_BF16)
     return emit(c, SP_OP_CONVERT, SP_KERNELS(c->isa, sp_convert_kernels)->round_to_bf16, SP_F32, 1, &value);
-  return convert(c, value, t->dtype);
+  return convert(c, value, ins->dtype);
 }
 
-static int stored_as(Compiler *c, int term, SpDtype dtype) {
-  const SpIrInstruction *t = &c->ir->terms[term];
-  if (t->category == SP_LUA_NUMBER) return constant(c, term, dtype, dtype);
-  return convert(c, t->dtype == dtype ? c->value_of[term] : rounded_value(c, term), dtype);
+static int stored_as(Compiler *c, int source, SpDtype dtype) {
+  const SpIrInstruction *ins = &c->ir->instructions[source];
+  if (ins->category == SP_LUA_NUMBER) return constant(c, source, dtype, dtype);
+  return convert(c, ins->dtype == dtype ? c->value_of[source] : rounded_value(c, source), dtype);
 }
 
 static int lower_operand(Compiler *c, const SpIrInstruction *user, int position) {
-  int term = user->operands[position];
-  const SpIrInstruction *t = &c->ir->terms[term];
+  int source = user->operands[position];
+  const SpIrInstruction *ins = &c->ir->instructions[source];
   SpDtype work = user->op == SP_OP_WHERE && position == 0 ? SP_BOOL : user->work_dtype, lane = lane_of(work);
   /* Arithmetic keeps a Lua number at f32, but x:eq(0.1) must find the half that 0.1 was stored as. */
-  if (t->category == SP_LUA_NUMBER)
-    return constant(c, term, lane, sp_is_test(user->op) && !user->wide ? work : lane);
+  if (ins->category == SP_LUA_NUMBER)
+    return constant(c, source, lane, sp_is_test(user->op) && !user->wide ? work : lane);
   /* As in PyTorch, a factor or divisor of rank 0 is not rounded to a half either. */
   bool scales =
-      (user->op == SP_OP_MUL || user->op == SP_OP_DIV) && position == 1 && t->category == SP_RANK_ZERO;
-  int value = rounded_value(c, term);
-  if (!user->wide && !scales && t->dtype != work) value = convert(c, value, work);
+      (user->op == SP_OP_MUL || user->op == SP_OP_DIV) && position == 1 && ins->category == SP_RANK_ZERO;
+  int value = rounded_value(c, source);
+  if (!user->wide && !scales && ins->dtype != work) value = convert(c, value, work);
   return convert(c, value, lane);
 }
 
-static int lower_term(Compiler *c, const SpIrInstruction *t) {
-  if (t->op == SP_OP_INPUT)
-    return append(c, (SpValue){.origin = SP_GIVEN, .dtype = t->dtype, .index = t->operands[0]});
-  if (t->op == SP_OP_CONVERT || t->op == SP_OP_OUTPUT) return stored_as(c, t->operands[0], t->dtype);
-  int operands[3], count = sp_operand_count(t->op);
-  for (int i = 0; i < count; i++) operands[i] = lower_operand(c, t, i);
-  SpDtype lane = lane_of(t->work_dtype);
-  int value = emit(c, t->op, sp_elementwise_loop(c->isa, t->op, lane), sp_is_test(t->op) ? SP_BOOL : lane,
-                   count, operands);
-  return convert(c, value, lane_of(t->dtype));
+static int lower_instruction(Compiler *c, const SpIrInstruction *ins) {
+  if (ins->op == SP_OP_INPUT)
+    return append(c, (SpValue){.origin = SP_GIVEN, .dtype = ins->dtype, .index = ins->operands[0]});
+  if (ins->op == SP_OP_CONVERT || ins->op == SP_OP_OUTPUT) return stored_as(c, ins->operands[0], ins->dtype);
+  int operands[3], count = sp_operand_count(ins->op);
+  for (int i = 0; i < count; i++) operands[i] = lower_operand(c, ins, i);
+  SpDtype lane = lane_of(ins->work_dtype);
+  int value = emit(c, ins->op, sp_elementwise_loop(c->isa, ins->op, lane),
+                   sp_is_test(ins->op) ? SP_BOOL : lane, count, operands);
+  return convert(c, value, lane_of(ins->dtype));
 }
 
 static void lower(Compiler *c) {
   int first_output = c->ir->count - c->ir->outputs;
   for (int i = 0; i < c->ir->count; i++) {
-    const SpIrInstruction *t = &c->ir->terms[i];
+    const SpIrInstruction *ins = &c->ir->instructions[i];
     if (i >= first_output)
-      c->results[i - first_output] = lower_term(c, t);
-    else if (t->category != SP_LUA_NUMBER)
-      c->value_of[i] = lower_term(c, t);
+      c->results[i - first_output] = lower_instruction(c, ins);
+    else if (ins->category != SP_LUA_NUMBER)
+      c->value_of[i] = lower_instruction(c, ins);
   }
 }
 
@@ -222,15 +227,21 @@ static bool allocate(Compiler *c) {
       if (value->slot == program->slot_count) program->slot_count++;
       busy_until[value->slot] = value->last_use;
     }
-    SpInstruction *instruction = &program->instructions[program->instruction_count++];
-    *instruction = (SpInstruction){.loop = value->loop, .out = (uint16_t)value->slot};
+    SpStep *step = &program->steps[program->step_count++];
+    *step = (SpStep){.loop = value->loop, .out = (uint16_t)value->slot};
     for (int k = 0; k < value->operand_count; k++)
-      instruction->operands[k] = (uint16_t)c->values[value->operands[k]].slot;
+      step->operands[k] = (uint16_t)c->values[value->operands[k]].slot;
     program->cost += step_cost(value->op);
   }
   program->is_copy = c->count == 2 && program->inputs == 1 && c->values[1].op == SP_OP_OUTPUT;
   program->slot_count++; /* the spare one */
   return program->slot_count <= SP_MAX_SLOTS;
+}
+
+static int block_length(const SpProgram *program) {
+  int length = (int)SP_ELEMENTWISE_BLOCK_BYTES / program->widest;
+  while (length * program->widest * program->slot_count > SP_SLOT_SPACE) length /= 2;
+  return length;
 }
 
 static bool run_passes(SpRuntime *rt, Compiler *c) {
@@ -239,22 +250,24 @@ static bool run_passes(SpRuntime *rt, Compiler *c) {
   lower(c);
   combine(c);
   store(c);
-  c->program->instructions = sp_alloc(rt, c->count, sizeof(SpInstruction));
-  return c->program->instructions && (allocate(c) || sp_ir_too_long(rt)) &&
-         sp_build_chain(rt, c->program, c->values, c->count);
+  c->program->steps = sp_alloc(rt, c->count, sizeof(SpStep));
+  if (!c->program->steps) return false;
+  if (!allocate(c)) return sp_ir_too_long(rt);
+  c->program->block = block_length(c->program);
+  return sp_build_accumulator_program(rt, c->program, c->values, c->count);
 }
 
 SpProgram *sp_compile(SpRuntime *rt, const SpIr *ir) {
-  size_t term_bytes = (size_t)ir->count * sizeof(SpIrInstruction);
-  SpProgram *program = sp_alloc(rt, 1, sizeof *program + term_bytes);
+  size_t ir_bytes = (size_t)ir->count * sizeof(SpIrInstruction);
+  SpProgram *program = sp_alloc(rt, 1, sizeof *program + ir_bytes);
   if (!program) return NULL;
   *program = (SpProgram){.references = 1,
                          .outputs = ir->outputs,
                          .inputs = ir->inputs,
                          .numbers = ir->numbers,
-                         .term_count = ir->count};
-  memcpy(program->terms, ir->terms, term_bytes);
-  Compiler *c = sp_alloc(rt, 1, sizeof *c + (size_t)ir->count * MAX_VALUES_PER_TERM * sizeof(SpValue));
+                         .ir_length = ir->count};
+  memcpy(program->ir, ir->instructions, ir_bytes);
+  Compiler *c = sp_alloc(rt, 1, sizeof *c + (size_t)ir->count * MAX_VALUES_PER_INSTRUCTION * sizeof(SpValue));
   if (c) *c = (Compiler){.isa = rt->isa, .ir = ir, .program = program};
   bool ok = c && run_passes(rt, c);
   sp_free(rt, c);

@@ -21,7 +21,7 @@ typedef struct {
 /* One reference, or NULL. */
 SpProgram *sp_compile(SpRuntime *rt, const SpIr *ir);
 
-/* Gives the program a chain, if its steps allow one. Fails only for lack of memory. */
-bool sp_build_chain(SpRuntime *rt, SpProgram *program, const SpValue *values, int count);
+/* Gives the program an accumulator program, if its steps gain by one. Fails only for lack of memory. */
+bool sp_build_accumulator_program(SpRuntime *rt, SpProgram *program, const SpValue *values, int count);
 
 #endif

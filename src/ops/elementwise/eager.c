@@ -14,9 +14,9 @@ static SpProgram *store_program(SpRuntime *rt, SpOp source, SpDtype from, SpDtyp
   ir.inputs = source == SP_OP_INPUT;
   ir.numbers = source == SP_OP_NUMBER;
   SpCategory category = source == SP_OP_NUMBER ? SP_LUA_NUMBER : SP_DIMENSIONED;
-  ir.terms[0] =
+  ir.instructions[0] =
       (SpIrInstruction){.op = (uint8_t)source, .dtype = (uint8_t)from, .category = (uint8_t)category};
-  ir.terms[1] = (SpIrInstruction){.op = SP_OP_OUTPUT, .dtype = (uint8_t)to};
+  ir.instructions[1] = (SpIrInstruction){.op = SP_OP_OUTPUT, .dtype = (uint8_t)to};
   return sp_program_for(rt, &ir);
 }
 
@@ -78,21 +78,21 @@ bool sp_fill(SpRuntime *rt, SpTensor *tensor, SpScalar value) {
   return run_and_clear(&batch, sp_batch_add_fill(&batch, tensor, value, 0));
 }
 
-#define COUNTING_BLOCK 512
-#define COUNTING_TASK (128 * (int64_t)COUNTING_BLOCK)
+#define ARANGE_BLOCK 512
 
 typedef struct {
   const SpTensor *tensor;
   SpLoop convert;
-} Counting;
+} Arange;
 
-static void count_up(void *context, int64_t task) {
-  const Counting *job = context;
-  int64_t block[COUNTING_BLOCK], end = sp_min((task + 1) * COUNTING_TASK, job->tensor->count);
-  for (int64_t at = task * COUNTING_TASK, n = 0; at < end; at += n) {
-    n = sp_min(COUNTING_BLOCK, end - at);
+static void count_up(void *context, int64_t first, int64_t end, SP_UNUSED void *scratch) {
+  const Arange *arange = context;
+  int64_t block[ARANGE_BLOCK];
+  for (int64_t at = first, n = 0; at < end; at += n) {
+    n = sp_min(ARANGE_BLOCK, end - at);
     for (int64_t i = 0; i < n; i++) block[i] = at + i;
-    job->convert(sp_data(job->tensor) + at * sp_dtype_size(job->tensor->dtype), block, NULL, NULL, n);
+    arange->convert(sp_data(arange->tensor) + at * sp_dtype_size(arange->tensor->dtype), block, NULL, NULL,
+                    n);
   }
 }
 
@@ -100,7 +100,8 @@ SpTensor *sp_arange(SpRuntime *rt, int64_t count, SpDtype dtype) {
   uint64_t last = 0;
   if (!sp_store_element(rt, dtype, &last, sp_integer(sp_max(count - 1, 0)))) return NULL;
   SpTensor *tensor = sp_tensor_new(rt, dtype, 1, &count);
-  Counting job = {tensor, sp_convert_loop(rt->isa, SP_I64, dtype)};
-  if (tensor) sp_parallel(rt, sp_ceil_div(count, COUNTING_TASK), 8 * count, count_up, &job);
+  Arange arange = {tensor, sp_convert_loop(rt->isa, SP_I64, dtype)};
+  if (tensor)
+    sp_parallel_for(rt, &(SpParallelLoop){.count = count, .cost = 8 * count}, NULL, count_up, &arange);
   return tensor;
 }

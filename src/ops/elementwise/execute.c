@@ -1,198 +1,251 @@
-/* Runs a batch. The jobs are laid end to end by cost and cut into equal tasks, so that one huge tensor
- * and a thousand tiny ones both keep every thread busy. */
+/* Runs a planned batch. The jobs are laid end to end by cost and cut into equal ranges, so that one huge
+ * tensor and a thousand tiny ones both keep every thread busy. */
+#include "base/thresholds.h"
 #include "kernel/move.h"
-#include "ops/elementwise/batch.h"
+#include "ops/elementwise/plan.h"
+#include "tensor/copy/copy.h"
 
-/* Short blocks let the next block's loads overlap this one's arithmetic; long ones spare calls. */
-#define BLOCK 256
-#define SCRATCH_BYTES (24 << 10)
+/* Threads start on a multiple of this many elements, so that no two write one cache line. */
+#define SP_ELEMENTWISE_GRAIN SP_THRESHOLD(64, 16)
 
-/* Tasks start on a multiple of this many elements, so that no two write one cache line. */
-#define GRAIN 64
+/* A row of this many bytes gets blocks of its own, which lets its elements be read where they lie. */
+#define SP_LONG_ROW_BYTES SP_THRESHOLD(1024, 16)
 
-/* A row this long is worth a block of its own, which lets its elements be read where they lie. */
-#define LONG_ROW 48
-
-/* Up to this many, the steps' own loops beat a chain and its remainder on a single block. */
+/* Up to this many, the steps' own loops beat the accumulator on a single block. */
 #define FEW_STEPS 3
 
-typedef struct {
-  const SpBatch *batch;
-  int64_t cost, tasks;
-  bool streaming;
-} Run;
+/* For how many tensors a thread remembers what it last gathered. */
+#define REMEMBERED_SLOTS 16
 
 /* One thread's registers. */
 typedef struct {
-  const Run *run;
+  const SpBatch *batch;
   const SpMoveKernels *move;
-  const SpChainKernels *chain;
+  const SpAccumulatorKernels *accumulator;
   const SpProgram *program;
-  bool chained; /* whether it has a chain, and room for that chain's chunks */
+  SpTensor *const *tensors; /* of the job at hand */
   int64_t first_constant, constants_filled;
-  int64_t block, slot_bytes;
+  int64_t slot_bytes;
+  bool streaming;
+  const char *gathered[REMEMBERED_SLOTS]; /* where the slot's elements came from, or NULL */
   char *slots[SP_MAX_SLOTS];
-  _Alignas(64) char scratch[SCRATCH_BYTES];
+  _Alignas(SP_CACHE_LINE) char space[SP_SLOT_SPACE];
 } Machine;
 
-static char *own_slot(Machine *m, int slot) { return m->scratch + slot * m->slot_bytes; }
-
-static void load_program(Machine *m, const SpJob *job, int64_t elements) {
-  const SpProgram *program = job->program;
-  if (program != m->program) {
-    m->program = program;
-    m->block = BLOCK;
-    while (m->block * program->widest * program->slot_count > SCRATCH_BYTES) m->block /= 2;
-    m->slot_bytes = m->block * program->widest;
-    for (int slot = 0; slot < program->slot_count; slot++) m->slots[slot] = own_slot(m, slot);
-    m->constants_filled = 0;
-    m->chained = program->chain && m->block >= m->chain->chunk;
-  }
-  elements = sp_min(elements, m->block);
-  if (job->first_constant == m->first_constant && elements <= m->constants_filled) return;
-  m->first_constant = job->first_constant;
-  m->constants_filled = elements;
-  for (int i = 0; i < program->constant_count; i++)
-    m->move->fill[sp_size_index(program->constants[i].dtype)](
-        m->slots[program->outputs + program->inputs + i], &m->run->batch->constants[job->first_constant + i],
-        NULL, NULL, elements);
+static void start(Machine *m, const SpBatch *batch) {
+  m->batch = batch;
+  m->move = SP_KERNELS(batch->rt->isa, sp_move_kernels);
+  m->accumulator = SP_KERNELS(batch->rt->isa, sp_accumulator_kernels);
+  m->program = NULL;
+  m->streaming = false;
 }
 
-/* As many of `n` elements as make whole chunks, if any do. The rest get a block of their own. */
-static int64_t in_chunks(const Machine *m, int64_t n) {
-  return m->chained && n >= m->chain->chunk ? n - n % m->chain->chunk : n;
-}
-
-static inline void run_loops(Machine *m, int64_t n) {
-  char *const *slots = m->slots;
-  const SpInstruction *step = m->program->instructions, *end = step + m->program->instruction_count;
-  for (; step < end; step++)
-    step->loop(slots[step->out], slots[step->operands[0]], slots[step->operands[1]], slots[step->operands[2]],
-               n);
-}
-
-static inline void run_block(Machine *m, int64_t n) {
-  if (m->chained && n >= m->chain->chunk)
-    m->chain->run(m->program->chain, m->slots, n, false);
-  else
-    run_loops(m, n);
-}
+static char *own_slot(Machine *m, int slot) { return m->space + slot * m->slot_bytes; }
 
 static char *element_at(const SpTensor *tensor, int64_t offset) {
   return tensor->storage->data + (tensor->offset + offset) * sp_dtype_size(tensor->dtype);
 }
 
-static void stream_output(Machine *m, int slot, const SpTensor *tensor, int64_t at, int64_t n) {
-  m->move->stream(element_at(tensor, at), m->slots[slot], n * sp_dtype_size(tensor->dtype));
+static inline void load_job(Machine *m, const SpJob *job, int64_t elements) {
+  const SpProgram *program = job->program;
+  int first_constant_slot = program->outputs + program->inputs;
+  m->tensors = m->batch->tensors + job->first_tensor;
+  elements = sp_min(elements, program->block);
+  if (program != m->program) {
+    m->program = program;
+    m->slot_bytes = (int64_t)program->block * program->widest;
+    for (int slot = first_constant_slot; slot < program->slot_count; slot++)
+      m->slots[slot] = own_slot(m, slot);
+  } else if (job->first_constant == m->first_constant && elements <= m->constants_filled) {
+    return;
+  }
+  m->first_constant = job->first_constant;
+  m->constants_filled = elements;
+  for (int i = 0; i < program->constant_count; i++)
+    m->move->fill[sp_size_index(program->constants[i].dtype)](m->slots[first_constant_slot + i],
+                                                              &m->batch->constants[job->first_constant + i],
+                                                              NULL, NULL, elements);
 }
 
-/* A chain needs no blocks where each output has somewhere to go. Returns where it stopped. */
-static int64_t run_chain(Machine *m, SpTensor *const *tensors, int64_t at, int64_t end) {
-  if (!m->chained || end - at < m->chain->chunk) return at;
-  for (int i = 0; i < m->program->outputs + m->program->inputs; i++) {
-    if (!tensors[i]) return at;
-    m->slots[i] = element_at(tensors[i], at);
-  }
+static inline void run_steps(Machine *m, int64_t n) {
+  char *const *slots = m->slots;
+  const SpStep *step = m->program->steps, *end = step + m->program->step_count;
+  for (; step < end; step++)
+    step->loop(slots[step->out], slots[step->operands[0]], slots[step->operands[1]], slots[step->operands[2]],
+               n);
+}
+
+/* How many of `n` elements the accumulator can take. */
+static int64_t in_chunks(const Machine *m, int64_t n) {
+  int64_t chunk = m->accumulator->chunk;
+  return m->program->accumulator && m->program->block >= chunk ? n & -chunk : 0;
+}
+
+static void run_block(Machine *m, int64_t n) {
+  const SpProgram *program = m->program;
+  if (program->step_count > FEW_STEPS && in_chunks(m, n) == n)
+    m->accumulator->run(program->accumulator + program->inputs, m->slots, n, false);
+  else
+    run_steps(m, n);
+}
+
+static void stream_outputs(Machine *m, int64_t at, int64_t n) {
+  for (int i = 0; i < m->program->outputs; i++)
+    m->move->stream(element_at(m->tensors[i], at), m->slots[i], n * sp_dtype_size(m->tensors[i]->dtype));
+}
+
+/* Dense jobs */
+
+/* The accumulator needs no blocks where each output has somewhere to go. Returns where it stopped. */
+static int64_t accumulate(Machine *m, int64_t at, int64_t end) {
+  const SpProgram *program = m->program;
   int64_t n = in_chunks(m, end - at);
-  m->chain->run(m->program->chain, m->slots, n, m->run->streaming);
+  if (n == 0) return at;
+  for (int i = 0; i < program->outputs + program->inputs; i++) {
+    if (!m->tensors[i]) return at;
+    m->slots[i] = element_at(m->tensors[i], at);
+  }
+  m->accumulator->run(program->accumulator + (m->batch->prefetches ? 0 : program->inputs), m->slots, n,
+                      m->streaming);
   return at + n;
 }
 
-static void run_dense(Machine *m, SpTensor *const *tensors, int64_t at, int64_t end) {
-  int outputs = m->program->outputs, count = outputs + m->program->inputs;
-  int staged = m->run->streaming ? outputs : 0;
-  at = run_chain(m, tensors, at, end);
-  for (int64_t n = 0; at < end; at += n) {
-    n = in_chunks(m, sp_min(m->block, end - at));
-    for (int i = 0; i < count; i++)
-      m->slots[i] = tensors[i] && i >= staged ? element_at(tensors[i], at) : own_slot(m, i);
+static inline void point_at(Machine *m, int64_t at) {
+  int outputs = m->program->outputs, i = 0;
+  for (; i < outputs; i++)
+    m->slots[i] = m->tensors[i] && !m->streaming ? element_at(m->tensors[i], at) : own_slot(m, i);
+  for (; i < outputs + m->program->inputs; i++) m->slots[i] = element_at(m->tensors[i], at);
+}
+
+static void run_dense(Machine *m, int64_t first, int64_t end) {
+  for (int64_t at = accumulate(m, first, end), n = 0; at < end; at += n) {
+    n = sp_min(m->program->block, end - at);
+    point_at(m, at);
     run_block(m, n);
-    for (int i = 0; i < staged; i++) stream_output(m, i, tensors[i], at, n);
+    if (m->streaming) stream_outputs(m, at, n);
   }
 }
 
-/* A dense job that is one block. */
-static inline void run_tiny(Machine *m, SpTensor *const *tensors, int64_t n) {
-  for (int i = 0, count = m->program->outputs + m->program->inputs; i < count; i++)
-    m->slots[i] = tensors[i] ? sp_data(tensors[i]) : own_slot(m, i);
-  run_loops(m, n);
+/* Strided jobs */
+
+static SpPatch patch_of(const SpIterator *it, int operand, SpRuns runs) {
+  return (SpPatch){runs.rows, runs.length, sp_iterator_stride(it, 1, operand),
+                   sp_iterator_stride(it, 0, operand)};
 }
 
-/* The next block of a walk: part of one row, or whole rows that differ only in the next dimension. */
-static SpPatch next_patch(const SpWalk *walk, const int64_t *index, int64_t most) {
-  int last = walk->rank - 1;
-  int64_t length = walk->shape[last];
-  if (last == 0 || index[last] > 0 || length > most)
-    return (SpPatch){.rows = 1, .length = sp_min(most, length - index[last])};
-  return (SpPatch){.rows = sp_min(most / length, walk->shape[last - 1] - index[last - 1]), .length = length};
-}
-
-static void advance(const SpWalk *walk, int64_t *index, SpPatch patch) {
-  int d = walk->rank - (patch.rows > 1 ? 2 : 1);
-  index[d] += patch.rows > 1 ? patch.rows : patch.length;
-  for (; d > 0 && index[d] == walk->shape[d]; d--) {
-    index[d] = 0;
-    index[d - 1]++;
-  }
-}
-
-/* Where the patch starts in tensor i. Fills in the patch's strides. */
-static char *locate(const SpWalk *walk, const SpTensor *tensor, int i, const int64_t *index, SpPatch *patch) {
-  const int64_t *strides = walk->strides + (ptrdiff_t)i * walk->rank;
-  int64_t offset = 0;
-  for (int d = 0; d < walk->rank; d++) offset += index[d] * strides[d];
-  patch->stride = strides[walk->rank - 1];
-  patch->row_stride = walk->rank > 1 ? strides[walk->rank - 2] : 0;
-  return element_at(tensor, offset);
-}
-
-/* Copies `n` elements of tensor i, from `start` on, into its slot or out of it. */
-static void move_strided(Machine *m, const SpWalk *walk, const SpTensor *tensor, int i, const int64_t *start,
-                         int64_t n) {
-  int64_t index[SP_MAX_RANK];
-  for (int d = 0; d < walk->rank; d++) index[d] = start[d];
+/* Copies the next `n` elements of a tensor into its slot or, for an output, out of it. */
+static void move_strided(Machine *m, const SpIterator *it, int operand, const SpPosition *from, int64_t n) {
+  const SpTensor *tensor = m->tensors[operand];
   int size = sp_size_index(tensor->dtype);
-  for (int64_t done = 0; done < n;) {
-    SpPatch patch = next_patch(walk, index, n - done);
-    char *spread = locate(walk, tensor, i, index, &patch), *dense = m->slots[i] + (done << size);
-    if (i < m->program->outputs)
+  SpPosition at;
+  at.element = 0;
+  for (int axis = 0; axis < it->rank; axis++) at.index[axis] = from->index[axis];
+  while (at.element < n) {
+    SpRuns runs = sp_iterator_runs(it, &at, n - at.element);
+    SpPatch patch = patch_of(it, operand, runs);
+    char *spread = element_at(tensor, sp_iterator_offset(it, &at, operand));
+    char *dense = m->slots[operand] + (at.element << size);
+    if (operand < m->program->outputs)
       m->move->scatter[size](spread, dense, &patch);
     else
       m->move->gather[size](dense, spread, &patch);
-    done += patch.rows * patch.length;
-    advance(walk, index, patch);
+    sp_iterator_advance(it, &at, runs);
   }
 }
 
-static void run_strided(Machine *m, const SpWalk *walk, SpTensor *const *tensors, int64_t at, int64_t end) {
-  int outputs = m->program->outputs, count = outputs + m->program->inputs, last = walk->rank - 1;
-  int64_t index[SP_MAX_RANK];
-  for (int64_t n = 0; at < end; at += n) {
-    int64_t rest = at;
-    for (int d = last; d > 0; rest /= walk->shape[d--]) index[d] = rest % walk->shape[d];
-    index[0] = rest;
-    int64_t left_in_row = walk->shape[last] - index[last];
-    n = sp_min(m->block, end - at);
-    if (walk->shape[last] >= LONG_ROW) n = sp_min(n, left_in_row);
-    n = in_chunks(m, n);
-    for (int i = 0; i < count; i++) {
-      m->slots[i] = own_slot(m, i);
-      if (!tensors[i] || (i < outputs && m->run->streaming)) continue;
-      SpPatch patch;
-      char *start = locate(walk, tensors[i], i, index, &patch);
-      if (walk->dense[i] || (n <= left_in_row && patch.stride == 1))
-        m->slots[i] = start;
-      else if (i >= outputs)
-        move_strided(m, walk, tensors[i], i, index, n);
-    }
-    run_block(m, n);
-    for (int i = 0; i < outputs; i++) {
-      if (m->run->streaming)
-        stream_output(m, i, tensors[i], at, n);
-      else if (tensors[i] && m->slots[i] == own_slot(m, i))
-        move_strided(m, walk, tensors[i], i, index, n);
-    }
+/* The elements that a strided job takes in one go. */
+typedef struct {
+  int64_t count;
+  SpRuns runs; /* all of them, or only the first if the two inner axes are too short to fill a block */
+} Block;
+
+static bool is_one_patch(Block block) { return block.runs.rows * block.runs.length == block.count; }
+
+static Block next_block(const Machine *m, const SpIterator *it, const SpPosition *at, int64_t end) {
+  int64_t room = sp_min(m->program->block, end - at->element);
+  bool long_rows = it->shape[0] * m->program->widest >= SP_LONG_ROW_BYTES;
+  SpRuns runs = long_rows ? sp_iterator_run(it, at, room) : sp_iterator_runs(it, at, room);
+  bool short_planes = !long_rows && it->rank > 2 && 2 * it->shape[0] * it->shape[1] <= room;
+  return (Block){short_planes ? room : runs.rows * runs.length, runs};
+}
+
+/* Whether, from the same address, this block would gather nothing but what the last one began with. */
+static bool repeats(Block block, Block last) {
+  return is_one_patch(block) && is_one_patch(last) && block.count <= last.count &&
+         (block.runs.length == last.runs.length || (block.runs.rows == 1 && last.runs.rows == 1));
+}
+
+static bool lies_in_one_piece(const SpIterator *it, int operand, Block block) {
+  if (!is_one_patch(block)) return sp_iterator_is_dense(it, operand);
+  SpPatch patch = patch_of(it, operand, block.runs);
+  return patch.stride == 1 && (patch.rows == 1 || patch.row_stride == patch.length);
+}
+
+/* Points each tensor's slot at its elements, and gathers those of inputs that are not in one piece. A
+ * broadcast input is often there already. */
+static void load_block(Machine *m, const SpIterator *it, const SpPosition *at, Block block, bool repeated) {
+  for (int i = 0; i < it->operands; i++) {
+    bool is_output = i < m->program->outputs;
+    m->slots[i] = own_slot(m, i);
+    if (!m->tensors[i] || (is_output && m->streaming)) continue;
+    char *first = element_at(m->tensors[i], sp_iterator_offset(it, at, i));
+    bool direct = lies_in_one_piece(it, i, block);
+    if (direct)
+      m->slots[i] = first;
+    else if (!is_output && !(repeated && i < REMEMBERED_SLOTS && m->gathered[i] == first))
+      move_strided(m, it, i, at, block.count);
+    if (i < REMEMBERED_SLOTS) m->gathered[i] = direct ? NULL : first;
   }
+}
+
+static void run_strided(Machine *m, const SpIterator *it, int64_t first, int64_t end) {
+  SpPosition at;
+  sp_iterator_seek(it, &at, first);
+  for (Block last = {0}; at.element < end;) {
+    Block block = next_block(m, it, &at, end);
+    load_block(m, it, &at, block, repeats(block, last));
+    run_block(m, block.count);
+    if (m->streaming) stream_outputs(m, at.element, block.count);
+    for (int i = 0; !m->streaming && i < m->program->outputs; i++)
+      if (m->tensors[i] && m->slots[i] == own_slot(m, i)) move_strided(m, it, i, &at, block.count);
+    if (is_one_patch(block))
+      sp_iterator_advance(it, &at, block.runs);
+    else
+      sp_iterator_seek(it, &at, at.element + block.count);
+    last = block;
+  }
+}
+
+/* Any job */
+
+static bool can_stream(const Machine *m, const SpIterator *it, int64_t first) {
+  for (int i = 0; i < m->program->outputs; i++) {
+    const char *data = element_at(m->tensors[i], first);
+    if (it ? !sp_iterator_is_dense_and_aligned(it, i, data) : (uintptr_t)data % SP_CACHE_LINE != 0)
+      return false;
+  }
+  return true;
+}
+
+static inline void run_job(Machine *m, const SpJob *job, int64_t first, int64_t end, bool streams) {
+  const SpProgram *program = job->program;
+  load_job(m, job, end - first);
+  m->streaming = streams && can_stream(m, job->iterator, first);
+  if (job->iterator) {
+    run_strided(m, job->iterator, first, end);
+  } else if (m->streaming || end - first > program->block || program->step_count > FEW_STEPS) {
+    run_dense(m, first, end);
+  } else {
+    point_at(m, first);
+    run_steps(m, end - first);
+  }
+}
+
+void sp_batch_execute_range(const SpBatch *batch, int64_t index, int64_t first, int64_t end) {
+  if (first == end) return;
+  Machine m;
+  start(&m, batch);
+  run_job(&m, &batch->jobs[index], first, end, false);
 }
 
 /* The element of a job at which a point on the line of costs falls. */
@@ -200,7 +253,7 @@ static int64_t element_of(const SpJob *job, int64_t point) {
   int64_t cost = point - job->cost_before;
   if (cost <= 0) return 0;
   if (cost >= job->count * job->program->cost) return job->count;
-  return cost / job->program->cost / GRAIN * GRAIN;
+  return cost / job->program->cost / SP_ELEMENTWISE_GRAIN * SP_ELEMENTWISE_GRAIN;
 }
 
 static const SpJob *job_at(const SpBatch *batch, int64_t point) {
@@ -215,33 +268,29 @@ static const SpJob *job_at(const SpBatch *batch, int64_t point) {
   return &batch->jobs[low];
 }
 
-static void run_task(void *context, int64_t task) {
-  const Run *run = context;
-  const SpBatch *batch = run->batch;
-  int64_t share = run->cost / run->tasks, from = share * task,
-          to = task + 1 < run->tasks ? from + share : run->cost;
+static void run_costs(void *context, int64_t from, int64_t to, SP_UNUSED void *scratch) {
+  const SpBatch *batch = context;
+  const SpJob *jobs_end = batch->jobs + batch->job_count;
   Machine m;
-  m.run = run;
-  m.move = SP_KERNELS(batch->rt->isa, sp_move_kernels);
-  m.chain = SP_KERNELS(batch->rt->isa, sp_chain_kernels);
-  m.program = NULL;
-  m.first_constant = -1;
-  for (const SpJob *job = job_at(batch, from); job < batch->jobs + batch->job_count && job->cost_before < to;
-       job++) {
-    int64_t begin = element_of(job, from), end = element_of(job, to);
-    if (begin == end) continue;
-    load_program(&m, job, end - begin);
-    if (job->walk)
-      run_strided(&m, job->walk, batch->tensors + job->first_tensor, begin, end);
-    else if (begin == 0 && end <= m.block && job->program->instruction_count <= FEW_STEPS)
-      run_tiny(&m, batch->tensors + job->first_tensor, end);
-    else
-      run_dense(&m, batch->tensors + job->first_tensor, begin, end);
+  start(&m, batch);
+  for (const SpJob *job = job_at(batch, from); job < jobs_end && job->cost_before < to; job++) {
+    int64_t first = element_of(job, from), end = element_of(job, to);
+    if (first < end) run_job(&m, job, first, end, batch->streams);
   }
-  if (run->streaming) m.move->finish_streaming();
+  if (batch->streams) m.move->finish_streaming();
 }
 
-void sp_execute(const SpBatch *batch, int64_t cost, bool streaming) {
-  Run run = {batch, cost, sp_task_count(batch->rt, cost), streaming};
-  sp_parallel(batch->rt, run.tasks, cost, run_task, &run);
+static void transpose_inputs(const SpBatch *batch) {
+  for (int64_t i = 0; i < batch->job_count; i++) {
+    for (const SpTransposition *t = batch->jobs[i].transpositions; t; t = t->next) {
+      if (t->output) t->copy->storage->data = sp_data(t->output);
+      sp_copy(batch->rt, t->copy, t->source);
+    }
+  }
+}
+
+void sp_batch_execute(const SpBatch *batch) {
+  if (batch->transposes) transpose_inputs(batch);
+  SpParallelLoop loop = {.count = batch->cost, .cost = batch->cost};
+  sp_parallel_for(batch->rt, &loop, NULL, run_costs, (void *)batch);
 }

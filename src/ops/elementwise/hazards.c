@@ -1,5 +1,5 @@
 /* Makes a batch that works in place safe to run in any order. */
-#include "ops/elementwise/batch.h"
+#include "ops/elementwise/plan.h"
 #include "tensor/overlap.h"
 #include "tensor/write.h"
 
@@ -136,7 +136,7 @@ static bool protect_readers(Writes *writes) {
   return true;
 }
 
-/* The usual case, settled in one look at each tensor: every output is a plain tensor whose storage nothing
+/* The usual case, decided in one look at each tensor: every output is a plain tensor whose storage nothing
  * else uses, but for its own job's reading of that same tensor. */
 static bool has_no_hazards(const SpBatch *batch) {
   uint64_t written = ++batch->rt->last_epoch, read = ++batch->rt->last_epoch;
@@ -162,15 +162,15 @@ static bool has_no_hazards(const SpBatch *batch) {
 
 bool sp_resolve_hazards(SpBatch *batch) {
   if (has_no_hazards(batch)) return true;
-  int64_t most = 0;
-  for (int64_t i = 0; i < batch->job_count; i++) most += batch->jobs[i].program->outputs;
+  int64_t max_outputs = 0;
+  for (int64_t i = 0; i < batch->job_count; i++) max_outputs += batch->jobs[i].program->outputs;
   Writes writes = {.batch = batch};
-  writes.places =
-      sp_alloc(batch->rt, most, sizeof(Place) + sizeof(SpExtent) + sizeof(int64_t) + sizeof(SpTensor *));
+  writes.places = sp_alloc(batch->rt, max_outputs,
+                           sizeof(Place) + sizeof(SpExtent) + sizeof(int64_t) + sizeof(SpTensor *));
   if (!writes.places) return false;
-  writes.extents = (SpExtent *)(writes.places + most);
-  writes.first_tied = (int64_t *)(writes.extents + most);
-  writes.outputs = (SpTensor **)(writes.first_tied + most);
+  writes.extents = (SpExtent *)(writes.places + max_outputs);
+  writes.first_tied = (int64_t *)(writes.extents + max_outputs);
+  writes.outputs = (SpTensor **)(writes.first_tied + max_outputs);
   bool ok = collect_outputs(&writes) && drop_tied_outputs(&writes) && refuse_overlap(&writes) &&
             protect_readers(&writes);
   sp_free(batch->rt, writes.places);

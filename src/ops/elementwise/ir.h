@@ -15,15 +15,18 @@ typedef enum { SP_DIMENSIONED, SP_RANK_ZERO, SP_LUA_NUMBER } SpCategory;
 /* It has no padding, since IRs are compared as bytes. */
 typedef struct {
   uint8_t op, dtype, work_dtype, category;
-  uint16_t operands[3]; /* earlier terms; for an input or a number, which one it is */
+  uint16_t operands[3]; /* earlier instructions; for an input or a number, which one it is */
   uint16_t wide;        /* whether a half result stays f32, as it does in a kernel */
 } SpIrInstruction;
 
-/* The last terms are the outputs, each with its destination's type. */
+/* The last instructions are the outputs, each with its destination's type. */
 typedef struct {
   int count, inputs, numbers, outputs;
-  SpIrInstruction terms[SP_MAX_IR_LENGTH + SP_MAX_OUTPUTS];
-  const struct SpNode *nodes[SP_MAX_IR_LENGTH]; /* borrowed: where each term came from */
+  union {
+    SpIrInstruction instructions[SP_MAX_IR_LENGTH + SP_MAX_OUTPUTS];
+    SpIrInstruction terms[SP_MAX_IR_LENGTH + SP_MAX_OUTPUTS];
+  };
+  const struct SpNode *nodes[SP_MAX_IR_LENGTH]; /* borrowed: where each instruction came from */
 } SpIr;
 
 /* Reports that limit, and returns false. */

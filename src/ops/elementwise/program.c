@@ -13,8 +13,8 @@ typedef struct SpProgramCache {
 
 void sp_program_release(SpRuntime *rt, SpProgram *program) {
   if (!program || --program->references > 0) return;
-  sp_free(rt, program->instructions);
-  sp_free(rt, program->chain);
+  sp_free(rt, program->steps);
+  sp_free(rt, program->accumulator);
   sp_free(rt, program->constants);
   sp_free(rt, program);
 }
@@ -26,15 +26,15 @@ void sp_forget_programs(SpRuntime *rt) {
 }
 
 static bool computes(const SpProgram *program, const SpIr *ir) {
-  return program && program->term_count == ir->count &&
-         memcmp(program->terms, ir->terms, (size_t)ir->count * sizeof(SpIrInstruction)) == 0;
+  return program && program->ir_length == ir->count &&
+         memcmp(program->ir, ir->instructions, (size_t)ir->count * sizeof(SpIrInstruction)) == 0;
 }
 
 static size_t cache_place(const SpIr *ir) {
   uint64_t hash = 0;
   for (int i = 0; i < ir->count; i++) {
     uint64_t word = 0;
-    memcpy(&word, &ir->terms[i], sizeof word);
+    memcpy(&word, &ir->instructions[i], sizeof word);
     hash = (hash ^ hash >> 32 ^ word) * 0x9E3779B97F4A7C15;
   }
   return (hash >> 48) % CACHE_SIZE;
@@ -68,18 +68,19 @@ static Cell converted(SpIsa isa, Cell cell, SpDtype dtype) {
   return result;
 }
 
-/* A term that depends on numbers alone. Scalar arithmetic uses the same loops as any other. */
-static Cell fold(SpIsa isa, const SpIrInstruction *term, const Cell *earlier, const SpScalar *numbers) {
-  if (term->op == SP_OP_NUMBER) {
-    const SpScalar *number = &numbers[term->operands[0]];
+/* An instruction that depends on numbers alone. Scalar arithmetic uses the same loops as any other. */
+static Cell fold(SpIsa isa, const SpIrInstruction *instruction, const Cell *earlier,
+                 const SpScalar *numbers) {
+  if (instruction->op == SP_OP_NUMBER) {
+    const SpScalar *number = &numbers[instruction->operands[0]];
     return (Cell){(uint64_t)number->integer, number->kind == SP_FLOATING ? SP_F64 : SP_I64};
   }
-  Cell operands[3], result = {0, sp_is_test(term->op) ? SP_BOOL : term->work_dtype};
-  for (int i = 0; i < sp_operand_count(term->op); i++)
-    operands[i] = converted(isa, earlier[term->operands[i]],
-                            term->op == SP_OP_WHERE && i == 0 ? SP_BOOL : term->work_dtype);
-  sp_elementwise_loop(isa, term->op, term->work_dtype)(&result.bits, &operands[0].bits, &operands[1].bits,
-                                                       &operands[2].bits, 1);
+  Cell operands[3], result = {0, sp_is_test(instruction->op) ? SP_BOOL : instruction->work_dtype};
+  for (int i = 0; i < sp_operand_count(instruction->op); i++)
+    operands[i] = converted(isa, earlier[instruction->operands[i]],
+                            instruction->op == SP_OP_WHERE && i == 0 ? SP_BOOL : instruction->work_dtype);
+  sp_elementwise_loop(isa, instruction->op, instruction->work_dtype)(&result.bits, &operands[0].bits,
+                                                                     &operands[1].bits, &operands[2].bits, 1);
   return result;
 }
 
@@ -88,13 +89,12 @@ void sp_program_constants(const SpRuntime *rt, const SpProgram *program, const S
   if (program->constant_count == 0) return;
   Cell cells[SP_MAX_IR_LENGTH];
   SpFloatMode host = sp_enter_ieee();
-  for (int i = 0; i < program->term_count - program->outputs; i++)
-    if (program->terms[i].category == SP_LUA_NUMBER)
-      cells[i] = fold(rt->isa, &program->terms[i], cells, numbers);
+  for (int i = 0; i < program->ir_length - program->outputs; i++)
+    if (program->ir[i].category == SP_LUA_NUMBER) cells[i] = fold(rt->isa, &program->ir[i], cells, numbers);
   for (int i = 0; i < program->constant_count; i++) {
     SpConstant constant = program->constants[i];
     constants[i] =
-        converted(rt->isa, converted(rt->isa, cells[constant.term], constant.rounded_to), constant.dtype)
+        converted(rt->isa, converted(rt->isa, cells[constant.source], constant.rounded_to), constant.dtype)
             .bits;
   }
   sp_leave_ieee(host);

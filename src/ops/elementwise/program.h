@@ -3,35 +3,39 @@
 #ifndef SP_OPS_ELEMENTWISE_PROGRAM_H
 #define SP_OPS_ELEMENTWISE_PROGRAM_H
 
-#include "kernel/chain.h"
+#include "kernel/accumulator.h"
 #include "ops/elementwise/ir.h"
 #include "tensor/tensor.h"
 
 #define SP_MAX_SLOTS 1280
 
+/* The room for all of a program's slots. */
+#define SP_SLOT_SPACE (24 << 10)
+
 /* A slot holds one block. Slots are numbered: outputs, inputs, constants, temporaries, and a spare. */
 typedef struct {
   SpLoop loop;
   uint16_t out, operands[3];
-} SpInstruction;
+} SpStep;
 
 /* A slot that is filled with one value, which is known only at each call. */
 typedef struct {
-  uint16_t term;
+  uint16_t source; /* in the IR */
   uint8_t dtype;
   uint8_t rounded_to; /* a half type, or `dtype` */
 } SpConstant;
 
 typedef struct SpProgram {
   int64_t references;
-  int outputs, inputs, numbers, constant_count, slot_count, instruction_count, term_count;
+  int outputs, inputs, numbers, constant_count, slot_count, step_count, ir_length;
   int widest;   /* the largest element in any slot, in bytes */
-  int cost;     /* of one element, as sp_parallel counts */
+  int cost;     /* of one element, as SpParallelLoop counts */
+  int block;    /* how many elements a slot holds */
   bool is_copy; /* of its one input to its one output */
-  SpInstruction *instructions;
-  SpLink *chain; /* the same steps in a faster form, or NULL */
+  SpStep *steps;
+  SpAccumulatorOp *accumulator; /* the same steps in a faster form, or NULL */
   SpConstant *constants;
-  SpIrInstruction terms[];
+  SpIrInstruction ir[];
 } SpProgram;
 
 /* The program for an IR, borrowed from the runtime's cache until the next call. NULL on failure. */

@@ -1,0 +1,66 @@
+/* Runs a whole program of f32 arithmetic with its running value, the accumulator, in vector registers. A step
+ * then costs a few cycles for a chunk of elements, where a loop of its own would load and store them all.
+ * Each step rounds as that loop does, so either may compute any element. */
+#ifndef SP_KERNEL_ACCUMULATOR_H
+#define SP_KERNEL_ACCUMULATOR_H
+
+#include "kernel/loop.h"
+
+/* clang-format off */
+
+/* What becomes of the running value x, given the operands a and b. */
+#define SP_ACCUMULATOR_OPS(X) \
+  X(LOAD,         a) \
+  X(ADD,          x + a) \
+  X(SUB,          x - a) \
+  X(SUB_FROM,     a - x) \
+  X(MUL,          x * a) \
+  X(DIV,          x / a) \
+  X(DIV_INTO,     a / x) \
+  X(ADD_PRODUCT,  a * b + x) \
+  X(SUB_PRODUCT,  x - a * b) \
+  X(PRODUCT_SUB,  a * b - x) \
+  X(NEG,          -x) \
+  X(ABS,          sp_abs(x)) \
+  X(RELU,         sp_greater(sp_splat(0), x)) \
+  X(SQRT,         sp_sqrt(x)) \
+  X(ROUND_BF16,   (SpFloats)(near_bf16(x) & 0xFFFF0000))
+
+/* Ops with bodies of their own. */
+#define SP_ACCUMULATOR_MOVES(X) \
+  X(LOAD_BF16,    /* from a */) \
+  X(STORE,        /* to a */) \
+  X(STORE_BF16,   /* to a */) \
+  X(PREFETCH,     /* what a will be some chunks from now */) \
+  X(CALL,         /* loop(out, a, b, c), after which x is lost */) \
+  X(END,          )
+
+/* clang-format on */
+
+#define SP_ACC_ID(id, ...) SP_ACC_##id,
+
+typedef enum { SP_ACCUMULATOR_OPS(SP_ACC_ID) SP_ACCUMULATOR_MOVES(SP_ACC_ID) } SpAccumulatorCode;
+
+typedef struct {
+  uint16_t slot;
+  uint16_t step; /* the size of a tensor's element, or 0 for a slot that holds just one chunk */
+} SpAccumulatorOperand;
+
+/* A program starts with a PREFETCH for each input. To do without those, run it from the op after them. */
+typedef struct {
+  uint32_t code;
+  SpAccumulatorOperand a, b, c, out;
+  SpLoop loop;
+} SpAccumulatorOp;
+
+typedef struct {
+  int64_t chunk; /* in elements; a power of two */
+
+  /* Over `count` elements, a multiple of the chunk. With `streaming`, the outputs start on a cache line
+   * and are written as by SpMoveKernels.stream. */
+  void (*run)(const SpAccumulatorOp *ops, char *const *slots, int64_t count, bool streaming);
+} SpAccumulatorKernels;
+
+SP_DECLARE_KERNELS(SpAccumulatorKernels, sp_accumulator_kernels);
+
+#endif

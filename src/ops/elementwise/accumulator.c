@@ -1,0 +1,141 @@
+/* The compiler's last pass: where most steps are plain f32 arithmetic, the same steps as an accumulator
+ * program (kernel/accumulator.h). */
+#include "ops/elementwise/compiler.h"
+
+#define NONE (-1)
+
+typedef struct {
+  const SpValue *values;
+  const SpProgram *program;
+  SpAccumulatorOp *next;
+  int held;     /* the value in the registers, or NONE */
+  bool unsaved; /* whether it has yet to reach its slot */
+  int calls;
+} Builder;
+
+static SpAccumulatorOperand operand_of(const Builder *b, int value) {
+  /* An op that has no use for an operand still names memory that holds a chunk: the spare slot's. */
+  if (value == NONE) return (SpAccumulatorOperand){(uint16_t)(b->program->slot_count - 1), 0};
+  const SpValue *v = &b->values[value];
+  bool in_tensor = v->slot < b->program->outputs + b->program->inputs;
+  return (SpAccumulatorOperand){(uint16_t)v->slot, (uint16_t)(in_tensor ? sp_dtype_size(v->dtype) : 0)};
+}
+
+static void add_op(Builder *b, SpAccumulatorCode code, int first, int second) {
+  *b->next++ = (SpAccumulatorOp){.code = code, .a = operand_of(b, first), .b = operand_of(b, second)};
+}
+
+/* Gets a value into the registers, first saving what is there if anything else will read it. */
+static void take(Builder *b, int value) {
+  if (b->unsaved && (b->held != value || b->values[value].uses > 1)) add_op(b, SP_ACC_STORE, b->held, NONE);
+  if (b->held != value)
+    add_op(b, b->values[value].dtype == SP_BF16 ? SP_ACC_LOAD_BF16 : SP_ACC_LOAD, value, NONE);
+  b->unsaved = false;
+}
+
+/* `reversed` is the op for when the registers hold the right operand. */
+static void add_binary(Builder *b, SpAccumulatorCode code, SpAccumulatorCode reversed, const int *operands) {
+  int side = b->held == operands[1] && b->held != operands[0];
+  take(b, operands[side]);
+  add_op(b, side ? reversed : code, operands[1 - side], NONE);
+}
+
+static void add_unary(Builder *b, SpAccumulatorCode code, int operand) {
+  take(b, operand);
+  add_op(b, code, NONE, NONE);
+}
+
+/* A product and a third operand: `then` follows a product in the registers, and `whole` takes the third
+ * there. */
+static void add_product(Builder *b, SpAccumulatorCode then, SpAccumulatorCode whole, const int *operands) {
+  if (b->held == operands[0] || b->held == operands[1]) {
+    add_binary(b, SP_ACC_MUL, SP_ACC_MUL, operands);
+    add_op(b, then, operands[2], NONE);
+  } else {
+    take(b, operands[2]);
+    add_op(b, whole, operands[0], operands[1]);
+  }
+}
+
+static bool fits_registers(SpDtype dtype) { return dtype == SP_F32 || dtype == SP_BF16; }
+
+/* Returns false, having added nothing, if the accumulator has no ops for this step. */
+static bool add_arithmetic(Builder *b, const SpValue *step) {
+  const int *operands = step->operands;
+  if (!fits_registers(step->dtype) || !fits_registers(b->values[operands[0]].dtype)) return false;
+  switch (step->op) {
+  case SP_OP_ADD: add_binary(b, SP_ACC_ADD, SP_ACC_ADD, operands); return true;
+  case SP_OP_SUB: add_binary(b, SP_ACC_SUB, SP_ACC_SUB_FROM, operands); return true;
+  case SP_OP_MUL: add_binary(b, SP_ACC_MUL, SP_ACC_MUL, operands); return true;
+  case SP_OP_DIV: add_binary(b, SP_ACC_DIV, SP_ACC_DIV_INTO, operands); return true;
+  case SP_OP_NEG: add_unary(b, SP_ACC_NEG, operands[0]); return true;
+  case SP_OP_ABS: add_unary(b, SP_ACC_ABS, operands[0]); return true;
+  case SP_OP_RELU: add_unary(b, SP_ACC_RELU, operands[0]); return true;
+  case SP_OP_SQRT: add_unary(b, SP_ACC_SQRT, operands[0]); return true;
+  case SP_OP_MUL_ADD: add_product(b, SP_ACC_ADD, SP_ACC_ADD_PRODUCT, operands); return true;
+  case SP_OP_MUL_SUB: add_product(b, SP_ACC_SUB, SP_ACC_PRODUCT_SUB, operands); return true;
+  case SP_OP_SUB_MUL_FROM: add_product(b, SP_ACC_SUB_FROM, SP_ACC_SUB_PRODUCT, operands); return true;
+  case SP_OP_MUL_MUL:
+  case SP_OP_SUB_MUL:
+    if (step->op == SP_OP_MUL_MUL)
+      add_binary(b, SP_ACC_MUL, SP_ACC_MUL, operands);
+    else
+      add_binary(b, SP_ACC_SUB, SP_ACC_SUB_FROM, operands);
+    add_op(b, SP_ACC_MUL, operands[2], NONE);
+    return true;
+  case SP_OP_CONVERT:
+  case SP_OP_OUTPUT:
+    /* Loading widens and storing narrows. The one conversion from f32 to f32 is a rounding. */
+    take(b, operands[0]);
+    if (step->op == SP_OP_CONVERT && step->dtype == b->values[operands[0]].dtype)
+      add_op(b, SP_ACC_ROUND_BF16, NONE, NONE);
+    return true;
+  default: return false;
+  }
+}
+
+/* Runs the step's own loop, which leaves nothing in the registers. */
+static void add_call(Builder *b, const SpValue *step, int result) {
+  if (b->unsaved) add_op(b, SP_ACC_STORE, b->held, NONE);
+  SpAccumulatorOperand operands[3];
+  for (int k = 0; k < 3; k++) operands[k] = operand_of(b, k < step->operand_count ? step->operands[k] : NONE);
+  *b->next++ = (SpAccumulatorOp){SP_ACC_CALL, operands[0],           operands[1],
+                                 operands[2], operand_of(b, result), step->loop};
+  b->held = NONE;
+  b->unsaved = false;
+  b->calls++;
+}
+
+static void add_step(Builder *b, int index) {
+  const SpValue *step = &b->values[index];
+  if (!add_arithmetic(b, step)) {
+    /* An output goes by way of the spare slot and the registers, from which it can be streamed. */
+    bool reloaded = step->output >= 0 && step->dtype == SP_F32;
+    add_call(b, step, reloaded ? NONE : index);
+    if (!reloaded) return;
+    add_op(b, SP_ACC_LOAD, NONE, NONE);
+  }
+  bool narrow = step->dtype == SP_BF16;
+  b->held = narrow ? NONE : index;
+  b->unsaved = !narrow && step->output < 0;
+  if (!b->unsaved) add_op(b, narrow ? SP_ACC_STORE_BF16 : SP_ACC_STORE, index, NONE);
+}
+
+bool sp_build_accumulator_program(SpRuntime *rt, SpProgram *program, const SpValue *values, int count) {
+  /* A copy must keep the payload of a NaN, which narrowing does not. */
+  if (program->is_copy && values->dtype != SP_F32) return true;
+  /* For each step: a save, a load, two operations and a store. */
+  SpAccumulatorOp *ops = sp_alloc(rt, 5 * (int64_t)count + 1, sizeof *ops);
+  if (!ops) return false;
+  Builder b = {.values = values, .program = program, .next = ops, .held = NONE};
+  for (int i = 0; i < count; i++)
+    if (values[i].origin == SP_GIVEN) add_op(&b, SP_ACC_PREFETCH, i, NONE);
+  for (int i = 0; i < count; i++)
+    if (values[i].origin == SP_STEP) add_step(&b, i);
+  add_op(&b, SP_ACC_END, NONE, NONE);
+  if (2 * b.calls < program->step_count)
+    program->accumulator = ops;
+  else
+    sp_free(rt, ops);
+  return true;
+}
