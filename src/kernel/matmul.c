@@ -1,44 +1,68 @@
 #include "kernel/matmul.h"
 #include "base/checked.h"
+#include "base/minifloat.h"
+#include "kernel/matmul_transpose.h"
 
-#include <string.h>
+/* A tile of c stays in registers, beside a row of its panel of b and an element of a. */
+#if SP_VECTOR_BYTES == 64 || defined(__aarch64__)
+#define TILE_ROWS 6
+#define TILE_VECTORS 4
+#elif SP_VECTOR_BYTES == 32
+#define TILE_ROWS 6
+#define TILE_VECTORS 2
+#else
+#define TILE_ROWS 2 /* a multiply-add in software needs most of the registers itself */
+#define TILE_VECTORS 2
+#endif
 
-#define UNROLLED _Pragma("GCC unroll 8")
+/* For multiply_row. */
+#define ROWS_AT_ONCE 8     /* dense rows of b that are read side by side */
+#define ROW_BYTES 8192     /* how far along them, so that the sums stay in the first-level cache */
+#define COLUMNS_AT_ONCE 32 /* dense columns: several vectors, since each sum waits for its last step */
 
-/* In a short sum over k, which the vectoriser would only slow down with its set-up and remainders. */
-#define AS_WRITTEN __asm__("")
-
-/* The sums of neighbouring lanes of two vectors of four. */
-#define PAIR_SUMS(a, b) ((Quad){(a)[0], (a)[2], (b)[0], (b)[2]} + (Quad){(a)[1], (a)[3], (b)[1], (b)[3]})
-
-#define TILE_ROWS 4
-#define DEPTH 256      /* steps of k in one pass, so that a panel of b stays in the first-level cache */
-#define BLOCK_ROWS 256 /* rows of a in one pass, so that they stay in the second */
-#define MANY_ROWS 16   /* enough to repay copying a panel of b */
-
-/* A tile's operands. `accumulate` adds to c what would replace it. */
-typedef struct {
-  int64_t count, k;
-  SpMatrices a, b, c;
-  bool accumulate;
-  int64_t b_per_row; /* not 0 in a tile whose rows come from different matrices of a batch */
-} Tile;
-
-#define T double
-#define TYPED(name) name##_f64
-#include "kernel/matmul.inc"
+/* `count` halves as floats, and then zeros. */
+SP_SPECIALISED SpFloats load_halves(const char *from, int count, SpDtype dtype) {
+#if SP_VECTOR_BYTES == 64
+  __m256i halves = _mm256_maskz_loadu_epi16((__mmask16)((1U << count) - 1), from);
+  if (dtype == SP_F16) return _mm512_cvtph_ps(halves);
+  return (SpFloats)((SpWords)_mm512_cvtepu16_epi32(halves) << 16);
+#else
+  uint16_t halves __attribute__((vector_size(2 * SP_LANES))) = {0};
+  memcpy(&halves, from, 2 * (size_t)count);
+#if SP_VECTOR_BYTES == 32
+  if (dtype == SP_F16) return _mm256_cvtph_ps((__m128i)halves);
+  return (SpFloats)((SpWords)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+#else
+  SpFloats values = {0};
+  for (int i = 0; i < SP_LANES; i++)
+    values[i] = dtype == SP_F16 ? sp_from_f16(halves[i]) : sp_from_bf16(halves[i]);
+  return values;
+#endif
+#endif
+}
 
 #define T float
+#define DTYPE SP_F32
 #define TYPED(name) name##_f32
+#define MULTIPLY_ADD(a, b, c) sp_fma(a, b, c)
 #include "kernel/matmul.inc"
 
-#define T uint64_t
-#define TYPED(name) name##_i64
+#define T double
+#define DTYPE SP_F64
+#define TYPED(name) name##_f64
+#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #include "kernel/matmul.inc"
 
 #define T uint32_t
+#define DTYPE SP_I32
 #define TYPED(name) name##_i32
+#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #include "kernel/matmul.inc"
 
-const SpMatmulKernels SP_FOR_ISA(sp_matmul_kernels) = {multiply_f64, multiply_f32, multiply_i64,
-                                                       multiply_i32};
+#define T uint64_t
+#define DTYPE SP_I64
+#define TYPED(name) name##_i64
+#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#include "kernel/matmul.inc"
+
+const SpMatmulKernels SP_FOR_ISA(sp_matmul_kernels) = {&loops_f64, &loops_f32, &loops_i64, &loops_i32};

@@ -1,27 +1,62 @@
-/* Matrix products on one thread. They take any strides, and are at their best on small matrices. */
+/* The loops of a matrix product c = a b, where a is m by k and b is k by n. Strides are in elements.
+ *
+ * Every loop adds an element's k products in the same order, so that its bits depend only on its row of a
+ * and its column of b: k is cut into blocks of SP_MATMUL_DEPTH; a block's sum starts at zero and takes its
+ * products one by one; and the blocks' sums are added from first to last. So a vector's lanes always hold
+ * different elements of c, never parts of one sum. In f32, each step is a fused multiply-add. In f64 it is
+ * not, since a processor without the instruction could not imitate it at a usable speed. */
 #ifndef SP_KERNEL_MATMUL_H
 #define SP_KERNEL_MATMUL_H
 
+#include "base/dtype.h"
 #include "kernel/isa.h"
 
-#include <stdint.h>
+/* Results depend on this. */
+#define SP_MATMUL_DEPTH 256
 
-/* Evenly spaced matrices. Strides are in elements. */
+/* The type of a matrix that a loop reads is that of the sums, or a half if they are f32. */
 typedef struct {
-  char *data;
-  int64_t batch, row, column;
-} SpMatrices;
+  const char *data;
+  SpDtype dtype;
+  int64_t row_stride, column_stride;
+} SpMatrix;
 
-/* c = a b, `count` times over, where a is m by k and b is k by n. No size is 0, and c overlaps neither. */
+/* A product with k of at most SP_MATMUL_DEPTH, in the type of the sums.
+ *
+ * Element (i, p) of a is at a_rows[i] + a_columns[p]. Tables, where strides would do for a matrix, let a
+ * convolution read its windows from the image. b is in panels of `panel_width` columns, whose rows are dense
+ * and can be read to the end of a vector. */
 typedef struct {
-  int64_t count, m, n, k;
-  SpMatrices a, b, c;
-} SpProduct;
-
-typedef void (*SpMultiply)(const SpProduct *product);
+  int64_t m, n, k;
+  const char *a;
+  const int64_t *a_rows, *a_columns;
+  const char *b;
+  int64_t b_row_stride, b_panel_stride;
+  char *c;
+  int64_t c_row_stride;
+  bool accumulate; /* adds to c, as every block but the first must */
+} SpPanelProduct;
 
 typedef struct {
-  SpMultiply f64, f32, i64, i32; /* integers wrap */
+  int lanes, panel_width;
+
+  void (*multiply_panels)(const SpPanelProduct *product);
+
+  /* Copies a matrix into panels of `width` columns, one after another, widening halves. `width` is a
+   * multiple of `lanes`, and the last vector of a row is filled up with zeros. */
+  void (*pack)(void *to, int64_t width, const SpMatrix *from, int64_t rows, int64_t columns);
+
+  /* Writes the columns of a dense matrix as rows. */
+  void (*transpose)(void *to, int64_t to_stride, const void *from, int64_t rows, int64_t columns);
+
+  /* The product of one dense row with all of b, which is read once and so is not worth packing. Its rows or
+   * its columns must be dense. */
+  void (*multiply_row)(void *c, const void *a, const SpMatrix *b, int64_t n, int64_t k);
+} SpMatmulLoops;
+
+/* By the type of the sums. Integers wrap. */
+typedef struct {
+  const SpMatmulLoops *f64, *f32, *i64, *i32;
 } SpMatmulKernels;
 
 SP_DECLARE_KERNELS(SpMatmulKernels, sp_matmul_kernels);

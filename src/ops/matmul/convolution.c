@@ -1,0 +1,123 @@
+/* For each image and group, the output pixels are the rows of a matrix product and the filters its columns.
+ * A row of the left operand is a window of the image, which the loops read in place, through offsets. */
+#include "ops/matmul/convolution.h"
+#include "ops/elementwise/eager.h"
+#include "ops/matmul/gemm.h"
+#include "tensor/copy/copy.h"
+
+#include <inttypes.h>
+
+static bool check_channels(SpRuntime *rt, const SpTensor *images, const SpTensor *filters, int64_t groups) {
+  if (groups < 1 || filters->shape[0] % groups != 0)
+    return sp_fail(rt, "%" PRId64 " filters cannot form %" PRId64 " groups", filters->shape[0], groups);
+  int64_t channels = 0;
+  if (sp_mul(filters->shape[1], groups, &channels) && images->shape[1] == channels) return true;
+  return sp_fail(rt, "the weight takes %" PRId64 " channels%s, but the input has %" PRId64, filters->shape[1],
+                 groups > 1 ? " in each group" : "", images->shape[1]);
+}
+
+/* How many windows fit along a dimension of the image. */
+static bool count_windows(SpRuntime *rt, int64_t size, int64_t taps, int64_t stride, int64_t dilation,
+                          int64_t *count) {
+  if (taps < 1 || stride < 1 || dilation < 1)
+    return sp_fail(rt, "the kernel's size, stride and dilation must be positive");
+  int64_t reach = 0;
+  if (!sp_mul(taps - 1, dilation, &reach) || reach >= size)
+    return sp_fail(
+        rt, "a kernel of size %" PRId64 " and dilation %" PRId64 " does not fit in a padded size of %" PRId64,
+        taps, dilation, size);
+  *count = (size - 1 - reach) / stride + 1;
+  return true;
+}
+
+static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *result) {
+  const SpConvolution *options = call->attributes;
+  const SpTensor *images = call->inputs[0], *filters = call->inputs[1];
+  if (!check_channels(rt, images, filters, options->groups)) return false;
+  *result = (SpResultType){images->dtype, {4, {images->shape[0], filters->shape[0]}}};
+  for (int d = 0; d < 2; d++) {
+    if (!count_windows(rt, images->shape[2 + d], filters->shape[2 + d], options->stride[d],
+                       options->dilation[d], &result->shape.sizes[2 + d]))
+      return false;
+  }
+  return true;
+}
+
+/* Lists the offsets of a grid's points in row-major order, and returns the end of the list. */
+static int64_t *list_grid(int64_t *offsets, int64_t first, const int64_t *sizes, const int64_t *steps,
+                          const int64_t *strides) {
+  for (int64_t y = 0; y < sizes[0]; y++)
+    for (int64_t x = 0; x < sizes[1]; x++)
+      *offsets++ = first + y * steps[0] * strides[0] + x * steps[1] * strides[1];
+  return offsets;
+}
+
+static bool plan(SpRuntime *rt, SpCall *call) {
+  const SpConvolution *options = call->attributes;
+  const SpTensor *images = call->inputs[0], *filters = call->inputs[1], *result = call->results[0];
+  int64_t pixels = result->shape[2] * result->shape[3], taps = filters->count / filters->shape[0],
+          *table = NULL;
+  SpGemm *g = sp_new_gemm(rt, call, pixels + taps, &table);
+  if (!g) return false;
+  g->m = pixels, g->n = filters->shape[0] / options->groups, g->k = taps;
+  g->a.dtype = images->dtype;
+  g->b = (SpMatrix){NULL, filters->dtype, 1, taps};
+
+  g->a_rows = table;
+  g->a_columns = table = list_grid(table, 0, result->shape + 2, options->stride, images->strides + 2);
+  for (int64_t c = 0; c < filters->shape[1]; c++)
+    table =
+        list_grid(table, c * images->strides[1], filters->shape + 2, options->dilation, images->strides + 2);
+
+  sp_iterator_add_axis(&g->batch, options->groups,
+                       (int64_t[]){filters->shape[1] * images->strides[1], g->n * taps});
+  sp_iterator_add_axis(&g->batch, images->shape[0], (int64_t[]){images->strides[0], 0});
+  sp_plan_gemm(rt, call);
+  if (!filters->contiguous) call->scratch_bytes += sp_byte_count(filters);
+  return true;
+}
+
+/* Filters that are not contiguous are copied to the end of the scratch memory. */
+static const char *dense_filters(SpRuntime *rt, const SpCall *call) {
+  const SpTensor *filters = call->inputs[1];
+  if (filters->contiguous || filters->count == 0) return sp_data(filters);
+  const int64_t *shape = filters->shape;
+  int64_t strides[] = {shape[1] * shape[2] * shape[3], shape[2] * shape[3], shape[3], 1};
+  char *copy = call->scratch + call->scratch_bytes - sp_byte_count(filters);
+  sp_copy_strided(rt, 4, shape, sp_dtype_size(filters->dtype), copy, strides, sp_data(filters),
+                  filters->strides);
+  return copy;
+}
+
+static bool run(SpRuntime *rt, const SpCall *call) {
+  sp_run_gemm(rt, call, sp_data(call->inputs[0]), dense_filters(rt, call));
+  return true;
+}
+
+static const SpOperator convolution = {
+    .name = "convolution",
+    .attribute_bytes = sizeof(SpConvolution),
+    .result_count = 1,
+    .infer = infer,
+    .plan = plan,
+    .run = run,
+    .runs_epilogue = true,
+};
+
+static bool check_operand(SpRuntime *rt, const SpTensor *tensor) {
+  if (!sp_check_computes(rt, tensor->dtype) || !sp_check_repeats(rt, tensor)) return false;
+  return (tensor->rank == 4 && sp_is_float(tensor->dtype)) ||
+         sp_fail(rt, "expected floats with 4 dimensions, got %s%s", sp_dtype_name(tensor->dtype),
+                 sp_shape_of(tensor).text);
+}
+
+SpTensor *sp_convolve(SpRuntime *rt, SpTensor *images, SpTensor *filters, const SpConvolution *options) {
+  if (!check_operand(rt, images) || !check_operand(rt, filters)) return NULL;
+  SpDtype sums = sp_sum_type(sp_promote(images->dtype, filters->dtype));
+  SpTensor *operands[2] = {images->dtype == sums ? sp_tensor_retain(images) : sp_convert(rt, images, sums)};
+  if (operands[0]) operands[1] = sp_gemm_operand(rt, filters, sums);
+  SpTensor *result = operands[1] ? sp_apply(rt, &convolution, options, operands, 2) : NULL;
+  sp_tensor_release(rt, operands[0]);
+  sp_tensor_release(rt, operands[1]);
+  return result;
+}
