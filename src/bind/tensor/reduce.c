@@ -3,6 +3,7 @@
 #include "bind/core/handle.h"
 #include "bind/core/submodules.h"
 #include "ops/order/kth.h"
+#include "ops/reduce/normalize.h"
 
 /* One dimension, or a list of them. */
 static SpDimensions check_dimensions(lua_State *L, int index, const SpTensor *tensor) {
@@ -66,6 +67,23 @@ static int tensor_kth_value(lua_State *L) {
   return 1;
 }
 
+static int softmax(lua_State *L, bool logarithm) {
+  spb_check_max_arguments(L, 2);
+  SpTensor *tensor = spb_check_tensor(L, 1);
+  return spb_return_tensor(L,
+                           sp_softmax(spb_runtime(L), tensor, spb_check_dimension(L, 2, tensor), logarithm));
+}
+
+static int tensor_softmax(lua_State *L) { return softmax(L, false); }
+static int tensor_log_softmax(lua_State *L) { return softmax(L, true); }
+
+/* (tensor, eps, centered) -> a layer norm or an RMS norm of the last dimension, without weight or bias. */
+static int internal_normalize(lua_State *L) {
+  SpTensor *tensor = spb_check_tensor(L, 1);
+  double epsilon = spb_check_number(L, 2, "a number for eps");
+  return spb_return_tensor(L, sp_normalize(spb_runtime(L), tensor, epsilon, lua_toboolean(L, 3)));
+}
+
 static const SpbFunction tensor_methods[] = {
     {"sum", tensor_sum},
     {"prod", tensor_prod},
@@ -80,8 +98,15 @@ static const SpbFunction tensor_methods[] = {
     {"all", tensor_all},
     {"argmax_", tensor_argmax_into},
     {"kthValue", tensor_kth_value},
+    {"softmax", tensor_softmax},
+    {"logSoftmax", tensor_log_softmax},
 
     {NULL, NULL},
 };
 
-void spb_open_reduce(lua_State *L) { spb_add_methods(L, SPB_TENSOR, tensor_methods); }
+static const SpbFunction internal_functions[] = {{"normalize", internal_normalize}, {NULL, NULL}};
+
+void spb_open_reduce(lua_State *L) {
+  spb_add_methods(L, SPB_TENSOR, tensor_methods);
+  spb_add_functions(L, SPB_PRIVATE, internal_functions);
+}

@@ -4,6 +4,7 @@ list.signatures["Tensor.argmax_"] = "row square index"
 
 list.declare("Tensor", {
   ["dim?"] = "squeeze squeeze_ sum prod mean std norm min max argmin argmax any all",
+  ["dim"] = "softmax logSoftmax",
   ["small dim?"] = "split chunk kthValue",
 })
 

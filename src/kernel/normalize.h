@@ -1,0 +1,31 @@
+/* The inner loops of softmax and of the row norms. A row's results depend on its values alone: its sums
+ * are kept in 64 bytes of lanes, whatever the vectors' width, and the lanes are added in halves. */
+#ifndef SP_KERNEL_NORMALIZE_H
+#define SP_KERNEL_NORMALIZE_H
+
+#include "kernel/loop.h"
+
+typedef enum {
+  SP_SOFTMAX,
+  SP_LOG_SOFTMAX,
+  SP_LAYER_NORM, /* (x - mean) / sqrt(variance + epsilon) */
+  SP_RMS_NORM,   /* x / sqrt(mean of squares + epsilon) */
+} SpNormalization;
+
+typedef struct {
+  SpNormalization kind;
+  int64_t length; /* of a row: at least 1 */
+  double epsilon;
+  SpLoop exp, log; /* of the values' type */
+} SpNormalizer;
+
+/* Both hold `rows` packed rows. They must not overlap. */
+typedef void (*SpNormalizeRows)(const SpNormalizer *how, void *out, const void *in, int64_t rows);
+
+typedef struct {
+  SpNormalizeRows f32, f64;
+} SpNormalizeKernels;
+
+SP_DECLARE_KERNELS(SpNormalizeKernels, sp_normalize_kernels);
+
+#endif

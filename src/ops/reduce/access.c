@@ -1,0 +1,143 @@
+#include "ops/reduce/access.h"
+
+#include "base/thresholds.h"
+#include "kernel/convert.h"
+#define SpAhead SpPrefetch /* until the copy kernels take this name */
+#include "kernel/copy.h"
+
+/* The longest side of a matrix that is transposed in one call, which bounds its tables of offsets. */
+#define MAX_SIDE SP_THRESHOLD(128, 32)
+
+static SpAccess access_with(SpIsa isa, SpDtype stored, SpDtype working, SpLoop convert) {
+  return (SpAccess){isa, stored == working ? NULL : convert, sp_dtype_size(stored), sp_dtype_size(working)};
+}
+
+SpAccess sp_reading(SpIsa isa, SpDtype stored, SpDtype working) {
+  return access_with(isa, stored, working, sp_convert_loop(isa, stored, working));
+}
+
+SpAccess sp_writing(SpIsa isa, SpDtype working, SpDtype stored) {
+  return access_with(isa, stored, working, sp_convert_loop(isa, working, stored));
+}
+
+void sp_iterate_lines(SpIterator *it, const SpTensor *tensor, int d) {
+  sp_iterate_tensor(it, tensor, (uint64_t)1 << d);
+  for (int e = tensor->rank - 1; e >= 0; e--)
+    if (e != d) sp_iterator_add_axis(it, tensor->shape[e], &tensor->strides[e]);
+}
+
+static int size_index(const SpAccess *access) { return __builtin_ctz((unsigned)access->stored_size); }
+
+static bool fills_vectors(const SpAccess *access, int64_t rows, int64_t columns) {
+  return columns * access->stored_size >= SP_PIECE_BYTES &&
+         rows * access->stored_size >= SP_KERNELS(access->isa, sp_transpose_kernels)->vector_bytes;
+}
+
+/* A last piece that would not fill the kernel's vectors starts earlier, and copies some elements again. */
+static void transpose_in_vectors(const SpAccess *access, SpPitched to, SpPitched from, int64_t rows,
+                                 int64_t columns) {
+  const SpTransposeKernels *kernels = SP_KERNELS(access->isa, sp_transpose_kernels);
+  int64_t size = access->stored_size, from_rows[MAX_SIDE], to_rows[MAX_SIDE], layer = 0;
+  for (int64_t j = 0; j < sp_min(rows, MAX_SIDE); j++) from_rows[j] = j * from.pitch * size;
+  for (int64_t i = 0; i < sp_min(columns, MAX_SIDE); i++) to_rows[i] = i * to.pitch * size;
+  SpPass pass = {size, 1, 0, 0, &layer, &layer, from_rows, to_rows};
+  for (int64_t row = 0; row < rows; row += MAX_SIDE) {
+    for (int64_t column = 0; column < columns; column += MAX_SIDE) {
+      int64_t j = sp_min(row, rows - (kernels->vector_bytes >> size_index(access)));
+      int64_t i = sp_min(column, columns - (SP_PIECE_BYTES >> size_index(access)));
+      pass.to_run = sp_min(rows - j, MAX_SIDE);
+      pass.from_run = sp_min(columns - i, MAX_SIDE);
+      kernels->transpose(&pass, to.data + (i * to.pitch + j) * size, from.data + (j * from.pitch + i) * size,
+                         (SpPrefetch){0});
+    }
+  }
+}
+
+void sp_transpose_elements(const SpAccess *access, SpPitched to, SpPitched from, int64_t rows,
+                           int64_t columns) {
+  if (fills_vectors(access, rows, columns)) {
+    transpose_in_vectors(access, to, from, rows, columns);
+    return;
+  }
+  SpPatch column = {.rows = 1, .length = rows, .stride = from.pitch};
+  for (int64_t i = 0; i < columns; i++)
+    SP_KERNELS(access->isa, sp_move_kernels)
+        ->gather[size_index(access)](to.data + i * to.pitch * access->stored_size,
+                                     from.data + i * access->stored_size, &column);
+}
+
+static void gather(const SpAccess *access, char *packed, const char *start, SpPatch patch) {
+  if (patch.row_stride == 1 && patch.stride > 1 && fills_vectors(access, patch.length, patch.rows))
+    transpose_in_vectors(access, (SpPitched){packed, patch.length}, (SpPitched){(char *)start, patch.stride},
+                         patch.length, patch.rows);
+  else
+    SP_KERNELS(access->isa, sp_move_kernels)->gather[size_index(access)](packed, start, &patch);
+}
+
+static void scatter(const SpAccess *access, char *start, char *packed, SpPatch patch) {
+  if (patch.row_stride == 1 && patch.stride > 1 && fills_vectors(access, patch.rows, patch.length))
+    transpose_in_vectors(access, (SpPitched){start, patch.stride}, (SpPitched){packed, patch.length},
+                         patch.rows, patch.length);
+  else
+    SP_KERNELS(access->isa, sp_move_kernels)->scatter[size_index(access)](start, packed, &patch);
+}
+
+static SpPatch patch_of(const SpIterator *it, SpRuns runs) {
+  return (SpPatch){runs.rows, runs.length, sp_iterator_stride(it, 1, 0), sp_iterator_stride(it, 0, 0)};
+}
+
+static bool is_packed(SpPatch patch) {
+  return (patch.stride == 1 || patch.length <= 1) && (patch.rows == 1 || patch.row_stride == patch.length);
+}
+
+static const void *to_working(const SpAccess *access, const char *packed, int64_t count, char *buffer) {
+  if (!access->convert) return packed;
+  char *values = buffer + sp_padded(count * access->stored_size);
+  access->convert(values, packed, NULL, NULL, count);
+  return values;
+}
+
+const void *sp_read_patch(const SpAccess *access, const char *start, SpPatch patch, char *buffer) {
+  if (!is_packed(patch)) gather(access, buffer, start, patch);
+  return to_working(access, is_packed(patch) ? start : buffer, patch.rows * patch.length, buffer);
+}
+
+const void *sp_read(const SpAccess *access, const SpIterator *it, const char *data, int64_t first,
+                    int64_t count, char *buffer) {
+  int64_t size = access->stored_size;
+  if (sp_is_direct(access, it)) return data + first * size;
+  SpPosition at;
+  sp_iterator_seek(it, &at, first);
+  for (int64_t done = 0; done < count; done = at.element - first) {
+    SpRuns runs = sp_iterator_runs(it, &at, count - done);
+    const char *start = data + sp_iterator_offset(it, &at, 0) * size;
+    if (runs.rows * runs.length == count) return sp_read_patch(access, start, patch_of(it, runs), buffer);
+    gather(access, buffer + done * size, start, patch_of(it, runs));
+    sp_iterator_advance(it, &at, runs);
+  }
+  return to_working(access, buffer, count, buffer);
+}
+
+void *sp_begin_write(const SpAccess *access, const SpIterator *it, char *data, int64_t first, char *buffer) {
+  return sp_is_direct(access, it) ? data + first * access->stored_size : buffer;
+}
+
+void sp_end_write(const SpAccess *access, const SpIterator *it, char *data, int64_t first, int64_t count,
+                  char *buffer) {
+  if (sp_is_direct(access, it)) return;
+  int64_t size = access->stored_size;
+  char *packed = buffer;
+  if (access->convert) {
+    bool dense = sp_iterator_is_dense(it, 0);
+    packed = dense ? data + first * size : buffer + sp_padded(count * access->working_size);
+    access->convert(packed, buffer, NULL, NULL, count);
+    if (dense) return;
+  }
+  SpPosition at;
+  sp_iterator_seek(it, &at, first);
+  for (int64_t done = 0; done < count; done = at.element - first) {
+    SpRuns runs = sp_iterator_runs(it, &at, count - done);
+    scatter(access, data + sp_iterator_offset(it, &at, 0) * size, packed + done * size, patch_of(it, runs));
+    sp_iterator_advance(it, &at, runs);
+  }
+}

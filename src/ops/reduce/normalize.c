@@ -1,0 +1,98 @@
+#include "ops/reduce/normalize.h"
+
+#include "base/runtime.h"
+#include "kernel/elementwise.h"
+#include "ops/reduce/lines.h"
+
+/* An element takes about as long as moving this many bytes. */
+#define ELEMENT_COST 16
+
+typedef struct {
+  SpNormalization kind;
+  int dimension;
+  double epsilon;
+} Attributes;
+
+typedef struct {
+  SpNormalizer how;
+  SpNormalizeRows normalize;
+  SpParallelLoop loop;
+  int64_t input_buffer_bytes;
+  SpLines input, result;
+} NormalizePlan;
+
+SpNormalizeRows sp_normalizer(SpNormalizer *how, SpIsa isa, SpDtype working, SpNormalization kind,
+                              int64_t length) {
+  *how = (SpNormalizer){.kind = kind,
+                        .length = length,
+                        .exp = sp_elementwise_loop(isa, SP_OP_EXP, working),
+                        .log = sp_elementwise_loop(isa, SP_OP_LOG, working)};
+  const SpNormalizeKernels *kernels = SP_KERNELS(isa, sp_normalize_kernels);
+  return working == SP_F64 ? kernels->f64 : kernels->f32;
+}
+
+static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *results) {
+  const SpTensor *input = call->inputs[0];
+  if (input->rank == 0) return sp_fail(rt, "expected at least one dimension, got shape []");
+  results[0] = sp_result_like(input, sp_is_float(input->dtype) ? input->dtype : SP_F32);
+  return sp_check_computes(rt, input->dtype);
+}
+
+static bool plan(SpRuntime *rt, SpCall *call) {
+  const Attributes *attributes = call->attributes;
+  const SpTensor *input = call->inputs[0];
+  NormalizePlan *p = sp_new_plan(rt, call, sizeof *p);
+  if (!p) return false;
+  SpDtype working = sp_normalizing_type(input->dtype);
+  sp_input_lines(&p->input, rt->isa, input, attributes->dimension, working);
+  sp_result_lines(&p->result, rt->isa, call->results[0], attributes->dimension, working);
+  p->normalize = sp_normalizer(&p->how, rt->isa, working, attributes->kind, p->input.length);
+  p->how.epsilon = attributes->epsilon;
+
+  int64_t tile = sp_max(sp_lines_per_tile(&p->input), sp_lines_per_tile(&p->result));
+  p->input_buffer_bytes = sp_lines_buffer_bytes(&p->input, tile * p->input.length);
+  p->loop = (SpParallelLoop){.count = p->input.count,
+                             .cost = input->count * ELEMENT_COST,
+                             .grain = tile,
+                             .scratch_bytes = p->input_buffer_bytes +
+                                              sp_lines_buffer_bytes(&p->result, tile * p->input.length)};
+  call->scratch_bytes = sp_plan_loop(rt, &p->loop);
+  return true;
+}
+
+static void normalize_lines(void *context, int64_t first_line, int64_t end_line, void *scratch) {
+  const SpCall *call = context;
+  const NormalizePlan *p = call->plan;
+  char *result_buffer = scratch ? (char *)scratch + p->input_buffer_bytes : NULL;
+  for (int64_t line = first_line; line < end_line; line += p->loop.grain) {
+    int64_t lines = sp_min(end_line - line, p->loop.grain);
+    int64_t first = line * p->input.length, count = lines * p->input.length;
+    p->normalize(&p->how, sp_begin_lines(&p->result, call->results[0], first, result_buffer),
+                 sp_read_lines(&p->input, call->inputs[0], first, count, scratch), lines);
+    sp_end_lines(&p->result, call->results[0], first, count, result_buffer);
+    if (call->epilogue.run) call->epilogue.run(call->epilogue.context, first, first + count);
+  }
+}
+
+static bool run(SpRuntime *rt, const SpCall *call) {
+  const NormalizePlan *p = call->plan;
+  sp_parallel_for(rt, &p->loop, call->scratch, normalize_lines, (void *)call);
+  return true;
+}
+
+#define OPERATOR(its_name)                                                                                   \
+  .name = (its_name), .attribute_bytes = sizeof(Attributes), .result_count = 1, .infer = infer,              \
+  .plan = plan, .run = run
+
+SpTensor *sp_softmax(SpRuntime *rt, SpTensor *tensor, int d, bool logarithm) {
+  static const SpOperator softmax = {OPERATOR("softmax")}, log_softmax = {OPERATOR("logSoftmax")};
+  Attributes attributes = {logarithm ? SP_LOG_SOFTMAX : SP_SOFTMAX, d, 0};
+  return sp_apply(rt, logarithm ? &log_softmax : &softmax, &attributes, &tensor, 1);
+}
+
+/* Only lines along the last dimension finish in row-major order, as an epilogue needs. */
+SpTensor *sp_normalize(SpRuntime *rt, SpTensor *tensor, double epsilon, bool centered) {
+  static const SpOperator normalize = {OPERATOR("normalize"), .runs_epilogue = true};
+  Attributes attributes = {centered ? SP_LAYER_NORM : SP_RMS_NORM, tensor->rank - 1, epsilon};
+  return sp_apply(rt, &normalize, &attributes, &tensor, 1);
+}
