@@ -21,11 +21,13 @@ SP_SPECIALISED void move_spaced(char *restrict to, int64_t to_step, const char *
   for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, (size_t)unit);
 }
 
-/* With a constant step the compiler can vectorise a broadcast, or the choice of one channel in a few. */
+/* With a constant step the compiler can vectorise a reversal, a broadcast, or the choice of one channel in a
+ * few. */
 SP_SPECIALISED void move_exact(SpRow row, char *to, const char *from, int unit) {
   int64_t spacing =
-      row.to_step == unit && row.count >= 32 && row.from_step % unit == 0 ? row.from_step / unit : -1;
+      row.to_step == unit && row.count >= 32 && row.from_step % unit == 0 ? row.from_step / unit : 1;
   switch (spacing) {
+  case -1: move_spaced(to, unit, from, -(int64_t)unit, row.count, unit); break;
   case 0: move_spaced(to, unit, from, 0, row.count, unit); break;
   case 2: move_spaced(to, unit, from, 2 * (int64_t)unit, row.count, unit); break;
   case 3: move_spaced(to, unit, from, 3 * (int64_t)unit, row.count, unit); break;
@@ -62,16 +64,16 @@ static void move(const SpRow *row, char *to, const char *from) {
       memcpy(to + i * row->to_step, from + i * row->from_step, (size_t)row->width);
 }
 
-SP_SPECIALISED void gather_units(SpPass pass, char *to, const char *from, SpAhead ahead, int unit,
+SP_SPECIALISED void gather_units(SpPass pass, char *to, const char *from, SpPrefetch prefetch, int unit,
                                  bool exact) {
   int64_t width = exact ? unit : pass.width;
   int64_t batch = sp_ceil_div(4 * SP_CACHE_LINE, width);
-  int64_t rate = sp_ahead_rate(&ahead, pass.layers * sp_ceil_div(pass.to_run, batch));
+  int64_t rate = sp_prefetch_rate(&prefetch, pass.layers * sp_ceil_div(pass.to_run, batch));
   for (int64_t layer = 0; layer < pass.layers; layer++) {
     char *out = to + pass.to_layers[layer];
     const char *in = from + pass.from_layers[layer];
     for (int64_t j = 0; j < pass.to_run;) {
-      sp_fetch_ahead(&ahead, rate);
+      sp_prefetch(&prefetch, rate);
       int64_t end = sp_min(j + batch, pass.to_run);
 #pragma GCC unroll 4
       for (; j < end; j++) move_one(out + j * width, in + pass.from_rows[j], width, unit, exact);
@@ -79,25 +81,25 @@ SP_SPECIALISED void gather_units(SpPass pass, char *to, const char *from, SpAhea
   }
 }
 
-static void gather(const SpPass *pass, char *to, const char *from, SpAhead ahead) {
+static void gather(const SpPass *pass, char *to, const char *from, SpPrefetch prefetch) {
   switch (pass->width) {
-  case 1: gather_units(*pass, to, from, ahead, 1, true); return;
-  case 2: gather_units(*pass, to, from, ahead, 2, true); return;
-  case 4: gather_units(*pass, to, from, ahead, 4, true); return;
-  case 8: gather_units(*pass, to, from, ahead, 8, true); return;
-  case 16: gather_units(*pass, to, from, ahead, 16, true); return;
+  case 1: gather_units(*pass, to, from, prefetch, 1, true); return;
+  case 2: gather_units(*pass, to, from, prefetch, 2, true); return;
+  case 4: gather_units(*pass, to, from, prefetch, 4, true); return;
+  case 8: gather_units(*pass, to, from, prefetch, 8, true); return;
+  case 16: gather_units(*pass, to, from, prefetch, 16, true); return;
   default: break;
   }
   if (pass->width < 4)
-    gather_units(*pass, to, from, ahead, 2, false);
+    gather_units(*pass, to, from, prefetch, 2, false);
   else if (pass->width < 8)
-    gather_units(*pass, to, from, ahead, 4, false);
+    gather_units(*pass, to, from, prefetch, 4, false);
   else if (pass->width < 16)
-    gather_units(*pass, to, from, ahead, 8, false);
+    gather_units(*pass, to, from, prefetch, 8, false);
   else if (pass->width <= 32)
-    gather_units(*pass, to, from, ahead, 16, false);
+    gather_units(*pass, to, from, prefetch, 16, false);
   else
-    gather_units(*pass, to, from, ahead, 32, false);
+    gather_units(*pass, to, from, prefetch, 32, false);
 }
 
 /* Only whole lines can bypass the cache. The broken ones at an element's ends must be read first, and
@@ -110,7 +112,7 @@ static inline void fetch_ends(const char *to, int64_t width) {
 static void stream(const SpRow *row, char *to, const char *from) {
   enum { EARLY = 12 };
   int64_t width = row->width;
-  SpAhead ahead = row->ahead ? *row->ahead : (SpAhead){0};
+  SpPrefetch prefetch = row->prefetch ? *row->prefetch : (SpPrefetch){0};
   for (int64_t i = 0; i < sp_min(EARLY, row->count); i++) fetch_ends(to + i * row->to_step, width);
   for (int64_t i = 0; i < row->count; i++) {
     char *out = to + i * row->to_step;
@@ -119,12 +121,12 @@ static void stream(const SpRow *row, char *to, const char *from) {
     int64_t done = sp_min(width, (int64_t)(-(uintptr_t)out % SP_CACHE_LINE));
     if (done > 0) memcpy(out, in, (size_t)done);
     for (; done + SP_CACHE_LINE <= width; done += SP_CACHE_LINE) {
-      if (done & SP_CACHE_LINE) sp_fetch_ahead(&ahead, 1);
+      if (done & SP_CACHE_LINE) sp_prefetch(&prefetch, 1);
       sp_stream_line(out + done, in + done);
     }
     if (done < width) memcpy(out + done, in + done, (size_t)(width - done));
   }
-  if (row->ahead) *row->ahead = ahead;
+  if (row->prefetch) *row->prefetch = prefetch;
 }
 
 const SpCopyKernels SP_FOR_ISA(sp_copy_kernels) = {

@@ -19,12 +19,12 @@
 typedef struct {
   const char *base;
   const int64_t *next, *end; /* offsets */
-} SpAhead;
+} SpPrefetch;
 
 /* `count` evenly spaced elements. */
 typedef struct {
   int64_t count, width, to_step, from_step;
-  SpAhead *ahead; /* for `stream`; may be NULL */
+  SpPrefetch *prefetch; /* for `stream`; may be NULL */
 } SpRow;
 
 /* A stack of matrices, with a table of offsets for every direction that is not contiguous. So each of
@@ -37,7 +37,7 @@ typedef struct {
   int64_t *from_layers, *to_layers, *from_rows, *to_rows;
 } SpPass;
 
-typedef void (*SpRunPass)(const SpPass *pass, char *to, const char *from, SpAhead ahead);
+typedef void (*SpRunPass)(const SpPass *pass, char *to, const char *from, SpPrefetch prefetch);
 
 typedef struct {
   void (*move)(const SpRow *row, char *to, const char *from);
@@ -57,7 +57,7 @@ typedef struct {
   /* For the same widths, when one run is from 2 to SP_MAX_INTERLEAVED, the other is at least a vector, and
    * the short rows follow each other without a gap. They are the destination's for `interleave`. */
   SpRunPass interleave, deinterleave;
-  bool weaves_three; /* at speed */
+  bool interleaves_three; /* at speed */
 
   int64_t vector_bytes;
 } SpTransposeKernels;
@@ -66,20 +66,20 @@ SP_DECLARE_KERNELS(SpCopyKernels, sp_copy_kernels);
 SP_DECLARE_KERNELS(SpTransposeKernels, sp_transpose_kernels);
 
 /* Splits off the first lines. */
-static inline SpAhead sp_take_ahead(SpAhead *ahead, int percent) {
-  SpAhead first = *ahead;
-  if (first.next) first.end = ahead->next += (first.end - first.next) * percent / 100;
+static inline SpPrefetch sp_split_prefetch(SpPrefetch *prefetch, int percent) {
+  SpPrefetch first = *prefetch;
+  if (first.next) first.end = prefetch->next += (first.end - first.next) * percent / 100;
   return first;
 }
 
 /* How many lines each of so many steps must ask for. */
-static inline int64_t sp_ahead_rate(const SpAhead *ahead, int64_t steps) {
-  return (ahead->end - ahead->next + steps - 1) / steps;
+static inline int64_t sp_prefetch_rate(const SpPrefetch *prefetch, int64_t steps) {
+  return (prefetch->end - prefetch->next + steps - 1) / steps;
 }
 
-static inline void sp_fetch_ahead(SpAhead *ahead, int64_t lines) {
-  for (; lines > 0 && ahead->next < ahead->end; lines--)
-    __builtin_prefetch(ahead->base + *ahead->next++, 0, 2);
+static inline void sp_prefetch(SpPrefetch *prefetch, int64_t lines) {
+  for (; lines > 0 && prefetch->next < prefetch->end; lines--)
+    __builtin_prefetch(prefetch->base + *prefetch->next++, 0, 2);
 }
 
 #endif

@@ -93,11 +93,11 @@ SP_SPECIALISED void transpose_block(char *to, const int64_t *to_rows, const char
 }
 
 /* The last block in each direction steps back to fit, and so writes some elements a second time. */
-SP_SPECIALISED void transpose_width(SpPass pass, char *to, const char *from, SpAhead ahead, int width) {
+SP_SPECIALISED void transpose_width(SpPass pass, char *to, const char *from, SpPrefetch prefetch, int width) {
   enum { STRIDE = 16 }; /* elements across for each turn of the loop, which is too dear for one small block */
   const int64_t across = SP_PIECE_BYTES / width, down = VECTOR_BYTES / width;
   int64_t turns = pass.layers * sp_ceil_div(pass.from_run, STRIDE) * sp_ceil_div(pass.to_run, down);
-  int64_t rate = sp_ahead_rate(&ahead, turns);
+  int64_t rate = sp_prefetch_rate(&prefetch, turns);
   for (int64_t layer = 0; layer < pass.layers; layer++) {
     for (int64_t next_j = 0; next_j < pass.to_run; next_j += down) {
       int64_t j = sp_min(next_j, pass.to_run - down), i = 0;
@@ -105,12 +105,12 @@ SP_SPECIALISED void transpose_width(SpPass pass, char *to, const char *from, SpA
       const char *in = from + pass.from_layers[layer];
       const int64_t *restrict rows = pass.from_rows + j;
       for (; i + STRIDE <= pass.from_run; i += STRIDE) {
-        sp_fetch_ahead(&ahead, rate);
+        sp_prefetch(&prefetch, rate);
 #pragma GCC unroll 8
         for (int64_t k = 0; k < STRIDE; k += across)
           transpose_block(out, pass.to_rows + i + k, in + (i + k) * width, rows, width);
       }
-      if (i < pass.from_run) sp_fetch_ahead(&ahead, rate);
+      if (i < pass.from_run) sp_prefetch(&prefetch, rate);
       for (; i < pass.from_run; i += across) {
         int64_t last = sp_min(i, pass.from_run - across);
         transpose_block(out, pass.to_rows + last, in + last * width, rows, width);
@@ -119,78 +119,79 @@ SP_SPECIALISED void transpose_width(SpPass pass, char *to, const char *from, SpA
   }
 }
 
-static void transpose(const SpPass *pass, char *to, const char *from, SpAhead ahead) {
+static void transpose(const SpPass *pass, char *to, const char *from, SpPrefetch prefetch) {
   switch (pass->width) {
-  case 1: transpose_width(*pass, to, from, ahead, 1); break;
-  case 2: transpose_width(*pass, to, from, ahead, 2); break;
-  case 4: transpose_width(*pass, to, from, ahead, 4); break;
-  default: transpose_width(*pass, to, from, ahead, 8);
+  case 1: transpose_width(*pass, to, from, prefetch, 1); break;
+  case 2: transpose_width(*pass, to, from, prefetch, 2); break;
+  case 4: transpose_width(*pass, to, from, prefetch, 4); break;
+  default: transpose_width(*pass, to, from, prefetch, 8);
   }
 }
 
-/* Weaves a vector from each of n rows into one run, or the reverse. Every count here is a constant, from
+/* Interleaves a vector from each of n rows into one run, or the reverse. Every count here is a constant, from
  * which the compiler works out the shuffles. */
-SP_SPECIALISED void weave_block(char *restrict to, const char *restrict from, const int64_t *restrict rows,
-                                bool apart, int n, int width) {
+SP_SPECIALISED void interleave_block(char *restrict to, const char *restrict from,
+                                     const int64_t *restrict rows, bool reverse, int n, int width) {
   SP_SIMD
   for (int64_t e = 0; e < VECTOR_BYTES / width; e++) {
     for (int k = 0; k < n; k++) {
-      int64_t woven = (e * n + k) * width, single = rows[k] + e * width;
-      memcpy(to + (apart ? single : woven), from + (apart ? woven : single), (size_t)width);
+      int64_t interleaved = (e * n + k) * width, single = rows[k] + e * width;
+      memcpy(to + (reverse ? single : interleaved), from + (reverse ? interleaved : single), (size_t)width);
     }
   }
 }
 
-SP_SPECIALISED void weave_rows(SpPass pass, char *to, const char *from, SpAhead ahead, bool apart, int n,
-                               int width) {
-  int64_t bytes = (apart ? pass.to_run : pass.from_run) * width, rows[SP_MAX_INTERLEAVED];
-  memcpy(rows, apart ? pass.to_rows : pass.from_rows, sizeof *rows * (size_t)n);
-  int64_t rate = sp_ahead_rate(&ahead, pass.layers * sp_ceil_div(bytes, VECTOR_BYTES));
+SP_SPECIALISED void interleave_rows(SpPass pass, char *to, const char *from, SpPrefetch prefetch,
+                                    bool reverse, int n, int width) {
+  int64_t bytes = (reverse ? pass.to_run : pass.from_run) * width, rows[SP_MAX_INTERLEAVED];
+  memcpy(rows, reverse ? pass.to_rows : pass.from_rows, sizeof *rows * (size_t)n);
+  int64_t rate = sp_prefetch_rate(&prefetch, pass.layers * sp_ceil_div(bytes, VECTOR_BYTES));
   for (int64_t layer = 0; layer < pass.layers; layer++) {
     char *out = to + pass.to_layers[layer];
     const char *in = from + pass.from_layers[layer];
     for (int64_t next = 0; next < bytes; next += VECTOR_BYTES) {
       int64_t at = sp_min(next, bytes - VECTOR_BYTES);
-      sp_fetch_ahead(&ahead, rate);
-      weave_block(out + (apart ? at : at * n), in + (apart ? at * n : at), rows, apart, n, width);
+      sp_prefetch(&prefetch, rate);
+      interleave_block(out + (reverse ? at : at * n), in + (reverse ? at * n : at), rows, reverse, n, width);
     }
   }
 }
 
-SP_SPECIALISED void weave_width(const SpPass *pass, char *to, const char *from, SpAhead ahead, bool apart,
-                                int width) {
-  switch (apart ? pass->from_run : pass->to_run) {
-  case 2: weave_rows(*pass, to, from, ahead, apart, 2, width); break;
-  case 3: weave_rows(*pass, to, from, ahead, apart, 3, width); break;
-  default: weave_rows(*pass, to, from, ahead, apart, 4, width);
+SP_SPECIALISED void interleave_width(const SpPass *pass, char *to, const char *from, SpPrefetch prefetch,
+                                     bool reverse, int width) {
+  switch (reverse ? pass->from_run : pass->to_run) {
+  case 2: interleave_rows(*pass, to, from, prefetch, reverse, 2, width); break;
+  case 3: interleave_rows(*pass, to, from, prefetch, reverse, 3, width); break;
+  default: interleave_rows(*pass, to, from, prefetch, reverse, 4, width);
   }
 }
 
-SP_SPECIALISED void weave(const SpPass *pass, char *to, const char *from, SpAhead ahead, bool apart) {
+SP_SPECIALISED void interleave_pass(const SpPass *pass, char *to, const char *from, SpPrefetch prefetch,
+                                    bool reverse) {
   switch (pass->width) {
-  case 1: weave_width(pass, to, from, ahead, apart, 1); break;
-  case 2: weave_width(pass, to, from, ahead, apart, 2); break;
-  case 4: weave_width(pass, to, from, ahead, apart, 4); break;
-  default: weave_width(pass, to, from, ahead, apart, 8);
+  case 1: interleave_width(pass, to, from, prefetch, reverse, 1); break;
+  case 2: interleave_width(pass, to, from, prefetch, reverse, 2); break;
+  case 4: interleave_width(pass, to, from, prefetch, reverse, 4); break;
+  default: interleave_width(pass, to, from, prefetch, reverse, 8);
   }
 }
 
-static void interleave(const SpPass *pass, char *to, const char *from, SpAhead ahead) {
-  weave(pass, to, from, ahead, false);
+static void interleave(const SpPass *pass, char *to, const char *from, SpPrefetch prefetch) {
+  interleave_pass(pass, to, from, prefetch, false);
 }
 
-static void deinterleave(const SpPass *pass, char *to, const char *from, SpAhead ahead) {
-  weave(pass, to, from, ahead, true);
+static void deinterleave(const SpPass *pass, char *to, const char *from, SpPrefetch prefetch) {
+  interleave_pass(pass, to, from, prefetch, true);
 }
 
 #if defined(__SSE2__) && !defined(__SSSE3__)
-#define WEAVES_THREE false /* it has no shuffle of bytes */
+#define INTERLEAVES_THREE false /* it has no shuffle of bytes */
 #else
-#define WEAVES_THREE true
+#define INTERLEAVES_THREE true
 #endif
 
 const SpTransposeKernels SP_FOR_ISA(sp_transpose_kernels) = {.transpose = transpose,
                                                              .interleave = interleave,
                                                              .deinterleave = deinterleave,
-                                                             .weaves_three = WEAVES_THREE,
+                                                             .interleaves_three = INTERLEAVES_THREE,
                                                              .vector_bytes = VECTOR_BYTES};

@@ -1,22 +1,37 @@
 #include "tensor/equal.h"
+#include "tensor/iterator.h"
+
+static bool same_bytes(const char *a, const char *b, int64_t bytes) {
+  return memcmp(a, b, (size_t)bytes) == 0;
+}
+
+static bool same_run(const char *a, int64_t a_step, const char *b, int64_t b_step, int64_t count,
+                     int64_t size) {
+  if (a_step == size && b_step == size) return same_bytes(a, b, count * size);
+  for (int64_t i = 0; i < count; i++)
+    if (!same_bytes(a + i * a_step, b + i * b_step, size)) return false;
+  return true;
+}
 
 bool sp_tensors_equal(const SpTensor *a, const SpTensor *b) {
   if (a->dtype != b->dtype || !sp_same_shape(a, b)) return false;
   if (a == b || a->count == 0 || !a->storage) return true;
-  /* The trailing dimensions that are dense in both are compared as one. */
-  SpTensor rows_a = *a, rows_b = *b;
-  int64_t length = 1;
-  for (int d = a->rank - 1;
-       d >= 0 && (a->shape[d] == 1 || (a->strides[d] == length && b->strides[d] == length)); d--) {
-    length *= a->shape[d];
-    rows_a.rank = rows_b.rank = d;
+  int64_t size = sp_dtype_size(a->dtype);
+  if (a->contiguous && b->contiguous) return same_bytes(sp_data(a), sp_data(b), sp_byte_count(a));
+
+  SpIterator it;
+  sp_iterator_init(&it, 2);
+  sp_iterator_add_tensors(&it, (const SpTensor *[]){a, b}, a->rank, a->shape, SP_ALL_DIMENSIONS);
+  sp_iterator_sort(&it, 0);
+  int64_t a_step = sp_iterator_stride(&it, 0, 0) * size, b_step = sp_iterator_stride(&it, 0, 1) * size;
+  SpPosition at;
+  for (sp_iterator_seek(&it, &at, 0); at.element < it.count;) {
+    SpRuns run = sp_iterator_run(&it, &at, it.count);
+    if (!same_run(sp_data(a) + sp_iterator_offset(&it, &at, 0) * size, a_step,
+                  sp_data(b) + sp_iterator_offset(&it, &at, 1) * size, b_step, run.length, size))
+      return false;
+    sp_iterator_advance(&it, &at, run);
   }
-  SpCursor in_a, in_b;
-  sp_cursor_start(&in_a, &rows_a);
-  sp_cursor_start(&in_b, &rows_b);
-  size_t bytes = (size_t)(length * sp_dtype_size(a->dtype));
-  for (int64_t done = 0; done < a->count; done += length)
-    if (memcmp(sp_cursor_next(&in_a), sp_cursor_next(&in_b), bytes) != 0) return false;
   return true;
 }
 

@@ -3,7 +3,7 @@
 
 #include "tensor/tensor.h"
 
-/* The same type, shape and bits: a NaN equals itself, and 0 differs from -0. Outlines have no bits. */
+/* The same type, shape and bits: a NaN equals itself, and 0 differs from -0. Meta tensors have no bits. */
 bool sp_tensors_equal(const SpTensor *a, const SpTensor *b);
 
 /* Fails if that comparison would read memory that has been revoked, or could take hours. */

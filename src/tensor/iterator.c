@@ -104,6 +104,10 @@ void sp_iterator_sort(SpIterator *it, int operand) {
   for (int axis = 1; axis < rank; axis++) add_axis(it, it->shape[axis], strides_at(it, axis));
 }
 
+void sp_iterator_move_innermost(SpIterator *it, int axis) {
+  for (; axis > 0; axis--) move_inward(it, axis);
+}
+
 void sp_iterator_remove_axis(SpIterator *it, int axis) {
   if (it->rank == 1) {
     reset(it, 1);

@@ -65,6 +65,9 @@ void sp_iterate_tensor(SpIterator *it, const SpTensor *tensor, uint64_t dimensio
 /* Changes the order to that of one operand's memory, and merges again. Its strides of 0 go outermost. */
 void sp_iterator_sort(SpIterator *it, int operand);
 
+/* Makes an axis the innermost. The others keep their order. */
+void sp_iterator_move_innermost(SpIterator *it, int axis);
+
 /* Takes out an axis that the caller will loop over itself. The others keep their order, and are not merged.
  */
 void sp_iterator_remove_axis(SpIterator *it, int axis);

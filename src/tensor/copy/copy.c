@@ -1,91 +1,120 @@
 #include "tensor/copy/copy.h"
+#include "base/thresholds.h"
 #include "tensor/copy/tile.h"
 
-/* Up to here, any planning takes longer than the copy. */
-#define TINY_COUNT 512
+#include <stdlib.h>
 
-/* An output this large would not stay in cache, so reading its lines before writing them is a waste. */
-#define STREAMED_BYTES ((int64_t)8 << 20)
+/* Up to this many elements, planning tiles takes longer than the copy. */
+#define SP_TINY_COPY_COUNT SP_THRESHOLD(512, 4)
+#define TINY_BYTES (32 * SP_TINY_COPY_COUNT)
 
-/* An element or row of this many bytes is read and written well in any order. */
-#define LONG_RUN 1024
+/* A destination this large would not stay in cache, so reading its lines before writing them is a waste. */
+#define SP_STREAMED_COPY_BYTES SP_THRESHOLD(8 << 20, 128)
 
-/* A copy that goes straight from source to destination, in the destination's order. */
-typedef struct {
-  const SpCopyKernels *kernels;
-  bool stream;
-  const SpBox *box;
-  char *to;
-  const char *from;
-  int64_t count;
-  int64_t ranges, parts; /* a task has one range of the elements, and one part of each of them */
-} Job;
+/* An element of this many bytes is read and written well in any order. */
+#define SP_WIDE_ELEMENT_BYTES SP_THRESHOLD(1024, 64)
 
-static void copy_range(void *context, int64_t task) {
-  const Job *job = context;
-  int64_t range = task / job->parts, part = task % job->parts;
-  int64_t share = job->count / job->ranges, spare = job->count % job->ranges;
-  int64_t part_bytes = sp_ceil_div(sp_ceil_div(job->box->width, job->parts), SP_CACHE_LINE) * SP_CACHE_LINE;
-  int64_t skipped = part * part_bytes;
-  SpBox box = *job->box;
-  box.width = sp_min(part_bytes, box.width - skipped);
-  if (box.width <= 0) return;
-  sp_box_walk(&box, job->stream ? job->kernels->stream : job->kernels->move, job->to + skipped,
-              job->from + skipped, range * share + sp_min(range, spare), share + (range < spare), NULL);
-  if (job->stream) job->kernels->fence();
-}
+static int64_t byte_count(const SpCopyPlan *plan) { return plan->elements.count * plan->width; }
 
-static void copy_straight(SpRuntime *rt, const SpBox *box, bool stream, char *to, const char *from) {
-  Job job = {SP_KERNELS(rt->isa, sp_copy_kernels),
-             stream && box->width >= SP_STREAMED_WIDTH,
-             box,
-             to,
-             from,
-             sp_box_count(box),
-             1,
-             1};
-  int64_t cost = 2 * job.count * box->width, tasks = sp_task_count(rt, cost);
-  job.ranges = sp_min(tasks, job.count);
-  job.parts = sp_ceil_div(tasks, job.ranges);
-  sp_parallel(rt, job.ranges * job.parts, cost, copy_range, &job);
+static bool is_tiny(const SpCopyPlan *plan) {
+  return plan->elements.count <= SP_TINY_COPY_COUNT && byte_count(plan) <= TINY_BYTES;
 }
 
 /* Not if the destination's order is also a good one in which to read, and its rows are long. */
-static bool needs_tiles(const SpBox *box) {
-  if (box->rank <= 1 || box->width >= LONG_RUN) return false;
-  const SpBoxAxis *inner = &box->axes[0];
-  if (inner->size < 16) return true;
-  for (int k = 1; k < box->rank; k++)
-    if (box->axes[k].step[SP_FROM] != 0 && box->axes[k].step[SP_FROM] < inner->step[SP_FROM]) return true;
-  return inner->size * box->width < SP_CACHE_LINE;
+static bool needs_tiles(const SpCopyPlan *plan) {
+  const SpIterator *elements = &plan->elements;
+  if (elements->rank == 1 || plan->width >= SP_WIDE_ELEMENT_BYTES) return false;
+  if (elements->shape[0] < 16) return true;
+  for (int axis = 1; axis < elements->rank; axis++) {
+    int64_t distance = llabs(sp_iterator_stride(elements, axis, SP_FROM));
+    if (distance != 0 && distance < llabs(sp_iterator_stride(elements, 0, SP_FROM))) return true;
+  }
+  return elements->shape[0] * plan->width < SP_CACHE_LINE;
+}
+
+void sp_plan_copy(SpRuntime *rt, SpCopyPlan *plan, int rank, const int64_t *shape, int size,
+                  const int64_t *to_strides, const int64_t *from_strides) {
+  SpIterator *elements = &plan->elements;
+  sp_iterator_init(elements, 2);
+  for (int d = rank - 1; d >= 0; d--) {
+    int64_t to_stride = to_strides ? to_strides[d] : elements->count;
+    sp_iterator_add_axis(elements, shape[d], (int64_t[]){to_stride * size, from_strides[d] * size});
+  }
+  sp_iterator_sort(elements, SP_TO);
+  plan->width = sp_widen_elements(elements, size);
+  plan->scratch_bytes = 0;
+  plan->tiling = NULL;
+  if (is_tiny(plan))
+    sp_longest_axis_first(elements);
+  else if (needs_tiles(plan))
+    plan->tiling = sp_plan_tiles(rt, elements, plan->width, &plan->scratch_bytes);
+}
+
+void sp_release_copy(SpRuntime *rt, void *plan) {
+  SpCopyPlan *copy = plan;
+  if (copy->tiling) sp_free_tiles(rt, copy->tiling);
+  copy->tiling = NULL;
+}
+
+typedef struct {
+  const SpCopyPlan *plan;
+  const SpCopyEnds *ends;
+} RowCopy;
+
+/* Bytes `first` to `end`, which are all in one element. */
+static void copy_part(const RowCopy *copy, int64_t first, int64_t end) {
+  if (first == end) return;
+  const SpIterator *elements = &copy->plan->elements;
+  int64_t element = first / copy->plan->width, skipped = first % copy->plan->width;
+  sp_copy_row(copy->ends, &(SpRow){.count = 1, .width = end - first},
+              sp_iterator_offset_of(elements, element, SP_TO) + skipped,
+              sp_iterator_offset_of(elements, element, SP_FROM) + skipped);
+}
+
+/* The loop counts bytes, so that threads can share even a single wide element. */
+static void copy_bytes(void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const RowCopy *copy = context;
+  int64_t width = copy->plan->width;
+  int64_t whole_first = sp_min(sp_ceil_div(first, width) * width, end);
+  int64_t whole_end = sp_max(end / width * width, whole_first);
+  copy_part(copy, first, whole_first);
+  sp_copy_elements(copy->ends, &copy->plan->elements, width, whole_first / width, whole_end / width, NULL);
+  copy_part(copy, whole_end, end);
+  sp_finish_copying(copy->ends);
+}
+
+void sp_run_copy(const SpRuntime *rt, const SpCopyPlan *plan, char *to, const char *from, char *scratch) {
+  int64_t bytes = byte_count(plan);
+  SpCopyEnds ends = {SP_KERNELS(rt->isa, sp_copy_kernels), bytes >= SP_STREAMED_COPY_BYTES, to, from};
+  if (plan->tiling) {
+    sp_copy_tiles(rt, plan->tiling, &ends, scratch);
+  } else if (is_tiny(plan) && !ends.stream) {
+    sp_copy_elements(&ends, &plan->elements, plan->width, 0, plan->elements.count, NULL);
+  } else {
+    SpParallelLoop loop = {.count = bytes, .cost = 2 * bytes, .grain = SP_CACHE_LINE};
+    sp_parallel_for(rt, &loop, NULL, copy_bytes, &(RowCopy){plan, &ends});
+  }
 }
 
 void sp_copy_strided(SpRuntime *rt, int rank, const int64_t *shape, int size, char *to,
                      const int64_t *to_strides, const char *from, const int64_t *from_strides) {
-  SpBox box;
-  box.rank = 0;
-  box.width = size;
-  for (int d = rank - 1; d >= 0; d--) {
-    if (shape[d] == 0) return;
-    sp_box_add(&box, (SpBoxAxis){.size = shape[d], .step = {to_strides[d] * size, from_strides[d] * size}});
-  }
-  sp_box_simplify(&box);
-
-  int64_t count = sp_box_count(&box), bytes = count * box.width;
-  if (count <= TINY_COUNT && bytes <= 32 * TINY_COUNT) {
-    sp_box_longest_first(&box);
-    sp_box_walk(&box, SP_KERNELS(rt->isa, sp_copy_kernels)->move, to, from, 0, count, NULL);
-    return;
-  }
-  bool stream = bytes >= STREAMED_BYTES;
-  if (!needs_tiles(&box) || !sp_copy_tiles(rt, &box, stream, to, from))
-    copy_straight(rt, &box, stream, to, from);
+  SpCopyPlan plan;
+  sp_plan_copy(rt, &plan, rank, shape, size, to_strides, from_strides);
+  char *block = plan.scratch_bytes ? sp_alloc(rt, plan.scratch_bytes + SP_CACHE_LINE, 1) : NULL;
+  if (plan.scratch_bytes && !block) sp_release_copy(rt, &plan); /* which leaves a plan without tiles */
+  sp_run_copy(rt, &plan, to, from, block ? block + -(uintptr_t)block % SP_CACHE_LINE : NULL);
+  sp_free(rt, block);
+  sp_release_copy(rt, &plan);
 }
 
 void sp_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from) {
   if (to->count == 0) return;
-  sp_copy_strided(rt, to->rank, to->shape, sp_dtype_size(to->dtype), sp_data(to), to->strides, sp_data(from),
-                  from->strides);
+  if (to->contiguous && from->contiguous && sp_byte_count(to) <= TINY_BYTES)
+    memcpy(sp_data(to), sp_data(from), (size_t)sp_byte_count(to));
+  else
+    sp_copy_strided(rt, to->rank, to->shape, sp_dtype_size(to->dtype), sp_data(to), to->strides,
+                    sp_data(from), from->strides);
 }
 
 SpTensor *sp_clone(SpRuntime *rt, const SpTensor *tensor) {

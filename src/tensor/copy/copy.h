@@ -1,11 +1,13 @@
-/* Moving elements between any two arrangements, without looking at them. */
+/* Moving elements between any two arrangements, without looking at them. The destination must share no
+ * element with the source, nor with itself. A copy cannot fail, and knows nothing of flags or recorded
+ * values: see tensor/write.h. */
 #ifndef SP_TENSOR_COPY_COPY_H
 #define SP_TENSOR_COPY_COPY_H
 
-#include "tensor/tensor.h"
+#include "tensor/iterator.h"
 
-/* Copies between tensors of one shape and element size. `to` must share no element with `from`, nor
- * with itself. It cannot fail, and knows nothing of flags or recorded values: see tensor/write.h. */
+/* Copies between tensors of one shape and element size. It needs no memory, but borrows some if it can for
+ * the tiles of a transposition of more than a few hundred elements. */
 void sp_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from);
 
 /* The same on bare memory: elements of `size` bytes, with strides in elements. */
@@ -17,5 +19,33 @@ SpTensor *sp_clone(SpRuntime *rt, const SpTensor *tensor);
 
 /* The tensor itself if it is contiguous, and otherwise a clone. */
 SpTensor *sp_contiguous(SpRuntime *rt, SpTensor *tensor);
+
+/* A copy in steps, for operators. The plan holds no address of values, and running it allocates nothing.
+ *
+ *   sp_plan_copy(rt, &plan, rank, shape, size, to_strides, from_strides);
+ *   sp_run_copy(rt, &plan, to, from, scratch);  // any number of times
+ *   sp_release_copy(rt, &plan);                 // takes a zeroed plan too
+ */
+typedef struct {
+  int64_t scratch_bytes;   /* to be aligned to a cache line */
+  int64_t width;           /* of an element: all the bytes that are contiguous on both sides */
+  struct SpTiling *tiling; /* NULL to copy row by row, which is also the way if memory is short */
+  SpIterator elements;
+} SpCopyPlan;
+
+/* `to_strides` is NULL for a contiguous destination. The source's strides may be negative. */
+void sp_plan_copy(SpRuntime *rt, SpCopyPlan *plan, int rank, const int64_t *shape, int size,
+                  const int64_t *to_strides, const int64_t *from_strides);
+
+/* The plan of a tensor's copy to contiguous memory. */
+static inline void sp_plan_clone(SpRuntime *rt, SpCopyPlan *plan, const SpTensor *tensor) {
+  sp_plan_copy(rt, plan, tensor->rank, tensor->shape, sp_dtype_size(tensor->dtype), NULL, tensor->strides);
+}
+
+void sp_run_copy(const SpRuntime *rt, const SpCopyPlan *plan, char *to, const char *from, char *scratch);
+
+/* Its second argument is an SpCopyPlan. An operator whose plan starts with one can use it as its `release`.
+ */
+void sp_release_copy(SpRuntime *rt, void *plan);
 
 #endif

@@ -3,12 +3,14 @@
 #ifndef SP_TENSOR_COPY_TILE_H
 #define SP_TENSOR_COPY_TILE_H
 
-#include "tensor/copy/box.h"
+#include "tensor/copy/rows.h"
 
-/* A narrower element has too few whole cache lines to be worth streaming. */
-#define SP_STREAMED_WIDTH 128
+typedef struct SpTiling SpTiling;
 
-/* Takes a simplified box. Is false, and has written nothing, if there is no memory for the buffers. */
-bool sp_copy_tiles(SpRuntime *rt, const SpBox *box, bool stream, char *to, const char *from);
+/* Takes widened elements in the destination's order, along two axes or more. NULL if there is no memory. */
+SpTiling *sp_plan_tiles(SpRuntime *rt, const SpIterator *elements, int64_t width, int64_t *scratch_bytes);
+
+void sp_copy_tiles(const SpRuntime *rt, const SpTiling *tiling, const SpCopyEnds *ends, char *scratch);
+void sp_free_tiles(SpRuntime *rt, SpTiling *tiling);
 
 #endif

@@ -1,0 +1,43 @@
+#include "tensor/copy/rows.h"
+#include "base/thresholds.h"
+
+/* A narrower element has too few whole cache lines to be worth streaming. */
+#define SP_MIN_STREAMED_WIDTH SP_THRESHOLD(128, 8)
+
+int64_t sp_widen_elements(SpIterator *elements, int64_t width) {
+  const int64_t *steps = sp_iterator_strides(elements, 0);
+  if (steps[SP_TO] != width || steps[SP_FROM] != width) return width;
+  width *= elements->shape[0];
+  sp_iterator_remove_axis(elements, 0);
+  return width;
+}
+
+void sp_longest_axis_first(SpIterator *elements) {
+  int longest = 0;
+  for (int axis = 1; axis < elements->rank; axis++)
+    if (elements->shape[axis] > elements->shape[longest]) longest = axis;
+  sp_iterator_move_innermost(elements, longest);
+}
+
+void sp_copy_row(const SpCopyEnds *ends, const SpRow *row, int64_t to_offset, int64_t from_offset) {
+  bool stream = ends->stream && row->width >= SP_MIN_STREAMED_WIDTH;
+  (stream ? ends->kernels->stream : ends->kernels->move)(row, ends->to + to_offset, ends->from + from_offset);
+}
+
+void sp_copy_elements(const SpCopyEnds *ends, const SpIterator *elements, int64_t width, int64_t first,
+                      int64_t end, SpPrefetch *prefetch) {
+  SpRow row = {.width = width,
+               .to_step = sp_iterator_stride(elements, 0, SP_TO),
+               .from_step = sp_iterator_stride(elements, 0, SP_FROM),
+               .prefetch = prefetch};
+  int64_t to_pitch = sp_iterator_stride(elements, 1, SP_TO),
+          from_pitch = sp_iterator_stride(elements, 1, SP_FROM);
+  SpPosition at;
+  for (sp_iterator_seek(elements, &at, first); at.element < end;) {
+    SpRuns runs = sp_iterator_runs(elements, &at, end - at.element);
+    int64_t to = sp_iterator_offset(elements, &at, SP_TO), from = sp_iterator_offset(elements, &at, SP_FROM);
+    row.count = runs.length;
+    for (int64_t i = 0; i < runs.rows; i++) sp_copy_row(ends, &row, to + i * to_pitch, from + i * from_pitch);
+    sp_iterator_advance(elements, &at, runs);
+  }
+}
