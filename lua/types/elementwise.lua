@@ -13,6 +13,8 @@
 ---@operator band(statepack.Operand): statepack.Tensor
 ---@operator bor(statepack.Operand): statepack.Tensor
 ---@operator bxor(statepack.Operand): statepack.Tensor
+---@operator shl(statepack.Operand): statepack.Tensor
+---@operator shr(statepack.Operand): statepack.Tensor
 ---@operator unm: statepack.Tensor
 ---@operator bnot: statepack.Tensor
 local Tensor = {}
@@ -96,6 +98,16 @@ function Tensor:bor(b) end
 ---@param b statepack.Operand
 ---@return statepack.Tensor
 function Tensor:bxor(b) end
+
+--- `a << b`, of integers.
+---@param b statepack.Operand
+---@return statepack.Tensor
+function Tensor:shl(b) end
+
+--- `a >> b`, of integers. It keeps the sign.
+---@param b statepack.Operand
+---@return statepack.Tensor
+function Tensor:shr(b) end
 
 --- Adds in place.
 ---@param b statepack.Operand
@@ -190,6 +202,27 @@ function Tensor:erf() end
 --- The logistic function.
 ---@return statepack.Tensor
 function Tensor:sigmoid() end
+
+--- `a:exp() - 1`, accurate near 0.
+---@return statepack.Tensor
+function Tensor:expm1() end
+
+--- `(1 + a):log()`, accurate near 0.
+---@return statepack.Tensor
+function Tensor:log1p() end
+
+--- `a * a:sigmoid()`.
+---@return statepack.Tensor
+function Tensor:silu() end
+
+--- `a:exp():log1p()`, without its overflow.
+---@return statepack.Tensor
+function Tensor:softplus() end
+
+--- `a` times the normal distribution function of `a`, or with `tanh`, GPT-2's approximation of that.
+---@param options? {tanh: boolean?}
+---@return statepack.Tensor
+function Tensor:gelu(options) end
 
 --- The mask of NaNs.
 ---@return statepack.Tensor

@@ -21,7 +21,7 @@ local function check(name, ...)
   local expected, ok, got = oracle.apply(name, unpack(models)), pcall(method(name), ...)
   assert(ok == (expected ~= nil), context .. ": " .. (ok and "accepted" or got))
   -- LuaJIT cannot hold the powers that 64 bits can.
-  if ok and not (jit and name == "pow" and expected.dtype == "i64") then
+  if ok and not (jit and (name == "pow" or name == "shl") and expected.dtype == "i64") then
     expect.model(expected, got, context)
   end
 end
@@ -71,7 +71,7 @@ describe("elementwise", function()
 
   it("Lua numbers serve on either side", function()
     math.randomseed(2)
-    local numbers = { 0, 2, 3, -7, 300, 70001, 0.5, 0.1, -2.5, 1e30 }
+    local numbers = { 0, 2, 3, -7, 300, 70001, 0.5, 0.1, -2.5, 1e30, -0.5, -1, -2 }
     for _, name in ipairs(oracle.names) do
       local count = oracle.operations[name].operands
       for _ = 1, count > 1 and 60 or 0 do
@@ -114,6 +114,7 @@ describe("elementwise", function()
     if formats.hasIntegers then
       operators["a // b"], operators["a & b"], operators["a | b"] = "idiv", "band", "bor"
       operators["a ~ b"], operators["~a"] = "bxor", "bnot"
+      operators["a << b"], operators["a >> b"] = "shl", "shr"
     end
     for expression, name in pairs(operators) do
       local expected = a[name](unpack({ a, b }, 1, oracle.operations[name].operands))
@@ -128,6 +129,42 @@ describe("elementwise", function()
     assert.same({ 1, -1, 0, 0 }, (a % b):toList())
     assert.same({ -3.5, -3.5, 128, math.huge }, (a / b):toList())
     assert.same({ -5, 5, 127, 5 }, (a + b):toList())
+  end)
+
+  it("shifts keep the sign, and lose every bit to a count that is out of range", function()
+    local a, counts = sp.tensor({ -100, -100, 100, 100, 100 }, "i8"), sp.tensor({ 2, 8, 1, -1, 7 }, "i8")
+    assert.same({ 112, 0, -56, 0, 0 }, a:shl(counts):toList())
+    assert.same({ -25, -1, 50, 0, 0 }, a:shr(counts):toList())
+    assert.same({ 15, 0 }, sp.tensor({ 255, 15 }, "u8"):shr(4):toList())
+    expect.error("shl: expected integer values, got bool", function() a:gt(0):shl(a:gt(0)) end)
+    expect.error("shr: expected bool or integer values, got f32", function() sp.ones { 1 }:shr(1) end)
+  end)
+
+  it("a remainder is exact on either side of the quotients that a float can hold", function()
+    for dtype, bits in pairs { f32 = 24, f64 = 53 } do
+      for scale = bits - 5, bits + 1 do
+        local b = sp.rng(scale):uniform(sp.zeros({ 40 }, dtype)) + 1
+        local whole = ((sp.rng(100 + scale):uniform(b) + 1) * 2 ^ (scale - 1)):floor()
+        for _, a in ipairs { whole * b, whole * -b, (whole + 0.5) * b } do
+          check("mod", a, b)
+          check("idiv", a, b)
+        end
+      end
+    end
+  end)
+
+  it("gelu has an approximation by tanh", function()
+    local function approximate(x) return x / (1 + math.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x ^ 3))) end
+    for dtype, tolerance in pairs { f32 = 5e-7, f64 = 1e-13 } do
+      local x = sp.arange(73, dtype) / 4 - 9
+      local y = x:gelu { tanh = true }
+      for i = 1, #x do
+        assert.near(approximate(x[i]), y[i], tolerance * math.abs(y[i]))
+      end
+      assert.equal(x:gelu(), x:gelu { tanh = false })
+    end
+    expect.error("approximate", function() sp.ones { 1 }:gelu { approximate = "tanh" } end)
+    expect.error("true or false for tanh", function() sp.ones { 1 }:gelu { tanh = 1 } end)
   end)
 
   it("clamp takes either bound alone", function()
@@ -205,10 +242,14 @@ describe("a transcendental function", function()
   it("gives a value the same result whatever its neighbours are", function()
     for _, dtype in ipairs { "f32", "f64" } do
       local alone = (sp.arange(4000, dtype) * 0.0137):view { 2000, 2 }
-      local besideHuge = alone:clone()
-      besideHuge:select(2, 2):fill_(1e30)
-      for _, name in ipairs { "sin", "cos", "exp", "log", "tanh", "erf", "sigmoid" } do
-        assert.is_true(alone[name](alone):select(2, 1) == alone[name](besideHuge):select(2, 1), name)
+      for _, neighbour in ipairs { 0, 1e3, 1e30, 0 / 0 } do
+        local beside = alone:clone()
+        beside:select(2, 2):fill_(neighbour)
+        for name, operation in pairs(oracle.operations) do
+          if operation.inexact and operation.operands == 1 then
+            assert.is_true(alone[name](alone):select(2, 1) == alone[name](beside):select(2, 1), name)
+          end
+        end
       end
     end
   end)

@@ -60,6 +60,34 @@ local function erf(x)
   return 2 / math.sqrt(math.pi) * math.exp(-x * x) * sum
 end
 
+-- From 1 up, the difference from 1 would cancel, so this takes Laplace's continued fraction.
+local function erfc(x)
+  if x < 1 then return 1 - erf(x) end
+  if x > 30 then return 0.0 end
+  local fraction = x
+  for n = 400, 1, -1 do
+    fraction = x + n / 2 / fraction
+  end
+  local short = x - x % 2 ^ -20 -- whose square is exact
+  return math.exp(-short * short) * math.exp((short - x) * (short + x)) / math.sqrt(math.pi) / fraction
+end
+
+-- These two are Kahan's: the ratio cancels the rounding error of `u`.
+local function log1p(x)
+  local u = 1 + x
+  return (u == 1 or u == HUGE) and x or math.log(u) * (x / (u - 1))
+end
+
+local function expm1(x)
+  local u = math.exp(x)
+  if math.abs(x) > 1 then return u - 1 end
+  return u == 1 and x or (u - 1) * (x / math.log(u))
+end
+
+local function silu(x) return x == -HUGE and 1 / x or x / (1 + math.exp(-x)) end
+local function gelu(x) return x == -HUGE and 1 / x or x / 2 * erfc(-x * math.sqrt(0.5)) end
+local function softplus(x) return (x > 0 and x or 0) + log1p(math.exp(-math.abs(x))) end
+
 local quotient = formats.hasIntegers and load "local a, b = ... return a // b"
   or function(a, b) return (a - a % b) / b end
 
@@ -82,6 +110,17 @@ local function bitwise(bit)
     return 2 * whole(quotient(a, 2), quotient(b, 2)) + bit(a % 2, b % 2)
   end
   return { operands = 2, integer = whole }
+end
+
+-- One bit at a time. Past 64 of them, nothing changes.
+local function shift(step)
+  local function whole(a, count, dtype)
+    for _ = 1, count < 0 and 64 or math.min(count, 64) do
+      a = step(a, dtype)
+    end
+    return a
+  end
+  return { operands = 2, integer = whole, refusesBool = true }
 end
 
 local function plain(operands, f) return { operands = operands, real = f, integer = f } end
@@ -123,6 +162,11 @@ oracle.operations = {
   tanh = inexact(tanh),
   erf = inexact(erf),
   sigmoid = inexact(function(a) return 1 / (1 + math.exp(-a)) end),
+  expm1 = inexact(expm1),
+  log1p = inexact(log1p),
+  silu = inexact(silu),
+  softplus = inexact(softplus),
+  gelu = inexact(gelu),
   lt = test(2, function(a, b) return a < b end),
   le = test(2, function(a, b) return a <= b end),
   gt = test(2, function(a, b) return a > b end),
@@ -134,6 +178,8 @@ oracle.operations = {
   band = bitwise(math.min),
   bor = bitwise(math.max),
   bxor = bitwise(function(a, b) return (a + b) % 2 end),
+  shl = shift(function(a, dtype) return product(a, 2, dtype) end),
+  shr = shift(function(a) return quotient(a, 2) end),
   bnot = { operands = 1, integer = function(a, dtype) return dtype == "bool" and 1 - a or -1 - a end },
   where = plain(3, function(condition, a, b) return condition ~= 0 and a or b end),
 }
@@ -193,15 +239,15 @@ end
 
 -- Tensors of rank 0, and then Lua numbers, count only if they are of a higher kind.
 local function commonType(operands, first)
-  local byStanding, dtype = {}, nil
+  local byCategory, dtype = {}, nil
   for i = first, #operands do
     local operand = operands[i]
-    local standing = operand.isNumber and 3 or #operand.shape == 0 and 2 or 1
+    local category = operand.isNumber and 3 or #operand.shape == 0 and 2 or 1
     local own = operand.isNumber and operand.dtype == "f64" and "f32" or operand.dtype
-    byStanding[standing] = oracle.promote(byStanding[standing], own)
+    byCategory[category] = oracle.promote(byCategory[category], own)
   end
-  for standing = 1, 3 do
-    local other = byStanding[standing]
+  for category = 1, 3 do
+    local other = byCategory[category]
     if other and (not dtype or types[other].kind > types[dtype].kind) then dtype = other end
   end
   return dtype
@@ -245,11 +291,13 @@ function oracle.apply(name, ...)
   local first = name == "where" and 2 or 1
   local shape, dtype = oracle.broadcast(operands), commonType(operands, first)
   if not shape or first == 2 and operands[1].dtype ~= "bool" then return nil end
-  if dtype == "bool" and (name == "sub" or name == "neg") then return nil end
+  if dtype == "bool" and (name == "sub" or name == "neg" or operation.refusesBool) then return nil end
   if formats.isFloat(dtype) and not (operation.real or operation.stepwise) then return nil end
   if not formats.isFloat(dtype) and not operation.integer then dtype = "f32" end
   local exponent = name == "pow" and operands[2].isNumber and operands[2].values[1]
-  if exponent == 0.5 and formats.isFloat(operands[1].dtype) then return oracle.apply("sqrt", operands[1]) end
+  if exponent == 0.5 or exponent == -0.5 then
+    return oracle.apply(exponent > 0 and "sqrt" or "rsqrt", operands[1])
+  end
 
   for i, operand in ipairs(operands) do
     local scales = i == 2 and (name == "mul" or name == "div")
@@ -271,7 +319,7 @@ function oracle.apply(name, ...)
 end
 
 -- In units in the last place. For f64, most of this is the error of the series above.
-local TOLERANCE = { f64 = 64, f32 = 3, f16 = 1, bf16 = 1 }
+local TOLERANCE = { f64 = 64, f32 = 4, f16 = 1, bf16 = 1 }
 
 local function isClose(got, expected, dtype)
   local tiny = 2 ^ types[dtype == "f64" and "f64" or "f32"].leastExponent

@@ -62,6 +62,8 @@ static bool infer_dtype(SpRuntime *rt, SpNode *node) {
     return sp_fail(rt, "expected bool or integer values, got %s", sp_dtype_name(dtype));
   if (dtype == SP_BOOL && (node->op == SP_OP_SUB || node->op == SP_OP_NEG))
     return sp_fail(rt, "bool values have no negatives; use bnot or bxor, or convert them with to");
+  if (dtype == SP_BOOL && (node->op == SP_OP_SHL || node->op == SP_OP_SHR))
+    return sp_fail(rt, "expected integer values, got bool; convert them with to");
   if (rule == SP_RULE_REAL && !sp_is_float(dtype)) dtype = SP_F32;
 
   if (node->category == SP_LUA_NUMBER && rule != SP_RULE_BITWISE) {
@@ -105,10 +107,10 @@ static int count_nodes(SpNode *node, uint64_t epoch) {
 
 static bool limit_size(SpRuntime *rt, const SpRecording *recording, SpNode *node) {
   bool tracing = recording && recording->tracing;
-  int most = tracing ? SP_MAX_IR_LENGTH : SP_MAX_RECORDED;
+  int limit = tracing ? SP_MAX_IR_LENGTH : SP_MAX_RECORDED;
   /* The running weight counts a shared operand once for each use. */
-  if (node->weight > most) node->weight = count_nodes(node, ++rt->last_epoch);
-  if (node->weight <= most) return true;
+  if (node->weight > limit) node->weight = count_nodes(node, ++rt->last_epoch);
+  if (node->weight <= limit) return true;
   if (tracing) return sp_ir_too_long(rt);
   node->weight = 4;
   return sp_evaluate(rt, node->operands, sp_operand_count(node->op));
@@ -120,22 +122,24 @@ static SpNode *kept_if(SpRuntime *rt, bool sound, SpNode *node) {
   return NULL;
 }
 
-/* The general power function is some twenty times slower than these. */
-static SpNode *apply_easy_power(SpRuntime *rt, SpRecording *recording, SpNode *base, double exponent) {
-  SpNode *twice[] = {base, base, base};
-  return sp_node_apply(rt, recording,
-                       exponent == 2   ? SP_OP_MUL
-                       : exponent == 3 ? SP_OP_CUBE
-                                       : SP_OP_SQRT,
-                       twice);
+/* The general power function is some twenty times slower than these, which are PyTorch's choice too. */
+static SpOp power_op(const SpNode *base, const SpNode *exponent) {
+  if (exponent->op != SP_OP_NUMBER || exponent->parameter >= 0) return SP_OP_POW;
+  double power = sp_as_real(exponent->number);
+  if (power == 0.5) return SP_OP_SQRT;
+  if (power == -0.5) return SP_OP_RSQRT;
+  if (!sp_is_float(base->dtype)) return SP_OP_POW;
+  if (power == 2) return SP_OP_MUL;
+  if (power == 3) return SP_OP_CUBE;
+  if (power == -1) return SP_OP_INVERSE;
+  return power == -2 ? SP_OP_INVERSE_SQUARE : SP_OP_POW;
 }
 
 SpNode *sp_node_apply(SpRuntime *rt, SpRecording *recording, SpOp op, SpNode *const *operands) {
-  if (op == SP_OP_POW && sp_is_float(operands[0]->dtype) && operands[1]->op == SP_OP_NUMBER &&
-      operands[1]->parameter < 0) {
-    double exponent = sp_as_real(operands[1]->number);
-    if (exponent == 2 || exponent == 3 || exponent == 0.5)
-      return apply_easy_power(rt, recording, operands[0], exponent);
+  SpNode *bases[] = {operands[0], operands[0]};
+  if (op == SP_OP_POW) {
+    op = power_op(operands[0], operands[1]);
+    if (op != SP_OP_POW) operands = bases;
   }
   SpNode *node = sp_node_pending(rt, recording, op, sp_operand_count(op), operands);
   return kept_if(rt,

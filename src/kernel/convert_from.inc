@@ -1,65 +1,63 @@
-/* The conversions from one type. Expects SOURCE (its name), STORED (its C type), VALUE (the C type that
- * it reads as) and READ(x). TO_F32 or TO_F16 may name a tuned loop for that slot. */
+/* The conversions from one type. Expects SOURCE (its name) and STORED (its C type). A float narrower than f32
+ * has WIDEN, its loop to that type, f32 itself has IS_F32, and READ(x) may say what an element stands for. */
 
-#define CONVERSION(target, Type, expression)                                                                 \
-  SP_LOOP(SP_PASTE(SOURCE, target)) {                                                                        \
-    SP_SIMD                                                                                                  \
-    for (int64_t i = 0; i < n; i++) {                                                                        \
-      VALUE x = READ(((const STORED *)as)[i]);                                                               \
-      ((Type *)out)[i] = (Type)(expression);                                                                 \
-    }                                                                                                        \
-  }
+#define TO(target) SP_PASTE(SOURCE, to_##target)
 
-#define IS_REAL _Generic((VALUE)0, float : true, double : true, default : false)
-#define SATURATED(Type, least, most)                                                                         \
-  (x != x ? 0 : x <= (VALUE)(least) ? (least) : x >= (VALUE)(most) ? (most) : (Type)x)
-#define TO_INTEGER(target, Type, least, most)                                                                \
-  CONVERSION(target, Type, IS_REAL ? SATURATED(Type, least, most) : (Type)x)
-
-CONVERSION(to_f64, double, x)
-CONVERSION(to_f32, float, x)
-CONVERSION(to_f16, uint16_t, sp_to_f16((float)x))
-CONVERSION(to_bf16, uint16_t, sp_to_bf16((float)x))
-CONVERSION(to_e4m3, uint8_t, sp_to_e4m3((float)x))
-CONVERSION(to_e5m2, uint8_t, sp_to_e5m2((float)x))
-CONVERSION(to_bool, uint8_t, x != 0)
-TO_INTEGER(to_i64, int64_t, INT64_MIN, INT64_MAX)
-TO_INTEGER(to_i32, int32_t, INT32_MIN, INT32_MAX)
-TO_INTEGER(to_i16, int16_t, INT16_MIN, INT16_MAX)
-TO_INTEGER(to_i8, int8_t, INT8_MIN, INT8_MAX)
-TO_INTEGER(to_u64, uint64_t, 0, UINT64_MAX)
-TO_INTEGER(to_u32, uint32_t, 0, UINT32_MAX)
-TO_INTEGER(to_u16, uint16_t, 0, UINT16_MAX)
-TO_INTEGER(to_u8, uint8_t, 0, UINT8_MAX)
-
-#ifndef TO_F32
-#define TO_F32 SP_PASTE(SOURCE, to_f32)
+#ifndef READ
+#define READ(x) (x)
 #endif
-#ifndef TO_F16
-#define TO_F16 SP_PASTE(SOURCE, to_f16)
+
+#define IN_TWO_STEPS(target, Type, second)                                                                   \
+  SP_LOOP(TO(target)) { by_way_of_f32(out, as, n, TO(f32), sizeof(STORED), second, sizeof(Type)); }
+
+#ifdef WIDEN
+SP_LOOP(TO(f32)) { WIDEN(out, as, NULL, NULL, n); }
+#define CONVERSION(target, Type, expression) IN_TWO_STEPS(target, Type, f32_to_##target)
+#else
+DEFINE_CONVERSION(TO(f32), STORED, float, READ(x))
+#define CONVERSION(target, Type, expression) DEFINE_CONVERSION(TO(target), STORED, Type, expression)
 #endif
+
+#ifdef IS_F32
+#define NARROWING(target, Type)                                                                              \
+  SP_LOOP(TO(target)) { narrow_##target(out, as, NULL, NULL, n); }
+#else
+#define NARROWING(target, Type) IN_TWO_STEPS(target, Type, narrow_##target)
+#endif
+
+#define TO_INTEGER(target, Type)                                                                             \
+  CONVERSION(target, Type,                                                                                   \
+             _Generic(x, float                                                                               \
+                      : target##_of_float((float)x), double                                                  \
+                      : target##_of_double((double)x), default                                               \
+                      : READ(x)))
+
+NARROWING(f16, uint16_t)
+NARROWING(bf16, uint16_t)
+NARROWING(e4m3, uint8_t)
+NARROWING(e5m2, uint8_t)
+CONVERSION(f64, double, READ(x))
+CONVERSION(boolean, uint8_t, x != 0)
+TO_INTEGER(i64, int64_t)
+TO_INTEGER(i32, int32_t)
+TO_INTEGER(i16, int16_t)
+TO_INTEGER(i8, int8_t)
+TO_INTEGER(u64, uint64_t)
+TO_INTEGER(u32, uint32_t)
+TO_INTEGER(u16, uint16_t)
+TO_INTEGER(u8, uint8_t)
 
 static const SpLoop SP_PASTE(from, SOURCE)[SP_CONVERTING_DTYPES] = {
-    [SP_F64] = SP_PASTE(SOURCE, to_f64),
-    [SP_F32] = TO_F32,
-    [SP_F16] = TO_F16,
-    [SP_BF16] = SP_PASTE(SOURCE, to_bf16),
-    [SP_F8_E4M3] = SP_PASTE(SOURCE, to_e4m3),
-    [SP_F8_E5M2] = SP_PASTE(SOURCE, to_e5m2),
-    [SP_BOOL] = SP_PASTE(SOURCE, to_bool),
-    [SP_I64] = SP_PASTE(SOURCE, to_i64),
-    [SP_I32] = SP_PASTE(SOURCE, to_i32),
-    [SP_I16] = SP_PASTE(SOURCE, to_i16),
-    [SP_I8] = SP_PASTE(SOURCE, to_i8),
-    [SP_U64] = SP_PASTE(SOURCE, to_u64),
-    [SP_U32] = SP_PASTE(SOURCE, to_u32),
-    [SP_U16] = SP_PASTE(SOURCE, to_u16),
-    [SP_U8] = SP_PASTE(SOURCE, to_u8),
+    [SP_F64] = TO(f64),      [SP_F32] = TO(f32),      [SP_F16] = TO(f16),      [SP_BF16] = TO(bf16),
+    [SP_F8_E4M3] = TO(e4m3), [SP_F8_E5M2] = TO(e5m2), [SP_BOOL] = TO(boolean), [SP_I64] = TO(i64),
+    [SP_I32] = TO(i32),      [SP_I16] = TO(i16),      [SP_I8] = TO(i8),        [SP_U64] = TO(u64),
+    [SP_U32] = TO(u32),      [SP_U16] = TO(u16),      [SP_U8] = TO(u8),
 };
 
 #undef SOURCE
 #undef STORED
-#undef VALUE
+#undef WIDEN
+#undef IS_F32
 #undef READ
-#undef TO_F32
-#undef TO_F16
+#undef CONVERSION
+#undef NARROWING

@@ -1,6 +1,13 @@
 #include "kernel/elementwise.h"
 
+#include <float.h>
 #include <math.h>
+
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+#define HAS_FMA true
+#else
+#define HAS_FMA false
+#endif
 
 /* LANE(add) is add_f32, add_i64 and so on. */
 #define LANE(name) SP_PASTE(name, SUFFIX)
@@ -13,6 +20,15 @@
     for (int64_t i = 0; i < n; i++) {                                                                        \
       SP_UNUSED T a = OPERAND(as, true), b = OPERAND(bs, (operands) > 1), c = OPERAND(cs, (operands) > 2);   \
       ((Result *)out)[i] = (Result)READ(expression);                                                         \
+    }                                                                                                        \
+  }
+
+#define DEFINE_DIVISION(name, remainder, expression)                                                         \
+  SP_LOOP(LANE(name)) {                                                                                      \
+    SP_SIMD                                                                                                  \
+    for (int64_t i = 0; i < n; i++) {                                                                        \
+      T a = OPERAND(as, true), b = OPERAND(bs, true), rest = (remainder);                                    \
+      ((T *)out)[i] = READ(expression);                                                                      \
     }                                                                                                        \
   }
 
@@ -32,26 +48,34 @@
 
 #define SUFFIX f64
 #define T double
+#define EPSILON DBL_EPSILON
 #define MATH(function) function
 #include "kernel/elementwise_real.inc"
 
 #define SUFFIX f32
 #define T float
+#define EPSILON FLT_EPSILON
 #define MATH(function) function##f
 #include "kernel/elementwise_real.inc"
 
 #define ALL_BITS (T)(-1)
+#define WIDTH (8 * (U)sizeof(T))
 #define U uint64_t
+#define DIVIDED int64_t
 #define SUFFIX i64
 #define T int64_t
 #include "kernel/elementwise_integer.inc"
 
 #undef U
+#undef DIVIDED
 #define U uint32_t
+#define DIVIDED double
 #define SUFFIX i32
 #define T int32_t
 #include "kernel/elementwise_integer.inc"
 
+#undef DIVIDED
+#define DIVIDED float
 #define SUFFIX i16
 #define T int16_t
 #include "kernel/elementwise_integer.inc"

@@ -1,18 +1,27 @@
-/* The loops of one integer type. Expects SUFFIX, T, and U, an unsigned type in which T's arithmetic wraps. */
+/* The loops of one integer type. Expects SUFFIX; T; U, an unsigned type in which T's arithmetic wraps; and
+ * DIVIDED, a type in which T's truncated quotients are exact. Floats serve where they can, since no
+ * processor divides vectors of integers. */
 
-/* The least value divided by -1 would trap, as would a division by zero. */
-static inline bool LANE(is_minus_one)(T value) { return value < 1 && value == (T)-1; }
+static inline bool LANE(is_minus_one)(T value) { return (value < 1) & (value == (T)-1); }
 
-static inline T LANE(floor_mod)(T a, T b) {
-  if (b == 0 || LANE(is_minus_one)(b)) return 0;
-  T remainder = (T)(a % b);
-  return (T)(remainder != 0 && (remainder > 0) != (b > 0) ? remainder + b : remainder);
+/* The least value divided by -1 would trap, as would a division by zero, so those divide by 1. */
+static inline T LANE(quotient)(T a, T b) {
+  return (T)((DIVIDED)a / (DIVIDED)(b + (b == 0) + 2 * LANE(is_minus_one)(b)));
 }
 
-static inline T LANE(floor_div)(T a, T b) {
-  if (b == 0) return 0;
-  if (LANE(is_minus_one)(b)) return (T)(0 - (U)a);
-  return (T)(a / b - (a % b != 0 && (a > 0) != (b > 0)));
+static inline T LANE(remainder)(T a, T b) {
+  T rest = (T)((U)a - (U)LANE(quotient)(a, b) * (U)b);
+  return ((b == 0) | LANE(is_minus_one)(b)) ? 0 : rest;
+}
+
+/* Whether a truncated quotient lies above the true one. */
+static inline bool LANE(rounded_up)(T b, T rest) { return (rest != 0) & ((rest > 0) != (b > 0)); }
+
+static inline T LANE(floor_mod)(T b, T rest) { return (T)(rest + (LANE(rounded_up)(b, rest) ? b : 0)); }
+
+static inline T LANE(floor_div)(T a, T b, T rest) {
+  T whole = (T)((U)LANE(quotient)(a, b) - LANE(rounded_up)(b, rest));
+  return (T)((U)whole * (U)(((b == 0) | LANE(is_minus_one)(b)) ? b : 1));
 }
 
 static inline T LANE(power)(T base, T exponent) {
@@ -27,8 +36,12 @@ static inline T LANE(power)(T base, T exponent) {
 
 #define INTEGER_COLUMN(id, name, operands, real, integer) DEFINE_LOOP(name, operands, T, integer)
 #define INTEGER_TEST(id, name, operands, real, integer) DEFINE_LOOP(name, operands, uint8_t, integer)
+#define INTEGER_DIVISION(id, name, operands, expression)                                                     \
+  DEFINE_DIVISION(name, LANE(remainder)(a, b), expression)
 
 SP_ARITHMETIC(INTEGER_COLUMN)
+SP_DIVISIONS(INTEGER_DIVISION)
+SP_SHIFTS(SAME_TYPE)
 SP_TESTS(INTEGER_TEST)
 SP_BITWISE(SAME_TYPE)
 DEFINE_LOOP(pow, 2, T, LANE(power)(a, b))
@@ -36,8 +49,9 @@ DEFINE_WHERE
 
 static const SpLoop LANE(loops)[SP_OP_COUNT] = {[SP_OP_POW] = LANE(pow),
                                                 [SP_OP_WHERE] = LANE(where),
-                                                SP_ARITHMETIC(TABLE_ROW) SP_TESTS(TABLE_ROW)
-                                                    SP_BITWISE(TABLE_ROW)};
+                                                SP_ARITHMETIC(TABLE_ROW) SP_DIVISIONS(TABLE_ROW)
+                                                    SP_SHIFTS(TABLE_ROW) SP_TESTS(TABLE_ROW)
+                                                        SP_BITWISE(TABLE_ROW)};
 
 #undef SUFFIX
 #undef T

@@ -1,7 +1,7 @@
 /* Every elementwise operation. A row here makes its inner loops, its type rule and its Lua method.
  *
  * A row is X(ID, method, operands, ...). Expressions see the operands as a, b and c, of the type T;
- * their helpers are in elementwise_real.inc and elementwise_integer.inc. */
+ * their helpers are in elementwise_real.inc, elementwise_integer.inc and transcendental.c. */
 #ifndef SP_KERNEL_OPERATIONS_H
 #define SP_KERNEL_OPERATIONS_H
 
@@ -12,8 +12,6 @@
   X(ADD,      add,     2, a + b,                   (U)a + (U)b) \
   X(SUB,      sub,     2, a - b,                   (U)a - (U)b) \
   X(MUL,      mul,     2, a * b,                   (U)a * (U)b) \
-  X(IDIV,     idiv,    2, LANE(floor_div)(a, b),   LANE(floor_div)(a, b)) \
-  X(MOD,      mod,     2, LANE(floor_mod)(a, b),   LANE(floor_mod)(a, b)) \
   X(NEG,      neg,     1, -a,                      0 - (U)a) \
   X(ABS,      abs,     1, MATH(fabs)(a),           a > 0 ? (U)a : 0 - (U)a) \
   X(SIGN,     sign,    1, a > 0 ? 1 : a < 0 ? -1 : (T)0, a > 0 ? 1 : a == 0 ? 0 : -1) \
@@ -25,22 +23,36 @@
   X(MAXIMUM,  maximum, 2, LANE(greater)(a, b),     a > b ? a : b) \
   X(CLAMP,    clamp,   3, LANE(lesser)(LANE(greater)(a, b), c), (a > b ? a : b) < c ? (a > b ? a : b) : c)
 
-/* The same, but integers become f32 first. */
+/* The same, given `rest`, the remainder of a truncating division. */
+#define SP_DIVISIONS(X) \
+  X(IDIV,     idiv,    2, LANE(floor_div)(a, b, rest)) \
+  X(MOD,      mod,     2, LANE(floor_mod)(b, rest))
+
+/* Integers become f32 first. */
 #define SP_REAL_ARITHMETIC(X) \
   X(DIV,      div,     2, a / b) \
   X(SQRT,     sqrt,    1, MATH(sqrt)(a)) \
   X(RSQRT,    rsqrt,   1, 1 / MATH(sqrt)(a)) \
   X(LERP,     lerp,    3, LANE(interpolate)(a, b, c))
 
-/* Likewise, on whole vectors at a time: see transcendental.c. */
+/* Likewise, on whole vectors: see transcendental.c.   of f32                   of f64 */
 #define SP_TRANSCENDENTALS(X) \
-  X(EXP,      exp,     1, VECTOR(exp)(a)) \
-  X(LOG,      log,     1, VECTOR(log)(a)) \
-  X(SIN,      sin,     1, VECTOR(sin)(a)) \
-  X(COS,      cos,     1, VECTOR(cos)(a)) \
-  X(TANH,     tanh,    1, VECTOR(tanh)(a)) \
-  X(ERF,      erf,     1, VECTOR(erf)(a)) \
-  X(SIGMOID,  sigmoid, 1, 1 / (1 + VECTOR(exp)(-a)))
+  X(EXP,      exp,      1, sp_exp(a),              F64(exp)(a)) \
+  X(EXPM1,    expm1,    1, sp_expm1(a),            F64(expm1)(a)) \
+  X(LOG,      log,      1, sp_log(a),              F64(log)(a)) \
+  X(LOG1P,    log1p,    1, sp_log1p(a),            log_one_plus(a)) \
+  X(SIN,      sin,      1, sp_sin(a),              by_size(F64(sin), a)) \
+  X(COS,      cos,      1, sp_cos(a),              by_size(F64(cos), a)) \
+  X(TANH,     tanh,     1, sp_tanh(a),             F64(tanh)(a)) \
+  X(ERF,      erf,      1, sp_erf(a),              F64(erf)(a)) \
+  X(SIGMOID,  sigmoid,  1, sp_sigmoid(a),          1 / (1 + F64(exp)(-a))) \
+  X(SILU,     silu,     1, sp_silu(a),             gate(a, a)) \
+  X(SOFTPLUS, softplus, 1, sp_softplus(a),         softplus(a)) \
+  X(GELU,     gelu,     1, sp_gelu(a),             gelu(a))
+
+/* Such functions without a method of their own. */
+#define SP_VARIANTS(X) \
+  X(GELU_TANH, gelu_tanh, 1, sp_gelu_tanh(a),      gelu_tanh(a))
 
 /* The result is bool.                            of reals                 of integers */
 #define SP_TESTS(X) \
@@ -60,9 +72,16 @@
   X(BXOR,     bxor,    2, a ^ b) \
   X(BNOT,     bnot,    1, a ^ ALL_BITS)
 
+/* For integers only. As in PyTorch, a count that is negative or past the type's width shifts all bits out. */
+#define SP_SHIFTS(X) \
+  X(SHL,      shl,     2, (U)b < WIDTH ? (U)a << ((U)b & (WIDTH - 1)) : 0) \
+  X(SHR,      shr,     2, (U)b < WIDTH ? a >> ((U)b & (WIDTH - 1)) : a >> (WIDTH - 1) >> 1)
+
 /* Steps that only the compiler asks for, on reals. Each rounds just as its parts would. */
 #define SP_COMBINED(X) \
   X(CUBE,     cube,    1, a * a * a) \
+  X(INVERSE,  inverse, 1, 1 / a) \
+  X(INVERSE_SQUARE, inverse_square, 1, 1 / (a * a)) \
   X(MUL_ADD,  mul_add, 3, a * b + c) \
   X(MUL_SUB,  mul_sub, 3, a * b - c) \
   X(SUB_MUL_FROM, sub_mul_from, 3, c - a * b) \
@@ -73,12 +92,13 @@
 
 /* The operations that are methods. Two more have loops of their own shape: pow and where. */
 #define SP_OPERATIONS(X)                                                                                     \
-  SP_ARITHMETIC(X) SP_REAL_ARITHMETIC(X) SP_TRANSCENDENTALS(X) SP_TESTS(X) SP_BITWISE(X)
+  SP_ARITHMETIC(X)                                                                                           \
+  SP_DIVISIONS(X) SP_REAL_ARITHMETIC(X) SP_TRANSCENDENTALS(X) SP_TESTS(X) SP_BITWISE(X) SP_SHIFTS(X)
 
 #define SP_OP_ID(id, ...) SP_OP_##id,
 
 typedef enum {
-  SP_OPERATIONS(SP_OP_ID) SP_COMBINED(SP_OP_ID) SP_OP_POW,
+  SP_OPERATIONS(SP_OP_ID) SP_VARIANTS(SP_OP_ID) SP_COMBINED(SP_OP_ID) SP_OP_POW,
   SP_OP_WHERE,
   SP_OP_COUNT,
   /* The rest are parts of an IR that have no loop here. */

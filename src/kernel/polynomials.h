@@ -63,10 +63,15 @@ SP_SPECIALISED SpFloats sp_fraction_power(SpExponent e) {
   return sp_fma(sp_fraction_slope(e), e.fraction, sp_splat(1));
 }
 
-/* x * 2^integer, in two steps, since 2^integer itself may be out of range. */
+/* x * 2^integer, with one rounding. */
 SP_SPECIALISED SpFloats sp_scale(SpFloats x, SpExponent e) {
+#if SP_VECTOR_BYTES == 64
+  return _mm512_scalef_ps(x, e.rounded - SP_ROUNDER);
+#else
+  /* In two steps, since 2^integer itself may be out of range. */
   SpWords both = (SpWords)(e.rounded + 254), half = both >> 1; /* 127 is the bias of each */
   return x * (SpFloats)(half << 23) * (SpFloats)((both - half) << 23);
+#endif
 }
 
 /* 2^e - 1, for an integer part from -126 to 127. */
@@ -149,8 +154,8 @@ SP_SPECIALISED SpFloats sp_softplus(SpFloats x) {
 SP_SPECIALISED SpFloats sp_gelu(SpFloats x) {
   SpFloats a = sp_lesser(sp_splat(15.6F), sp_abs(x)), u = a / (a + 3);
   SpFloats factor =
-      u * SP_POLYNOMIAL(u - 0.5F, 0.03449287F, -0.048636153F, -0.12402988F, 0.06397661F, 0.22237395F,
-                        -0.16728489F, -0.37808585F, 0.9200669F, -1.018664F, 0.7290837F);
+      u * SP_POLYNOMIAL(u - 0.375F, 0.025838587F, -0.08203956F, -0.05348229F, 0.143843F, 0.13982823F,
+                        -0.28358087F, -0.263152F, 1.0421246F, -1.2648401F, 0.8714839F);
   SpFloats k = sp_splat(-SP_LOG2_E / 2), slope = a * k;
   SpFloats low = sp_fma(a, sp_splat(-SP_LOG2_E_LOW / 2), sp_fma(a, k, -slope));
   SpExponent e = sp_split_long_product(a, slope, low);

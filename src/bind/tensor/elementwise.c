@@ -151,6 +151,15 @@ static int clamp(lua_State *L) {
   return operate(L, !lower ? SP_OP_MINIMUM : !upper ? SP_OP_MAXIMUM : SP_OP_CLAMP, SP_ANY_DTYPE);
 }
 
+static int gelu(lua_State *L) {
+  spb_open_module(L);
+  spb_check_max_arguments(L, 2);
+  spb_check_options(L, 2, (const char *const[]){"tanh", NULL});
+  bool approximate = spb_get_option(L, 2, "tanh") && spb_check_boolean(L, -1, "true or false for tanh");
+  lua_settop(L, 1);
+  return approximate ? operate(L, SP_OP_GELU_TANH, SP_ANY_DTYPE) : method_gelu(L);
+}
+
 static int operate_in_place(lua_State *L, SpOp op) {
   SpRuntime *rt = spb_runtime(L);
   spb_check_max_arguments(L, sp_operand_count(op));
@@ -180,7 +189,8 @@ void spb_open_elementwise(lua_State *L) {
   static const SpbFunction unguarded[] = {
       SP_OPERATIONS(METHOD_ROW){"pow", method_pow},
       {"to", to},
-      {"clamp", clamp} /* in place of the row's */,
+      {"clamp", clamp}, /* this and the next take the place of their rows' */
+      {"gelu", gelu},
       {"__add", method_add},
       {"__sub", method_sub},
       {"__mul", method_mul},
@@ -192,6 +202,8 @@ void spb_open_elementwise(lua_State *L) {
       {"__band", method_band},
       {"__bor", method_bor},
       {"__bxor", method_bxor},
+      {"__shl", method_shl},
+      {"__shr", method_shr},
       {"__bnot", operator_bnot},
       {NULL, NULL},
   };

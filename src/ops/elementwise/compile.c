@@ -189,13 +189,16 @@ static void store(Compiler *c) {
   }
 }
 
-static int step_cost(SpOp op) {
+static int step_cost(const SpValue *step) {
 #define SLOW_CASE(id, ...) case SP_OP_##id:
-  switch (op) {
+  switch (step->op) {
     SP_TRANSCENDENTALS(SLOW_CASE)
-  case SP_OP_POW:
-  case SP_OP_IDIV:
-  case SP_OP_MOD: return 40;
+            SP_VARIANTS(SLOW_CASE) case SP_OP_IDIV : case SP_OP_MOD : return sp_dtype_size(step->dtype) == 8
+        ? 60
+        : 12;
+  case SP_OP_POW: return 80;
+  case SP_OP_INVERSE:
+  case SP_OP_INVERSE_SQUARE:
   case SP_OP_DIV:
   case SP_OP_SQRT:
   case SP_OP_RSQRT: return 4;
@@ -231,7 +234,7 @@ static bool allocate(Compiler *c) {
     *step = (SpStep){.loop = value->loop, .out = (uint16_t)value->slot};
     for (int k = 0; k < value->operand_count; k++)
       step->operands[k] = (uint16_t)c->values[value->operands[k]].slot;
-    program->cost += step_cost(value->op);
+    program->cost += step_cost(value);
   }
   program->is_copy = c->count == 2 && program->inputs == 1 && c->values[1].op == SP_OP_OUTPUT;
   program->slot_count++; /* the spare one */

@@ -12,9 +12,10 @@ static const struct {
                                   [SP_OP_WHERE] = {3, SP_RULE_PROMOTED},
                                   [SP_OP_CONVERT] = {1, SP_RULE_PROMOTED},
                                   [SP_OP_OUTPUT] = {1, SP_RULE_PROMOTED},
-                                  SP_ARITHMETIC(PROMOTED_ROW) SP_REAL_ARITHMETIC(REAL_ROW)
-                                      SP_TRANSCENDENTALS(REAL_ROW) SP_COMBINED(REAL_ROW) SP_TESTS(TEST_ROW)
-                                          SP_BITWISE(BITWISE_ROW)};
+                                  SP_ARITHMETIC(PROMOTED_ROW) SP_DIVISIONS(PROMOTED_ROW) SP_VARIANTS(REAL_ROW)
+                                      SP_SHIFTS(BITWISE_ROW) SP_REAL_ARITHMETIC(REAL_ROW)
+                                          SP_TRANSCENDENTALS(REAL_ROW) SP_COMBINED(REAL_ROW)
+                                              SP_TESTS(TEST_ROW) SP_BITWISE(BITWISE_ROW)};
 
 int sp_operand_count(SpOp op) { return operations[op].operands; }
 
