@@ -33,6 +33,10 @@ function sp.memory() end
 ---@param bytes? number
 function sp.setMemoryLimit(bytes) end
 
+--- With `false`, statepack runs Lua's collector only when it is out of memory.
+---@param enabled boolean
+function sp.setAutoCollect(enabled) end
+
 --- The devices' names, "cpu" first.
 ---@return string[]
 function sp.devices() end

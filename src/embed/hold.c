@@ -1,6 +1,8 @@
-/* A script's tensors, read and kept by the host. */
+/* A script's tensors, read and kept by the host, and the life of the runtime that they keep going. */
 #include "embed/host.h"
 #include "tensor/write.h"
+
+#include <stdlib.h>
 
 typedef struct SpbHold {
   StatepackHold shown;
@@ -90,6 +92,38 @@ void spb_free_ended_holds(SpbHost *host) {
   }
 }
 
+SpbHost *spb_new_host(void) {
+  SpbHost *host = malloc(sizeof *host);
+  SpRuntime *rt = host ? sp_runtime_new() : NULL;
+  if (!rt) {
+    free(host);
+    return NULL;
+  }
+  *host = (SpbHost){.rt = rt, .owners = 1, .taken = true};
+  return host;
+}
+
+/* Gives up one ownership, from any thread. */
+static void leave_host(SpbHost *host) {
+  /* A hold that ends while another thread is in here waits for the next to come, or for the last. */
+  if (!atomic_exchange(&host->taken, true)) {
+    spb_free_ended_holds(host);
+    sp_drop_cache(host->rt); /* the state has closed, so nothing will be allocated again */
+    atomic_store(&host->taken, false);
+  }
+  if (atomic_fetch_sub(&host->owners, 1) > 1) return;
+  spb_free_ended_holds(host);
+  spb_end_loans(host);
+  sp_runtime_free(host->rt);
+  free(host);
+}
+
+void spb_close_host(SpbHost *host) {
+  host->ffi_owners = NULL;
+  atomic_store(&host->taken, false);
+  leave_host(host);
+}
+
 void statepack_release(const StatepackHold *shown) {
   if (!shown) return;
   SpbHold *hold = (SpbHold *)shown;
@@ -97,5 +131,5 @@ void statepack_release(const StatepackHold *shown) {
   SpbHold *first = atomic_load(&host->ended);
   do hold->next_ended = first;
   while (!atomic_compare_exchange_weak(&host->ended, &first, hold));
-  spb_leave_host(host);
+  leave_host(host);
 }

@@ -1,49 +1,10 @@
-/* How a host's calls reach a Lua state's runtime, and when that runtime ends. */
+/* How a host's calls reach a Lua state's runtime. */
 #include "embed/host.h"
-#include "bind/core/submodules.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
-/* Our code must outlast lua_close: idle workers run it, and so do holds. Elsewhere the linker sees to that.
- */
-#if defined(_WIN32)
-#define WIN32_LEAN_AND_MEAN
-#include <windows.h>
-
-static void stay_loaded(const void *address) {
-  HMODULE module = NULL;
-  GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN, address,
-                     &module);
-}
-#elif defined(__APPLE__)
-#include <dlfcn.h>
-
-static void stay_loaded(const void *address) {
-  Dl_info found;
-  if (dladdr(address, &found)) dlopen(found.dli_fname, RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD | RTLD_NODELETE);
-}
-#else
-static void stay_loaded(const void *address) { (void)address; }
-#endif
-
-/* Its address is also the registry's key for `perform`, which no other copy of statepack can mistake. */
-static const StatepackApi api = {
-    .version = STATEPACK_API_VERSION,
-    .error = statepack_error,
-    .lend = statepack_lend,
-    .revoke = statepack_revoke,
-    .view = statepack_view,
-    .retain = statepack_retain,
-    .find = statepack_find,
-    .release = statepack_release,
-    .push_dlpack = statepack_push_dlpack,
-    .to_dlpack = statepack_to_dlpack,
-    .add_device = statepack_add_device,
-    .limit_memory = statepack_limit_memory,
-    .allow_files = statepack_allow_files,
-    .set_jobs = statepack_set_jobs,
-};
+/* Its address is the registry's key for `perform`, which no other copy of statepack can mistake. */
+static const char perform_key;
 
 /* `perform`, its two arguments, and one more while looking. */
 #define STACK_SLOTS 4
@@ -64,7 +25,7 @@ static int perform(lua_State *L) {
 /* Pushes `perform` and returns its module, or else pushes nothing. Lua allocates nothing for this. */
 static SpbModule *push_perform(lua_State *L) {
   if (!lua_checkstack(L, STACK_SLOTS)) return NULL;
-  lua_pushlightuserdata(L, (void *)&api);
+  lua_pushlightuserdata(L, (void *)&perform_key);
   lua_rawget(L, LUA_REGISTRYINDEX);
   SpbModule *module = NULL;
   if (lua_iscfunction(L, -1) && lua_getupvalue(L, -1, 1)) {
@@ -75,7 +36,7 @@ static SpbModule *push_perform(lua_State *L) {
     lua_pop(L, 1);
     return NULL;
   }
-  spb_free_ended_holds(module->host);
+  module->free_ended_holds(module->host);
   return module;
 }
 
@@ -130,42 +91,9 @@ bool spb_host_call(lua_State *L, const char *name, SpbHostWork work, void *reque
   return spb_host_call_on(L, 0, name, work, request);
 }
 
-SpbHost *spb_new_host(void) {
-  SpbHost *host = malloc(sizeof *host);
-  SpRuntime *rt = host ? sp_runtime_new() : NULL;
-  if (!rt) {
-    free(host);
-    return NULL;
-  }
-  *host = (SpbHost){.rt = rt, .owners = 1, .taken = true};
-  return host;
-}
-
-void spb_open_host(lua_State *L) {
-  stay_loaded(&api);
-  lua_pushlightuserdata(L, (void *)&api);
+void spb_accept_host_calls(lua_State *L) {
+  lua_pushlightuserdata(L, (void *)&perform_key);
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_pushcclosure(L, perform, 1);
   lua_rawset(L, LUA_REGISTRYINDEX);
-  lua_pushlightuserdata(L, (void *)&api);
-  lua_setfield(L, LUA_REGISTRYINDEX, STATEPACK_API_KEY);
-}
-
-void spb_leave_host(SpbHost *host) {
-  /* A hold that ends while another thread is in here waits for the next to come, or for the last. */
-  if (!atomic_exchange(&host->taken, true)) {
-    spb_free_ended_holds(host);
-    sp_drop_cache(host->rt); /* the state has closed, so nothing will be allocated again */
-    atomic_store(&host->taken, false);
-  }
-  if (atomic_fetch_sub(&host->owners, 1) > 1) return;
-  spb_free_ended_holds(host);
-  spb_end_loans(host);
-  sp_runtime_free(host->rt);
-  free(host);
-}
-
-void spb_close_host(SpbHost *host) {
-  atomic_store(&host->taken, false);
-  spb_leave_host(host);
 }

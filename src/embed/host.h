@@ -17,6 +17,7 @@ typedef struct SpbHost {
   atomic_bool taken;                  /* while a thread has the runtime */
   struct SpbHold *_Atomic ended;      /* holds that wait to be freed */
   struct SpbLoan *loans;              /* those that have not ended */
+  lua_State *ffi_owners;              /* see ffi.c; NULL once the state has closed */
   char message[sizeof(SpError) + 32]; /* for statepack_error */
 } SpbHost;
 
@@ -38,16 +39,17 @@ void spb_close_host(SpbHost *host);
 /* Frees the holds that have ended. Only for the thread that has the runtime. */
 void spb_free_ended_holds(SpbHost *host);
 
-/* Gives up one ownership, from any thread. */
-void spb_leave_host(SpbHost *host);
-
 /* Ends the loans that are still open. */
 void spb_end_loans(SpbHost *host);
+
+/* Steps of opening the module. */
+void spb_accept_host_calls(lua_State *L);
+void spb_open_ffi(lua_State *L);
 
 /* For a host's call that needs nothing of Lua: the module, or NULL if this state has none that is open. */
 SpbModule *spb_find_module(lua_State *L);
 
-/* Keeps the reason why the host's call `name` failed. Is false. */
+/* Keeps the reason why the host's call `name` failed. Always returns false. */
 bool spb_host_fail(SpbHost *host, const char *name, const char *reason);
 
 /* The work of a host's call. It may raise, and returns how many values it pushed. */

@@ -25,19 +25,21 @@ static void unlink_loan(SpbLoan *loan) {
   loan->link = NULL;
 }
 
-static void end_loan(SpbLoan *loan) {
+static void end_loan(SpRuntime *rt, SpbLoan *loan) {
   if (!loan->link) return;
   unlink_loan(loan);
-  if (loan->release) loan->release(loan->user);
+  if (!loan->release) return;
+  rt->heap.borrowed -= loan->storage->bytes;
+  loan->release(loan->user);
 }
 
 void spb_end_loans(SpbHost *host) {
-  while (host->loans) end_loan(host->loans);
+  while (host->loans) end_loan(host->rt, host->loans);
 }
 
 static void free_loan(SpRuntime *rt, SpStorage *storage) {
   SpbLoan *loan = storage->owner;
-  end_loan(loan);
+  end_loan(rt, loan);
   free(loan->stand_in);
   sp_free(rt, loan);
 }
@@ -81,6 +83,7 @@ static void release_storage(SpRuntime *rt, void *storage) { sp_storage_release(r
 
 void spb_lend(lua_State *L, const StatepackView *view, StatepackRelease release, void *user) {
   SpRuntime *rt = spb_runtime(L);
+  if (release) spb_collect_if_due(L);
   SpDtype dtype = check_dtype(L, view);
   SpGeometry geometry;
   check_geometry(L, view, &geometry);
@@ -100,7 +103,7 @@ void spb_lend(lua_State *L, const StatepackView *view, StatepackRelease release,
   spb_return_tensor(L, sp_tensor_over(rt, storage, dtype, &geometry));
   link_loan(&spb_module(L)->host->loans, loan);
   /* Memory that waits for the collector to release it must bring a collection nearer, as our own does. */
-  if (release) spb_module(L)->survived -= bytes;
+  if (release) rt->heap.borrowed += bytes;
 }
 
 typedef struct {
@@ -150,8 +153,7 @@ bool statepack_revoke(lua_State *L, const void *data, size_t bytes) {
     if (!meets(loan->storage, (uintptr_t)data, bytes)) continue;
     if (mid_call) loan->storage->data = loan->stand_in;
     loan->storage->revoked = host->rt->any_revoked = true;
-    if (loan->release) module->survived += loan->storage->bytes;
-    end_loan(loan);
+    end_loan(host->rt, loan);
   }
   return true;
 }

@@ -47,6 +47,8 @@ int luaopen_statepack_core(lua_State *L) {
   lua_getfield(L, LUA_REGISTRYINDEX, LOADED);
   if (lua_istable(L, -1)) return 1;
 
+  if (!spb_is_supported_lua(L)) return luaL_error(L, "statepack needs Lua 5.4, Lua 5.5 or LuaJIT 2.1");
+
   SpbModule *module = memset(spb_new_userdata(L, sizeof *module), 0, sizeof *module);
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, close_module);
@@ -55,6 +57,7 @@ int luaopen_statepack_core(lua_State *L) {
   module->host = spb_new_host();
   if (!module->host) return luaL_error(L, "not enough memory to open statepack");
   module->rt = module->host->rt;
+  module->free_ended_holds = spb_free_ended_holds;
 
   lua_pushcclosure(L, open_submodules, 1);
   lua_call(L, 0, 1);

@@ -1,4 +1,4 @@
-/* What the host decides for its scripts: devices, memory, files and threads. */
+/* What the host decides for its scripts: devices, memory, files, collections and threads. */
 #include "embed/host.h"
 
 #include <inttypes.h>
@@ -42,6 +42,12 @@ bool statepack_limit_memory(lua_State *L, int64_t bytes) {
 bool statepack_allow_files(lua_State *L, bool allowed) {
   SpbModule *module = spb_find_module(L);
   if (module) module->rt->files_forbidden = !allowed;
+  return module;
+}
+
+bool statepack_set_auto_collect(lua_State *L, bool enabled) {
+  SpbModule *module = spb_find_module(L);
+  if (module) module->collector.manual = !enabled;
   return module;
 }
 

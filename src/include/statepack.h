@@ -10,7 +10,7 @@
 #define STATEPACK_H
 
 /* Later versions only add calls, at the end of StatepackApi. Nothing else here changes. */
-#define STATEPACK_API_VERSION 1
+#define STATEPACK_API_VERSION 2
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -68,7 +68,9 @@ typedef void (*StatepackTask)(void *context, int64_t index);
  * returns when all have. Tasks never wait for one another. */
 typedef void (*StatepackRunJobs)(void *user, int64_t count, StatepackTask task, void *context);
 
-struct DLManagedTensor; /* see dlpack/dlpack.h */
+/* See dlpack/dlpack.h. */
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
 
 /* Makes `require "statepack"` work without any file, and readies the state for the calls below.
  * Only libstatepack.a has it; otherwise the first `require "statepack"` readies the state. */
@@ -103,12 +105,17 @@ STATEPACK_EXPORT const StatepackEntry *statepack_find(const StatepackHold *hold,
 STATEPACK_EXPORT void statepack_release(const StatepackHold *hold);
 
 /* Lends a DLPack tensor in CPU memory. Its deleter is the release callback, so on failure it is still the
- * caller's. Both DLPack calls fail in a build without DLPack. */
+ * caller's. All DLPack calls fail in a build without DLPack. */
 STATEPACK_EXPORT bool statepack_push_dlpack(lua_State *L, struct DLManagedTensor *tensor);
 
 /* Holds the tensor at a stack index. The result's deleter is like statepack_release. Fails on a read-only
  * tensor, which this structure cannot mark. */
 STATEPACK_EXPORT struct DLManagedTensor *statepack_to_dlpack(lua_State *L, int index);
+
+/* The same two for DLPack 1, whose read-only flag is honoured on the way in and set on the way out. A tensor
+ * of another major version is refused, and as after any failure is still the caller's to delete. */
+STATEPACK_EXPORT bool statepack_push_dlpack_versioned(lua_State *L, struct DLManagedTensorVersioned *tensor);
+STATEPACK_EXPORT struct DLManagedTensorVersioned *statepack_to_dlpack_versioned(lua_State *L, int index);
 
 /* Adds a device for toDevice. `device` and its name are copied. `user` must outlast the state, and any
  * hold on the device's memory. */
@@ -120,6 +127,9 @@ STATEPACK_EXPORT bool statepack_limit_memory(lua_State *L, int64_t bytes);
 
 /* While files are not allowed, every statepack function that takes a path raises. */
 STATEPACK_EXPORT bool statepack_allow_files(lua_State *L, bool allowed);
+
+/* As sp.setAutoCollect: while it is off, statepack runs Lua's collector only when it is out of memory. */
+STATEPACK_EXPORT bool statepack_set_auto_collect(lua_State *L, bool enabled);
 
 /* Cuts large work for `threads` threads, and gives it to `run`, or to OpenMP if that is NULL. */
 STATEPACK_EXPORT bool statepack_set_jobs(lua_State *L, int32_t threads, StatepackRunJobs run, void *user);
@@ -140,6 +150,10 @@ typedef struct StatepackApi {
   bool (*limit_memory)(lua_State *L, int64_t bytes);
   bool (*allow_files)(lua_State *L, bool allowed);
   bool (*set_jobs)(lua_State *L, int32_t threads, StatepackRunJobs run, void *user);
+  /* Since version 2. */
+  bool (*set_auto_collect)(lua_State *L, bool enabled);
+  bool (*push_dlpack_versioned)(lua_State *L, struct DLManagedTensorVersioned *tensor);
+  struct DLManagedTensorVersioned *(*to_dlpack_versioned)(lua_State *L, int index);
 } StatepackApi;
 
 /* The registry has a light userdata that points to the table, under this key. */

@@ -6,92 +6,6 @@
 
 #include <inttypes.h>
 
-#define CONTAINER "a State or a TensorPack"
-
-void spb_release_state(SpRuntime *rt, void *state) { sp_state_release(rt, state); }
-
-SpState *spb_pin_state(lua_State *L, SpState *state) { return spb_pin(L, state, spb_release_state); }
-
-_Noreturn void spb_raise_at(lua_State *L, const SpState *state, int64_t index) {
-  sp_entry_context(spb_runtime(L), state, index);
-  spb_raise(L);
-}
-
-static SpbType check_container_type(lua_State *L, int index) {
-  SpbType type = spb_type_of(L, index);
-  if (!spb_is_container(type)) spb_expected(L, index, CONTAINER);
-  return type;
-}
-
-SpState *spb_test_container(lua_State *L, int index) {
-  SpbType type = spb_type_of(L, index);
-  if (!spb_is_container(type)) return NULL;
-  SpRuntime *rt = spb_runtime(L);
-  SpState *state = spb_contents(L, lua_touserdata(L, index), type);
-  for (int64_t i = 0; rt->any_revoked && i < state->count; i++)
-    if (!sp_check_usable(rt, state->tensors[i])) spb_raise_at(L, state, i);
-  return spb_pin_state(L, sp_state_retain(state));
-}
-
-SpState *spb_check_container(lua_State *L, int index) {
-  SpState *state = spb_test_container(L, index);
-  if (!state) spb_expected(L, index, CONTAINER);
-  return state;
-}
-
-SpState *spb_check_container_as(lua_State *L, int index, SpbType type) {
-  spb_check(L, index, type);
-  return spb_check_container(L, index);
-}
-
-SpState *spb_check_matching(lua_State *L, int index, const SpState *model) {
-  return spb_pin_state(L, sp_state_match(spb_runtime(L), model, spb_check_entries(L, index)));
-}
-
-int spb_push_state(lua_State *L, SpbType type, SpState *state) {
-  if (type == SPB_PACK && state->names)
-    state = spb_pin_state(L, sp_state_renamed(spb_runtime(L), state, NULL));
-  if (type == SPB_LAYOUT) state = spb_pin_state(L, sp_meta_state(spb_runtime(L), state));
-  SpbBox *box = spb_new_box(L, type, spb_release_state);
-  box->object = sp_state_retain(state);
-  return 1;
-}
-
-void spb_push_key(lua_State *L, const SpState *state, int64_t index) {
-  SpString name = sp_entry_name(state, index);
-  if (name.bytes)
-    lua_pushlstring(L, name.bytes, name.length);
-  else
-    lua_pushinteger(L, (lua_Integer)index + 1);
-}
-
-int spb_push_names(lua_State *L, const SpState *state) {
-  int count = state->names ? (int)state->count : 0;
-  lua_createtable(L, count, 0);
-  for (int i = 0; i < count; i++) {
-    spb_push_key(L, state, i);
-    lua_rawseti(L, -2, i + 1);
-  }
-  return 1;
-}
-
-int64_t spb_check_entry(lua_State *L, int index, const SpState *state) {
-  if (lua_type(L, index) != LUA_TSTRING)
-    return spb_check_index(L, index, state->count, "an entry's position");
-  SpString name = spb_check_string(L, index, "");
-  int64_t found = sp_state_find(state, name);
-  if (found < 0)
-    spb_fail(L, "no entry is named %s%s", sp_quote(name).text,
-             state->names || !state->count ? "" : ": these entries have no names");
-  return found;
-}
-
-SpState *spb_slice(lua_State *L, const SpState *state, int64_t first, int64_t count) {
-  SpState *slice = spb_pin_state(L, sp_state_new(spb_runtime(L)));
-  spb_check_ok(L, sp_state_extend(spb_runtime(L), slice, state, first, count));
-  return slice;
-}
-
 int64_t spb_check_boundary(lua_State *L, int index, const SpState *state) {
   bool is_length = lua_type(L, index) == LUA_TNUMBER;
   const SpState *layout = is_length ? NULL : spb_check_layout(L, index);
@@ -109,7 +23,7 @@ void spb_add_container_methods(lua_State *L, const SpbFunction *methods) {
 
 /* The receiver, unpinned, with no look at its entries: for calls that touch one of them at most. */
 static SpState *peek_receiver(lua_State *L) {
-  return spb_contents(L, lua_touserdata(L, 1), check_container_type(L, 1));
+  return spb_contents(L, lua_touserdata(L, 1), spb_check_container_type(L, 1));
 }
 
 static int push_entry(lua_State *L, const SpState *state, int64_t index) {
@@ -184,7 +98,7 @@ static int equal(lua_State *L) {
   return 1;
 }
 
-static int to_string(lua_State *L) { return spb_print_box(L, check_container_type(L, 1)); }
+static int to_string(lua_State *L) { return spb_print_box(L, spb_check_container_type(L, 1)); }
 
 static int layout(lua_State *L) { return spb_push_state(L, SPB_LAYOUT, spb_check_container(L, 1)); }
 
@@ -211,17 +125,9 @@ static int dtype(lua_State *L) {
 
 static int n_element(lua_State *L) { return spb_push_element_count(L, peek_receiver(L)); }
 
-int spb_push_element_count(lua_State *L, const SpState *state) {
-  int64_t total = 0;
-  for (int64_t i = 0; i < state->count; i++)
-    if (!sp_add(total, state->tensors[i]->count, &total)) spb_fail(L, "there are too many elements to count");
-  spb_push_scalar(L, sp_integer(total));
-  return 1;
-}
-
 static int append(lua_State *L) {
   spb_check_max_arguments(L, 2);
-  SpbType type = check_container_type(L, 1);
+  SpbType type = spb_check_container_type(L, 1);
   const SpState *first = spb_check_container(L, 1), *second = spb_check_entries(L, 2);
   if (type == SPB_PACK) second = spb_pin_state(L, sp_state_renamed(spb_runtime(L), second, NULL));
   SpState *joined = spb_slice(L, first, 0, first->count);
@@ -235,7 +141,7 @@ static int cast(lua_State *L) {
   return spb_push_state(L, spb_type_of(L, 1), spb_conform(L, spb_check_layout(L, 2), state));
 }
 
-static int free_container(lua_State *L) { return spb_free_box(L, check_container_type(L, 1)); }
+static int free_container(lua_State *L) { return spb_free_box(L, spb_check_container_type(L, 1)); }
 
 /* Makes sp.State or sp.TensorPack: a table of constructors, which the type's own file makes callable. */
 static void define_container(lua_State *L, SpbType type, const char *name) {

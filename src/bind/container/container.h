@@ -1,20 +1,11 @@
-/* The State, TensorPack and Layout userdata, each a box around an SpState. */
+/* What the calls on containers share, beyond bind/core/states.h. */
 #ifndef SP_BIND_CONTAINER_CONTAINER_H
 #define SP_BIND_CONTAINER_CONTAINER_H
 
 #include "bind/core/handle.h"
-#include "state/state.h"
+#include "bind/core/states.h"
 
-static inline bool spb_is_container(SpbType type) { return type == SPB_STATE || type == SPB_PACK; }
-
-/* The State or TensorPack at `index`, pinned, with every entry usable. */
-SpState *spb_check_container(lua_State *L, int index);
-SpState *spb_test_container(lua_State *L, int index); /* NULL for any other value */
-
-/* The same, if it is of this one type. */
-SpState *spb_check_container_as(lua_State *L, int index, SpbType type);
-
-/* The same, or a table such as sp.State takes. */
+/* The container at `index`, or a table such as sp.State takes; pinned. */
 SpState *spb_check_entries(lua_State *L, int index);
 
 /* A named state's entries, sorted by name; pinned. */
@@ -26,14 +17,6 @@ SpState *spb_check_matching(lua_State *L, int index, const SpState *model);
 /* A Layout, a container, or a list that describes one; pinned. Only its names, shapes and types count,
  * and a type may be SP_ANY_DTYPE. */
 SpState *spb_check_layout(lua_State *L, int index);
-
-/* The SpbRelease of a state, and spb_pin with it. */
-void spb_release_state(SpRuntime *rt, void *state);
-SpState *spb_pin_state(lua_State *L, SpState *state);
-
-/* Pushes a State, TensorPack or Layout of a pinned state, and returns 1.
- * A pack leaves out the names, and a layout the values. */
-int spb_push_state(lua_State *L, SpbType type, SpState *state);
 
 /* Pushes an entry's name, or else its position. */
 void spb_push_key(lua_State *L, const SpState *state, int64_t index);
@@ -50,9 +33,6 @@ int64_t spb_check_boundary(lua_State *L, int index, const SpState *state);
 
 /* Entries [first, first + count), pinned. More may be added. */
 SpState *spb_slice(lua_State *L, const SpState *state, int64_t first, int64_t count);
-
-/* Raises the runtime's message, as being about this entry. */
-_Noreturn void spb_raise_at(lua_State *L, const SpState *state, int64_t index);
 
 /* Gives methods to both State and TensorPack. */
 void spb_add_container_methods(lua_State *L, const SpbFunction *methods);

@@ -1,4 +1,4 @@
-/* Lua tables that stand for containers. */
+/* Between entries and Lua values: tables that stand for containers, keys, and names. */
 #include "bind/container/container.h"
 
 #include <inttypes.h>
@@ -66,4 +66,51 @@ SpState *spb_check_entries(lua_State *L, int index) {
     add_listed_entry(L, state);
   }
   return state;
+}
+
+SpState *spb_check_matching(lua_State *L, int index, const SpState *reference) {
+  return spb_pin_state(L, sp_state_match(spb_runtime(L), reference, spb_check_entries(L, index)));
+}
+
+void spb_push_key(lua_State *L, const SpState *state, int64_t index) {
+  SpString name = sp_entry_name(state, index);
+  if (name.bytes)
+    lua_pushlstring(L, name.bytes, name.length);
+  else
+    lua_pushinteger(L, (lua_Integer)index + 1);
+}
+
+int spb_push_names(lua_State *L, const SpState *state) {
+  int count = state->names ? (int)state->count : 0;
+  lua_createtable(L, count, 0);
+  for (int i = 0; i < count; i++) {
+    spb_push_key(L, state, i);
+    lua_rawseti(L, -2, i + 1);
+  }
+  return 1;
+}
+
+int64_t spb_check_entry(lua_State *L, int index, const SpState *state) {
+  if (lua_type(L, index) != LUA_TSTRING)
+    return spb_check_index(L, index, state->count, "an entry's position");
+  SpString name = spb_check_string(L, index, "");
+  int64_t found = sp_state_find(state, name);
+  if (found < 0)
+    spb_fail(L, "no entry is named %s%s", sp_quote(name).text,
+             state->names || !state->count ? "" : ": these entries have no names");
+  return found;
+}
+
+SpState *spb_slice(lua_State *L, const SpState *state, int64_t first, int64_t count) {
+  SpState *slice = spb_pin_state(L, sp_state_new(spb_runtime(L)));
+  spb_check_ok(L, sp_state_extend(spb_runtime(L), slice, state, first, count));
+  return slice;
+}
+
+int spb_push_element_count(lua_State *L, const SpState *state) {
+  int64_t total = 0;
+  for (int64_t i = 0; i < state->count; i++)
+    if (!sp_add(total, state->tensors[i]->count, &total)) spb_fail(L, "there are too many elements to count");
+  spb_push_scalar(L, sp_integer(total));
+  return 1;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 SpPhrase spb_describe(lua_State *L, int index) {
   SpPhrase phrase = {""};
@@ -48,9 +49,34 @@ int64_t spb_check_integer(lua_State *L, int index, const char *what) {
   spb_fail(L, "expected %s (an integer), got %s", what, spb_describe(L, index).text);
 }
 
+/* Reads LuaJIT's int64_t or uint64_t. Sets `*past_i64` if the bits are those of a larger unsigned value. */
+static bool to_cdata_integer(lua_State *L, int index, uint64_t *bits, bool *past_i64) {
+  if (lua_type(L, index) != SPB_TCDATA) return false;
+  const char *text = spb_push_cdata_text(L, index);
+  char *suffix = NULL;
+  *bits = strtoull(text, &suffix, 10);
+  *past_i64 = *bits > INT64_MAX && *text != '-';
+  bool is_integer = suffix != text && (strcmp(suffix, "LL") == 0 || strcmp(suffix, "ULL") == 0);
+  lua_pop(L, 1);
+  return is_integer;
+}
+
+int64_t spb_check_bits(lua_State *L, int index, const char *what) {
+  uint64_t bits = 0;
+  bool past_i64 = false;
+  return to_cdata_integer(L, index, &bits, &past_i64) ? (int64_t)bits : spb_check_integer(L, index, what);
+}
+
+bool spb_is_number(lua_State *L, int index) {
+  uint64_t bits = 0;
+  bool past_i64 = false;
+  return lua_type(L, index) == LUA_TNUMBER || to_cdata_integer(L, index, &bits, &past_i64);
+}
+
 double spb_check_number(lua_State *L, int index, const char *what) {
-  if (lua_type(L, index) != LUA_TNUMBER) spb_expected(L, index, what);
-  return lua_tonumber(L, index);
+  if (lua_type(L, index) == LUA_TNUMBER) return lua_tonumber(L, index);
+  if (!spb_is_number(L, index)) spb_expected(L, index, what);
+  return sp_as_real(spb_check_scalar(L, index));
 }
 
 bool spb_check_boolean(lua_State *L, int index, const char *what) {
@@ -69,19 +95,44 @@ SpString spb_check_string(lua_State *L, int index, const char *what) {
   return string;
 }
 
+/* A scalar holds a value past the range of i64 as a double, so only if that is exact. */
+static bool to_cdata_scalar(lua_State *L, int index, SpScalar *value) {
+  uint64_t bits = 0;
+  bool past_i64 = false;
+  if (!to_cdata_integer(L, index, &bits, &past_i64)) return false;
+  *value = past_i64 ? sp_real((double)bits) : sp_integer((int64_t)bits);
+  if (past_i64 && (value->real >= 0x1p64 || (uint64_t)value->real != bits))
+    spb_fail(L,
+             "%" PRIu64 " is past the range of i64, so it can only be stored as an element of a u64 tensor",
+             bits);
+  return true;
+}
+
 bool spb_to_scalar(lua_State *L, int index, SpScalar *value) {
   int type = lua_type(L, index);
   int64_t integer = 0;
   if (type == LUA_TNUMBER)
     *value = spb_is_integer(L, index, &integer) ? sp_integer(integer) : sp_real(lua_tonumber(L, index));
   if (type == LUA_TBOOLEAN) *value = sp_boolean(lua_toboolean(L, index));
-  return type == LUA_TNUMBER || type == LUA_TBOOLEAN;
+  return type == LUA_TNUMBER || type == LUA_TBOOLEAN || to_cdata_scalar(L, index, value);
 }
 
 SpScalar spb_check_scalar(lua_State *L, int index) {
   SpScalar value;
   if (!spb_to_scalar(L, index, &value)) spb_expected(L, index, "a number");
   return value;
+}
+
+bool spb_to_element(lua_State *L, int index, SpDtype dtype, void *element) {
+  uint64_t bits = 0;
+  bool past_i64 = false;
+  if (dtype == SP_U64 && to_cdata_integer(L, index, &bits, &past_i64) && past_i64) {
+    memcpy(element, &bits, sizeof bits);
+    return true;
+  }
+  SpScalar value;
+  if (spb_to_scalar(L, index, &value)) return sp_store_element(spb_runtime(L), dtype, element, value);
+  return sp_fail(spb_runtime(L), "expected a number, got %s", spb_describe(L, index).text);
 }
 
 int64_t spb_check_list(lua_State *L, int index, const char *what) {

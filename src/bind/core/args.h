@@ -21,6 +21,12 @@ void spb_check_max_arguments(lua_State *L, int count);
 bool spb_to_integer(lua_State *L, int index, int64_t *value);
 int64_t spb_check_integer(lua_State *L, int index, const char *what);
 
+/* The same, or the 64 bits of one of LuaJIT's cdata integers, as for a seed. */
+int64_t spb_check_bits(lua_State *L, int index, const char *what);
+
+/* A Lua number, or one of LuaJIT's 64-bit cdata integers. Reading such an integer, here or as a scalar or an
+ * element, may run a finalizer. */
+bool spb_is_number(lua_State *L, int index);
 double spb_check_number(lua_State *L, int index, const char *what);
 bool spb_check_boolean(lua_State *L, int index, const char *what);
 void spb_check_function(lua_State *L, int index);
@@ -31,6 +37,9 @@ SpString spb_check_string(lua_State *L, int index, const char *what);
 /* A number or a boolean. */
 bool spb_to_scalar(lua_State *L, int index, SpScalar *value);
 SpScalar spb_check_scalar(lua_State *L, int index);
+
+/* Stores the scalar at `index` as one element. On failure, returns false and leaves a message. */
+bool spb_to_element(lua_State *L, int index, SpDtype dtype, void *element);
 
 /* A table with no keys but 1 to n. Returns n. */
 int64_t spb_check_list(lua_State *L, int index, const char *what);
@@ -63,7 +72,7 @@ void spb_check_shape(lua_State *L, int index, SpShape *shape);
 /* Nothing, or a table with no keys but these. The list ends with NULL. */
 void spb_check_options(lua_State *L, int index, const char *const *keys);
 
-/* Pushes the option and is true, or pushes nothing if it is not given. */
+/* Pushes the option and returns true, or pushes nothing if it is not given. */
 bool spb_get_option(lua_State *L, int index, const char *key);
 
 /* Raises on an integer that this Lua's numbers cannot hold. */

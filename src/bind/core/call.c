@@ -1,6 +1,5 @@
 #include "bind/core/call.h"
-#include "base/checked.h"
-#include "embed/host.h"
+#include "bind/core/metadata.h"
 #include "state/state.h"
 
 #include <string.h>
@@ -9,14 +8,9 @@
 #define NAME lua_upvalueindex(2)
 #define GUARDED lua_upvalueindex(3)
 
-#define MIB ((int64_t)1 << 20)
-
-/* Filling this many bytes for each byte of Lua's heap takes several times as long as a collection. */
-#define BYTES_PER_HEAP_BYTE 64
-
 static int guard(lua_State *L);
 
-/* Finds the line of the script that made the call. Is false if that was our own Lua layer, in which case
+/* Finds the line of the script that made the call. Returns false if that was our own Lua layer, in which case
  * the guard around it has the name and line that the script knows. */
 static bool find_caller(lua_State *L, lua_Debug *frame) {
   const char *library = spb_module(L)->library_source;
@@ -127,82 +121,52 @@ bool spb_try(lua_State *L, lua_CFunction run, int arguments) {
   return false;
 }
 
-static void weigh_heap(lua_State *L, SpbModule *module) {
-  module->allowance = sp_max(lua_gc(L, LUA_GCCOUNT, 0), 0) * 1024 * BYTES_PER_HEAP_BYTE;
-}
-
-/* The collector cannot see tensor memory, and its steps free none in generational mode. So we ask for
- * whole collections: when the bytes in use have doubled, or sooner where Lua's heap is so small that
- * it costs little and keeps the memory that is reused in the cache. A host that has stopped the collector is
- * obeyed. */
-static void collect(lua_State *L, SpbModule *module) {
-  if (lua_gc(L, LUA_GCISRUNNING, 0) != 1) return;
-  lua_gc(L, LUA_GCCOLLECT, 0);
-  module->survived = module->rt->heap.used;
-  weigh_heap(L, module);
-}
-
-/* Some of our growth counts towards the collector's own pace, which then frees a loop's small results
- * while they are still in the cache. That is only a help: it misses whatever has lived a little. */
-static void report_growth(lua_State *L, SpbModule *module) {
-  int64_t grown = module->rt->heap.used - module->reported;
-  if (grown >= 0 && grown < MIB / 16) return;
-  if (grown > 0 && lua_gc(L, LUA_GCISRUNNING, 0) == 1) spb_add_debt(L, sp_min(grown, MIB));
-  module->reported = module->rt->heap.used;
-}
-
-static void collect_if_due(lua_State *L, SpbModule *module) {
-  report_growth(L, module);
-  spb_free_ended_holds(module->host);
-  int64_t grown = module->rt->heap.used - module->survived;
-  if (grown < 0) module->survived += grown;
-  if (grown < 4 * MIB) return;
-  if (!module->allowance) weigh_heap(L, module);
-  if (grown >= sp_min(module->allowance, sp_max(module->survived, 64 * MIB))) collect(L, module);
-}
-
-void spb_collect_if_due(lua_State *L) { collect_if_due(L, spb_module(L)); }
-
-bool spb_made_room(lua_State *L) {
-  SpbModule *module = spb_module(L);
-  if (!module->rt->error.out_of_memory) return false;
-  SpError error = module->rt->error;
-  int64_t used = module->rt->heap.used;
-  spb_free_ended_holds(module->host);
-  collect(L, module);
-  module->rt->error = error;
-  return module->rt->heap.used < used;
-}
-
-/* Calls the guarded function on the top `count` values. */
-static bool attempt(lua_State *L, SpbModule *module, int count) {
+/* Calls the guarded function on copies of the `count` arguments. Its results or its error go above them. */
+static inline bool attempt(lua_State *L, SpbModule *module, int count) {
   int64_t mark = module->pin_count;
+  if (count >= LUA_MINSTACK) luaL_checkstack(L, count + 1, NULL);
   lua_pushvalue(L, GUARDED);
-  lua_insert(L, -count - 1);
+  for (int i = 1; i <= count; i++) lua_pushvalue(L, i);
   int status = lua_pcall(L, count, LUA_MULTRET, 0);
   spb_unpin(module, mark);
   return status == 0;
 }
 
-/* Garbage must not count against a memory limit, so the arguments are kept for a second try. */
-static int attempt_twice(lua_State *L, SpbModule *module, int count) {
-  uint64_t callbacks = module->callback_count;
-  luaL_checkstack(L, count + 2, NULL);
-  for (int i = 1; i <= count; i++) lua_pushvalue(L, i);
-  if (attempt(L, module, count)) return lua_gettop(L) - count;
-  if (!is_marked(L) || module->callback_count != callbacks || !spb_made_room(L)) throw_completed(L);
-  lua_settop(L, count);
-  if (!attempt(L, module, count)) throw_completed(L);
-  return lua_gettop(L);
+/* A call that fails has written nothing, so it can be tried again unless it has run a callback. It is,
+ * without the metadata that a load slipped into its arguments, and then without the garbage that counted
+ * against the memory limit. Raises unless one of these succeeds, and returns the number of arguments that are
+ * left. */
+static int attempt_again(lua_State *L, SpbModule *module, int count, uint64_t callbacks) {
+  if (is_marked(L) && module->callback_count == callbacks && spb_drop_metadata(L, &count)) {
+    lua_settop(L, count);
+    if (attempt(L, module, count)) return count;
+  }
+  if (is_marked(L) && module->callback_count == callbacks && module->rt->heap.limit != SP_NO_LIMIT &&
+      lua_iscfunction(L, GUARDED) && spb_made_room(L)) {
+    lua_settop(L, count);
+    if (attempt(L, module, count)) return count;
+  }
+  throw_completed(L);
+}
+
+/* Work in place returns its receiver or its destination, and may have kept some memory for its next run. */
+static bool returned_new_object(lua_State *L, int count) {
+  int result = count + 1, type = lua_type(L, result);
+  return (type == LUA_TUSERDATA || type == LUA_TTABLE) && !(count >= 1 && lua_rawequal(L, result, 1)) &&
+         !(count >= 2 && lua_rawequal(L, result, 2));
 }
 
 static int guard(lua_State *L) {
   SpbModule *module = spb_open_module(L);
-  collect_if_due(L, module);
-  if (module->rt->heap.limit != SP_NO_LIMIT && lua_iscfunction(L, GUARDED))
-    return attempt_twice(L, module, lua_gettop(L));
-  if (!attempt(L, module, lua_gettop(L))) throw_completed(L);
-  return lua_gettop(L);
+  const SpHeap *heap = &module->rt->heap;
+  module->free_ended_holds(module->host);
+  int64_t before = heap->used + heap->borrowed;
+  uint64_t callbacks = module->callback_count;
+  int count = lua_gettop(L);
+  if (!attempt(L, module, count)) count = attempt_again(L, module, count, callbacks);
+  int64_t fresh = heap->used + heap->borrowed - before;
+  if (fresh > 0 && returned_new_object(L, count)) spb_collect_after(L, module, fresh);
+  return lua_gettop(L) - count;
 }
 
 void spb_guard_function(lua_State *L, const char *name) {

@@ -40,10 +40,19 @@ typedef struct SpbVisit {
   int64_t index;
 } SpbVisit;
 
+/* What collector.c keeps, in bytes of memory in use. */
+typedef struct {
+  bool manual;            /* after sp.setAutoCollect(false) */
+  int64_t low;            /* the minimum since our last full collection */
+  int64_t low_since_step; /* and since our last step */
+  int64_t step_growth;    /* that the next step waits for, after one that freed little */
+} SpbCollector;
+
 /* The binding's side of a runtime. It is a userdata, and the first upvalue of every function. */
 typedef struct {
   SpRuntime *rt; /* NULL once the Lua state is closing */
   struct SpbHost *host;
+  void (*free_ended_holds)(struct SpbHost *host); /* see embed/host.h */
   struct {
     const char *name;
     const void *address;
@@ -55,9 +64,8 @@ typedef struct {
   SpbVisit *visit;    /* NULL outside callbacks */
   SpbPin *pins;
   int64_t pin_count;
-  int64_t survived;         /* the least that has been in use since we ran the collector */
-  int64_t allowance;        /* how much more may be, before we run it again */
-  int64_t reported;         /* what was in use when the collector was last told */
+  SpbCollector collector;
+  int metadata;             /* in the registry, or 0: see metadata.h */
   uint64_t callback_count;  /* so far; a call that ran one cannot be tried again */
   char library_source[512]; /* how the chunk names of our own Lua files start */
 } SpbModule;
@@ -95,15 +103,19 @@ SpbVisit *spb_begin_visit(lua_State *L, const struct SpState *state);
 /* Calls a script's function, as lua_call does. */
 void spb_callback(lua_State *L, int arguments, int results);
 
-/* Calls `run` on the top values, and drops its results. If it raises the runtime's message, is false, so
+/* Calls `run` on the top values, and drops its results. Returns false if it raises the runtime's message, so
  * that the caller can add to that. Other errors pass through. */
 bool spb_try(lua_State *L, lua_CFunction run, int arguments);
 
-/* Runs the collector if enough tensor memory has been allocated since it last ran. The guard does
- * this before each call; a long call that makes garbage does it between steps. */
+/* Runs the collector if enough memory may be garbage. A call that makes no garbage must never come here. The
+ * guard does this after a call that has returned `fresh` new bytes. */
+void spb_collect_after(lua_State *L, SpbModule *module, int64_t fresh);
+
+/* The same before allocating, which keeps the peak lower: for calls whose results are large, or that have no
+ * guard. */
 void spb_collect_if_due(lua_State *L);
 
-/* After a failure for lack of memory, runs the collector, and is true if that freed some. The guard
+/* After a failure for lack of memory, runs the collector, and returns whether that freed some. The guard
  * uses it to try a call again; a call that has run a callback must do so itself. */
 bool spb_made_room(lua_State *L);
 

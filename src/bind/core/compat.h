@@ -12,6 +12,8 @@
 
 #if LUA_VERSION_NUM >= 504
 
+#define spb_is_supported_lua(L) true
+
 #define spb_new_userdata(L, size) lua_newuserdatauv(L, size, 0)
 
 /* A userdata that keeps one value alive, which on LuaJIT must be a table. */
@@ -40,10 +42,16 @@ static inline bool spb_holds_integer(int64_t value) {
 
 #else
 
-/* LuaJIT 2.1 presents itself as Lua 5.1, but has this option of later versions. */
-#if LUA_VERSION_NUM != 501 || !defined(LUA_GCISRUNNING)
+#if LUA_VERSION_NUM != 501
 #error "statepack needs Lua 5.4, Lua 5.5 or LuaJIT 2.1 (with LuaRocks, give --lua-version 5.4)"
 #endif
+
+/* LuaJIT presents itself as Lua 5.1, and Neovim's package managers build for it with Lua 5.1's own headers.
+ * So we use only what those declare, and this one option of later versions, which Lua 5.1 itself refuses. */
+#ifndef LUA_GCISRUNNING
+#define LUA_GCISRUNNING 9
+#endif
+#define spb_is_supported_lua(L) (lua_gc(L, LUA_GCISRUNNING, 0) >= 0)
 
 #define spb_new_userdata(L, size) lua_newuserdata(L, size)
 #define spb_new_holder(L, size) lua_newuserdata(L, size)
@@ -73,9 +81,14 @@ static inline bool spb_holds_integer(int64_t value) {
 
 #endif
 
-/* Has the collector go on as if Lua had allocated so many bytes. Only Lua 5.4's step means just that. */
-static inline void spb_add_debt(lua_State *L, int64_t bytes) {
-  if (LUA_VERSION_NUM == 504) lua_gc(L, LUA_GCSTEP, (int)(bytes >> 10));
+/* The type of LuaJIT's cdata, which no header names. No value of another Lua has it. */
+#define SPB_TCDATA 10
+
+/* Pushes a cdata value as tostring shows it: "5LL", "5ULL" or "cdata<void *>: 0x1000". LuaJIT's C API has no
+ * other way to learn what it holds. This allocates, so finalizers may run. */
+static inline const char *spb_push_cdata_text(lua_State *L, int index) {
+  if (lua_type(L, index) != SPB_TCDATA || !luaL_callmeta(L, index, "__tostring")) lua_pushnil(L);
+  return lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "";
 }
 
 #endif

@@ -73,6 +73,12 @@ static int set_memory_limit(lua_State *L) {
   return 0;
 }
 
+static int set_auto_collect(lua_State *L) {
+  spb_check_max_arguments(L, 1);
+  spb_module(L)->collector.manual = !spb_check_boolean(L, 1, "true or false");
+  return 0;
+}
+
 static int devices(lua_State *L) {
   int count = 1;
   const SpDevice *newest = spb_runtime(L)->devices;
@@ -91,7 +97,8 @@ void spb_open_runtime(lua_State *L) {
   static const SpbFunction functions[] = {
       {"config", config},   {"setThreads", set_threads},
       {"memory", memory},   {"setMemoryLimit", set_memory_limit},
-      {"devices", devices}, {NULL, NULL},
+      {"devices", devices}, {"setAutoCollect", set_auto_collect},
+      {NULL, NULL},
   };
   spb_add_functions(L, SPB_PUBLIC, functions);
 }

@@ -1,5 +1,7 @@
 local list = require "spec.fuzz.api.signatures.list"
 
+list.declare("sp", { ["boolean"] = "setAutoCollect" })
+
 list.declare("State TensorPack", {
   [""] = "layout shapes dtype nElement entries clone norm toVector free __close __len __pairs __tostring __unm",
   ["key"] = "get __index",
