@@ -1,7 +1,6 @@
 --- Rebuilding a State by choosing, renaming and replacing its entries.
 --- Every result shares its tensors with what it was made from.
 local check = require "statepack.check"
-local listing = require "statepack.listing"
 local sp = require("statepack.core").public
 
 local function checkState(value) check.expect(check.typeOf(value) == "State", "a State", value) end
@@ -168,43 +167,6 @@ local function flatMap(state, f)
   return finish()
 end
 
-local function checkReplacement(old, new, index, key)
-  if new:isSize(old:shape()) and new:dtype() == old:dtype() then return end
-  local function described(tensor) return tensor:dtype() .. " " .. listing.shape(tensor:shape()) end
-  check.fail("%s: expected %s, got %s", check.entry(index, key), described(old), described(new))
-end
-
-local function hasNames(container)
-  local _, key = numbered(container)()
-  return type(key) ~= "number"
-end
-
-local function update(state, other)
-  checkState(state)
-  other = sp.State(other)
-  local byName = hasNames(state) and hasNames(other)
-  if not byName and #other ~= 0 and #other ~= #state then
-    check.fail("without names, expected all %d entries, got %d", #state, #other)
-  end
-  local replacements = {}
-  for index, key, tensor in numbered(other) do
-    if byName and not state:has(key) then
-      check.fail(
-        "%s: there is no entry of that name to replace; push or append adds one",
-        check.entry(index, key)
-      )
-    end
-    replacements[byName and key or index] = tensor
-  end
-  local add, finish = builder()
-  for index, key, tensor in numbered(state) do
-    local replacement = replacements[byName and key or index]
-    if replacement then checkReplacement(tensor, replacement, index, key) end
-    add(key, replacement or tensor, index, key)
-  end
-  return finish()
-end
-
-for name, method in pairs { filter = filter, drop = drop, rename = rename, flatMap = flatMap, update = update } do
+for name, method in pairs { filter = filter, drop = drop, rename = rename, flatMap = flatMap } do
   check.methods.State[name] = check.export(name, method)
 end

@@ -1,6 +1,8 @@
 #include "state/names.h"
 #include "base/memory.h"
 
+#define USUAL_NAME_BYTES 128
+
 struct SpNames {
   int64_t references;
   int64_t count;
@@ -8,12 +10,32 @@ struct SpNames {
   size_t *ends;   /* where each name's successor starts */
   int64_t *table; /* open addressing: index + 1, or 0 */
   size_t table_size;
+  uint64_t seed; /* an address, so that a file cannot be prepared to make all its names collide */
 };
 
 SpNames *sp_names_new(SpRuntime *rt) {
   SpNames *names = sp_alloc(rt, 1, sizeof *names);
-  if (names) *names = (SpNames){.references = 1, .text = {.rt = rt}};
+  if (names) *names = (SpNames){.references = 1, .text = {.rt = rt}, .seed = (uintptr_t)names};
   return names;
+}
+
+/* With `room` for more, so that the first addition does not move it all again. */
+static void *duplicate(SpRuntime *rt, const void *items, size_t count, size_t room, size_t size) {
+  void *copy = sp_alloc(rt, (int64_t)(count + room), size);
+  return copy && count ? memcpy(copy, items, count * size) : copy;
+}
+
+SpNames *sp_names_copy(SpRuntime *rt, const SpNames *names) {
+  SpNames *copy = sp_alloc(rt, 1, sizeof *copy);
+  if (!copy) return NULL;
+  *copy = *names;
+  copy->references = 1;
+  copy->text.bytes = duplicate(rt, names->text.bytes, names->text.length, USUAL_NAME_BYTES, 1);
+  copy->ends = duplicate(rt, names->ends, (size_t)names->count, 1, sizeof *names->ends);
+  copy->table = duplicate(rt, names->table, names->table_size, 0, sizeof *names->table);
+  if (copy->text.bytes && copy->ends && copy->table) return copy;
+  sp_names_release(rt, copy);
+  return NULL;
 }
 
 SpNames *sp_names_retain(SpNames *names) {
@@ -36,8 +58,7 @@ SpString sp_name_at(const SpNames *names, int64_t index) {
 
 /* Where the name is in the table, or where it would go. */
 static int64_t *slot_of(const SpNames *names, SpString name) {
-  /* Seeded by an address, so that a file cannot be prepared to make all its names collide. */
-  uint64_t hash = (uintptr_t)names;
+  uint64_t hash = names->seed;
   for (size_t i = 0; i < name.length; i++) {
     hash = (hash ^ (unsigned char)name.bytes[i]) * 0x9E3779B97F4A7C15;
     hash ^= hash >> 32;
@@ -49,7 +70,7 @@ static int64_t *slot_of(const SpNames *names, SpString name) {
 }
 
 int64_t sp_names_find(const SpNames *names, SpString name) {
-  return names->table ? *slot_of(names, name) - 1 : -1;
+  return names->table_size ? *slot_of(names, name) - 1 : -1;
 }
 
 static bool make_room(SpRuntime *rt, SpNames *names) {
@@ -57,7 +78,7 @@ static bool make_room(SpRuntime *rt, SpNames *names) {
   if (!ends) return false;
   names->ends = ends;
   if (2 * (size_t)names->count < names->table_size) return true;
-  size_t size = names->table_size ? 4 * names->table_size : 16;
+  size_t size = names->table_size ? 2 * names->table_size : 16;
   int64_t *table = sp_alloc_zeroed(rt, (int64_t)size, sizeof *table);
   if (!table) return false;
   sp_free(rt, names->table);

@@ -10,6 +10,9 @@ typedef struct SpNames SpNames;
 /* Empty, with one reference; NULL on failure. It grows as needed. */
 SpNames *sp_names_new(SpRuntime *rt);
 
+/* An unshared copy, index and all, to add to. NULL on failure. */
+SpNames *sp_names_copy(SpRuntime *rt, const SpNames *names);
+
 /* Copies a name in. Fails on one that is there already. Only for names that nobody shares yet. */
 bool sp_names_add(SpRuntime *rt, SpNames *names, SpString name);
 

@@ -40,10 +40,11 @@ bool sp_state_extend(SpRuntime *rt, SpState *state, const SpState *source, int64
   return true;
 }
 
+/* With room for one more entry. */
 static SpState *blank_state(SpRuntime *rt, int64_t count, SpNames *names) {
   SpState *state = sp_state_new(rt);
   if (!state) return NULL;
-  state->tensors = sp_alloc_zeroed(rt, count, sizeof(SpTensor *));
+  state->tensors = sp_alloc_zeroed(rt, count + 1, sizeof(SpTensor *));
   if (!state->tensors) {
     sp_state_release(rt, state);
     return NULL;
@@ -53,8 +54,8 @@ static SpState *blank_state(SpRuntime *rt, int64_t count, SpNames *names) {
   return state;
 }
 
-SpState *sp_state_like(SpRuntime *rt, const SpState *model) {
-  return blank_state(rt, model->count, model->names);
+SpState *sp_state_like(SpRuntime *rt, const SpState *reference) {
+  return blank_state(rt, reference->count, reference->names);
 }
 
 SpState *sp_state_renamed(SpRuntime *rt, const SpState *state, SpNames *names) {
@@ -64,16 +65,23 @@ SpState *sp_state_renamed(SpRuntime *rt, const SpState *state, SpNames *names) {
   return renamed;
 }
 
+SpState *sp_state_copy(SpRuntime *rt, const SpState *state) {
+  SpNames *names = state->names ? sp_names_copy(rt, state->names) : NULL;
+  SpState *copy = names || !state->names ? sp_state_renamed(rt, state, names) : NULL;
+  sp_names_release(rt, names);
+  return copy;
+}
+
 SpState *sp_meta_state(SpRuntime *rt, const SpState *state) {
-  SpState *outline = sp_state_like(rt, state);
-  for (int64_t i = 0; outline && i < state->count; i++) {
+  SpState *meta = sp_state_like(rt, state);
+  for (int64_t i = 0; meta && i < state->count; i++) {
     const SpTensor *tensor = state->tensors[i];
-    outline->tensors[i] = sp_meta_tensor(rt, tensor->dtype, tensor->rank, tensor->shape);
-    if (outline->tensors[i]) continue;
-    sp_state_release(rt, outline);
+    meta->tensors[i] = sp_meta_tensor(rt, tensor->dtype, tensor->rank, tensor->shape);
+    if (meta->tensors[i]) continue;
+    sp_state_release(rt, meta);
     return NULL;
   }
-  return outline;
+  return meta;
 }
 
 bool sp_states_equal(const SpState *a, const SpState *b) {

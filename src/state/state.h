@@ -1,5 +1,5 @@
 /* A counted sequence of tensors, perhaps with names, that is immutable once it is built.
- * It stands behind State and TensorPack, and behind Layout, whose tensors are outlines.
+ * It stands behind State and TensorPack, and behind Layout, whose tensors are meta tensors.
  * A function that returns one gives the caller one reference, or NULL on failure. */
 #ifndef SP_STATE_STATE_H
 #define SP_STATE_STATE_H
@@ -21,11 +21,14 @@ SpState *sp_state_new(SpRuntime *rt);
  * Fails on a duplicate name, and on a mix of entries with and without names. */
 bool sp_state_add(SpRuntime *rt, SpState *state, SpString name, SpTensor *tensor);
 
-/* With the length and names of `model`, and NULL tensors for the caller to replace by references. */
-SpState *sp_state_like(SpRuntime *rt, const SpState *model);
+/* With the length and names of `reference`, and NULL tensors for the caller to replace by references. */
+SpState *sp_state_like(SpRuntime *rt, const SpState *reference);
 
 /* With the same tensors, and these names, which may be NULL. */
 SpState *sp_state_renamed(SpRuntime *rt, const SpState *state, SpNames *names);
+
+/* With the same entries, to be built further. Its names are not indexed again. */
+SpState *sp_state_copy(SpRuntime *rt, const SpState *state);
 
 /* The same names, types and shapes, without the values. */
 SpState *sp_meta_state(SpRuntime *rt, const SpState *state);
@@ -58,7 +61,7 @@ static inline bool sp_same_types(const SpState *state, int64_t first, int64_t se
   return a->dtype == b->dtype && (a->rank == 0) == (b->rank == 0);
 }
 
-/* Puts `entry 3 "fc.weight": ` before the runtime's message. Is false. */
+/* Puts `entry 3 "fc.weight": ` before the runtime's message. Always returns false. */
 bool sp_entry_context(SpRuntime *rt, const SpState *state, int64_t index);
 
 /* The same names in the same order, and equal tensors. */
@@ -67,8 +70,8 @@ bool sp_states_equal(const SpState *a, const SpState *b);
 /* A line for each entry: its key, type, shape and a few values. */
 void sp_print_entries(SpText *text, const SpState *state, int indent);
 
-/* The entries of `other` in the order of `model`: by name if both have names, else by position.
+/* The entries of `other` in the order of `reference`: by name if both have names, else by position.
  * Fails unless they correspond one to one, with equal shapes. The result's names are unspecified. */
-SpState *sp_state_match(SpRuntime *rt, const SpState *model, SpState *other);
+SpState *sp_state_match(SpRuntime *rt, const SpState *reference, SpState *other);
 
 #endif

@@ -1,26 +1,28 @@
 /* Arithmetic and copies of whole containers, each one batch. Real checkpoints mix types, so each call
  * says what becomes of the entries that are not floating. */
-#include "bind/core/recording.h"
+#include "bind/container/drive.h"
 #include "bind/core/submodules.h"
+#include "graph/evaluate.h"
 #include "graph/operation.h"
 #include "ops/elementwise/eager.h"
-#include "tensor/overlap.h"
 
 typedef struct {
   SpOp op;
-  const SpState *other; /* the second operand, matched; or NULL */
-  SpScalar number;      /* the last operand, if the operation has one more */
+  SpScalar number; /* the last operand, if the operation has one more than there are containers */
 } Arithmetic;
 
-static SpNode *entry_node(SpRuntime *rt, const Arithmetic *call, SpTensor *first, int64_t index) {
-  SpNode *operands[3] = {sp_node_input(rt, first)};
-  int count = 1;
-  if (call->other) operands[count++] = sp_node_input(rt, call->other->tensors[index]);
+static SpNode *entry_node(const SpDriver *driver, int64_t index) {
+  SpRuntime *rt = driver->batch->rt;
+  const Arithmetic *call = driver->context;
+  SpNode *operands[3] = {NULL};
+  int count = 0;
+  for (; count < driver->operand_count; count++)
+    operands[count] = sp_node_input(rt, driver->operands[count]->tensors[index]);
   if (count < sp_operand_count(call->op)) {
     /* Scaling by 2.0 is as good as by 2 for a counter. */
     int64_t whole = 0;
-    bool as_integer =
-        sp_kind(first->dtype) == SP_INTEGER && sp_store_element(rt, SP_I64, &whole, call->number);
+    bool as_integer = sp_kind(driver->operands[0]->tensors[index]->dtype) == SP_INTEGER &&
+                      sp_store_element(rt, SP_I64, &whole, call->number);
     operands[count++] = sp_node_number(rt, as_integer ? sp_integer(whole) : call->number);
   }
   bool ok = true;
@@ -30,67 +32,40 @@ static SpNode *entry_node(SpRuntime *rt, const Arithmetic *call, SpTensor *first
   return node;
 }
 
-/* Adds the job for one entry. `*out` is NULL unless the work is in place. */
-static bool add_entry(SpBatch *batch, const Arithmetic *call, SpTensor *first, int64_t index,
-                      SpTensor **out) {
-  SpRuntime *rt = batch->rt;
-  bool kept = call->op == SP_OP_LERP && !sp_is_float(first->dtype);
-  if (kept && batch->in_place) return true;
-  SpNode *node = kept ? NULL : entry_node(rt, call, first, index);
-  if (!kept && !node) return false;
-  if (node && sp_is_float(node->dtype) && !sp_is_float(first->dtype)) {
-    sp_node_release(rt, node);
-    return sp_fail(
-        rt, "cannot store a float result in %s values; lerp, merges and kernels leave such entries alone",
-        sp_dtype_name(first->dtype));
-  }
-  SpDtype dtype = node && call->op == SP_OP_LERP ? node->dtype : first->dtype;
-  if (!*out) *out = sp_tensor_new(rt, dtype, first->rank, first->shape);
-  bool ok = *out && (kept ? sp_batch_add_copy(batch, *out, first, index)
-                          : sp_batch_add_node(batch, *out, node, index));
-  sp_node_release(rt, node);
-  return ok;
+static bool add_node(SpDriver *driver, int64_t index, SpNode *node) {
+  const Arithmetic *call = driver->context;
+  SpDtype dtype = driver->operands[0]->tensors[index]->dtype;
+  if (sp_is_float(node->dtype) && !sp_is_float(dtype))
+    return sp_fail(driver->batch->rt,
+                   "cannot store a float result in %s values; lerp, merges and kernels leave such entries alone",
+                   sp_dtype_name(dtype));
+  SpTensor *result = sp_entry_result(driver, 0, index, call->op == SP_OP_LERP ? node->dtype : dtype);
+  return result && sp_batch_add_node(driver->batch, result, node, index);
 }
 
-/* Whether a floating entry has the types of the last job's operands, and so takes the same program. */
-static bool repeats_last_job(const SpBatch *batch, const Arithmetic *call, const SpState *first,
-                             int64_t index) {
-  if (batch->job_count == 0 || !sp_is_float(first->tensors[index]->dtype)) return false;
-  const SpJob *last = &batch->jobs[batch->job_count - 1];
-  return sp_same_types(first, last->label, index) &&
-         (!call->other || (sp_same_types(call->other, last->label, index) && last->program->inputs == 2));
-}
-
-static bool repeat_last_job(SpBatch *batch, const Arithmetic *call, SpTensor *first, int64_t index,
-                            SpTensor **out) {
-  const SpJob *last = &batch->jobs[batch->job_count - 1];
-  if (!*out)
-    *out = sp_tensor_new(batch->rt, batch->tensors[last->first_tensor]->dtype, first->rank, first->shape);
-  SpTensor *tensors[] = {*out, first, call->other ? call->other->tensors[index] : NULL};
-  return *out && sp_batch_add(batch, last->program, tensors, NULL, index);
+static bool compute_entry(SpDriver *driver, int64_t index) {
+  SpNode *node = entry_node(driver, index);
+  bool added = node && add_node(driver, index, node);
+  sp_node_release(driver->batch->rt, node);
+  return added;
 }
 
 static int compute(lua_State *L, SpOp op, bool in_place) {
   SpState *first = spb_check_container(L, 1);
   int count = sp_operand_count(op);
   bool scales = op == SP_OP_MUL || op == SP_OP_DIV;
-  Arithmetic call = {.op = op, .other = scales || count == 1 ? NULL : spb_check_matching(L, 2, first)};
+  const SpState *second = scales || count == 1 ? NULL : spb_check_matching(L, 2, first);
+  Arithmetic call = {.op = op};
   if (scales || op == SP_OP_LERP) {
     spb_check_number(L, count, scales ? "a number to scale by" : "a weight (a number)");
     call.number = spb_check_scalar(L, count);
   }
   spb_check_max_arguments(L, count);
-  SpState *result = in_place ? first : spb_pin_state(L, sp_state_like(spb_runtime(L), first));
-  SpBatch *batch = spb_new_batch(L, in_place, first->count);
-  for (int64_t i = 0; i < first->count; i++) {
-    SpTensor **out = &result->tensors[i];
-    if (!(repeats_last_job(batch, &call, first, i) ? repeat_last_job(batch, &call, first->tensors[i], i, out)
-                                                   : add_entry(batch, &call, first->tensors[i], i, out)))
-      spb_raise_at(L, first, i);
-  }
-  spb_run_batch(L, batch, first);
-  lua_settop(L, 1);
-  return in_place ? 1 : spb_push_state(L, spb_type_of(L, 1), result);
+  SpDriver driver = {.step = compute_entry,
+                     .context = &call,
+                     .in_place = in_place,
+                     .counters = op == SP_OP_LERP ? SP_COUNTERS_KEPT : SP_COUNTERS_COMPUTED};
+  return spb_drive_receiver(L, driver, first, second);
 }
 
 static int add(lua_State *L) { return compute(L, SP_OP_ADD, false); }
@@ -103,7 +78,7 @@ static int scale_in_place(lua_State *L) { return compute(L, SP_OP_MUL, true); }
 static int lerp_in_place(lua_State *L) { return compute(L, SP_OP_LERP, true); }
 
 static int multiply(lua_State *L) {
-  if (lua_type(L, 1) == LUA_TNUMBER) lua_insert(L, 1);
+  if (spb_is_number(L, 1)) lua_insert(L, 1);
   return scale(L);
 }
 
@@ -114,27 +89,22 @@ static int negate(lua_State *L) {
   return compute(L, SP_OP_NEG, false);
 }
 
+static bool convert_entry(SpDriver *driver, int64_t index) {
+  SpDtype dtype = *(const SpDtype *)driver->context;
+  SpTensor *from = driver->operands[0]->tensors[index];
+  SpTensor *to = sp_entry_result(driver, 0, index, dtype == SP_ANY_DTYPE ? from->dtype : dtype);
+  return to && sp_batch_add_copy(driver->batch, to, from, index);
+}
+
 /* Copies every entry to a device, with tied entries staying tied. A floating `dtype` applies to the
  * floating entries, any other to all of them, and SP_ANY_DTYPE to none. */
 static int push_copy(lua_State *L, const SpDevice *device, SpDtype dtype) {
-  SpRuntime *rt = spb_runtime(L);
-  const SpState *state = spb_check_container(L, 1);
-  int64_t *first_tied = spb_scratch(L, state->count, sizeof *first_tied);
-  spb_check_ok(L, sp_find_ties(rt, state->tensors, state->count, first_tied));
-  SpState *copy = spb_pin_state(L, sp_state_like(rt, state));
-  SpBatch *batch = spb_new_batch(L, false, state->count);
-  for (int64_t i = 0; i < state->count; i++) {
-    SpTensor *from = state->tensors[i];
-    if (first_tied[i] != i) {
-      copy->tensors[i] = sp_tensor_retain(copy->tensors[first_tied[i]]);
-      continue;
-    }
-    bool kept = dtype == SP_ANY_DTYPE || (sp_is_float(dtype) && !sp_is_float(from->dtype));
-    copy->tensors[i] = sp_tensor_new_on(rt, device, kept ? from->dtype : dtype, from->rank, from->shape);
-    if (!copy->tensors[i] || !sp_batch_add_copy(batch, copy->tensors[i], from, i)) spb_raise_at(L, state, i);
-  }
-  spb_run_batch(L, batch, state);
-  return spb_push_state(L, spb_type_of(L, 1), copy);
+  SpDriver driver = {.step = convert_entry,
+                     .context = &dtype,
+                     .counters = sp_is_float(dtype) ? SP_COUNTERS_KEPT : SP_COUNTERS_COMPUTED,
+                     .keeps_ties = true,
+                     .device = device};
+  return spb_drive_receiver(L, driver, spb_check_container(L, 1), NULL);
 }
 
 static int clone(lua_State *L) {
@@ -152,30 +122,28 @@ static int to_device(lua_State *L) {
   return push_copy(L, spb_check_device(L, 2), SP_ANY_DTYPE);
 }
 
+static bool assign_entry(SpDriver *driver, int64_t index) {
+  SpTensor *to = driver->results[0]->tensors[index], *from = driver->operands[1]->tensors[index];
+  return sp_check_storable(driver->batch->rt, from->dtype, to->dtype) &&
+         sp_batch_add_copy(driver->batch, to, from, index);
+}
+
 static int copy_in_place(lua_State *L) {
   spb_check_max_arguments(L, 2);
-  const SpState *state = spb_check_container(L, 1), *source = spb_check_matching(L, 2, state);
-  SpBatch *batch = spb_new_batch(L, true, state->count);
-  for (int64_t i = 0; i < state->count; i++) {
-    SpTensor *out = state->tensors[i], *from = source->tensors[i];
-    if (!sp_check_storable(batch->rt, from->dtype, out->dtype) || !sp_batch_add_copy(batch, out, from, i))
-      spb_raise_at(L, state, i);
-  }
-  spb_run_batch(L, batch, state);
-  lua_settop(L, 1);
-  return 1;
+  SpState *state = spb_check_container(L, 1);
+  SpDriver driver = {.step = assign_entry, .in_place = true};
+  return spb_drive_receiver(L, driver, state, spb_check_matching(L, 2, state));
+}
+
+static bool fill_entry(SpDriver *driver, int64_t index) {
+  return sp_batch_add_fill(driver->batch, driver->results[0]->tensors[index], *(SpScalar *)driver->context, index);
 }
 
 static int fill_in_place(lua_State *L) {
   spb_check_max_arguments(L, 2);
-  const SpState *state = spb_check_container(L, 1);
+  SpState *state = spb_check_container(L, 1);
   SpScalar value = spb_check_scalar(L, 2);
-  SpBatch *batch = spb_new_batch(L, true, state->count);
-  for (int64_t i = 0; i < state->count; i++)
-    if (!sp_batch_add_fill(batch, state->tensors[i], value, i)) spb_raise_at(L, state, i);
-  spb_run_batch(L, batch, state);
-  lua_settop(L, 1);
-  return 1;
+  return spb_drive_receiver(L, (SpDriver){.step = fill_entry, .context = &value, .in_place = true}, state, NULL);
 }
 
 void spb_open_arithmetic(lua_State *L) {

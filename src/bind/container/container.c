@@ -130,7 +130,7 @@ static int append(lua_State *L) {
   SpbType type = spb_check_container_type(L, 1);
   const SpState *first = spb_check_container(L, 1), *second = spb_check_entries(L, 2);
   if (type == SPB_PACK) second = spb_pin_state(L, sp_state_renamed(spb_runtime(L), second, NULL));
-  SpState *joined = spb_slice(L, first, 0, first->count);
+  SpState *joined = spb_pin_state(L, sp_state_copy(spb_runtime(L), first));
   spb_check_ok(L, sp_state_extend(spb_runtime(L), joined, second, 0, second->count));
   return spb_push_state(L, type, joined);
 }

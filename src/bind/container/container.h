@@ -11,8 +11,8 @@ SpState *spb_check_entries(lua_State *L, int index);
 /* A named state's entries, sorted by name; pinned. */
 SpState *spb_in_natural_order(lua_State *L, const SpState *state);
 
-/* spb_check_entries, matched with `model`: see sp_state_match. */
-SpState *spb_check_matching(lua_State *L, int index, const SpState *model);
+/* spb_check_entries, matched with `reference`: see sp_state_match. */
+SpState *spb_check_matching(lua_State *L, int index, const SpState *reference);
 
 /* A Layout, a container, or a list that describes one; pinned. Only its names, shapes and types count,
  * and a type may be SP_ANY_DTYPE. */

@@ -1,38 +1,38 @@
 #include "bind/container/layout.h"
-#include "bind/core/recording.h"
+#include "bind/container/drive.h"
 #include "bind/core/submodules.h"
 #include "ops/elementwise/eager.h"
 
 #include <inttypes.h>
 
-/* (where to put the outline, shape or tensor, dtype or nil) */
-static int read_outline(lua_State *L) {
-  SpTensor **outline = lua_touserdata(L, 1);
-  const SpTensor *model = spb_test(L, 2, SPB_TENSOR) ? spb_check_tensor(L, 2) : NULL;
+/* (where to put the meta tensor, shape or tensor, dtype or nil) */
+static int read_meta_tensor(lua_State *L) {
+  SpTensor **meta = lua_touserdata(L, 1);
+  const SpTensor *tensor = spb_test(L, 2, SPB_TENSOR) ? spb_check_tensor(L, 2) : NULL;
   SpShape shape = {0};
-  if (!model) spb_check_shape(L, 2, &shape);
-  SpDtype dtype = spb_opt_dtype(L, 3, model ? model->dtype : SP_ANY_DTYPE);
-  *outline = model ? sp_meta_tensor(spb_runtime(L), dtype, model->rank, model->shape)
+  if (!tensor) spb_check_shape(L, 2, &shape);
+  SpDtype dtype = spb_opt_dtype(L, 3, tensor ? tensor->dtype : SP_ANY_DTYPE);
+  *meta = tensor ? sp_meta_tensor(spb_runtime(L), dtype, tensor->rank, tensor->shape)
                    : sp_meta_tensor(spb_runtime(L), dtype, shape.rank, shape.sizes);
-  spb_check_ok(L, *outline != NULL);
+  spb_check_ok(L, *meta != NULL);
   return 0;
 }
 
 /* Takes a shape or tensor, and a type or nil, off the stack. */
-static void add_outline(lua_State *L, SpState *layout, SpString name) {
+static void add_meta_tensor(lua_State *L, SpState *layout, SpString name) {
   SpRuntime *rt = spb_runtime(L);
-  SpTensor *outline = NULL;
-  lua_pushlightuserdata(L, &outline);
+  SpTensor *meta = NULL;
+  lua_pushlightuserdata(L, &meta);
   lua_insert(L, -3);
-  if (!spb_try(L, read_outline, 3)) {
+  if (!spb_try(L, read_meta_tensor, 3)) {
     if (name.bytes)
       sp_context(rt, "entry %s", sp_quote(name).text);
     else
       sp_context(rt, "entry %" PRId64, layout->count + 1);
     spb_raise(L);
   }
-  bool added = sp_state_add(rt, layout, name, outline);
-  sp_tensor_release(rt, outline);
+  bool added = sp_state_add(rt, layout, name, meta);
+  sp_tensor_release(rt, meta);
   spb_check_ok(L, added);
 }
 
@@ -48,11 +48,11 @@ static void add_described_entry(lua_State *L, SpState *layout) {
     SpString name = spb_check_string(L, -1, "a name");
     lua_rawgeti(L, entry, 2);
     lua_rawgeti(L, entry, 3);
-    add_outline(L, layout, name);
+    add_meta_tensor(L, layout, name);
   } else {
     lua_pushvalue(L, entry);
     lua_pushnil(L);
-    add_outline(L, layout, SP_NO_NAME);
+    add_meta_tensor(L, layout, SP_NO_NAME);
   }
   lua_settop(L, entry - 1);
 }
@@ -69,7 +69,7 @@ SpState *spb_check_layout(lua_State *L, int index) {
     for (lua_pushnil(L); lua_next(L, index);) {
       SpString name = spb_check_string(L, -2, "a list, or names for all keys");
       lua_pushnil(L);
-      add_outline(L, layout, name);
+      add_meta_tensor(L, layout, name);
     }
     return spb_in_natural_order(L, layout);
   }
@@ -92,21 +92,23 @@ SpState *spb_conform(lua_State *L, const SpState *layout, SpState *state) {
   return matched;
 }
 
+typedef struct {
+  SpScalar value;
+  SpDtype dtype; /* or SP_ANY_DTYPE for the layout's */
+} Filling;
+
+static bool fill_entry(SpDriver *driver, int64_t index) {
+  const Filling *filling = driver->context;
+  SpDtype dtype = filling->dtype != SP_ANY_DTYPE ? filling->dtype : driver->operands[0]->tensors[index]->dtype;
+  SpTensor *result = sp_entry_result(driver, 0, index, dtype != SP_ANY_DTYPE ? dtype : SP_F32);
+  return result && sp_batch_add_fill(driver->batch, result, filling->value, index);
+}
+
 static int push_filled(lua_State *L, SpbType type, SpScalar value, int dtype_index) {
   spb_check_max_arguments(L, dtype_index);
-  const SpState *layout = spb_check_layout(L, 1);
-  SpDtype given = spb_opt_dtype(L, dtype_index, SP_ANY_DTYPE);
-  SpState *state = spb_pin_state(L, sp_state_like(spb_runtime(L), layout));
-  SpBatch *batch = spb_new_batch(L, false, layout->count);
-  for (int64_t i = 0; i < layout->count; i++) {
-    const SpTensor *outline = layout->tensors[i];
-    SpDtype dtype = given != SP_ANY_DTYPE ? given : outline->dtype != SP_ANY_DTYPE ? outline->dtype : SP_F32;
-    state->tensors[i] = sp_tensor_new(spb_runtime(L), dtype, outline->rank, outline->shape);
-    if (!state->tensors[i] || !sp_batch_add_fill(batch, state->tensors[i], value, i))
-      spb_raise_at(L, layout, i);
-  }
-  spb_run_batch(L, batch, layout);
-  return spb_push_state(L, type, state);
+  SpState *layout = spb_check_layout(L, 1);
+  Filling filling = {value, spb_opt_dtype(L, dtype_index, SP_ANY_DTYPE)};
+  return spb_push_state(L, type, spb_drive_over(L, (SpDriver){.step = fill_entry, .context = &filling}, layout, NULL));
 }
 
 int spb_push_zeros(lua_State *L, SpbType type) { return push_filled(L, type, sp_integer(0), 2); }
@@ -144,9 +146,9 @@ static int get(lua_State *L) {
   spb_check(L, 1, SPB_LAYOUT);
   const SpState *layout = spb_check_layout(L, 1);
   int64_t index = spb_check_entry(L, 2, layout);
-  const SpTensor *outline = layout->tensors[index];
-  spb_push_integers(L, outline->rank, outline->shape);
-  lua_pushstring(L, outline->dtype == SP_ANY_DTYPE ? NULL : sp_dtype_name(outline->dtype));
+  const SpTensor *meta = layout->tensors[index];
+  spb_push_integers(L, meta->rank, meta->shape);
+  lua_pushstring(L, meta->dtype == SP_ANY_DTYPE ? NULL : sp_dtype_name(meta->dtype));
   if (!layout->names) return 2;
   spb_push_key(L, layout, index);
   return 3;

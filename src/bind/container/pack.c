@@ -59,7 +59,7 @@ static int tail(lua_State *L) {
 static int snoc(lua_State *L) {
   spb_check_max_arguments(L, 2);
   const SpState *pack = spb_check_container_as(L, 1, SPB_PACK);
-  SpState *longer = spb_slice(L, pack, 0, pack->count);
+  SpState *longer = spb_pin_state(L, sp_state_copy(spb_runtime(L), pack));
   spb_check_ok(L, sp_state_add(spb_runtime(L), longer, SP_NO_NAME, spb_check_tensor(L, 2)));
   return spb_push_state(L, SPB_PACK, longer);
 }

@@ -1,8 +1,7 @@
 /* Many containers of one layout as a single container with leading dimensions, and back. */
-#include "bind/container/container.h"
+#include "bind/container/drive.h"
 #include "bind/core/submodules.h"
 #include "ops/join/join.h"
-#include "tensor/copy/copy.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>
@@ -12,16 +11,8 @@
 #define MEMBERS 2
 #define LAYOUT 3
 
-/* A function may hand back the same container each time, with new values in it. */
-static SpState *snapshot(lua_State *L, const SpState *state) {
-  SpState *copy = spb_pin_state(L, sp_state_like(spb_runtime(L), state));
-  for (int64_t i = 0; i < state->count; i++)
-    if (!(copy->tensors[i] = sp_clone(spb_runtime(L), state->tensors[i]))) spb_raise_at(L, state, i);
-  return copy;
-}
-
-/* In the order of the model, if there is one yet. */
-static SpState *read_member(lua_State *L, int64_t index, const SpState *model) {
+/* In the order of the reference, if there is one yet. */
+static SpState *read_member(lua_State *L, int64_t index, const SpState *reference) {
   SpRuntime *rt = spb_runtime(L);
   bool computed = lua_isfunction(L, MEMBERS);
   int64_t mark = spb_module(L)->pin_count;
@@ -39,24 +30,25 @@ static SpState *read_member(lua_State *L, int64_t index, const SpState *model) {
   }
   SpState *member = spb_check_container(L, -1);
   lua_pop(L, 1);
-  if (model) {
-    member = sp_state_match(rt, model, member);
+  if (reference) {
+    member = sp_state_match(rt, reference, member);
     spb_check_ok(L, member || sp_context(rt, "member %" PRId64, index + 1));
     spb_pin_state(L, member);
   }
   if (!computed) return member;
-  SpState *copy = sp_state_retain(snapshot(L, member));
+  /* A function may hand back the same container each time, with new values in it. */
+  SpState *copy = sp_state_retain(spb_drive_over(L, (SpDriver){.step = sp_keep_entry}, member, NULL));
   spb_unpin(spb_module(L), mark);
   return spb_pin_state(L, copy);
 }
 
-static SpTensor *stack_entry(SpRuntime *rt, const SpShape *leading, const SpTensor *model,
+static SpTensor *stack_entry(SpRuntime *rt, const SpShape *leading, const SpTensor *reference,
                              SpTensor *const *pieces, int64_t count) {
   int64_t shape[2 * SP_MAX_RANK];
-  int rank = leading->rank + model->rank;
+  int rank = leading->rank + reference->rank;
   for (int d = 0; d < rank; d++)
-    shape[d] = d < leading->rank ? leading->sizes[d] : model->shape[d - leading->rank];
-  if (count == 0) return sp_tensor_new(rt, model->dtype == SP_ANY_DTYPE ? SP_F32 : model->dtype, rank, shape);
+    shape[d] = d < leading->rank ? leading->sizes[d] : reference->shape[d - leading->rank];
+  if (count == 0) return sp_tensor_new(rt, reference->dtype == SP_ANY_DTYPE ? SP_F32 : reference->dtype, rank, shape);
   SpTensor *flat = sp_join_flat(rt, pieces, count), *stacked = flat ? sp_view(rt, flat, rank, shape) : NULL;
   sp_tensor_release(rt, flat);
   return stacked;
@@ -79,22 +71,22 @@ static int stack_leading(lua_State *L, SpbType type) {
   SpShape leading;
   spb_check_shape(L, LEADING, &leading);
   int64_t count = count_members(L, &leading);
-  const SpState *model = lua_isnoneornil(L, LAYOUT) ? NULL : spb_check_layout(L, LAYOUT);
+  const SpState *reference = lua_isnoneornil(L, LAYOUT) ? NULL : spb_check_layout(L, LAYOUT);
 
   SpState **members = spb_scratch(L, count, sizeof(SpState *));
   for (int64_t m = 0; m < count; m++) {
-    members[m] = read_member(L, m, model);
+    members[m] = read_member(L, m, reference);
     /* A layout without names leaves it to the first member to give them. */
-    if (m == 0 && !(model && model->names)) model = members[m];
+    if (m == 0 && !(reference && reference->names)) reference = members[m];
   }
-  if (!model) spb_fail(L, "there are no members, so give their layout as the third argument");
+  if (!reference) spb_fail(L, "there are no members, so give their layout as the third argument");
 
-  SpState *result = spb_pin_state(L, sp_state_like(rt, model));
+  SpState *result = spb_pin_state(L, sp_state_like(rt, reference));
   SpTensor **pieces = spb_scratch(L, count, sizeof(SpTensor *));
-  for (int64_t i = 0; i < model->count; i++) {
+  for (int64_t i = 0; i < reference->count; i++) {
     for (int64_t m = 0; m < count; m++) pieces[m] = members[m]->tensors[i];
-    result->tensors[i] = stack_entry(rt, &leading, model->tensors[i], pieces, count);
-    if (!result->tensors[i]) spb_raise_at(L, model, i);
+    result->tensors[i] = stack_entry(rt, &leading, reference->tensors[i], pieces, count);
+    if (!result->tensors[i]) spb_raise_at(L, reference, i);
   }
   return spb_push_state(L, type, result);
 }

@@ -1,9 +1,10 @@
 /* A container's values as one vector, and back. */
-#include "bind/container/container.h"
-#include "bind/core/recording.h"
+#include "bind/container/drive.h"
 #include "bind/core/submodules.h"
 #include "ops/elementwise/eager.h"
 #include "ops/join/join.h"
+#include "ops/operator.h"
+#include "tensor/iterator.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>
@@ -22,6 +23,7 @@ static bool belongs(const SpTensor *tensor, bool floats_only) {
 static int to_vector(lua_State *L) {
   spb_check_max_arguments(L, 1);
   const SpState *state = spb_check_container(L, 1);
+  spb_collect_if_due(L);
   bool floats_only = has_floats(state);
   SpTensor **pieces = spb_scratch(L, state->count, sizeof(SpTensor *));
   int64_t count = 0;
@@ -47,78 +49,77 @@ static SpTensor *check_vector(lua_State *L, const SpState *state) {
   return vector;
 }
 
-static bool same_number(SpScalar a, SpScalar b) { return sp_as_real(a) == sp_as_real(b); }
-
-/* Converting to an integer type would wrap or truncate what it cannot hold. This refuses instead. */
-static SpTensor *convert_exactly(SpRuntime *rt, const SpTensor *slice, SpDtype dtype) {
-  if (!sp_check_converts(rt, slice->dtype) || !sp_check_converts(rt, dtype)) return NULL;
-  SpTensor *result = sp_tensor_new(rt, dtype, slice->rank, slice->shape);
-  SpCursor cursor;
-  sp_cursor_start(&cursor, slice);
-  for (int64_t i = 0; result && i < slice->count; i++) {
-    SpScalar value = sp_load_element(slice->dtype, sp_cursor_next(&cursor));
-    char *element = sp_data(result) + i * sp_dtype_size(dtype);
-    if (sp_store_element(rt, dtype, element, value) &&
-        (same_number(sp_load_element(dtype, element), value) ||
-         sp_fail(rt, "%s cannot hold %s", sp_dtype_name(dtype), sp_number_text(sp_as_real(value), 14).text)))
-      continue;
-    sp_tensor_release(rt, result);
-    return NULL;
-  }
-  return result;
+static bool infer_exact(SpRuntime *rt, const SpCall *call, SpResultType *result) {
+  const SpTensor *input = call->inputs[0];
+  result->dtype = *(const SpDtype *)call->attributes;
+  result->shape.rank = input->rank;
+  for (int d = 0; d < input->rank; d++) result->shape.sizes[d] = input->shape[d];
+  return sp_check_converts(rt, input->dtype) && sp_check_converts(rt, result->dtype);
 }
 
-/* The elements from `first` on, in the model's shape. */
-static SpTensor *slice_for(SpRuntime *rt, const SpTensor *vector, int64_t first, const SpTensor *model) {
-  SpTensor *run = sp_narrow(rt, vector, 0, first, model->count);
-  SpTensor *slice = run ? sp_view(rt, run, model->rank, model->shape) : NULL;
+static bool run_exact(SpRuntime *rt, const SpCall *call) {
+  const SpTensor *input = call->inputs[0], *result = call->results[0];
+  SpCursor cursor;
+  sp_cursor_start(&cursor, input);
+  for (int64_t i = 0; i < input->count; i++) {
+    SpScalar value = sp_load_element(input->dtype, sp_cursor_next(&cursor));
+    char *element = sp_data(result) + i * sp_dtype_size(result->dtype);
+    if (!sp_store_element(rt, result->dtype, element, value)) return false;
+    if (sp_as_real(sp_load_element(result->dtype, element)) != sp_as_real(value))
+      return sp_fail(rt, "%s cannot hold %s", sp_dtype_name(result->dtype),
+                     sp_number_text(sp_as_real(value), 14).text);
+  }
+  return true;
+}
+
+/* Converting to an integer type would wrap or truncate what it cannot hold. This refuses instead. */
+static const SpOperator convert_exactly = {.name = "convertExactly",
+                                           .attribute_bytes = sizeof(SpDtype),
+                                           .result_count = 1,
+                                           .infer = infer_exact,
+                                           .run = run_exact};
+
+/* The elements from `first` on, in the entry's shape. */
+static SpTensor *slice_for(SpRuntime *rt, const SpTensor *vector, int64_t first, const SpTensor *entry) {
+  SpTensor *run = sp_narrow(rt, vector, 0, first, entry->count);
+  SpTensor *slice = run ? sp_view(rt, run, entry->rank, entry->shape) : NULL;
   sp_tensor_release(rt, run);
-  if (!slice || slice->dtype == model->dtype || sp_is_float(model->dtype)) return slice;
-  SpTensor *exact = convert_exactly(rt, slice, model->dtype);
+  if (!slice || slice->dtype == entry->dtype || sp_is_float(entry->dtype)) return slice;
+  SpTensor *exact = sp_apply(rt, &convert_exactly, &entry->dtype, &slice, 1);
   sp_tensor_release(rt, slice);
   return exact;
 }
 
-/* `to` is `state` itself, or has its layout in new memory. */
-static void spread(lua_State *L, const SpState *to, const SpState *state, const SpTensor *vector) {
-  SpBatch *batch = spb_new_batch(L, to == state, state->count);
-  bool floats_only = has_floats(state);
-  for (int64_t i = 0, first = 0; i < state->count; i++) {
-    SpTensor *model = state->tensors[i];
-    bool added = true;
-    if (belongs(model, floats_only)) {
-      SpTensor *slice = slice_for(batch->rt, vector, first, model);
-      added = slice && sp_batch_add_copy(batch, to->tensors[i], slice, i);
-      sp_tensor_release(batch->rt, slice);
-      first += model->count;
-    } else if (to != state) {
-      added = sp_batch_add_copy(batch, to->tensors[i], model, i);
-    }
-    if (!added) spb_raise_at(L, state, i);
-  }
-  spb_run_batch(L, batch, state);
+typedef struct {
+  const SpTensor *vector;
+  int64_t next; /* the first element that no entry has taken */
+} Source;
+
+static bool take_slice(SpDriver *driver, int64_t index) {
+  SpRuntime *rt = driver->batch->rt;
+  Source *source = driver->context;
+  const SpTensor *entry = driver->operands[0]->tensors[index];
+  SpTensor *result = sp_entry_result(driver, 0, index, entry->dtype);
+  SpTensor *slice = result ? slice_for(rt, source->vector, source->next, entry) : NULL;
+  bool added = slice && sp_batch_add_copy(driver->batch, result, slice, index);
+  sp_tensor_release(rt, slice);
+  source->next += entry->count;
+  return added;
 }
 
-static int from_vector(lua_State *L) {
-  SpRuntime *rt = spb_runtime(L);
-  const SpState *state = spb_check_container(L, 1);
-  const SpTensor *vector = check_vector(L, state);
-  SpState *result = spb_pin_state(L, sp_state_like(rt, state));
-  for (int64_t i = 0; i < state->count; i++) {
-    const SpTensor *model = state->tensors[i];
-    result->tensors[i] = sp_tensor_new(rt, model->dtype, model->rank, model->shape);
-    if (!result->tensors[i]) spb_raise_at(L, state, i);
-  }
-  spread(L, result, state, vector);
-  return spb_push_state(L, spb_type_of(L, 1), result);
+static int spread(lua_State *L, bool in_place) {
+  SpState *state = spb_check_container(L, 1);
+  Source source = {check_vector(L, state), 0};
+  SpDriver driver = {.step = take_slice,
+                     .context = &source,
+                     .step_every_entry = true,
+                     .in_place = in_place,
+                     .counters = has_floats(state) ? SP_COUNTERS_KEPT : SP_COUNTERS_COMPUTED};
+  return spb_drive_receiver(L, driver, state, NULL);
 }
 
-static int from_vector_in_place(lua_State *L) {
-  const SpState *state = spb_check_container(L, 1);
-  spread(L, state, state, check_vector(L, state));
-  lua_settop(L, 1);
-  return 1;
-}
+static int from_vector(lua_State *L) { return spread(L, false); }
+static int from_vector_in_place(lua_State *L) { return spread(L, true); }
 
 void spb_open_vector(lua_State *L) {
   static const SpbFunction methods[] = {{"toVector", to_vector},

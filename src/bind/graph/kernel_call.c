@@ -1,57 +1,61 @@
 /* Runs a kernel over tensors, or over the entries of containers, as one batch. */
+#include "bind/container/drive.h"
 #include "bind/graph/kernel.h"
-#include "ops/elementwise/eager.h"
 #include "tensor/view.h"
 
 #define KERNEL 1
 
+_Static_assert(SP_MAX_ARGUMENTS <= SP_MAX_OPERANDS, "every argument may be a container");
+
 typedef struct {
+  lua_State *L;
   SpKernel *kernel;
   int count, destination_count; /* no destinations: the results are new */
   int first;                    /* the first argument that is not a number */
   SpbType type;                 /* of that argument */
-  SpState *model;               /* that argument, if it is a container */
+  SpState *reference;               /* that argument, if it is a container */
   SpArgument arguments[SP_MAX_ARGUMENTS];
-  const SpState *containers[SP_MAX_ARGUMENTS]; /* matched with the model; NULL for a number */
+  const SpState *containers[SP_MAX_ARGUMENTS]; /* matched with the reference; NULL for a number */
   SpTensor *outputs[SP_MAX_OUTPUTS];
   SpState *results[SP_MAX_OUTPUTS];
 } Call;
 
 static void read_arguments(lua_State *L, int from, Call *call) {
+  call->L = L;
   call->kernel = spb_check_kernel(L, KERNEL);
   call->count = lua_gettop(L) - from + 1;
   call->destination_count = 0;
-  call->model = NULL;
+  call->reference = NULL;
   if (call->count > SP_MAX_ARGUMENTS)
     spb_fail(L, "%d arguments are past the limit of %d", call->count, SP_MAX_ARGUMENTS);
-  for (call->first = 0; call->first < call->count && lua_type(L, from + call->first) == LUA_TNUMBER;)
+  for (call->first = 0; call->first < call->count && spb_is_number(L, from + call->first);)
     call->first++;
   if (call->first >= call->count) spb_fail(L, "expected a Tensor or a container among the arguments");
   call->type = spb_type_of(L, from + call->first);
-  if (spb_is_container(call->type)) call->model = spb_check_container(L, from + call->first);
+  if (spb_is_container(call->type)) call->reference = spb_check_container(L, from + call->first);
 
   for (int i = 0; i < call->count; i++) {
     SpbType type = spb_type_of(L, from + i);
     call->containers[i] = NULL;
     call->arguments[i].tensor = NULL;
-    if (lua_type(L, from + i) == LUA_TNUMBER)
+    if (type == SPB_TYPE_COUNT && spb_is_number(L, from + i))
       call->arguments[i].number = spb_check_scalar(L, from + i);
-    else if (call->model && spb_is_container(type))
-      call->containers[i] = i == call->first ? call->model : spb_check_matching(L, from + i, call->model);
-    else if (!call->model && type == SPB_TENSOR)
+    else if (call->reference && spb_is_container(type))
+      call->containers[i] = i == call->first ? call->reference : spb_check_matching(L, from + i, call->reference);
+    else if (!call->reference && type == SPB_TENSOR)
       call->arguments[i].tensor = spb_check_tensor(L, from + i);
     else
       spb_fail(L, "argument %d: expected %s or a number, got %s", i + 1,
                i == call->first ? "a Tensor, a container"
-               : call->model    ? "a container (containers never broadcast)"
+               : call->reference    ? "a container (containers never broadcast)"
                                 : "a Tensor",
                spb_describe(L, from + i).text);
   }
 }
 
 static void read_destination(lua_State *L, int index, Call *call) {
-  if (call->model)
-    call->results[call->destination_count++] = spb_check_matching(L, index, call->model);
+  if (call->reference)
+    call->results[call->destination_count++] = spb_check_matching(L, index, call->reference);
   else
     call->outputs[call->destination_count++] = spb_check_tensor(L, index);
 }
@@ -78,6 +82,7 @@ static void check_result_count(lua_State *L, const SpTrace *trace, int expected)
 
 static int run_on_tensors(lua_State *L, Call *call) {
   SpRuntime *rt = spb_runtime(L);
+  if (!call->destination_count) spb_collect_if_due(L);
   SpSignature signature;
   sp_signature_of(call->arguments, call->count, &signature);
   SpTrace *trace = spb_trace(L, KERNEL, call->kernel, &signature);
@@ -128,44 +133,30 @@ static SpTrace *trace_entry(lua_State *L, const Call *call, const SpSignature *s
   return trace;
 }
 
-/* Every new result, but only the first destination, gets a kept entry. */
-static bool keep_entry(SpBatch *batch, const Call *call, int result_count, int64_t index) {
-  SpTensor *entry = call->model->tensors[index];
-  for (int i = 0; i < (batch->in_place ? 1 : result_count); i++) {
-    SpTensor **out = &call->results[i]->tensors[index];
-    if (*out == entry) continue;
-    if (!*out) *out = sp_tensor_new(batch->rt, entry->dtype, entry->rank, entry->shape);
-    if (!*out || !sp_batch_add_copy(batch, *out, entry, index)) return false;
-  }
-  return true;
+/* Points the arguments at an entry, and returns its trace. */
+static SpTrace *select_entry(Call *call, int64_t index, bool *kept) {
+  for (int i = 0; i < call->count; i++)
+    if (call->containers[i]) call->arguments[i].tensor = call->containers[i]->tensors[index];
+  SpSignature signature;
+  sp_signature_of(call->arguments, call->count, &signature);
+  return trace_entry(call->L, call, &signature, kept);
 }
 
-static bool add_entry(SpBatch *batch, Call *call, SpTrace *trace, bool repeated, int64_t index) {
-  const SpTensor *entry = call->model->tensors[index];
-  for (int i = 0; i < trace->result_count; i++) {
-    SpTensor **out = &call->results[i]->tensors[index];
-    if (!*out) *out = sp_tensor_new(batch->rt, trace->results[i], entry->rank, entry->shape);
-    if (!*out) return false;
-    repeated = repeated && call->outputs[i]->dtype == (*out)->dtype;
-    call->outputs[i] = *out;
-  }
-  return sp_batch_add_trace(batch, trace, call->outputs, call->arguments, repeated, index);
+static bool add_entry(SpDriver *driver, int64_t index) {
+  Call *call = driver->context;
+  bool kept = false;
+  SpTrace *trace = select_entry(call, index, &kept);
+  check_result_count(call->L, trace, driver->result_count);
+  if (kept) return sp_keep_entry(driver, index);
+  for (int i = 0; i < trace->result_count; i++)
+    if (!(call->outputs[i] = sp_entry_result(driver, i, index, trace->results[i]))) return false;
+  return sp_batch_add_trace(driver->batch, trace, call->outputs, call->arguments, false, index);
 }
 
-/* Points the arguments at an entry, and says whether its types are those of the one before. */
-static bool select_entry(Call *call, int64_t index) {
-  bool same = index > 0;
-  for (int i = 0; i < call->count; i++) {
-    if (!call->containers[i]) continue;
-    SpTensor *tensor = call->containers[i]->tensors[index];
-    same = same && tensor->dtype == call->arguments[i].tensor->dtype;
-    call->arguments[i].tensor = tensor;
-  }
-  return same;
-}
-
-/* Without entries there are no types, but the number of results must still be known. */
-static int count_results_for_floats(lua_State *L, const Call *call) {
+/* The first entry's trace tells. Without entries there are no types, so floats stand in. */
+static int count_results(lua_State *L, Call *call) {
+  bool kept = false;
+  if (call->reference->count > 0) return select_entry(call, 0, &kept)->result_count;
   SpSignature signature = {.count = call->count};
   for (int i = 0; i < call->count; i++)
     signature.types[i] = (SpArgumentType){SP_F32, call->containers[i] ? SP_DIMENSIONED : SP_LUA_NUMBER};
@@ -173,40 +164,25 @@ static int count_results_for_floats(lua_State *L, const Call *call) {
   return trace ? trace->result_count : 1;
 }
 
-static int make_results(lua_State *L, Call *call, int count) {
-  for (int i = 0; i < count; i++)
-    call->results[i] = spb_pin_state(L, sp_state_like(spb_runtime(L), call->model));
-  return count;
-}
-
 static int run_on_containers(lua_State *L, Call *call) {
-  SpBatch *batch = spb_new_batch(L, call->destination_count > 0, call->model->count);
-  int result_count = call->destination_count;
-  SpTrace *trace = NULL;
-  bool kept = false;
-  for (int64_t index = 0; index < call->model->count; index++) {
-    bool repeated = select_entry(call, index);
-    if (!repeated) {
-      SpSignature signature;
-      sp_signature_of(call->arguments, call->count, &signature);
-      trace = trace_entry(L, call, &signature, &kept);
-      if (result_count == 0) result_count = make_results(L, call, trace->result_count);
-      check_result_count(L, trace, result_count);
-    }
-    if (!(kept ? keep_entry(batch, call, result_count, index)
-               : add_entry(batch, call, trace, repeated, index)))
-      spb_raise_at(L, call->model, index);
-  }
-  spb_run_batch(L, batch, call->model);
-  if (batch->in_place) return 0;
-  if (result_count == 0) result_count = make_results(L, call, count_results_for_floats(L, call));
-  luaL_checkstack(L, result_count + LUA_MINSTACK, NULL);
-  for (int i = 0; i < result_count; i++) spb_push_state(L, call->type, call->results[i]);
-  return result_count;
+  const SpState *operands[SP_MAX_ARGUMENTS];
+  SpDriver driver = {.step = add_entry,
+                     .context = call,
+                     .operands = operands,
+                     .results = call->results,
+                     .result_count = call->destination_count ? call->destination_count : count_results(L, call),
+                     .in_place = call->destination_count > 0};
+  for (int i = 0; i < call->count; i++)
+    if (call->containers[i]) operands[driver.operand_count++] = call->containers[i];
+  spb_drive(L, &driver);
+  if (driver.in_place) return 0;
+  luaL_checkstack(L, driver.result_count + LUA_MINSTACK, NULL);
+  for (int i = 0; i < driver.result_count; i++) spb_push_state(L, call->type, call->results[i]);
+  return driver.result_count;
 }
 
 static int run(lua_State *L, Call *call) {
-  return call->model ? run_on_containers(L, call) : run_on_tensors(L, call);
+  return call->reference ? run_on_containers(L, call) : run_on_tensors(L, call);
 }
 
 int spb_call_kernel(lua_State *L) {
