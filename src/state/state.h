@@ -55,12 +55,6 @@ static inline int64_t sp_state_find(const SpState *state, SpString name) {
   return state->names ? sp_names_find(state->names, name) : -1;
 }
 
-/* Whether two entries count the same in promotion, where rank 0 is a case of its own. */
-static inline bool sp_same_types(const SpState *state, int64_t first, int64_t second) {
-  const SpTensor *a = state->tensors[first], *b = state->tensors[second];
-  return a->dtype == b->dtype && (a->rank == 0) == (b->rank == 0);
-}
-
 /* Puts `entry 3 "fc.weight": ` before the runtime's message. Always returns false. */
 bool sp_entry_context(SpRuntime *rt, const SpState *state, int64_t index);
 
