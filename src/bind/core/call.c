@@ -141,8 +141,7 @@ static int attempt_again(lua_State *L, SpbModule *module, int count, uint64_t ca
     lua_settop(L, count);
     if (attempt(L, module, count)) return count;
   }
-  if (is_marked(L) && module->callback_count == callbacks && module->rt->heap.limit != SP_NO_LIMIT &&
-      lua_iscfunction(L, GUARDED) && spb_made_room(L)) {
+  if (is_marked(L) && module->callback_count == callbacks && lua_iscfunction(L, GUARDED) && spb_made_room(L)) {
     lua_settop(L, count);
     if (attempt(L, module, count)) return count;
   }

@@ -13,7 +13,7 @@
 #define MAX_GROWTH_PER_HEAP_BYTE 64
 #define MIN_FULL_GROWTH (4 * MIB)
 
-/* A step waits for a quarter of Lua's heap, but within these bounds. */
+/* A step waits for as much as Lua's heap, but within these bounds. */
 #define MIN_STEP_GROWTH (MIB / 16)
 #define MAX_STEP_GROWTH (4 * MIB)
 
@@ -59,7 +59,7 @@ void spb_collect_after(lua_State *L, SpbModule *module, int64_t fresh) {
   module->rt->heap.min_cache = (MIN_GROWTH_PER_HEAP_BYTE + 1) * heap;
   if (earlier - collector->low >= full_growth(collector, heap))
     collect(L, module, fresh);
-  else if (growth >= sp_max(collector->step_growth, sp_min(heap / 4, MAX_STEP_GROWTH)))
+  else if (growth >= sp_max(collector->step_growth, sp_min(heap, MAX_STEP_GROWTH)))
     step(L, module, fresh, growth);
 }
 
