@@ -2,31 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-SpPhrase spb_describe(lua_State *L, int index) {
-  SpPhrase phrase = {""};
-  int64_t integer = 0;
-  SpbType type = spb_type_of(L, index);
-  if (lua_type(L, index) == LUA_TSTRING) return sp_quote(spb_check_string(L, index, ""));
-  if (spb_is_integer(L, index, &integer))
-    snprintf(phrase.text, sizeof phrase.text, "%" PRId64, integer);
-  else if (lua_type(L, index) == LUA_TNUMBER)
-    phrase = sp_number_text(lua_tonumber(L, index), 14);
-  else if (lua_isnoneornil(L, index))
-    snprintf(phrase.text, sizeof phrase.text, "nil");
-  else if (lua_isboolean(L, index))
-    snprintf(phrase.text, sizeof phrase.text, "the boolean %s", lua_toboolean(L, index) ? "true" : "false");
-  else
-    snprintf(phrase.text, sizeof phrase.text, "a %s",
-             type < SPB_TYPE_COUNT ? spb_module(L)->types[type].name : luaL_typename(L, index));
-  return phrase;
-}
-
-_Noreturn void spb_expected(lua_State *L, int index, const char *what) {
-  spb_fail(L, "expected %s, got %s", what, spb_describe(L, index).text);
-}
 
 void spb_check_max_arguments(lua_State *L, int count) {
   for (int index = count + 1; index <= lua_gettop(L); index++)

@@ -8,12 +8,6 @@
 
 #include <inttypes.h>
 
-/* A value as a message shows it: a number, a string in quotes, or "a State". */
-SpPhrase spb_describe(lua_State *L, int index);
-
-/* Raises "expected WHAT, got ...", describing the value at `index`. */
-_Noreturn void spb_expected(lua_State *L, int index, const char *what);
-
 /* Raises if there are more arguments than this, not counting trailing nils. */
 void spb_check_max_arguments(lua_State *L, int count);
 

@@ -1,5 +1,5 @@
 #include "bind/core/handle.h"
-#include "bind/container/container.h"
+#include "bind/core/states.h"
 #include "graph/evaluate.h"
 
 void spb_clear_handle(SpRuntime *rt, SpbHandle *handle) {

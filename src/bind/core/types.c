@@ -1,6 +1,7 @@
 
 #include "bind/core/args.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 void spb_add_functions(lua_State *L, int table, const SpbFunction *functions) {
@@ -97,6 +98,30 @@ SpbType spb_type_of(lua_State *L, int index) {
 void *spb_test(lua_State *L, int index, SpbType type) {
   const void *address = metatable_of(L, index);
   return address && address == spb_module(L)->types[type].address ? lua_touserdata(L, index) : NULL;
+}
+
+SpPhrase spb_describe(lua_State *L, int index) {
+  SpPhrase phrase = {""};
+  int64_t integer = 0;
+  SpbType type = spb_type_of(L, index);
+  if (lua_type(L, index) == LUA_TSTRING)
+    return sp_quote((SpString){lua_tostring(L, index), lua_rawlen(L, index)});
+  if (spb_is_integer(L, index, &integer))
+    snprintf(phrase.text, sizeof phrase.text, "%" PRId64, integer);
+  else if (lua_type(L, index) == LUA_TNUMBER)
+    phrase = sp_number_text(lua_tonumber(L, index), 14);
+  else if (lua_isnoneornil(L, index))
+    snprintf(phrase.text, sizeof phrase.text, "nil");
+  else if (lua_isboolean(L, index))
+    snprintf(phrase.text, sizeof phrase.text, "the boolean %s", lua_toboolean(L, index) ? "true" : "false");
+  else
+    snprintf(phrase.text, sizeof phrase.text, "a %s",
+             type < SPB_TYPE_COUNT ? spb_module(L)->types[type].name : luaL_typename(L, index));
+  return phrase;
+}
+
+_Noreturn void spb_expected(lua_State *L, int index, const char *what) {
+  spb_fail(L, "expected %s, got %s", what, spb_describe(L, index).text);
 }
 
 void *spb_check(lua_State *L, int index, SpbType type) {

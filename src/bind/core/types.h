@@ -2,6 +2,7 @@
 #ifndef SP_BIND_CORE_TYPES_H
 #define SP_BIND_CORE_TYPES_H
 
+#include "base/text.h"
 #include "bind/core/call.h"
 
 /* A submodule's open function finds these two tables on the stack, and leaves the stack as it was. */
@@ -32,6 +33,12 @@ void spb_set_type(lua_State *L, SpbType type);
 
 /* The type of the userdata at `index`, or SPB_TYPE_COUNT if the value is none of ours. */
 SpbType spb_type_of(lua_State *L, int index);
+
+/* A value as a message shows it: a number, a string in quotes, or "a State". */
+SpPhrase spb_describe(lua_State *L, int index);
+
+/* Raises "expected WHAT, got ...", describing the value at `index`. */
+_Noreturn void spb_expected(lua_State *L, int index, const char *what);
 
 /* The userdata at `index` if it has this type. Otherwise spb_test is NULL, and spb_check raises. */
 void *spb_test(lua_State *L, int index, SpbType type);

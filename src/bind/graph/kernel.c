@@ -1,19 +1,11 @@
 #include "bind/graph/kernel.h"
 #include "bind/core/submodules.h"
 
-static void release_kernel(SpRuntime *rt, void *kernel) { sp_kernel_release(rt, kernel); }
-
-SpKernel *spb_check_kernel(lua_State *L, int index) {
-  SpKernel *kernel = spb_unbox(L, index, SPB_KERNEL);
-  kernel->references++;
-  return spb_pin(L, kernel, release_kernel);
-}
-
 static int new_kernel(lua_State *L) {
   spb_check_function(L, 1);
   spb_check_max_arguments(L, 1);
   SpbBox *box = spb_new_holder(L, sizeof *box);
-  *box = (SpbBox){NULL, release_kernel};
+  *box = (SpbBox){NULL, spb_release_kernel};
   spb_set_type(L, SPB_KERNEL);
   lua_createtable(L, 1, 0);
   lua_pushvalue(L, 1);
@@ -22,81 +14,6 @@ static int new_kernel(lua_State *L) {
   box->object = sp_kernel_new(spb_runtime(L));
   spb_check_ok(L, box->object != NULL);
   return 1;
-}
-
-static void push_function_of(lua_State *L, int index) {
-  spb_get_held(L, index);
-  lua_rawgeti(L, -1, 1);
-  lua_remove(L, -2);
-}
-
-/* Pushes the function, and a stand-in for each argument. */
-static SpRecording *begin_trace(lua_State *L, int index, const SpSignature *signature) {
-  luaL_checkstack(L, signature->count + LUA_MINSTACK, NULL);
-  SpRecording *recording = spb_begin_recording(L, true);
-  push_function_of(L, index);
-  for (int i = 0; i < signature->count; i++) {
-    SpbHandle *handle = spb_new(L, SPB_TENSOR, sizeof *handle);
-    handle->recording = recording->serial;
-    handle->node = sp_node_parameter(spb_runtime(L), recording, i, signature->types[i].dtype,
-                                     signature->types[i].category);
-    spb_check_ok(L, handle->node != NULL);
-  }
-  return recording;
-}
-
-static SpNode *check_result(lua_State *L, int index, const SpRecording *recording) {
-  SpRuntime *rt = spb_runtime(L);
-  if (lua_type(L, index) == LUA_TNUMBER)
-    return spb_pin_node(L, sp_node_number(rt, spb_check_scalar(L, index)));
-  if (!spb_test(L, index, SPB_TENSOR)) spb_expected(L, index, "the kernel's function to return tensors");
-  const SpbHandle *handle = spb_check_handle(L, index);
-  spb_check_ok(L, handle->recording == recording->serial || spb_captured_tensor(rt));
-  return spb_pin_node(L, sp_node_retain(handle->node));
-}
-
-/* The function's results are above `base` on the stack. */
-static SpTrace *finish_trace(lua_State *L, int base, SpKernel *kernel, const SpSignature *signature,
-                             const SpRecording *recording) {
-  int count = lua_gettop(L) - base;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (count < 1 || count > SP_MAX_OUTPUTS)
-    spb_fail(L, "expected the kernel's function to return from 1 to %d tensors, got %d", SP_MAX_OUTPUTS,
-             count);
-  SpNode *results[SP_MAX_OUTPUTS];
-  for (int i = 0; i < count; i++) results[i] = check_result(L, base + 1 + i, recording);
-  SpTrace *trace = sp_kernel_add(spb_runtime(L), kernel, signature, results, count);
-  spb_check_ok(L, trace != NULL);
-  return trace;
-}
-
-static SpTrace *find_or_trace(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature,
-                              bool may_fail) {
-  SpTrace *trace = sp_kernel_find(kernel, signature);
-  if (trace) return trace;
-  SpbModule *module = spb_module(L);
-  int64_t mark = module->pin_count;
-  int base = lua_gettop(L);
-  const SpRecording *recording = begin_trace(L, index, signature);
-  /* Not counted as a callback: a kernel's function has no effects, so its call may be tried again. */
-  module->rt->error.out_of_memory = false;
-  int status = lua_pcall(L, signature->count, LUA_MULTRET, 0);
-  /* A lack of memory says nothing about the types, so it must not pass for a refusal of them. */
-  if (status == 0)
-    trace = finish_trace(L, base, kernel, signature, recording);
-  else if (!may_fail || status == LUA_ERRMEM || module->rt->error.out_of_memory)
-    lua_error(L);
-  lua_settop(L, base);
-  spb_unpin(module, mark);
-  return trace;
-}
-
-SpTrace *spb_trace(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature) {
-  return find_or_trace(L, index, kernel, signature, false);
-}
-
-SpTrace *spb_try_trace(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature) {
-  return find_or_trace(L, index, kernel, signature, true);
 }
 
 static bool any_is_traced(lua_State *L) {
@@ -112,7 +29,7 @@ static int call(lua_State *L) {
   spb_check(L, 1, SPB_KERNEL);
   if (!any_is_traced(L)) return spb_call_kernel(L);
   /* Within another kernel, this one becomes part of it. */
-  push_function_of(L, 1);
+  spb_push_kernel_function(L, 1);
   lua_replace(L, 1);
   spb_callback(L, lua_gettop(L) - 1, LUA_MULTRET);
   return lua_gettop(L);

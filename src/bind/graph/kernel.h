@@ -2,6 +2,7 @@
 #ifndef SP_BIND_GRAPH_KERNEL_H
 #define SP_BIND_GRAPH_KERNEL_H
 
+#include "bind/container/container.h"
 #include "bind/core/recording.h"
 #include "graph/trace.h"
 
@@ -14,6 +15,9 @@ SpTrace *spb_try_trace(lua_State *L, int index, SpKernel *kernel, const SpSignat
 
 /* The kernel at `index`, pinned. */
 SpKernel *spb_check_kernel(lua_State *L, int index);
+
+void spb_release_kernel(SpRuntime *rt, void *kernel);
+void spb_push_kernel_function(lua_State *L, int index);
 
 /* With a kernel at index 1: kernel(...) and kernel:into(destination, ...). */
 int spb_call_kernel(lua_State *L);

@@ -51,12 +51,17 @@ static int set(lua_State *L) {
   SpRuntime *rt = spb_open_module(L)->rt;
   const SpTensor *tensor = peek_receiver(L);
   char *element = check_element(L, tensor, lua_gettop(L) - 2);
-  SpScalar value = spb_check_scalar(L, -1);
+  uint64_t value = 0;
+  spb_check_ok(L, spb_to_element(L, -1, tensor->dtype, &value));
+  if (lua_type(L, -1) == SPB_TCDATA) { /* reading that may have run finalizers */
+    tensor = peek_receiver(L);
+    element = check_element(L, tensor, lua_gettop(L) - 2);
+  }
   if (!sp_will_write(rt, tensor)) {
     spb_check_ok(L, spb_made_room(L));
     return set(L); /* from the start, since finalizers have run */
   }
-  spb_check_ok(L, sp_store_element(rt, tensor->dtype, element, value));
+  memcpy(element, &value, (size_t)sp_dtype_size(tensor->dtype));
   lua_settop(L, 1);
   return 1;
 }
@@ -109,13 +114,14 @@ static int assign_row(lua_State *L) {
   const SpTensor *tensor = spb_check_tensor(L, 1);
   if (tensor->rank == 0) spb_fail(L, "a tensor of rank 0 has no indices; use set_ or fill_");
   int64_t position = check_position(L, 2, tensor, 0);
-  SpScalar value;
-  bool is_scalar = spb_to_scalar(L, 3, &value);
-  if (is_scalar && tensor->rank == 1) {
-    spb_check_ok(L, sp_will_write(rt, tensor) &&
-                        sp_store_element(rt, tensor->dtype, check_element(L, tensor, 1), value));
+  if (tensor->rank == 1 && !lua_istable(L, 3) && lua_type(L, 3) != LUA_TUSERDATA) {
+    uint64_t bits = 0;
+    spb_check_ok(L, spb_to_element(L, 3, tensor->dtype, &bits) && sp_will_write(rt, tensor));
+    memcpy(check_element(L, tensor, 1), &bits, (size_t)sp_dtype_size(tensor->dtype));
     return 0;
   }
+  SpScalar value;
+  bool is_scalar = spb_to_scalar(L, 3, &value);
   SpTensor *row = spb_pin_tensor(L, sp_select(rt, tensor, 0, position));
   spb_check_ok(L, is_scalar ? sp_fill(rt, row, value) : sp_assign(rt, row, check_source(L, 3, row)));
   return 0;

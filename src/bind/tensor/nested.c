@@ -33,11 +33,7 @@ static _Noreturn void raise_at(lua_State *L, const Reader *reader, int depth) {
 }
 
 static void read_value(lua_State *L, Reader *reader, int depth) {
-  SpRuntime *rt = spb_runtime(L);
-  SpScalar value;
-  bool ok = spb_to_scalar(L, -1, &value) ? sp_store_element(rt, reader->dtype, reader->next, value)
-                                         : sp_fail(rt, "expected a number, got %s", spb_describe(L, -1).text);
-  if (!ok) raise_at(L, reader, depth);
+  if (!spb_to_element(L, -1, reader->dtype, reader->next)) raise_at(L, reader, depth);
   reader->next += sp_dtype_size(reader->dtype);
 }
 
