@@ -1,9 +1,11 @@
 #include "base/checked.h"
 #include "base/fenv.h"
+#include "base/quota.h"
 #include "base/runtime.h"
 #include "base/thresholds.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #define TASKS_PER_THREAD 16
 
@@ -47,7 +49,11 @@ static bool run_on_openmp(int threads, int64_t count, Job *job) {
   return true;
 }
 
-int sp_default_threads(void) { return (int)sp_min(omp_get_max_threads(), SP_MAX_THREADS); }
+int sp_default_threads(void) {
+  int64_t threads = sp_min(omp_get_max_threads(), SP_MAX_THREADS);
+  return (int)(getenv("OMP_NUM_THREADS") ? threads : sp_min(threads, sp_cpu_quota("")));
+}
+
 bool sp_has_openmp(void) { return true; }
 
 #else
