@@ -48,6 +48,34 @@ fuzz-api-plain: $(MODULE)
 	  export LUA_PATH="$(CURDIR)/?.lua" OMP_WAIT_POLICY=passive && \
 	  $(WITH_MODULE) $(LUA) $(CURDIR)/spec/fuzz/api/main.lua $(CALLS) $(SEED)
 
+# `make sanitize-lowered` runs the specs and the API fuzzer under the sanitizers, with every size threshold so low
+# that their tiny tensors take the paths of large ones: see src/base/thresholds.h. `make spec-lowered` is quicker,
+# and has no sanitizers. Both leave out the specs tagged #large, which reach those paths anyway.
+
+LOWERED := BUILD=$(BUILD)-lowered CPPFLAGS="$(CPPFLAGS) -DSP_LOWER_THRESHOLDS" ARGS="--exclude-tags=large $(ARGS)"
+
+# Nearly every call wakes the workers. With more of them than cores, spinning ones would take each other's turns.
+WITH_WORKERS := OMP_NUM_THREADS=3 OMP_WAIT_POLICY=passive
+
+.PHONY: spec-lowered sanitize-lowered .sanitize-all
+spec-lowered:
+	+$(WITH_WORKERS) $(MAKE) $(LOWERED) spec
+
+sanitize-lowered:
+	+$(WITH_WORKERS) $(MAKE) $(LOWERED) .sanitize-all
+
+.sanitize-all: .sanitizer-preload
+	+$(SANITIZED_MAKE) spec
+	+$(SANITIZED_MAKE) fuzz-api-plain
+
+# `make test-quota` tries the reading of a container's processor quota.
+
+.PHONY: test-quota
+test-quota:
+	rm -rf $(BUILD)/quota && mkdir -p $(BUILD)/quota
+	$(CC) $(CFLAGS) $(REQUIRED_CFLAGS) -Wall -Wextra -o $(BUILD)/quota/test spec/base/quota_test.c src/base/quota.c
+	$(BUILD)/quota/test $(BUILD)/quota
+
 # `make fuzz` runs each libFuzzer target in spec/fuzz/ for SECONDS, and `make fuzz-NAME` runs one. What they
 # learn, and any input that breaks one, stays in $(FUZZ). To replay: $(FUZZ)/NAME INPUT.
 
@@ -95,12 +123,11 @@ faults:
 	rm -rf $<-files && mkdir $<-files
 	LC_ALL=C ASAN_OPTIONS=malloc_context_size=0:quarantine_size_mb=8:$$ASAN_OPTIONS $< $<-files "$$ARGS"
 
-# The linker can only wrap a library's calls if it links that library statically.
+# The libraries are linked dynamically, so their own calls are not wrapped: docs/limits.md says why.
 $(BUILD)/faults: $(FAULTS_SOURCES) $(wildcard spec/faults/*.h) $(OBJECTS)
 	@echo "  link  $@"
 	$(CC) $(CFLAGS) $(REQUIRED_CFLAGS) $(LUA_CFLAGS) -Wall -Wextra $(LDFLAGS) $(WRAPPED:%=-Wl,--wrap=%) -o $@ \
-	  $(filter %.c %.o,$^) -Wl,-Bstatic $(JANSSON_LIBS) $(MINIZIP_LIBS) -Wl,-Bdynamic \
-	  $(filter-out $(JANSSON_LIBS) $(MINIZIP_LIBS),$(FEATURE_LIBS)) $(LUA_LIBS)
+	  $(filter %.c %.o,$^) $(FEATURE_LIBS) $(LUA_LIBS)
 
 # `make coverage` counts the lines of src/ and lua/ that the specs and the host tests run. Fuzzers do not count.
 

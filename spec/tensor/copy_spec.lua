@@ -109,7 +109,7 @@ describe("a copy", function()
     { "six axes reversed", 8, { 13, 7, 11, 9, 10, 12 }, { 6, 5, 4, 3, 2, 1 } },
     { "one run", 1, { 9000011 }, { 1 } },
   } do
-    it("of many megabytes moves " .. case[1], function()
+    it("of many megabytes moves " .. case[1] .. " #large", function()
       local width, shape, order = case[2], case[3], case[4]
       local _, count = dense(shape)
       local source, bytes = noisy(count, width)
