@@ -15,6 +15,20 @@ function sp.cat(tensors, d) end
 ---@return statepack.Tensor
 function sp.stack(tensors, d) end
 
+--- Flattens the dimensions that the pattern's `*` stands for, and joins the tensors there.
+---@param tensors statepack.Tensor[]|statepack.Container
+---@param pattern string such as "b * c"
+---@return statepack.Tensor packed
+---@return integer[][] shapes what `*` stood for in each
+function sp.pack(tensors, pattern) end
+
+--- The reverse of `sp.pack`, as views.
+---@param packed statepack.Tensor
+---@param shapes integer[][] of which one may have a size of -1
+---@param pattern string
+---@return statepack.Tensor[]
+function sp.unpack(packed, shapes, pattern) end
+
 ---@class statepack.Tensor
 local Tensor = {}
 
@@ -28,6 +42,42 @@ function Tensor:flip(d) end
 ---@param indices integer[]|statepack.Tensor
 ---@return statepack.Tensor
 function Tensor:take(d, indices) end
+
+--- One element for each index, from that position along `d`.
+---@param d integer
+---@param indices integer[]|statepack.Tensor of the tensor's rank
+---@return statepack.Tensor
+function Tensor:gather(d, indices) end
+
+--- The reverse of `gather`, in place. Of equal indices the last wins.
+---@param d integer
+---@param indices integer[]|statepack.Tensor of the tensor's rank
+---@param source statepack.Tensor|number|boolean
+---@return statepack.Tensor
+function Tensor:scatter_(d, indices, source) end
+
+--- A vector of the elements where the mask is true.
+---@param mask statepack.Tensor
+---@return statepack.Tensor
+function Tensor:maskedSelect(mask) end
+
+--- A copy with slices of one value at the ends of a dimension. A negative number cuts slices off.
+---@param d integer
+---@param before integer
+---@param after integer
+---@param value? number|boolean default 0
+---@return statepack.Tensor
+function Tensor:pad(d, before, after, value) end
+
+--- A copy with zeros above diagonal `k` of each matrix.
+---@param k? integer default 0, the main diagonal
+---@return statepack.Tensor
+function Tensor:tril(k) end
+
+--- A copy with zeros below diagonal `k` of each matrix.
+---@param k? integer default 0, the main diagonal
+---@return statepack.Tensor
+function Tensor:triu(k) end
 
 ---@class statepack.Container
 local Container = {}

@@ -84,6 +84,14 @@ function sp.full(shape, value, dtype) end
 ---@return statepack.Tensor
 function sp.arange(n, dtype) end
 
+--- A matrix with 1 on its diagonal and 0 elsewhere.
+---@param rows integer
+---@param columns? integer default `rows`
+---@param dtype? statepack.Dtype
+---@return statepack.Tensor
+---@overload fun(rows: integer, dtype: statepack.Dtype): statepack.Tensor
+function sp.eye(rows, columns, dtype) end
+
 --- Views of the tensors, each expanded to their common shape.
 ---@param tensors statepack.Tensor[]
 ---@return statepack.Tensor[]
@@ -250,6 +258,11 @@ function Tensor:reshape(shape) end
 ---@param last? integer default -1
 ---@return statepack.Tensor
 function Tensor:flatten(first, last) end
+
+--- A view of the same bytes as another type. The last dimension scales with the width.
+---@param dtype statepack.Dtype
+---@return statepack.Tensor
+function Tensor:bitcast(dtype) end
 
 --- The same view if it is contiguous, and otherwise a copy.
 ---@return statepack.Tensor

@@ -112,7 +112,7 @@ static void bind(SpRuntime *rt, const SpPattern *pattern, SpString choices) {
     sp_explain(&text, pattern, &plan);
     sp_free(rt, text.bytes);
   }
-  if (pattern->kind != SP_PATTERN_SHAPE && is_small(rt, &plan.input) && is_small(rt, &plan.output))
+  if (pattern->kind < SP_PATTERN_SHAPE && is_small(rt, &plan.input) && is_small(rt, &plan.output))
     run(rt, pattern, &plan);
 }
 

@@ -5,17 +5,6 @@
 
 #include <string.h>
 
-/* An element of `unit` bytes if it is `exact`. Otherwise it is wider, and the last unit overlaps. */
-SP_SPECIALISED void move_one(char *to, const char *from, int64_t width, int unit, bool exact) {
-  memcpy(to, from, (size_t)unit);
-  if (exact) return;
-  for (int64_t i = unit; unit == 32 && i < width - unit; i += unit) {
-    memcpy(to + i, from + i, (size_t)unit);
-    __asm__(""); /* or the compiler makes a call to memcpy of this short loop */
-  }
-  memcpy(to + width - unit, from + width - unit, (size_t)unit);
-}
-
 SP_SPECIALISED void move_spaced(char *restrict to, int64_t to_step, const char *restrict from,
                                 int64_t from_step, int64_t count, int unit) {
   for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, (size_t)unit);
@@ -38,7 +27,7 @@ SP_SPECIALISED void move_exact(SpRow row, char *to, const char *from, int unit) 
 
 SP_SPECIALISED void move_inexact(SpRow row, char *to, const char *from, int unit) {
   for (int64_t i = 0; i < row.count; i++)
-    move_one(to + i * row.to_step, from + i * row.from_step, row.width, unit, false);
+    sp_move_element(to + i * row.to_step, from + i * row.from_step, row.width, unit, false);
 }
 
 static void move(const SpRow *row, char *to, const char *from) {
@@ -76,7 +65,7 @@ SP_SPECIALISED void gather_units(SpPass pass, char *to, const char *from, SpPref
       sp_prefetch(&prefetch, rate);
       int64_t end = sp_min(j + batch, pass.to_run);
 #pragma GCC unroll 4
-      for (; j < end; j++) move_one(out + j * width, in + pass.from_rows[j], width, unit, exact);
+      for (; j < end; j++) sp_move_element(out + j * width, in + pass.from_rows[j], width, unit, exact);
     }
   }
 }

@@ -7,6 +7,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 /* A transposing pass reads each row in pieces of this many bytes. */
 #define SP_PIECE_BYTES 16
@@ -64,6 +65,17 @@ typedef struct {
 
 SP_DECLARE_KERNELS(SpCopyKernels, sp_copy_kernels);
 SP_DECLARE_KERNELS(SpTransposeKernels, sp_transpose_kernels);
+
+/* Moves an element of `unit` bytes if it is `exact`. Otherwise it is wider, and the last unit overlaps. */
+SP_SPECIALISED void sp_move_element(char *to, const char *from, int64_t width, int unit, bool exact) {
+  memcpy(to, from, (size_t)unit);
+  if (exact) return;
+  for (int64_t i = unit; unit == 32 && i < width - unit; i += unit) {
+    memcpy(to + i, from + i, (size_t)unit);
+    __asm__(""); /* or the compiler makes a call to memcpy of this short loop */
+  }
+  memcpy(to + width - unit, from + width - unit, (size_t)unit);
+}
 
 /* Splits off the first lines. */
 static inline SpPrefetch sp_split_prefetch(SpPrefetch *prefetch, int percent) {

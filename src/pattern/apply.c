@@ -18,13 +18,25 @@ static void split_strides(const SpPlan *plan, const SpGrouping *side, const SpTe
   }
 }
 
+/* One side, seen with a dimension for each axis of the plan. It borrows all that it points to. */
+static SpTensor axes_view(const SpPlan *plan, const SpTensor *tensor, const int64_t *strides, int64_t count) {
+  SpTensor view = *tensor;
+  view.rank = plan->axis_count;
+  view.shape = plan->lengths;
+  view.strides = strides;
+  view.count = count;
+  view.contiguous = false;
+  return view;
+}
+
 /* Both reshapes are ways of seeing the two tensors, so the three stages are one strided copy. */
 static void move(SpRuntime *rt, const SpPlan *plan, const SpTensor *out, const SpTensor *input) {
   int64_t out_strides[SP_MAX_AXES], in_strides[SP_MAX_AXES];
   split_strides(plan, &plan->output, out, out_strides);
   split_strides(plan, &plan->input, input, in_strides);
-  sp_copy_strided(rt, plan->axis_count, plan->lengths, sp_dtype_size(out->dtype), sp_data(out), out_strides,
-                  sp_data(input), in_strides);
+  SpTensor to = axes_view(plan, out, out_strides, out->count),
+           from = axes_view(plan, input, in_strides, out->count);
+  sp_copy(rt, &to, &from);
 }
 
 bool sp_keeps_order(const SpPlan *plan) {

@@ -181,6 +181,30 @@ static bool read_shape_pattern(Parser *parser) {
   return true;
 }
 
+static bool read_pack_word(Parser *parser) {
+  SpSide *side = parser->side;
+  const char *text = parser->pattern->text;
+  int at = parser->at;
+  if (is_digit(text[at]) || text[at] == '.' || strncmp(text + at, "\xE2\x80\xA6", 3) == 0)
+    return fail(parser, at, "expected a name or \"*\"");
+  if (text[at] != '*') return read_word(parser);
+  if (side->has_ellipsis) return fail(parser, at, "a pattern has only one \"*\"");
+  parser->at++;
+  return add_group(parser, at) && read_ellipsis(parser, at);
+}
+
+static bool read_pack_pattern(Parser *parser) {
+  parser->side = &parser->pattern->left;
+  while (!at_end(parser)) {
+    if (parser->pattern->text[parser->at] == ' ')
+      parser->at++;
+    else if (!read_pack_word(parser))
+      return false;
+  }
+  return parser->side->has_ellipsis ||
+         fail(parser, -1, "expected a \"*\" for the dimensions that are packed");
+}
+
 static bool read_both_sides(Parser *parser) {
   if (!read_side(parser, &parser->pattern->left)) return false;
   if (at_end(parser)) return fail(parser, parser->at, "expected \"->\" and a right side");
@@ -202,6 +226,7 @@ bool sp_parse_pattern(SpRuntime *rt, SpPatternKind kind, SpString text, SpPatter
   pattern->text_length = (int)text.length;
   memcpy(pattern->text, text.bytes, text.length);
   Parser parser = {.rt = rt, .pattern = pattern};
+  if (kind == SP_PATTERN_PACK) return read_pack_pattern(&parser);
   return kind == SP_PATTERN_SHAPE ? read_shape_pattern(&parser) : read_both_sides(&parser);
 }
 

@@ -18,6 +18,7 @@ typedef enum {
   SP_PATTERN_REDUCE,    /* the right side may lack some */
   SP_PATTERN_REPEAT,    /* the right side may add some */
   SP_PATTERN_SHAPE,     /* there is only a left side, where "_" is an axis without a name */
+  SP_PATTERN_PACK,      /* there is only a left side, of names and one "*", which is its ellipsis */
   SP_PATTERN_KINDS,
 } SpPatternKind;
 

@@ -187,3 +187,40 @@ SpTensor *sp_reshape(SpRuntime *rt, SpTensor *base, int rank, const int64_t *sha
   sp_tensor_release(rt, dense);
   return result;
 }
+
+/* Restates a view in elements of another width. */
+static bool rescale(SpRuntime *rt, const SpTensor *base, int64_t width, SpGeometry *view) {
+  int64_t old = sp_dtype_size(base->dtype);
+  int last = base->rank - 1;
+  if (last < 0) return sp_fail(rt, "it has no last dimension to scale; unsqueeze it first");
+  if (base->shape[last] * old % width != 0)
+    return sp_fail(rt, "the last size must be a multiple of %" PRId64, width / old);
+  view->shape[last] = base->shape[last] * old / width;
+  if ((uintptr_t)base->storage->data % (uintptr_t)width != 0)
+    return sp_fail(rt, "its memory is not aligned to %" PRId64 " bytes; clone it first", width);
+  if (base->count == 0) return sp_dense_geometry(rt, view->rank, view->shape, view);
+  if (base->shape[last] > 1 && base->strides[last] != 1)
+    return sp_fail(rt, "its last dimension is strided; make it contiguous first");
+  bool aligned = base->offset * old % width == 0;
+  for (int d = 0; d < last; d++) {
+    aligned &= base->shape[d] == 1 || base->strides[d] * old % width == 0;
+    view->strides[d] = sp_min(base->strides[d] * old / width, SP_MAX_ELEMENTS);
+  }
+  view->strides[last] = 1;
+  view->offset = base->offset * old / width;
+  return aligned ||
+         sp_fail(rt, "its rows do not start at multiples of %" PRId64 " bytes; clone it first", width);
+}
+
+SpTensor *sp_bitcast(SpRuntime *rt, const SpTensor *base, SpDtype dtype) {
+  SpGeometry view;
+  sp_geometry_of(base, &view);
+  if (sp_dtype_size(dtype) != sp_dtype_size(base->dtype) && !rescale(rt, base, sp_dtype_size(dtype), &view)) {
+    sp_context(rt, "cannot view %s %s as %s", sp_dtype_name(base->dtype), sp_shape_of(base).text,
+               sp_dtype_name(dtype));
+    return NULL;
+  }
+  SpTensor *tensor = sp_tensor_over(rt, base->storage, dtype, &view);
+  if (tensor) tensor->readonly = base->readonly;
+  return tensor;
+}

@@ -25,6 +25,9 @@ SpTensor *sp_unsqueeze(SpRuntime *rt, const SpTensor *base, int d);
 SpTensor *sp_view(SpRuntime *rt, const SpTensor *base, int rank, const int64_t *shape);
 SpTensor *sp_reshape(SpRuntime *rt, SpTensor *base, int rank, const int64_t *shape);
 
+/* The same bytes as another type. If its width differs, the last dimension must be dense, and scales. */
+SpTensor *sp_bitcast(SpRuntime *rt, const SpTensor *base, SpDtype dtype);
+
 /* Widens `shape` so that `other` broadcasts to it too, as in NumPy. */
 bool sp_broadcast_shape(SpRuntime *rt, SpShape *shape, int rank, const int64_t *other);
 

@@ -98,6 +98,18 @@ static int arange(lua_State *L) {
   return spb_return_tensor(L, sp_arange(spb_runtime(L), count, dtype));
 }
 
+static int eye(lua_State *L) {
+  SpRuntime *rt = spb_runtime(L);
+  bool square = lua_type(L, 2) != LUA_TNUMBER;
+  int64_t rows = spb_check_integer(L, 1, "a number of rows");
+  SpShape shape = {2, {rows, square ? rows : spb_check_integer(L, 2, "a number of columns")}};
+  filled(L, &shape, sp_integer(0), square ? 2 : 3);
+  SpGeometry diagonal = {1, 0, {sp_min(rows, shape.sizes[1])}, {rows > 1 ? shape.sizes[1] + 1 : 1}};
+  SpTensor *ones = spb_pin_tensor(L, sp_tensor_view(rt, spb_check_tensor(L, lua_gettop(L)), &diagonal));
+  spb_check_ok(L, sp_fill(rt, ones, sp_integer(1)));
+  return 1;
+}
+
 void spb_open_constructors(lua_State *L) {
   static const SpbFunction functions[] = {
       {"tensor", tensor},
@@ -112,6 +124,7 @@ void spb_open_constructors(lua_State *L) {
       {"ones", ones},
       {"full", full},
       {"arange", arange},
+      {"eye", eye},
       {NULL, NULL},
   };
   spb_add_functions(L, SPB_PUBLIC, functions);

@@ -1,10 +1,10 @@
-/* Joining tensors, and picking slices out of one. */
+/* Joining tensors, and picking elements out of one. */
 #include "ops/join/join.h"
 #include "bind/core/handle.h"
 #include "bind/core/submodules.h"
-#include "ops/join/take.h"
-
-#include <inttypes.h>
+#include "ops/elementwise/eager.h"
+#include "ops/join/pick.h"
+#include "pattern/pack.h"
 
 static SpTensor **check_pieces(lua_State *L, int64_t *count) {
   spb_check_max_arguments(L, 2);
@@ -16,9 +16,9 @@ static SpTensor **check_pieces(lua_State *L, int64_t *count) {
 static int cat(lua_State *L) {
   int64_t count = 0;
   SpTensor **pieces = check_pieces(L, &count);
-  const SpTensor *model = sp_cat_model(pieces, count);
-  if (model->rank == 0) spb_fail(L, "tensors of rank 0 have no dimension to join along; use sp.stack");
-  int d = lua_isnoneornil(L, 2) ? 0 : spb_check_dimension(L, 2, model);
+  const SpTensor *reference = sp_cat_reference(pieces, count);
+  if (reference->rank == 0) spb_fail(L, "tensors of rank 0 have no dimension to join along; use sp.stack");
+  int d = lua_isnoneornil(L, 2) ? 0 : spb_check_dimension(L, 2, reference);
   return spb_return_tensor(L, sp_cat(spb_runtime(L), pieces, count, d));
 }
 
@@ -29,50 +29,145 @@ static int stack(lua_State *L) {
   return spb_return_tensor(L, sp_stack(spb_runtime(L), pieces, count, d));
 }
 
-static int flip(lua_State *L) {
-  spb_check_max_arguments(L, 2);
-  SpTensor *tensor = spb_check_tensor(L, 1);
-  return spb_return_tensor(L, sp_flip(spb_runtime(L), tensor, spb_check_dimension(L, 2, tensor)));
+static SpPacking check_packing(lua_State *L, int index) {
+  SpString text = spb_check_string(L, index, "a pattern");
+  SpPattern *pattern = spb_scratch(L, 1, sp_pattern_size(text));
+  spb_check_ok(L, sp_parse_pattern(spb_runtime(L), SP_PATTERN_PACK, text, pattern));
+  return sp_packing_of(pattern);
 }
 
-static int64_t *indices_of_list(lua_State *L, int index, int64_t count) {
-  int64_t *indices = spb_scratch(L, count, sizeof *indices);
+static int pack(lua_State *L) {
+  int64_t count = 0;
+  SpTensor **pieces = check_pieces(L, &count);
+  SpPacking packing = check_packing(L, 2);
+  spb_return_tensor(L, sp_pack(spb_runtime(L), packing, pieces, count));
+  lua_createtable(L, (int)count, 0);
+  for (int i = 0; i < count; i++) {
+    spb_push_integers(L, sp_starred_rank(packing, pieces[i]), pieces[i]->shape + packing.before);
+    lua_rawseti(L, -2, i + 1);
+  }
+  return 2;
+}
+
+static int unpack(lua_State *L) {
+  spb_check_max_arguments(L, 3);
+  const SpTensor *packed = spb_check_tensor(L, 1);
+  int64_t count = spb_check_list(L, 2, "a list of shapes"), position = 0;
+  SpPacking packing = check_packing(L, 3);
+  SpShape *shapes = spb_scratch(L, count, sizeof *shapes);
+  for (int i = 0; i < count; i++) {
+    lua_rawgeti(L, 2, i + 1);
+    spb_check_integers(L, lua_gettop(L), "a shape (a list of integers)", &shapes[i]);
+    lua_pop(L, 1);
+  }
+  spb_check_ok(L, sp_resolve_packed_shapes(spb_runtime(L), packing, packed, shapes, count));
+  lua_createtable(L, (int)count, 0);
+  for (int i = 0; i < count; i++) {
+    spb_return_tensor(L, sp_unpack_next(spb_runtime(L), packing, packed, &shapes[i], &position));
+    lua_rawseti(L, -2, i + 1);
+  }
+  return 1;
+}
+
+/* The receiver of a call that takes a dimension, and then at most `arguments` more. */
+static SpTensor *receiver_along(lua_State *L, int arguments, int *d) {
+  spb_check_max_arguments(L, 2 + arguments);
+  SpTensor *tensor = spb_check_tensor(L, 1);
+  *d = spb_check_dimension(L, 2, tensor);
+  return tensor;
+}
+
+/* A pinned tensor of rank 0. */
+static SpTensor *constant(lua_State *L, SpDtype dtype, SpScalar value) {
+  SpTensor *tensor = spb_pin_tensor(L, sp_tensor_new(spb_runtime(L), dtype, 0, NULL));
+  spb_check_ok(L, sp_fill(spb_runtime(L), tensor, value));
+  return tensor;
+}
+
+static int pad(lua_State *L) {
+  int d = 0;
+  const SpTensor *tensor = receiver_along(L, 3, &d);
+  int64_t before = spb_check_integer(L, 3, "a number of elements to put before");
+  int64_t after = spb_check_integer(L, 4, "a number of elements to put after");
+  SpTensor *value =
+      constant(L, tensor->dtype, lua_isnoneornil(L, 5) ? sp_integer(0) : spb_check_scalar(L, 5));
+  return spb_return_tensor(L, sp_pad(spb_runtime(L), tensor, d, before, after, value));
+}
+
+static int flip(lua_State *L) {
+  int d = 0;
+  SpTensor *tensor = receiver_along(L, 0, &d);
+  return spb_return_tensor(L, sp_flip(spb_runtime(L), tensor, d));
+}
+
+/* Argument 3, as a pinned tensor. A list becomes a vector. */
+static SpTensor *check_indices(lua_State *L, const SpTensor *tensor, int d) {
+  SpTensor *indices = spb_test_tensor(L, 3);
+  if (indices) return indices;
+  int64_t count = spb_check_list(L, 3, "a list or tensor of indices");
+  indices = spb_pin_tensor(L, sp_tensor_new(spb_runtime(L), SP_I64, 1, &count));
   for (int64_t i = 0; i < count; i++) {
-    lua_rawgeti(L, index, i + 1);
-    indices[i] = spb_check_integer(L, -1, "an index");
+    lua_rawgeti(L, 3, i + 1);
+    ((int64_t *)sp_data(indices))[i] =
+        spb_index_along(L, spb_check_integer(L, -1, "an index"), tensor, d) + 1;
     lua_pop(L, 1);
   }
   return indices;
 }
 
-static int64_t *indices_of_tensor(lua_State *L, const SpTensor *tensor) {
-  if (sp_kind(tensor->dtype) != SP_INTEGER)
-    spb_fail(L, "expected indices of an integer type, got %s", sp_dtype_name(tensor->dtype));
-  int64_t *indices = spb_scratch(L, tensor->count, sizeof *indices);
-  SpCursor cursor;
-  sp_cursor_start(&cursor, tensor);
-  for (int64_t i = 0; i < tensor->count; i++) {
-    SpScalar value = sp_load_element(tensor->dtype, sp_cursor_next(&cursor));
-    spb_check_ok(L, sp_store_element(spb_runtime(L), SP_I64, indices + i, value));
-  }
-  return indices;
+static int take(lua_State *L) {
+  int d = 0;
+  SpTensor *tensor = receiver_along(L, 1, &d);
+  return spb_return_tensor(L, sp_take(spb_runtime(L), tensor, d, check_indices(L, tensor, d)));
 }
 
-static int take(lua_State *L) {
-  spb_check_max_arguments(L, 3);
-  SpTensor *tensor = spb_check_tensor(L, 1);
-  int d = spb_check_dimension(L, 2, tensor);
-  const SpTensor *given = spb_test(L, 3, SPB_TENSOR) ? spb_check_tensor(L, 3) : NULL;
-  int64_t count = given ? given->count : spb_check_list(L, 3, "a list or tensor of indices");
-  int64_t *indices = given ? indices_of_tensor(L, given) : indices_of_list(L, 3, count);
-  for (int64_t i = 0; i < count; i++) indices[i] = spb_index_along(L, indices[i], tensor, d);
-  return spb_return_tensor(
-      L, sp_take(spb_runtime(L), tensor, d, indices, given ? given->rank : 1, given ? given->shape : &count));
+static int gather(lua_State *L) {
+  int d = 0;
+  SpTensor *tensor = receiver_along(L, 1, &d);
+  return spb_return_tensor(L, sp_gather(spb_runtime(L), tensor, d, check_indices(L, tensor, d)));
 }
+
+static int scatter_in_place(lua_State *L) {
+  int d = 0;
+  SpTensor *tensor = receiver_along(L, 2, &d), *indices = check_indices(L, tensor, d);
+  SpScalar value;
+  SpTensor *source = spb_to_scalar(L, 4, &value) ? constant(L, tensor->dtype, value) : spb_test_tensor(L, 4);
+  if (!source) spb_expected(L, 4, "a Tensor or a number as the source");
+  spb_check_ok(L, sp_scatter(spb_runtime(L), tensor, d, indices, source));
+  lua_settop(L, 1);
+  return 1;
+}
+
+static int masked_select(lua_State *L) {
+  spb_check_max_arguments(L, 2);
+  SpTensor *tensor = spb_check_tensor(L, 1), *mask = spb_check_tensor(L, 2);
+  return spb_return_tensor(L, sp_masked_select(spb_runtime(L), tensor, mask));
+}
+
+static int triangle(lua_State *L, bool upper) {
+  spb_check_max_arguments(L, 2);
+  SpTensor *tensor = spb_check_tensor(L, 1);
+  int64_t k = lua_isnoneornil(L, 2) ? 0 : spb_check_integer(L, 2, "a diagonal's offset");
+  return spb_return_tensor(L, sp_triangle(spb_runtime(L), tensor, upper, k));
+}
+
+static int tril(lua_State *L) { return triangle(L, false); }
+static int triu(lua_State *L) { return triangle(L, true); }
 
 void spb_open_join(lua_State *L) {
-  static const SpbFunction functions[] = {{"cat", cat}, {"stack", stack}, {NULL, NULL}};
-  static const SpbFunction methods[] = {{"flip", flip}, {"take", take}, {NULL, NULL}};
+  static const SpbFunction functions[] = {
+      {"cat", cat}, {"stack", stack}, {"pack", pack}, {"unpack", unpack}, {NULL, NULL}};
+  static const SpbFunction methods[] = {
+      {"pad", pad},
+      {"flip", flip},
+      {"take", take},
+      {"gather", gather},
+      {"scatter_", scatter_in_place},
+      {"maskedSelect", masked_select},
+      {"tril", tril},
+      {"triu", triu},
+      {NULL, NULL},
+  };
   spb_add_functions(L, SPB_PUBLIC, functions);
   spb_add_methods(L, SPB_TENSOR, methods);
 }

@@ -24,12 +24,14 @@ static _Noreturn void raise_with_shape(lua_State *L, int rank, const int64_t *sh
 }
 
 /* Raises a fault of the pattern, with the shape of its input if there is one yet. */
-static void must_hold(lua_State *L, bool succeeded, const SpTensor *input) {
+static void check_pattern_ok(lua_State *L, bool succeeded, const SpTensor *input) {
   if (!succeeded && input) raise_with_shape(L, input->rank, input->shape);
   spb_check_ok(L, succeeded);
 }
 
-_Static_assert(SP_COUNT_OF(((SpbModule *)NULL)->patterns) == SP_PATTERN_KINDS, "a cache for each kind");
+/* Those before pack's, which are short and have no plan to keep. */
+#define CACHED_KINDS SP_PATTERN_PACK
+_Static_assert(SP_COUNT_OF(((SpbModule *)NULL)->patterns) == CACHED_KINDS, "a cache for each kind");
 
 /* Adds the pattern on top of the stack to its cache, under the text at that index. */
 static void remember(lua_State *L, SpPatternKind kind, int text) {
@@ -56,7 +58,7 @@ static Rearrange *check_pattern(lua_State *L, int index, SpPatternKind kind, con
   if (entry) return entry;
   SpString text = spb_check_string(L, index, "a pattern");
   entry = memset(spb_new_userdata(L, sizeof *entry + sp_pattern_size(text)), 0, sizeof *entry);
-  must_hold(L, sp_parse_pattern(spb_runtime(L), kind, text, pattern_of(entry)), input);
+  check_pattern_ok(L, sp_parse_pattern(spb_runtime(L), kind, text, pattern_of(entry)), input);
   remember(L, kind, index);
   return entry;
 }
@@ -72,7 +74,7 @@ static void read_lengths(lua_State *L, int index, const SpPattern *pattern, cons
       if (!spb_to_integer(L, -1, &length))
         spb_expected(L, lua_gettop(L),
                      lua_pushfstring(L, "an integer length for axis %s", sp_quote(name).text));
-      must_hold(L, sp_give_length(spb_runtime(L), pattern, lengths, name, length), input);
+      check_pattern_ok(L, sp_give_length(spb_runtime(L), pattern, lengths, name, length), input);
     }
   }
 }
@@ -196,7 +198,7 @@ static int parse_shape(lua_State *L) {
   SpLengths lengths;
   SpPlan plan;
   sp_start_lengths(pattern, &lengths);
-  must_hold(L, sp_plan(spb_runtime(L), pattern, &lengths, input->rank, input->shape, &plan), input);
+  check_pattern_ok(L, sp_plan(spb_runtime(L), pattern, &lengths, input->rank, input->shape, &plan), input);
   lua_createtable(L, 0, pattern->axis_count);
   for (int axis = 0; axis < pattern->axis_count; axis++) {
     SpString name = sp_axis_name(pattern, axis);
@@ -285,7 +287,7 @@ void spb_open_rearrange(lua_State *L) {
   static const SpbFunction methods[] = {
       {"into", into},       {"outputShape", output_shape}, {"inverse", inverse},
       {"explain", explain}, {"__tostring", to_string},     {NULL, NULL}};
-  for (int kind = 0; kind < SP_PATTERN_KINDS; kind++) {
+  for (int kind = 0; kind < CACHED_KINDS; kind++) {
     lua_newtable(L);
     spb_module(L)->patterns[kind].table = luaL_ref(L, LUA_REGISTRYINDEX);
   }

@@ -131,9 +131,14 @@ static int contiguous(lua_State *L) {
 }
 
 static int resize_as(lua_State *L) {
-  const SpTensor *base = receiver(L, 1), *model = spb_check_tensor(L, 2);
+  const SpTensor *base = receiver(L, 1), *other = spb_check_tensor(L, 2);
   const SpTensor *copy = spb_pin_tensor(L, sp_clone(spb_runtime(L), base));
-  return spb_return_tensor(L, sp_view(spb_runtime(L), copy, model->rank, model->shape));
+  return spb_return_tensor(L, sp_view(spb_runtime(L), copy, other->rank, other->shape));
+}
+
+static int bitcast(lua_State *L) {
+  const SpTensor *base = receiver(L, 1);
+  return spb_return_tensor(L, sp_bitcast(spb_runtime(L), base, spb_check_dtype(L, 2)));
 }
 
 static SpTensor *squeezed(lua_State *L) {
@@ -234,6 +239,7 @@ void spb_open_views(lua_State *L) {
       {"view", view},
       {"reshape", reshape},
       {"flatten", flatten},
+      {"bitcast", bitcast},
       {"contiguous", contiguous},
       {"resizeAs", resize_as},
       {"squeeze", squeeze},

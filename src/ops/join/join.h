@@ -6,9 +6,9 @@
 #include "tensor/tensor.h"
 
 /* The piece whose shape the others must agree with: as in PyTorch, sp_cat ignores those of shape [0]. */
-const SpTensor *sp_cat_model(SpTensor *const *pieces, int64_t count);
+const SpTensor *sp_cat_reference(SpTensor *const *pieces, int64_t count);
 
-/* Along the model's dimension d. There is at least one piece. */
+/* Along that piece's dimension d. There is at least one piece. */
 SpTensor *sp_cat(SpRuntime *rt, SpTensor *const *pieces, int64_t count, int d);
 
 /* Along a new dimension d, from 0 to the pieces' rank. There is at least one piece. */
@@ -16,5 +16,9 @@ SpTensor *sp_stack(SpRuntime *rt, SpTensor *const *pieces, int64_t count, int d)
 
 /* A vector of all the elements of pieces of any shapes. It is f32 if there are none. */
 SpTensor *sp_join_flat(SpRuntime *rt, SpTensor *const *pieces, int64_t count);
+
+/* Lengthens dimension d at both ends with a value of rank 0. A negative amount cuts that end off instead. */
+SpTensor *sp_pad(SpRuntime *rt, const SpTensor *tensor, int d, int64_t before, int64_t after,
+                 const SpTensor *value);
 
 #endif

@@ -1,7 +1,27 @@
+local dense = require "spec.support.dense"
+local generate = require "spec.support.generate"
 local list = require "spec.fuzz.api.signatures.list"
+local make = require "spec.fuzz.api.arguments"
+local pool = require "spec.fuzz.api.pool"
+local sp = require "statepack"
+
+local function shapeOf(tensor) return pool.isLarge(tensor) and generate.shape() or tensor:shape() end
+
+--- A tensor of indices with the receiver's shape.
+function make.positions(args)
+  local shape = shapeOf(args[1])
+  local indices = dense.tabulate(shape, function() return generate.pick { 1, -1 } end)
+  return sp.fromList(shape, indices, generate.pick { "i64", "i8" })
+end
+
+function make.selection(args) return generate.tensor(generate.narrower(shapeOf(args[1])), "bool") end
+function make.packing() return generate.pick { "*", "* a", "a *", "a * b" } end
+function make.packedShapes() return generate.pick { { { -1 } }, { {}, { -1, 1 } }, { { 2 }, { 0, 3 } } } end
 
 list.declare("sp", {
   ["tensors index?"] = "cat stack",
+  ["tensors packing"] = "pack",
+  ["Tensor packedShapes packing"] = "unpack",
   ["input pattern lengths"] = "rearrange",
   ["input reducing reduction"] = "reduce",
   ["input repeating lengths"] = "rep",
@@ -10,6 +30,11 @@ list.declare("sp", {
 
 list.declare("Tensor", {
   ["dim indices"] = "take",
+  ["dim positions"] = "gather",
+  ["dim positions operand"] = "scatter_",
+  ["selection"] = "maskedSelect",
+  ["dim index index number?"] = "pad",
+  ["index?"] = "tril triu",
   ["pattern lengths"] = "rearrange",
   ["reducing reducer"] = "reduce",
   ["repeating lengths"] = "rep",

@@ -1,0 +1,97 @@
+#include "kernel/pick.h"
+#include "kernel/copy.h"
+
+SP_SPECIALISED int classify_spaced(const int64_t *indices, int64_t stride, int64_t count, int64_t size) {
+  int64_t bad = 0, signs = 0;
+  for (int64_t i = 0; i < count; i++) {
+    bad |= !sp_index_in_range(indices[i * stride], size);
+    signs |= indices[i * stride];
+  }
+  return (bad ? SP_INDEX_OUT_OF_RANGE : 0) | (signs < 0 ? SP_INDEX_NEGATIVE : 0);
+}
+
+static int classify(const int64_t *indices, int64_t stride, int64_t count, int64_t size) {
+  return stride == 1 ? classify_spaced(indices, 1, count, size)
+                     : classify_spaced(indices, stride, count, size);
+}
+
+SP_SPECIALISED void pick_any(SpPickBlock b, char *to, const char *from, const char *indices, int unit,
+                             bool exact) {
+  for (int64_t row = 0; row < b.rows; row++) {
+    for (int64_t i = 0; i < b.length; i++) {
+      int64_t index = *(const int64_t *)(indices + row * b.pitch[2] + i * b.step[2]);
+      index += index < 0 ? b.size : -1;
+      sp_move_element(to + (row * b.pitch[0] + i * b.step[0] + index * b.scale[0]),
+                      from + (row * b.pitch[1] + i * b.step[1] + index * b.scale[1]), b.width, unit, exact);
+    }
+  }
+}
+
+/* Each row is looked up in a dense vector. With so little to compute, many more loads are in flight. */
+SP_SPECIALISED void look_up(SpPickBlock b, char *restrict to, const char *restrict from,
+                            const char *restrict indices, int unit) {
+  for (int64_t row = 0; row < b.rows; row++) {
+    char *out = to + row * b.pitch[0];
+    const char *in = from + row * b.pitch[1];
+    const int64_t *positions = (const int64_t *)(indices + row * b.pitch[2]);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < b.length; i++) {
+      memcpy(out + i * unit, in + (positions[i] - 1) * unit, (size_t)unit);
+      __asm__(""); /* on many processors, a vector gather is slower than its loads one by one */
+    }
+  }
+}
+
+SP_SPECIALISED void pick_exact(const SpPickBlock *b, char *to, const char *from, const char *indices,
+                               int unit) {
+  if (!b->has_negatives && b->scale[1] == unit && b->step[0] == unit && b->step[1] == 0 &&
+      b->step[2] == sizeof(int64_t))
+    look_up(*b, to, from, indices, unit);
+  else
+    pick_any(*b, to, from, indices, unit, true);
+}
+
+static void pick(const SpPickBlock *block, char *to, const char *from, const char *indices) {
+  switch (block->width) {
+  case 1: pick_exact(block, to, from, indices, 1); return;
+  case 2: pick_exact(block, to, from, indices, 2); return;
+  case 4: pick_exact(block, to, from, indices, 4); return;
+  case 8: pick_exact(block, to, from, indices, 8); return;
+  default: break;
+  }
+  if (block->width < 4)
+    pick_any(*block, to, from, indices, 2, false);
+  else if (block->width < 8)
+    pick_any(*block, to, from, indices, 4, false);
+  else if (block->width <= 16)
+    pick_any(*block, to, from, indices, 8, false);
+  else if (block->width <= 32)
+    pick_any(*block, to, from, indices, 16, false);
+  else
+    pick_any(*block, to, from, indices, 32, false);
+}
+
+static int64_t count_true(const uint8_t *mask, int64_t count) {
+  int64_t total = 0;
+  for (int64_t i = 0; i < count; i++) total += mask[i] != 0;
+  return total;
+}
+
+/* Every element is stored, and the next overwrites it unless it was chosen, so there is no branch to miss. */
+SP_SPECIALISED void compress_units(char *to, const char *from, const uint8_t *mask, int64_t wanted,
+                                   int unit) {
+  for (int64_t i = 0, kept = 0; kept < wanted; kept += mask[i++] != 0)
+    memcpy(to + kept * unit, from + i * unit, (size_t)unit);
+}
+
+static void compress(char *to, const char *from, const uint8_t *mask, int64_t wanted, int width) {
+  switch (width) {
+  case 1: compress_units(to, from, mask, wanted, 1); break;
+  case 2: compress_units(to, from, mask, wanted, 2); break;
+  case 4: compress_units(to, from, mask, wanted, 4); break;
+  default: compress_units(to, from, mask, wanted, 8);
+  }
+}
+
+const SpPickKernels SP_FOR_ISA(sp_pick_kernels) = {
+    .classify = classify, .pick = pick, .count_true = count_true, .compress = compress};
