@@ -27,6 +27,7 @@ local PRIVATE = { Reader = true, Writer = true }
 local TABLES = {
   statepack = "sp.",
   ["statepack.merge"] = "sp.merge.",
+  ["statepack.nn"] = "sp.nn.",
   ["statepack.optim"] = "sp.optim.",
   ["statepack.StateConstructors"] = "sp.State.",
   ["statepack.TensorPackConstructors"] = "sp.TensorPack.",

@@ -9,6 +9,11 @@ local sp = {}
 ---@return statepack.Tensor
 function sp.matmul(a, b) end
 
+--- A sum of products, in einops' spelling: `sp.einsum(q, k, "b i d, b j d -> b i j")`.
+---@param ... statepack.Tensor|string The tensors, and then the pattern.
+---@return statepack.Tensor
+function sp.einsum(...) end
+
 ---@class statepack.Tensor
 local Tensor = {}
 

@@ -1,10 +1,11 @@
 ---@meta statepack
 
---- What `require "statepack"` returns. The other files here add its functions; the optimizers and merges are
+--- What `require "statepack"` returns. The other files here add its functions; the optimizers, merges and layers are
 --- annotated in their own modules.
 ---@class statepack
 ---@field optim statepack.optim
 ---@field merge statepack.merge
+---@field nn statepack.nn
 local sp = {}
 
 return sp

@@ -1,11 +1,59 @@
+local generate = require "spec.support.generate"
 local list = require "spec.fuzz.api.signatures.list"
+local make = require "spec.fuzz.api.arguments"
 
 list.declare("sp", {
   ["Tensor factor"] = "matmul",
+  ["square square contraction"] = "einsum",
 })
 
 list.signatures["Tensor.matmul_"] = "square square factor"
 
 list.declare("Tensor", {
   ["factor"] = "matmul",
+})
+
+function make.contraction()
+  return generate.pick {
+    "i j, j k -> k i",
+    "i i, j k -> j",
+    "... i, ... i -> ...",
+    "..., ... ->",
+    "i ..., j ... -> j ... i",
+  }
+end
+
+-- The layers get tensors whose shapes fit each other, of any floating type and strides.
+for kind, shape in pairs {
+  rows = { 2, 3 },
+  perFeature = { 3 },
+  gruWeight = { 9, 3 },
+  gruBias = { 9 },
+  lstmWeight = { 12, 3 },
+  lstmBias = { 12 },
+  signal = { 2, 3, 7 },
+  taps = { 3, 3, 2 },
+  image = { 2, 3, 5, 6 },
+  filters = { 3, 3, 2, 3 },
+  scores = { 2, 2 },
+} do
+  make[kind] = function() return generate.tensor(shape, generate.pick { "f32", "f32", "f64", "f16", "bf16" }) end
+end
+
+function make.window() return generate.pick { 1, 1, 2, 3, 5, { 2, 1 } } end
+
+local SLIDING = "stride=window,padding=small"
+
+list.declare("sp.nn", {
+  ["rows square perFeature?"] = "linear",
+  ["indices rows"] = "embedding",
+  ["rows rows gruWeight gruWeight gruBias? gruBias?"] = "gruCell",
+  ["rows rows rows lstmWeight lstmWeight lstmBias? lstmBias?"] = "lstmCell",
+  ["signal taps perFeature {" .. SLIDING .. ",dilation=window,groups=index}"] = "conv1d",
+  ["image filters perFeature {" .. SLIDING .. ",dilation=window,groups=index}"] = "conv2d",
+  ["image window {" .. SLIDING .. "}"] = "maxPool2d avgPool2d",
+  ["signal perFeature perFeature perFeature perFeature {eps=fraction}"] = "batchNorm",
+  ["rows perFeature perFeature {eps=fraction}"] = "layerNorm",
+  ["rows perFeature {eps=fraction}"] = "rmsNorm",
+  ["rows rows rows {mask=scores,causal=boolean,scale=number}"] = "attention",
 })

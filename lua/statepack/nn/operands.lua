@@ -1,0 +1,79 @@
+--- What the layers share: the checks of their arguments, and the type that they compute in.
+local check = require "statepack.check"
+local numeric = require "statepack.numeric"
+
+local operands = {}
+
+local unpack = table.unpack or unpack
+
+function operands.shapeText(shape) return "[" .. table.concat(shape, ",") .. "]" end
+
+--- Returns the shape of a floating tensor of at least this rank, and raises with `name` on anything else.
+function operands.shapeOf(name, value, minRank)
+  if check.typeOf(value) ~= "Tensor" then
+    check.fail("%s: expected a Tensor, got %s", name, check.describe(value))
+  end
+  if not value:isFloat() then check.fail("%s: expected floats, got %s", name, value:dtype()) end
+  local shape = value:shape()
+  if #shape < minRank then
+    check.fail("%s: expected a rank of at least %d, got shape %s", name, minRank, operands.shapeText(shape))
+  end
+  return shape
+end
+
+--- Raises with `name` unless the value is a floating tensor of this shape.
+function operands.expectShape(name, value, expected)
+  local shape = operands.shapeOf(name, value, 0)
+  if not value:isSize(expected) then
+    check.fail("%s: expected shape %s, got %s", name, operands.shapeText(expected), operands.shapeText(shape))
+  end
+end
+
+--- The first `count` sizes of a shape, and then the others that are given.
+function operands.leading(shape, count, ...)
+  local sizes = { unpack(shape, 1, count) }
+  for i, size in ipairs { ... } do
+    sizes[count + i] = size
+  end
+  return sizes
+end
+
+--- Raises unless a weight's leading `population` sizes are those of x, and their last sizes agree.
+function operands.checkFit(xName, xShape, wName, wShape, population)
+  local fits = #xShape > population and xShape[#xShape] == wShape[#wShape]
+  for d = 1, population do
+    fits = fits and xShape[d] == wShape[d]
+  end
+  if fits then return end
+  check.fail(
+    "%s of shape %s takes %s of shape %s, got %s",
+    wName,
+    operands.shapeText(wShape),
+    xName,
+    operands.shapeText(operands.leading(wShape, population, "...", wShape[#wShape])),
+    operands.shapeText(xShape)
+  )
+end
+
+--- Sorts a call's last arguments: up to `count` optional tensors, and then options with these keys, which
+--- may stand in the place of any of them. Returns the options first.
+function operands.optional(keys, count, ...)
+  local given, last = { ... }, select("#", ...)
+  while last > 0 and given[last] == nil do
+    last = last - 1
+  end
+  if last > count + 1 then check.fail "too many arguments" end
+  local options
+  if last > count or type(given[last]) == "table" then
+    options, given[last] = given[last], nil
+  end
+  return check.options(options, keys), unpack(given, 1, count)
+end
+
+--- A layer computes in f32 on halves, and rounds only its result.
+function operands.widened(x) return numeric.as(x, numeric.wideType(x)) end
+
+--- A layer's result, in the type of its input.
+function operands.like(x, result) return numeric.as(result, x:dtype()) end
+
+return operands
