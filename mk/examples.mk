@@ -29,7 +29,7 @@ bench: $(MODULE) $(PYTHON_READY)
 bench-files: $(MODULE) $(PYTHON_READY)
 	$(WITH_MODULE) $(PYTHON) bench/files.py $(ARGS)
 
-# Programs that embed Lua: the C API's tests, the engine and LÖVE examples, and the frame benchmark.
+# Programs that embed Lua: the C API's tests, the engine, LÖVE and Neovim examples, and the frame benchmark.
 
 HOSTS := $(BUILD)/hosts
 HOST_CFLAGS = $(CPPFLAGS) $(CFLAGS) -std=c11 -D_DEFAULT_SOURCE -Wall -Wextra $(LUA_CFLAGS)
@@ -68,7 +68,7 @@ $(LOCALES)/de_DE.UTF-8:
 	mkdir -p $(@D)
 	localedef -i de_DE -f UTF-8 $@
 
-.PHONY: test-host sanitize-host example-engine example-love test-examples test-engine test-love bench-frame
+.PHONY: test-host sanitize-host example-engine example-love test-examples test-engine test-love test-neovim bench-frame
 
 # ARGS picks the tests whose names contain it.
 HOST_WAYS := linked loaded
@@ -118,16 +118,35 @@ example-love: $(MODULE)
 	$(call need,love)
 	$(WITH_MODULE) love examples/love
 
+# The second game is laid out as docs/embedding.md says to ship one, and starts from another folder.
+GAME := $(abspath $(BUILD))/game
+IN_XVFB := timeout 300 xvfb-run -a -s "-screen 0 1024x768x24"
 test-love: $(MODULE)
-	$(call need,love xvfb xauth libgl1 libgl1-mesa-dri)
-	$(WITH_MODULE) timeout 300 xvfb-run -a -s "-screen 0 1024x768x24" love examples/love 12 $(BUILD)/love.png
+	$(call need,love xvfb xauth libgl1 libgl1-mesa-dri zip)
+	$(WITH_MODULE) $(IN_XVFB) love examples/love 12 $(BUILD)/love.png
+	rm -rf $(GAME) && mkdir -p $(GAME)/statepack $(GAME)/source
+	cp $(MODULE) $(GAME)/statepack
+	cp -R spec/host/love/*.lua lua/statepack $(GAME)/source
+	$(WITH_MODULE) $(LUA) spec/host/love/pack.lua $(GAME)/source/weights.safetensors
+	cd $(GAME)/source && zip -qr ../game.love .
+	cd / && env -u LUA_PATH -u LUA_CPATH $(IN_XVFB) love $(GAME)/game.love
 else
 example-love test-love:
 	$(MAKE) setup $@ LUA_VERSION=jit BUILD=$(dir $(BUILD))luajit
 endif
 
+# Neovim's package managers build rocks against Lua 5.1's own headers. Lua 5.1 itself must refuse the result.
+NEOVIM_ROCKS := $(abspath $(dir $(BUILD)))/neovim
+test-neovim:
+	$(call need,neovim luarocks lua5.1 liblua5.1-0-dev)
+	luarocks --lua-version 5.1 --tree $(NEOVIM_ROCKS) make --deps-mode none $(ROCKSPEC) \
+	  CC="$(CC)" LUA_INCDIR=/usr/include/lua5.1 >/dev/null
+	eval "$$(luarocks --lua-version 5.1 --tree $(NEOVIM_ROCKS) path)" && \
+	  nvim --headless --clean -n -c 'luafile spec/host/neovim.lua' </dev/null && \
+	  lua5.1 -l statepack -e '' 2>&1 | grep -q 'needs Lua 5.4, Lua 5.5 or LuaJIT'
+
 test-examples: test-engine
-	$(MAKE) test-love
+	$(MAKE) test-love test-neovim
 
 bench-frame: $(HOSTS)/frame
 	$<

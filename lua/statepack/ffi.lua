@@ -31,6 +31,8 @@ for dtype, name in pairs(C_TYPES) do
   DTYPES[tostring(ffi.typeof(name)):match "^ctype<(.*)>$"] = dtype
 end
 
+local WANTED = "a pointer, an array or a LÖVE Data"
+
 local Cell, VoidPointer = ffi.typeof "void *[1]", ffi.typeof "void *"
 
 ---@class statepack.ffi.Memory
@@ -42,10 +44,10 @@ local Cell, VoidPointer = ffi.typeof "void *[1]", ffi.typeof "void *"
 ---@return statepack.ffi.Memory
 local function describeCdata(data)
   local spelling = tostring(ffi.typeof(data)):match "^ctype<(.*)>$"
-  local element, declarator = spelling:match "^(.-) ?([%*%[%(&].*)$"
-  local isPointer = declarator and declarator:find "^%(?%*[^%[]*$" or declarator and declarator:find "^%(%*%)"
-  local isArray = declarator and (declarator:find "^%[" or declarator:find "^%(&%)%[")
-  check.expect(isPointer or isArray, "a pointer, an array or a LÖVE Data", data)
+  -- As in "float *", "float (*)[4]", "float [4]" or "float (&)[4]".
+  local element, declarator = spelling:match "^(.-) ?([%*%[%(].*)$"
+  check.expect(element and not tostring(data):find "^ctype<", WANTED, data)
+  local isArray = declarator:find "^%**%[" or declarator:find "^%(&%)%["
   local plain, qualifiers = element:gsub("^const ", "")
   return {
     address = data,
@@ -65,7 +67,7 @@ end
 ---@return statepack.ffi.Memory
 local function describe(data)
   if type(data) == "cdata" then return describeCdata(data) end
-  check.expect(isLoveData(data), "a pointer, an array or a LÖVE Data", data)
+  check.expect(isLoveData(data), WANTED, data)
   return { address = data:getFFIPointer(), bytes = data:getSize() }
 end
 

@@ -24,7 +24,15 @@ describe("with LuaJIT's ffi", function()
 
   describe("wrap", function()
     it("shares an array's memory both ways, with the array's type", function()
-      for dtype, name in pairs { f32 = "float", f64 = "double", i8 = "int8_t", u8 = "uint8_t", i16 = "short", i32 = "int", i64 = "int64_t" } do
+      for dtype, name in pairs {
+        f32 = "float",
+        f64 = "double",
+        i8 = "int8_t",
+        u8 = "uint8_t",
+        i16 = "short",
+        i32 = "int",
+        i64 = "int64_t",
+      } do
         local array = ffi.new(name .. "[?]", 6, { 1, 2, 3, 4, 5, 6 })
         local tensor = spffi.wrap(array, { 2, 3 })
         assert.equal(sp.tensor({ { 1, 2, 3 }, { 4, 5, 6 } }, dtype), tensor)
@@ -46,11 +54,22 @@ describe("with LuaJIT's ffi", function()
 
     it("checks what can be checked", function()
       local array = ffi.new "float[4]"
-      expect.error("wrap: expected at least 20 bytes for f32 [5], got 16", function() spffi.wrap(array, { 5 }) end)
+      expect.error(
+        "wrap: expected at least 20 bytes for f32 [5], got 16",
+        function() spffi.wrap(array, { 5 }) end
+      )
       expect.error("aligned to 4", function() spffi.wrap(ffi.cast("char *", array) + 1, { 1 }, "f32") end)
       expect.error("the data is NULL", function() spffi.wrap(ffi.cast("float *", nil), { 1 }) end)
       expect.error('unknown option "own"', function() spffi.wrap(array, { 1 }, "f32", { own = 1 }) end)
-      for _, wrong in ipairs { 4096, "text", {}, io.stdout, sp.ones { 1 }, ffi.new("int64_t", 4096), ffi.typeof "float *" } do
+      for _, wrong in ipairs {
+        4096,
+        "text",
+        {},
+        io.stdout,
+        sp.ones { 1 },
+        ffi.new("int64_t", 4096),
+        ffi.typeof "float *",
+      } do
         expect.error("expected a pointer, an array or a LÖVE Data", function() spffi.wrap(wrong, { 1 }) end)
       end
     end)
@@ -97,10 +116,14 @@ describe("with LuaJIT's ffi", function()
     it("is const for a read-only tensor, and refuses a strided one", function()
       local pointer = spffi.pointer(sp.ones({ 2 }):setFlag_ "readonly")
       assert.has_error(function() pointer[0] = 2 end)
-      expect.error("pointer: the tensor is not contiguous", function() spffi.pointer(sp.ones({ 2, 2 }):t()) end)
+      expect.error(
+        "pointer: the tensor is not contiguous",
+        function() spffi.pointer(sp.ones({ 2, 2 }):transpose(1, 2)) end
+      )
     end)
 
     it("keeps the memory alive", function()
+      collectgarbage()
       collectgarbage()
       local live, tensor = sp.memory().live, sp.ones { 1000 }
       local pointer = spffi.pointer(tensor)
@@ -137,7 +160,7 @@ describe("with LuaJIT's ffi", function()
     end)
 
     it("may pass the range of i64 in a u64 tensor, and is never rounded in silence", function()
-      local max = ffi.new("uint64_t", -1)
+      local max = ffi.new "uint64_t" - 1
       assert.is_true(first(sp.tensor({ max }, "u64")) == max)
       assert.is_true(first(sp.zeros({ 1 }, "u64"):set_(1, max)) == max)
       expect.error("past the range of i64", function() sp.zeros({ 1 }, "i64"):set_(1, max) end)

@@ -43,6 +43,42 @@ TEST(a_dlpack_tensor_passes_between_states_and_outlasts_the_first) {
   lua_close(to);
 }
 
+/* DLPack 1's structure, spelled out because the system's header may be older. */
+typedef struct Versioned {
+  uint32_t major, minor;
+  void *manager_ctx;
+  void (*deleter)(struct Versioned *self);
+  uint64_t flags;
+  DLTensor dl_tensor;
+} Versioned;
+
+static void count_versioned_deletion(Versioned *tensor) { ++*(int *)tensor->manager_ctx; }
+
+TEST(a_versioned_dlpack_tensor_keeps_its_read_only_flag) {
+  lua_State *L = open_state();
+  float values[] = {1, 2, 3};
+  int deleted = 0;
+  Versioned given = {2,        0,
+                     &deleted, count_versioned_deletion,
+                     1,        {values, {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, (int64_t[]){3}, NULL, 0}};
+  REFUSED(L, api->push_dlpack_versioned(L, (void *)&given), "got one of DLPack 2");
+  REFUSED(L, api->push_dlpack_versioned(L, NULL), "NULL");
+  given.major = 1;
+  CHECK(api->push_dlpack_versioned(L, (void *)&given));
+  lua_setglobal(L, "t");
+  RAISES(L, "t:fill_(0)", "read-only");
+
+  RUN(L, "return t:narrow(1, 2, 2), t + 1");
+  Versioned *shared = (void *)api->to_dlpack_versioned(L, -2), *own = (void *)api->to_dlpack_versioned(L, -1);
+  CHECK(shared && shared->major == 1 && shared->flags == 1 && shared->dl_tensor.data == values + 1);
+  CHECK(own && own->flags == 0 && ((float *)own->dl_tensor.data)[2] == 4);
+  lua_close(L);
+  own->deleter(own);
+  CHECK(deleted == 0);
+  shared->deleter(shared);
+  CHECK(deleted == 1);
+}
+
 #else
 
 TEST(dlpack_calls_name_the_missing_package) {
@@ -50,6 +86,8 @@ TEST(dlpack_calls_name_the_missing_package) {
   RUN(L, "return sp.ones{1}");
   REFUSED(L, api->to_dlpack(L, 1), "libdlpack-dev");
   REFUSED(L, api->push_dlpack(L, NULL), "libdlpack-dev");
+  REFUSED(L, api->to_dlpack_versioned(L, 1), "libdlpack-dev");
+  REFUSED(L, api->push_dlpack_versioned(L, NULL), "libdlpack-dev");
   lua_close(L);
 }
 

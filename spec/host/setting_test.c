@@ -33,6 +33,34 @@ TEST(a_stopped_collector_stays_stopped) {
   lua_close(L);
 }
 
+TEST(a_host_may_turn_our_collections_off_and_on) {
+  lua_State *L = open_state();
+  CHECK(api->set_auto_collect(L, false));
+  RUN(L, "collectgarbage() for _ = 1, 8 do sp.zeros{4 * 2^20} end assert(sp.memory().live == 8 * 16 * 2^20)");
+  CHECK(api->set_auto_collect(L, true));
+  RUN(L, "sp.zeros{1} assert(sp.memory().live == 4)");
+  lua_close(L);
+}
+
+static void count_release(void *released) { ++*(int *)released; }
+
+TEST(a_large_loan_brings_no_collection_to_a_frame_but_dropped_loans_are_collected) {
+  enum { BYTES = 500 << 20 };
+  lua_State *L = open_state();
+  int released = 0;
+  StatepackView view = {malloc(BYTES), "u8", 1, (int64_t[]){BYTES}, NULL, false};
+  RUN(L, "x = sp.ones{4} function frame() x:add_(1) return weak[1] end "
+         "collectgarbage() weak = setmetatable({{}}, {__mode = 'v'})");
+  CHECK(api->lend(L, &view, count_release, &released));
+  lua_pop(L, 1);
+  lua_getglobal(L, "frame");
+  lua_call(L, 0, 1);
+  CHECK(lua_istable(L, -1) && released == 0);
+  CHECK(api->lend(L, &view, count_release, &released) && released == 1);
+  lua_close(L);
+  free(view.data);
+}
+
 TEST(a_decimal_comma_changes_no_text_and_no_file) {
   const char *describe =
       "local s = sp.State{w = sp.vector{0.5, 1234.25}} "

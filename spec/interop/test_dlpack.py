@@ -14,6 +14,7 @@ from torch_types import COMPUTING
 
 REGISTRY = -1001000  # LUA_REGISTRYINDEX in Lua 5.4
 CAPSULE, USED_CAPSULE = b"dltensor", b"used_dltensor"
+VERSIONED, USED_VERSIONED = b"dltensor_versioned", b"used_dltensor_versioned"
 
 TYPES = COMPUTING | {
     "u16": torch.uint16,
@@ -25,7 +26,7 @@ TYPES = COMPUTING | {
 
 
 class Api(ctypes.Structure):
-    """The start of StatepackApi. Its order is a promise, which this repeats."""
+    """StatepackApi. Its order is a promise, which this repeats."""
 
     _fields_ = [
         ("version", ctypes.c_int32),
@@ -33,6 +34,10 @@ class Api(ctypes.Structure):
         *[(name, c_void_p) for name in ("lend", "revoke", "view", "retain", "find", "release")],
         ("push_dlpack", CFUNCTYPE(c_bool, c_void_p, c_void_p)),
         ("to_dlpack", CFUNCTYPE(c_void_p, c_void_p, c_int)),
+        *[(name, c_void_p) for name in ("add_device", "limit_memory", "allow_files", "set_jobs")],
+        ("set_auto_collect", c_void_p),
+        ("push_dlpack_versioned", CFUNCTYPE(c_bool, c_void_p, c_void_p)),
+        ("to_dlpack_versioned", CFUNCTYPE(c_void_p, c_void_p, c_int)),
     ]
 
 
@@ -43,6 +48,19 @@ def bind(library, name, result, *arguments):
 new_capsule = bind(ctypes.pythonapi, "PyCapsule_New", ctypes.py_object, c_void_p, c_char_p, c_void_p)
 open_capsule = bind(ctypes.pythonapi, "PyCapsule_GetPointer", c_void_p, ctypes.py_object, c_char_p)
 rename_capsule = bind(ctypes.pythonapi, "PyCapsule_SetName", c_int, ctypes.py_object, c_char_p)
+
+
+class Exported:
+    """A capsule, as from_dlpack wants it."""
+
+    def __init__(self, capsule):
+        self.capsule = capsule
+
+    def __dlpack__(self, **_):
+        return self.capsule
+
+    def __dlpack_device__(self):
+        return 1, 0
 
 
 class Host:
@@ -72,6 +90,19 @@ class Host:
         managed = self.api.to_dlpack(self.state, -1)
         assert managed, self.api.error(self.state)
         return torch.from_dlpack(new_capsule(managed, CAPSULE, None))
+
+    def lend_versioned(self, name, array):
+        capsule = array.__dlpack__(max_version=(1, 0))
+        pushed = self.api.push_dlpack_versioned(self.state, open_capsule(capsule, VERSIONED))
+        assert pushed, self.api.error(self.state)
+        rename_capsule(capsule, USED_VERSIONED)
+        self.lua.lua_setglobal(self.state, name.encode())
+
+    def take_versioned(self, expression):
+        self.run(f"return {expression}")
+        managed = self.api.to_dlpack_versioned(self.state, -1)
+        assert managed, self.api.error(self.state)
+        return Exported(new_capsule(managed, VERSIONED, None))
 
     def close(self):
         self.lua.lua_close(self.state)
@@ -113,3 +144,22 @@ def test_pytorch_keeps_a_tensor_after_the_state_has_closed(host):
     tensor = host.take("sp.arange(1000000, 'f64')")
     host.close()
     assert torch.equal(tensor, torch.arange(1000000, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("writeable", [True, False])
+def test_dlpack_1_carries_numpy_s_read_only_flag_both_ways(host, writeable):
+    array = np.arange(12, dtype=np.float32).reshape(3, 4).T
+    array.flags.writeable = writeable
+    host.lend_versioned("t", array)
+    host.run(f"assert(pcall(t.mul_, t, 1) == {str(writeable).lower()})")
+    back = np.from_dlpack(host.take_versioned("t"))
+    assert back.flags.writeable == writeable
+    assert np.shares_memory(back, array)
+    assert np.array_equal(back, array)
+    host.close()
+
+
+def test_pytorch_takes_a_dlpack_1_tensor(host):
+    tensor = torch.from_dlpack(host.take_versioned("sp.arange(6, 'bf16'):view(2, 3):transpose(1, 2)"))
+    host.close()
+    assert torch.equal(tensor, torch.arange(6, dtype=torch.bfloat16).reshape(2, 3).t())
