@@ -74,8 +74,6 @@ MINIZIP_CFLAGS := $(call pkg,--cflags minizip)
 MINIZIP_LIBS := $(or $(call pkg,--libs minizip),-lminizip) -lz
 SLEEF_CFLAGS := $(call pkg,--cflags sleef)
 SLEEF_LIBS := $(or $(call pkg,--libs sleef),-lsleef)
-# Only the header: the library starts threads as it loads, so the module opens it at first use.
-CBLAS_CFLAGS := $(call pkg,--cflags openblas)
 
 FEATURES :=
 FEATURE_LIBS :=
@@ -101,8 +99,7 @@ endef
 $(eval $(call feature,OPENMP,omp.h,omp_get_max_threads(),all work runs on one thread))
 $(eval $(call feature,JANSSON,jansson.h,json_object(),no safetensors files))
 $(eval $(call feature,MINIZIP,minizip/unzip.h,unzOpen64(""),no .npz or PyTorch files))
-$(eval $(call feature,SLEEF,sleef.h,Sleef_expf_u10(0),transcendental functions are slower))
-$(eval $(call feature,CBLAS,cblas.h,CblasRowMajor,large matmuls are slower))
+$(eval $(call feature,SLEEF,sleef.h,Sleef_expf_u10(0),pow and f64 functions are slower))
 $(eval $(call feature,DLPACK,dlpack/dlpack.h,sizeof(DLManagedTensor),no DLPack exchange))
 FEATURE_LIBS += $(SYSTEM_LIBS)
 

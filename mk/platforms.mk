@@ -53,7 +53,7 @@ ARM_BUILD := $(BUILD)-aarch64
 ARM_OPTIONS := CC=aarch64-linux-gnu-gcc BUILD=$(ARM_BUILD) CFLAGS="-O2 -Wall -Wextra -Werror" PKG_CONFIG=false \
   CPPFLAGS="-isystem $(ARM_ROOT)/usr/include -isystem $(ARM_ROOT)/usr/include/aarch64-linux-gnu" \
   LDFLAGS="-L$(ARM_LIBS)" LUA_CFLAGS="-I$(ARM_ROOT)/usr/include/lua5.4" LUA=$(ARM_ROOT)/lua \
-  OPENMP=1 JANSSON=1 MINIZIP=1 SLEEF=1 CBLAS=0
+  OPENMP=1 JANSSON=1 MINIZIP=1 SLEEF=1
 
 $(ARM_READY):
 	tools/unpack-packages $(ARM_ROOT) arm64 $(ARM_PACKAGES)
@@ -81,7 +81,7 @@ WINDOWS_BUILD := $(BUILD)-windows
 WINDOWS_OPTIONS := CC=$(MINGW) AR=x86_64-w64-mingw32-ar BUILD=$(WINDOWS_BUILD) CFLAGS="-O2 -Wall -Wextra" \
   LUA_CFLAGS=-I$(WINDOWS_ROOT)/lua/src LUA_LIBS="-L$(WINDOWS_ROOT)/lua/src -llua54" \
   JANSSON_CFLAGS=-I$(WINDOWS_ROOT)/jansson/build/include JANSSON_LIBS=$(WINDOWS_ROOT)/jansson/build/lib/libjansson.a \
-  OPENMP=1 JANSSON=1 MINIZIP=0 SLEEF=0 CBLAS=0 DLPACK=0
+  OPENMP=1 JANSSON=1 MINIZIP=0 SLEEF=0 DLPACK=0
 dll_folder = $$(dirname $$($(MINGW) -print-file-name=$(1).dll))
 MINGW_DLLS = $(call dll_folder,libgomp-1);$(call dll_folder,libwinpthread-1);
 WINE = WINEPREFIX=$(WINDOWS_ROOT)/wine WINEDEBUG=-all WINEPATH="$(MINGW_DLLS)$(WINDOWS_ROOT)/lua/src" wine

@@ -10,6 +10,8 @@ local sp = core.public
 require "statepack.surgery"
 require "statepack.nested"
 sp.diff = require "statepack.diff"
+sp.einsum = require "statepack.einsum"
+sp.nn = require "statepack.nn"
 sp.optim = require "statepack.optim"
 sp.merge = require "statepack.merge"
 core.internal.methods.State.summary = require "statepack.summary"

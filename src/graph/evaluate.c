@@ -1,15 +1,17 @@
 #include "graph/evaluate.h"
 #include "graph/operation.h"
+#include "graph/record.h"
 #include "tensor/view.h"
 
 bool sp_bind_node(SpRuntime *rt, SpNode *node, SpDtype dtype, SpBoundProgram *bound) {
   SpIr ir;
   if (!sp_ir_of(rt, &node, 1, false, &ir)) return false;
-  ir.terms[ir.count - 1].dtype = (uint8_t)dtype;
+  ir.instructions[ir.count - 1].dtype = (uint8_t)dtype;
   for (int i = 0; i < ir.count - 1; i++) {
-    const SpIrInstruction *term = &ir.terms[i];
-    if (term->op == SP_OP_INPUT) bound->tensors[1 + term->operands[0]] = ir.nodes[i]->source.tensor;
-    if (term->op == SP_OP_NUMBER) bound->numbers[term->operands[0]] = ir.nodes[i]->number;
+    const SpIrInstruction *instruction = &ir.instructions[i];
+    if (instruction->op == SP_OP_INPUT)
+      bound->tensors[1 + instruction->operands[0]] = ir.nodes[i]->source.tensor;
+    if (instruction->op == SP_OP_NUMBER) bound->numbers[instruction->operands[0]] = ir.nodes[i]->number;
   }
   bound->program = sp_program_for(rt, &ir);
   return bound->program != NULL;
@@ -28,6 +30,16 @@ bool sp_batch_add_node(SpBatch *batch, SpTensor *out, SpNode *node, int64_t labe
          add_job(batch, out, node, label);
 }
 
+/* Arithmetic among traced numbers gives another, as wide as Lua's. */
+static bool add_value(SpBatch *batch, SpNode *node, int64_t label) {
+  SpRuntime *rt = batch->rt;
+  bool is_number = node->category == SP_LUA_NUMBER && node->dtype != SP_BOOL;
+  const SpTensor *like = node->source.tensor;
+  node->value = sp_tensor_new(rt, is_number ? node->work_dtype : node->dtype, like->rank, like->shape);
+  return node->value && add_job(batch, node->value, node, label) &&
+         (!is_number || sp_trace_number(rt, node->value));
+}
+
 bool sp_evaluate(SpRuntime *rt, SpNode *const *nodes, int64_t count) {
   SpBatch batch = {.rt = rt};
   for (int64_t i = 0; i < count; i++) batch.expected_jobs += nodes[i] && sp_is_pending(nodes[i]);
@@ -35,8 +47,7 @@ bool sp_evaluate(SpRuntime *rt, SpNode *const *nodes, int64_t count) {
   for (int64_t i = 0; ok && i < count; i++) {
     SpNode *node = nodes[i];
     if (!node || !sp_is_pending(node) || node->value) continue;
-    node->value = sp_tensor_new(rt, node->dtype, node->source.tensor->rank, node->source.tensor->shape);
-    ok = node->value && add_job(&batch, node->value, node, i);
+    ok = add_value(&batch, node, i);
   }
   ok = ok && sp_batch_run(&batch);
   sp_batch_clear(&batch);

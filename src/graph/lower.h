@@ -8,7 +8,7 @@
  * beside the arithmetic. */
 #define SP_MAX_RECORDED 160
 
-/* Each output gets the type of its root. Fails if there are too many terms. */
+/* Each output gets the type of its root. Fails if there are too many instructions. */
 bool sp_ir_of(SpRuntime *rt, SpNode *const *roots, int count, bool wide, SpIr *ir);
 
 #endif

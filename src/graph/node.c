@@ -1,4 +1,5 @@
 #include "graph/node.h"
+#include "tensor/tracer.h"
 
 static inline SpNode *new_node(SpRuntime *rt, SpOp op, SpDtype dtype, SpCategory category) {
   SpNode *node = sp_alloc(rt, 1, sizeof *node);
@@ -20,6 +21,7 @@ static inline SpNode *new_node(SpRuntime *rt, SpOp op, SpDtype dtype, SpCategory
 }
 
 SpNode *sp_node_input(SpRuntime *rt, SpTensor *tensor) {
+  if (tensor->is_number) return sp_node_number(rt, sp_traced_number(tensor));
   SpNode *latest = (SpNode *)*sp_readers(rt, tensor->storage);
   if (latest && latest->source.tensor == tensor && !latest->value) return sp_node_retain(latest);
   SpNode *node = new_node(rt, SP_OP_INPUT, tensor->dtype, tensor->rank ? SP_DIMENSIONED : SP_RANK_ZERO);
@@ -29,8 +31,13 @@ SpNode *sp_node_input(SpRuntime *rt, SpTensor *tensor) {
 
 SpNode *sp_node_number(SpRuntime *rt, SpScalar number) {
   static const SpDtype by_kind[] = {[SP_BOOLEAN] = SP_BOOL, [SP_INTEGER] = SP_I64, [SP_FLOATING] = SP_F32};
-  SpNode *node = new_node(rt, SP_OP_NUMBER, by_kind[number.kind], SP_LUA_NUMBER);
-  if (node) node->number = number;
+  SpNode *node = new_node(rt, SP_OP_NUMBER, by_kind[sp_number_kind(number)], SP_LUA_NUMBER);
+  if (!node) return NULL;
+  node->number = number;
+  if (sp_is_traced_number(number)) {
+    node->parameter = 0;
+    node->source.tensor = sp_tensor_retain(number.traced);
+  }
   return node;
 }
 

@@ -25,7 +25,7 @@ typedef struct SpNode {
   uint8_t work_dtype; /* what the operands are converted to */
   uint8_t category;
   bool expired;
-  int16_t parameter; /* the kernel argument that an input or number stands for, or -1 */
+  int16_t parameter; /* the kernel argument that it stands for; 0 for a traced number; otherwise -1 */
   int weight;        /* at least the number of nodes that it needs, itself included */
   int place;         /* its place in the IR that `epoch` identifies */
   uint64_t epoch;

@@ -1,5 +1,6 @@
 #include "graph/trace.h"
 #include "graph/operation.h"
+#include "tensor/tracer.h"
 
 SpKernel *sp_kernel_new(SpRuntime *rt) {
   SpKernel *kernel = sp_alloc(rt, 1, sizeof *kernel);
@@ -28,8 +29,8 @@ void sp_signature_of(const SpArgument *arguments, int count, SpSignature *signat
       signature->types[i] = (SpArgumentType){
           tensor->dtype, tensor->rank == 0 && any_dimensioned ? SP_RANK_ZERO : SP_DIMENSIONED};
     else
-      signature->types[i] =
-          (SpArgumentType){arguments[i].number.kind == SP_FLOATING ? SP_F32 : SP_I64, SP_LUA_NUMBER};
+      signature->types[i] = (SpArgumentType){
+          sp_number_kind(arguments[i].number) == SP_FLOATING ? SP_F32 : SP_I64, SP_LUA_NUMBER};
   }
 }
 
@@ -54,7 +55,7 @@ SpTrace *sp_kernel_add(SpRuntime *rt, SpKernel *kernel, const SpSignature *signa
   }
   for (int i = 0; i < ir->count - count; i++) {
     const SpNode *node = ir->nodes[i];
-    int index = ir->terms[i].operands[0];
+    int index = ir->instructions[i].operands[0];
     if (node->op == SP_OP_INPUT) trace->input_sources[index] = node->parameter;
     if (node->op == SP_OP_NUMBER) trace->number_sources[index] = node->parameter;
     if (node->op == SP_OP_NUMBER && node->parameter < 0) trace->numbers[index] = node->number;
@@ -67,7 +68,7 @@ SpTrace *sp_kernel_add(SpRuntime *rt, SpKernel *kernel, const SpSignature *signa
 }
 
 static SpProgram *program_for(SpRuntime *rt, SpTrace *trace, SpTensor *const *outputs) {
-  SpIrInstruction *stores = trace->ir.terms + trace->ir.count - trace->result_count;
+  SpIrInstruction *stores = trace->ir.instructions + trace->ir.count - trace->result_count;
   for (int i = 0; i < trace->result_count; i++) {
     if (!sp_check_storable(rt, trace->results[i], outputs[i]->dtype)) return NULL;
     stores[i].dtype = (uint8_t)outputs[i]->dtype;

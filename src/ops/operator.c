@@ -2,6 +2,7 @@
 #include "base/fenv.h"
 #include "ops/elementwise/eager.h"
 #include "tensor/overlap.h"
+#include "tensor/tracer.h"
 #include "tensor/write.h"
 
 void *sp_new_plan(SpRuntime *rt, SpCall *call, size_t bytes) {
@@ -34,6 +35,7 @@ void sp_release_plan(SpRuntime *rt, SpCall *call) {
 }
 
 static bool plan_and_run(SpRuntime *rt, SpCall *call) {
+  if (rt->tracer) return rt->tracer->call(rt, call);
   bool ok = sp_plan_call(rt, call);
   char *block = NULL;
   if (ok && call->scratch_bytes > 0) {

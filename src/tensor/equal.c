@@ -1,5 +1,6 @@
 #include "tensor/equal.h"
 #include "tensor/iterator.h"
+#include "tensor/tracer.h"
 
 static bool same_bytes(const char *a, const char *b, int64_t bytes) {
   return memcmp(a, b, (size_t)bytes) == 0;
@@ -36,6 +37,6 @@ bool sp_tensors_equal(const SpTensor *a, const SpTensor *b) {
 }
 
 bool sp_check_comparable(SpRuntime *rt, const SpTensor *a, const SpTensor *b) {
-  if (!sp_check_usable(rt, a) || !sp_check_usable(rt, b)) return false;
+  if (!sp_check_has_values(rt) || !sp_check_usable(rt, a) || !sp_check_usable(rt, b)) return false;
   return a == b || a->dtype != b->dtype || !sp_same_shape(a, b) || sp_check_repeats(rt, a);
 }

@@ -4,6 +4,8 @@
 
 bool sp_same_view(const SpTensor *a, const SpTensor *b) {
   if (a == b) return true;
+  /* Arguments that are tied when a function is traced need not be when it runs. */
+  if (a->storage != b->storage && (a->storage->traced || b->storage->traced)) return false;
   if (a->dtype != b->dtype || sp_data(a) != sp_data(b) || !sp_same_shape(a, b)) return false;
   for (int d = 0; d < a->rank; d++)
     if (a->shape[d] > 1 && a->strides[d] != b->strides[d]) return false;

@@ -67,6 +67,10 @@ static void print_from(Printer *printer, int d, const char *start) {
 
 /* Shows all if that is at most `most` elements, and otherwise as many at each end as stay within it. */
 static void print(SpText *text, const SpTensor *tensor, int64_t most, bool one_line) {
+  if (tensor->storage->traced) {
+    sp_appendf(text, "(being traced)");
+    return;
+  }
   Printer printer = {.tensor = tensor, .one_line = one_line, .head = tensor->count};
   for (int64_t ends = 6, shown = tensor->count; shown > most; ends--) {
     printer.head = (ends + 1) / 2;

@@ -18,8 +18,16 @@ typedef struct SpTracer {
   bool (*call)(SpRuntime *rt, const struct SpCall *call);
 
   /* One job of a batch. An output that is not to be written is NULL. */
-  bool (*job)(SpRuntime *rt, const struct SpProgram *program, SpTensor *const *tensors, const SpScalar *numbers);
+  bool (*job)(SpRuntime *rt, const struct SpProgram *program, SpTensor *const *tensors,
+              const SpScalar *numbers);
 } SpTracer;
+
+#define SP_NO_VALUES                                                                                         \
+  "tensors have no values while a compiled function is traced; keep to tensor operations, with sp.where in " \
+  "place of a branch"
+
+/* Fails while a function is traced. */
+static inline bool sp_check_has_values(SpRuntime *rt) { return !rt->tracer || sp_fail(rt, SP_NO_VALUES); }
 
 /* A number whose value is known only when the function runs. It borrows a tensor that `is_number`. */
 static inline SpScalar sp_traced_number(SpTensor *tensor) {

@@ -1,10 +1,14 @@
 #include "tensor/write.h"
 #include "tensor/copy/copy.h"
 #include "tensor/overlap.h"
+#include "tensor/tracer.h"
 #include "tensor/view.h"
 
 bool sp_check_writable(SpRuntime *rt, const SpTensor *tensor) {
   if (sp_is_readonly(tensor)) return sp_fail(rt, "the destination is read-only");
+  if (rt->tracer && tensor->storage->trace != rt->tracer->serial)
+    return sp_fail(rt, "a compiled function cannot write to an argument or a captured tensor; return the new "
+                       "values, and call it with into");
   return sp_check_usable(rt, tensor);
 }
 

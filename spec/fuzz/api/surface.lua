@@ -27,6 +27,7 @@ local samples = {
   state:layout(),
   state:split(0),
   sp.kernel(print),
+  sp.compile(print),
   sp.rearrange("a -> a"),
   sp.rng(0),
 }

@@ -5,6 +5,7 @@
 #include "graph/evaluate.h"
 #include "graph/operation.h"
 #include "ops/elementwise/eager.h"
+#include "tensor/tracer.h"
 
 typedef struct {
   SpOp op;
@@ -21,7 +22,8 @@ static SpNode *entry_node(const SpDriver *driver, int64_t index) {
   if (count < sp_operand_count(call->op)) {
     /* Scaling by 2.0 is as good as by 2 for a counter. */
     int64_t whole = 0;
-    bool as_integer = sp_kind(driver->operands[0]->tensors[index]->dtype) == SP_INTEGER &&
+    bool as_integer = !sp_is_traced_number(call->number) &&
+                      sp_kind(driver->operands[0]->tensors[index]->dtype) == SP_INTEGER &&
                       sp_store_element(rt, SP_I64, &whole, call->number);
     operands[count++] = sp_node_number(rt, as_integer ? sp_integer(whole) : call->number);
   }
@@ -36,9 +38,10 @@ static bool add_node(SpDriver *driver, int64_t index, SpNode *node) {
   const Arithmetic *call = driver->context;
   SpDtype dtype = driver->operands[0]->tensors[index]->dtype;
   if (sp_is_float(node->dtype) && !sp_is_float(dtype))
-    return sp_fail(driver->batch->rt,
-                   "cannot store a float result in %s values; lerp, merges and kernels leave such entries alone",
-                   sp_dtype_name(dtype));
+    return sp_fail(
+        driver->batch->rt,
+        "cannot store a float result in %s values; lerp, merges and kernels leave such entries alone",
+        sp_dtype_name(dtype));
   SpTensor *result = sp_entry_result(driver, 0, index, call->op == SP_OP_LERP ? node->dtype : dtype);
   return result && sp_batch_add_node(driver->batch, result, node, index);
 }
@@ -57,8 +60,9 @@ static int compute(lua_State *L, SpOp op, bool in_place) {
   const SpState *second = scales || count == 1 ? NULL : spb_check_matching(L, 2, first);
   Arithmetic call = {.op = op};
   if (scales || op == SP_OP_LERP) {
-    spb_check_number(L, count, scales ? "a number to scale by" : "a weight (a number)");
-    call.number = spb_check_scalar(L, count);
+    if (!spb_is_operand_number(L, count))
+      spb_expected(L, count, scales ? "a number to scale by" : "a weight (a number)");
+    call.number = spb_check_operand_number(L, count);
   }
   spb_check_max_arguments(L, count);
   SpDriver driver = {.step = compute_entry,
@@ -136,14 +140,16 @@ static int copy_in_place(lua_State *L) {
 }
 
 static bool fill_entry(SpDriver *driver, int64_t index) {
-  return sp_batch_add_fill(driver->batch, driver->results[0]->tensors[index], *(SpScalar *)driver->context, index);
+  return sp_batch_add_fill(driver->batch, driver->results[0]->tensors[index], *(SpScalar *)driver->context,
+                           index);
 }
 
 static int fill_in_place(lua_State *L) {
   spb_check_max_arguments(L, 2);
   SpState *state = spb_check_container(L, 1);
-  SpScalar value = spb_check_scalar(L, 2);
-  return spb_drive_receiver(L, (SpDriver){.step = fill_entry, .context = &value, .in_place = true}, state, NULL);
+  SpScalar value = spb_check_operand_number(L, 2);
+  return spb_drive_receiver(L, (SpDriver){.step = fill_entry, .context = &value, .in_place = true}, state,
+                            NULL);
 }
 
 void spb_open_arithmetic(lua_State *L) {

@@ -13,7 +13,7 @@ static int read_meta_tensor(lua_State *L) {
   if (!tensor) spb_check_shape(L, 2, &shape);
   SpDtype dtype = spb_opt_dtype(L, 3, tensor ? tensor->dtype : SP_ANY_DTYPE);
   *meta = tensor ? sp_meta_tensor(spb_runtime(L), dtype, tensor->rank, tensor->shape)
-                   : sp_meta_tensor(spb_runtime(L), dtype, shape.rank, shape.sizes);
+                 : sp_meta_tensor(spb_runtime(L), dtype, shape.rank, shape.sizes);
   spb_check_ok(L, *meta != NULL);
   return 0;
 }
@@ -99,7 +99,8 @@ typedef struct {
 
 static bool fill_entry(SpDriver *driver, int64_t index) {
   const Filling *filling = driver->context;
-  SpDtype dtype = filling->dtype != SP_ANY_DTYPE ? filling->dtype : driver->operands[0]->tensors[index]->dtype;
+  SpDtype dtype =
+      filling->dtype != SP_ANY_DTYPE ? filling->dtype : driver->operands[0]->tensors[index]->dtype;
   SpTensor *result = sp_entry_result(driver, 0, index, dtype != SP_ANY_DTYPE ? dtype : SP_F32);
   return result && sp_batch_add_fill(driver->batch, result, filling->value, index);
 }
@@ -108,12 +109,15 @@ static int push_filled(lua_State *L, SpbType type, SpScalar value, int dtype_ind
   spb_check_max_arguments(L, dtype_index);
   SpState *layout = spb_check_layout(L, 1);
   Filling filling = {value, spb_opt_dtype(L, dtype_index, SP_ANY_DTYPE)};
-  return spb_push_state(L, type, spb_drive_over(L, (SpDriver){.step = fill_entry, .context = &filling}, layout, NULL));
+  return spb_push_state(L, type,
+                        spb_drive_over(L, (SpDriver){.step = fill_entry, .context = &filling}, layout, NULL));
 }
 
 int spb_push_zeros(lua_State *L, SpbType type) { return push_filled(L, type, sp_integer(0), 2); }
 
-int spb_push_full(lua_State *L, SpbType type) { return push_filled(L, type, spb_check_scalar(L, 2), 3); }
+int spb_push_full(lua_State *L, SpbType type) {
+  return push_filled(L, type, spb_check_operand_number(L, 2), 3);
+}
 
 void spb_print_state(lua_State *L, SpText *text, SpbType type, const SpState *state, int indent) {
   sp_appendf(text, "%s, %" PRId64 " %s", spb_module(L)->types[type].name, state->count,

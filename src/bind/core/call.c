@@ -141,7 +141,8 @@ static int attempt_again(lua_State *L, SpbModule *module, int count, uint64_t ca
     lua_settop(L, count);
     if (attempt(L, module, count)) return count;
   }
-  if (is_marked(L) && module->callback_count == callbacks && lua_iscfunction(L, GUARDED) && spb_made_room(L)) {
+  if (is_marked(L) && module->callback_count == callbacks && lua_iscfunction(L, GUARDED) &&
+      spb_made_room(L)) {
     lua_settop(L, count);
     if (attempt(L, module, count)) return count;
   }
@@ -159,6 +160,8 @@ static int guard(lua_State *L) {
   SpbModule *module = spb_open_module(L);
   const SpHeap *heap = &module->rt->heap;
   module->free_ended_holds(module->host);
+  const char *refusal = module->rt->tracer ? spb_why_untraceable(lua_tostring(L, NAME)) : NULL;
+  if (refusal) spb_fail(L, "%s", refusal);
   int64_t before = heap->used + heap->borrowed;
   uint64_t callbacks = module->callback_count;
   int count = lua_gettop(L);

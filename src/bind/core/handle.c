@@ -1,6 +1,8 @@
 #include "bind/core/handle.h"
 #include "bind/core/states.h"
 #include "graph/evaluate.h"
+#include "graph/record.h"
+#include "ops/elementwise/eager.h"
 
 void spb_clear_handle(SpRuntime *rt, SpbHandle *handle) {
   SpbHandle held = *handle;
@@ -9,8 +11,21 @@ void spb_clear_handle(SpRuntime *rt, SpbHandle *handle) {
   sp_tensor_release(rt, held.tensor);
 }
 
+/* A function that is traced within a callback may capture one of its pending values, which is no part of it.
+ */
+static void compute_captured(lua_State *L, SpbHandle *handle) {
+  SpRuntime *rt = spb_runtime(L);
+  SpTracer *tracer = rt->tracer;
+  if (!tracer || !sp_is_pending(handle->node) || sp_find_recording(rt, handle->recording)) return;
+  rt->tracer = NULL;
+  bool ok = sp_evaluate(rt, &handle->node, 1);
+  rt->tracer = tracer;
+  spb_check_ok(L, ok);
+}
+
 void spb_refresh_handle(lua_State *L, SpbHandle *handle) {
   SpNode *node = handle->node;
+  if (node) compute_captured(L, handle);
   if (node && node->value) {
     handle->tensor = sp_tensor_retain(node->value);
     handle->node = NULL;
@@ -68,6 +83,20 @@ SpTensor *spb_test_tensor(lua_State *L, int index) {
   return handle ? spb_pin_tensor(L, sp_tensor_retain(tensor_of(L, index, handle))) : NULL;
 }
 
+static SpTensor *traced_number(lua_State *L, int index) {
+  const SpbHandle *handle = spb_runtime(L)->tracer ? spb_test(L, index, SPB_TENSOR) : NULL;
+  return handle && handle->tensor && handle->tensor->is_number ? spb_check_tensor(L, index) : NULL;
+}
+
+bool spb_is_operand_number(lua_State *L, int index) {
+  return spb_is_number(L, index) || traced_number(L, index);
+}
+
+SpScalar spb_check_operand_number(lua_State *L, int index) {
+  SpTensor *traced = traced_number(L, index);
+  return traced ? sp_traced_number(traced) : spb_check_scalar(L, index);
+}
+
 SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count) {
   index = lua_absindex(L, index);
   const SpState *container = spb_test_container(L, index);
@@ -99,8 +128,18 @@ int spb_return_tensor(lua_State *L, SpTensor *tensor) {
 }
 
 int spb_return_item(lua_State *L, SpTensor *tensor) {
+  SpRuntime *rt = spb_runtime(L);
   spb_pin_tensor(L, tensor);
-  spb_push_scalar(L, sp_load_element(tensor->dtype, sp_data(tensor)));
+  if (!rt->tracer) {
+    spb_push_scalar(L, sp_load_element(tensor->dtype, sp_data(tensor)));
+    return 1;
+  }
+  /* A stand-in for a boolean would count as true in a branch. */
+  spb_check_ok(L, tensor->dtype != SP_BOOL || sp_check_has_values(rt));
+  SpDtype dtype = sp_is_float(tensor->dtype) ? SP_F64 : SP_I64;
+  if (tensor->dtype != dtype) tensor = spb_pin_tensor(L, sp_convert(rt, tensor, dtype));
+  spb_check_ok(L, sp_trace_number(rt, tensor));
+  spb_push_tensor(L, tensor);
   return 1;
 }
 

@@ -43,6 +43,10 @@ SpbHandle *spb_check_handle(lua_State *L, int index);
 /* Raises if a handle that is known to be one was freed or has expired, or its memory was revoked. */
 void spb_refresh_handle(lua_State *L, SpbHandle *handle);
 
+/* A number that is only computed with, and so may be one that is known only when a compiled function runs. */
+bool spb_is_operand_number(lua_State *L, int index);
+SpScalar spb_check_operand_number(lua_State *L, int index);
+
 /* The tensors in the list at `index`, all pinned, in scratch memory. */
 SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count);
 

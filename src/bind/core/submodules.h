@@ -23,6 +23,7 @@
   X(arithmetic) \
   X(kernel) \
   X(map) \
+  X(compiled) \
   X(host) \
   X(join) \
   X(population) \

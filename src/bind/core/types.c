@@ -1,5 +1,6 @@
 
 #include "bind/core/args.h"
+#include "bind/core/handle.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -104,12 +105,15 @@ SpPhrase spb_describe(lua_State *L, int index) {
   SpPhrase phrase = {""};
   int64_t integer = 0;
   SpbType type = spb_type_of(L, index);
+  const SpbHandle *handle = type == SPB_TENSOR ? lua_touserdata(L, index) : NULL;
   if (lua_type(L, index) == LUA_TSTRING)
     return sp_quote((SpString){lua_tostring(L, index), lua_rawlen(L, index)});
   if (spb_is_integer(L, index, &integer))
     snprintf(phrase.text, sizeof phrase.text, "%" PRId64, integer);
   else if (lua_type(L, index) == LUA_TNUMBER)
     phrase = sp_number_text(lua_tonumber(L, index), 14);
+  else if (handle && handle->tensor && handle->tensor->is_number)
+    snprintf(phrase.text, sizeof phrase.text, "a number that is known only at run time (make it an upvalue)");
   else if (lua_isnoneornil(L, index))
     snprintf(phrase.text, sizeof phrase.text, "nil");
   else if (lua_isboolean(L, index))
@@ -159,6 +163,23 @@ SpbBox *spb_new_box(lua_State *L, SpbType type, SpbRelease release) {
   SpbBox *box = spb_new(L, type, sizeof *box);
   box->release = release;
   return box;
+}
+
+SpbBox *spb_new_function_box(lua_State *L, SpbType type, SpbRelease release, int index) {
+  SpbBox *box = spb_new_holder(L, sizeof *box);
+  *box = (SpbBox){NULL, release};
+  spb_set_type(L, type);
+  lua_createtable(L, 1, 0);
+  lua_pushvalue(L, index);
+  lua_rawseti(L, -2, 1);
+  spb_set_held(L, -2);
+  return box;
+}
+
+void spb_push_boxed_function(lua_State *L, int index) {
+  spb_get_held(L, index);
+  lua_rawgeti(L, -1, 1);
+  lua_remove(L, -2);
 }
 
 void *spb_contents(lua_State *L, const SpbBox *box, SpbType type) {

@@ -57,6 +57,10 @@ int spb_free_box(lua_State *L, SpbType type);
 SpbBox *spb_new_box(lua_State *L, SpbType type, SpbRelease release);
 void spb_empty_box(SpRuntime *rt, SpbBox *box);
 
+/* The same for a box that also keeps the Lua function at `index`, and pushing that function again. */
+SpbBox *spb_new_function_box(lua_State *L, SpbType type, SpbRelease release, int index);
+void spb_push_boxed_function(lua_State *L, int index);
+
 /* The object in the box at `index`, not pinned. Raises if it was freed. */
 void *spb_unbox(lua_State *L, int index, SpbType type);
 void *spb_contents(lua_State *L, const SpbBox *box, SpbType type);

@@ -4,13 +4,7 @@
 static int new_kernel(lua_State *L) {
   spb_check_function(L, 1);
   spb_check_max_arguments(L, 1);
-  SpbBox *box = spb_new_holder(L, sizeof *box);
-  *box = (SpbBox){NULL, spb_release_kernel};
-  spb_set_type(L, SPB_KERNEL);
-  lua_createtable(L, 1, 0);
-  lua_pushvalue(L, 1);
-  lua_rawseti(L, -2, 1);
-  spb_set_held(L, -2);
+  SpbBox *box = spb_new_function_box(L, SPB_KERNEL, spb_release_kernel, 1);
   box->object = sp_kernel_new(spb_runtime(L));
   spb_check_ok(L, box->object != NULL);
   return 1;
@@ -29,7 +23,7 @@ static int call(lua_State *L) {
   spb_check(L, 1, SPB_KERNEL);
   if (!any_is_traced(L)) return spb_call_kernel(L);
   /* Within another kernel, this one becomes part of it. */
-  spb_push_kernel_function(L, 1);
+  spb_push_boxed_function(L, 1);
   lua_replace(L, 1);
   spb_callback(L, lua_gettop(L) - 1, LUA_MULTRET);
   return lua_gettop(L);

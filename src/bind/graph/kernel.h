@@ -17,8 +17,6 @@ SpTrace *spb_try_trace(lua_State *L, int index, SpKernel *kernel, const SpSignat
 SpKernel *spb_check_kernel(lua_State *L, int index);
 
 void spb_release_kernel(SpRuntime *rt, void *kernel);
-void spb_push_kernel_function(lua_State *L, int index);
-
 /* With a kernel at index 1: kernel(...) and kernel:into(destination, ...). */
 int spb_call_kernel(lua_State *L);
 int spb_call_kernel_into(lua_State *L);

@@ -13,7 +13,7 @@ typedef struct {
   int count, destination_count; /* no destinations: the results are new */
   int first;                    /* the first argument that is not a number */
   SpbType type;                 /* of that argument */
-  SpState *reference;               /* that argument, if it is a container */
+  SpState *reference;           /* that argument, if it is a container */
   SpArgument arguments[SP_MAX_ARGUMENTS];
   const SpState *containers[SP_MAX_ARGUMENTS]; /* matched with the reference; NULL for a number */
   SpTensor *outputs[SP_MAX_OUTPUTS];
@@ -28,7 +28,7 @@ static void read_arguments(lua_State *L, int from, Call *call) {
   call->reference = NULL;
   if (call->count > SP_MAX_ARGUMENTS)
     spb_fail(L, "%d arguments are past the limit of %d", call->count, SP_MAX_ARGUMENTS);
-  for (call->first = 0; call->first < call->count && spb_is_number(L, from + call->first);)
+  for (call->first = 0; call->first < call->count && spb_is_operand_number(L, from + call->first);)
     call->first++;
   if (call->first >= call->count) spb_fail(L, "expected a Tensor or a container among the arguments");
   call->type = spb_type_of(L, from + call->first);
@@ -38,17 +38,18 @@ static void read_arguments(lua_State *L, int from, Call *call) {
     SpbType type = spb_type_of(L, from + i);
     call->containers[i] = NULL;
     call->arguments[i].tensor = NULL;
-    if (type == SPB_TYPE_COUNT && spb_is_number(L, from + i))
-      call->arguments[i].number = spb_check_scalar(L, from + i);
+    if (!spb_is_container(type) && spb_is_operand_number(L, from + i))
+      call->arguments[i].number = spb_check_operand_number(L, from + i);
     else if (call->reference && spb_is_container(type))
-      call->containers[i] = i == call->first ? call->reference : spb_check_matching(L, from + i, call->reference);
+      call->containers[i] =
+          i == call->first ? call->reference : spb_check_matching(L, from + i, call->reference);
     else if (!call->reference && type == SPB_TENSOR)
       call->arguments[i].tensor = spb_check_tensor(L, from + i);
     else
       spb_fail(L, "argument %d: expected %s or a number, got %s", i + 1,
-               i == call->first ? "a Tensor, a container"
-               : call->reference    ? "a container (containers never broadcast)"
-                                : "a Tensor",
+               i == call->first  ? "a Tensor, a container"
+               : call->reference ? "a container (containers never broadcast)"
+                                 : "a Tensor",
                spb_describe(L, from + i).text);
   }
 }
@@ -170,7 +171,8 @@ static int run_on_containers(lua_State *L, Call *call) {
                      .context = call,
                      .operands = operands,
                      .results = call->results,
-                     .result_count = call->destination_count ? call->destination_count : count_results(L, call),
+                     .result_count =
+                         call->destination_count ? call->destination_count : count_results(L, call),
                      .in_place = call->destination_count > 0};
   for (int i = 0; i < call->count; i++)
     if (call->containers[i]) operands[driver.operand_count++] = call->containers[i];

@@ -9,17 +9,11 @@ SpKernel *spb_check_kernel(lua_State *L, int index) {
   return spb_pin(L, kernel, spb_release_kernel);
 }
 
-void spb_push_kernel_function(lua_State *L, int index) {
-  spb_get_held(L, index);
-  lua_rawgeti(L, -1, 1);
-  lua_remove(L, -2);
-}
-
 /* Pushes the function, and a stand-in for each argument. */
 static SpRecording *begin_trace(lua_State *L, int index, const SpSignature *signature) {
   luaL_checkstack(L, signature->count + LUA_MINSTACK, NULL);
   SpRecording *recording = spb_begin_recording(L, true);
-  spb_push_kernel_function(L, index);
+  spb_push_boxed_function(L, index);
   for (int i = 0; i < signature->count; i++) {
     SpbHandle *handle = spb_new(L, SPB_TENSOR, sizeof *handle);
     handle->recording = recording->serial;

@@ -168,6 +168,7 @@ static int map_over(lua_State *L, int count, bool in_place) {
   if (!lua_isfunction(L, count + 1)) spb_expected(L, count + 1, "a function or a Kernel");
   spb_check_max_arguments(L, count + 1);
 
+  if (!in_place) spb_collect_if_due(L);
   mapping.results = spb_pin(
       L, sp_alloc_zeroed(rt, 1, sizeof(Results) + (size_t)first->count * sizeof(SpNode *)), release_results);
   SpBatch *batch = in_place ? spb_new_batch(L, true, first->count) : NULL;

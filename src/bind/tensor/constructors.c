@@ -87,8 +87,8 @@ static int filled_sizes(lua_State *L, int64_t value) {
 
 static int zeros(lua_State *L) { return filled_sizes(L, 0); }
 static int ones(lua_State *L) { return filled_sizes(L, 1); }
-static int full(lua_State *L) { return filled_shape(L, spb_check_scalar(L, 2), 3); }
-static int scalar(lua_State *L) { return filled(L, &(SpShape){1, {1}}, spb_check_scalar(L, 1), 2); }
+static int full(lua_State *L) { return filled_shape(L, spb_check_operand_number(L, 2), 3); }
+static int scalar(lua_State *L) { return filled(L, &(SpShape){1, {1}}, spb_check_operand_number(L, 1), 2); }
 static int empty(lua_State *L) { return filled(L, &(SpShape){1, {0}}, sp_integer(0), 1); }
 
 static int arange(lua_State *L) {

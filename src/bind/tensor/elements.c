@@ -4,6 +4,7 @@
 #include "graph/evaluate.h"
 #include "ops/elementwise/eager.h"
 #include "tensor/copy/copy.h"
+#include "tensor/tracer.h"
 #include "tensor/view.h"
 #include "tensor/write.h"
 
@@ -27,6 +28,7 @@ static char *check_element(lua_State *L, const SpTensor *tensor, int count) {
 }
 
 static int push_element(lua_State *L, const SpTensor *tensor, const char *element) {
+  spb_check_ok(L, sp_check_has_values(spb_runtime(L)));
   if (sp_kind(tensor->dtype) == SP_OPAQUE) spb_check_ok(L, sp_check_converts(spb_runtime(L), tensor->dtype));
   spb_push_scalar(L, sp_load_element(tensor->dtype, element));
   return 1;
@@ -49,6 +51,7 @@ static int get(lua_State *L) {
 
 static int set(lua_State *L) {
   SpRuntime *rt = spb_open_module(L)->rt;
+  if (rt->tracer) spb_fail(L, "a compiled function cannot use set_; assign to an index, or fill_ a view");
   const SpTensor *tensor = peek_receiver(L);
   char *element = check_element(L, tensor, lua_gettop(L) - 2);
   uint64_t value = 0;
@@ -114,7 +117,7 @@ static int assign_row(lua_State *L) {
   const SpTensor *tensor = spb_check_tensor(L, 1);
   if (tensor->rank == 0) spb_fail(L, "a tensor of rank 0 has no indices; use set_ or fill_");
   int64_t position = check_position(L, 2, tensor, 0);
-  if (tensor->rank == 1 && !lua_istable(L, 3) && lua_type(L, 3) != LUA_TUSERDATA) {
+  if (tensor->rank == 1 && !rt->tracer && !lua_istable(L, 3) && lua_type(L, 3) != LUA_TUSERDATA) {
     uint64_t bits = 0;
     spb_check_ok(L, spb_to_element(L, 3, tensor->dtype, &bits) && sp_will_write(rt, tensor));
     memcpy(check_element(L, tensor, 1), &bits, (size_t)sp_dtype_size(tensor->dtype));
@@ -130,7 +133,7 @@ static int assign_row(lua_State *L) {
 static int fill(lua_State *L) {
   spb_check_max_arguments(L, 2);
   SpTensor *tensor = spb_check_tensor(L, 1);
-  spb_check_ok(L, sp_fill(spb_runtime(L), tensor, spb_check_scalar(L, 2)));
+  spb_check_ok(L, sp_fill(spb_runtime(L), tensor, spb_check_operand_number(L, 2)));
   lua_settop(L, 1);
   return 1;
 }

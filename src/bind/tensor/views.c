@@ -94,15 +94,6 @@ static void check_new_shape(lua_State *L, int index, const SpTensor *tensor, SpS
   shape->sizes[open] = tensor->count / others;
 }
 
-static int view(lua_State *L) {
-  spb_gather_numbers(L, 2);
-  const SpTensor *base = spb_check_tensor(L, 1);
-  SpShape shape;
-  check_new_shape(L, 2, base, &shape);
-  spb_check_max_arguments(L, 2);
-  return spb_return_tensor(L, sp_view(spb_runtime(L), base, shape.rank, shape.sizes));
-}
-
 static int reshape(lua_State *L) {
   spb_gather_numbers(L, 2);
   SpTensor *base = spb_check_tensor(L, 1);
@@ -110,6 +101,16 @@ static int reshape(lua_State *L) {
   check_new_shape(L, 2, base, &shape);
   spb_check_max_arguments(L, 2);
   return spb_return_tensor(L, sp_reshape(spb_runtime(L), base, shape.rank, shape.sizes));
+}
+
+static int view(lua_State *L) {
+  if (spb_runtime(L)->tracer) return reshape(L); /* since the strides are not known yet */
+  spb_gather_numbers(L, 2);
+  const SpTensor *base = spb_check_tensor(L, 1);
+  SpShape shape;
+  check_new_shape(L, 2, base, &shape);
+  spb_check_max_arguments(L, 2);
+  return spb_return_tensor(L, sp_view(spb_runtime(L), base, shape.rank, shape.sizes));
 }
 
 static int flatten(lua_State *L) {

@@ -1,4 +1,5 @@
 #include "ops/elementwise/plan.h"
+#include "tensor/tracer.h"
 
 static bool reserve(SpBatch *batch, const SpProgram *program) {
   SpRuntime *rt = batch->rt;
@@ -24,10 +25,31 @@ static bool has_last_numbers(const SpBatch *batch, const SpProgram *program, con
   return true;
 }
 
+/* While a function is traced, a job keeps its numbers where its constants would be. */
+static int64_t keep_numbers(SpBatch *batch, const SpProgram *program, const SpScalar *numbers) {
+  int64_t first = batch->constant_count, bytes = program->numbers * (int64_t)sizeof *numbers;
+  int64_t words = sp_ceil_div(bytes, sizeof *batch->constants);
+  uint64_t *constants = sp_grow(batch->rt, batch->constants, first + words, sizeof *constants);
+  if (!constants) return -1;
+  batch->constants = constants;
+  batch->constant_count += words;
+  memcpy(constants + first, numbers, (size_t)bytes);
+  return first;
+}
+
+static bool record_jobs(SpBatch *batch) {
+  for (const SpJob *job = batch->jobs; job < batch->jobs + batch->job_count; job++)
+    if (job->count > 0 && !batch->rt->tracer->job(batch->rt, job->program, batch->tensors + job->first_tensor,
+                                                  (SpScalar *)(batch->constants + job->first_constant)))
+      return false;
+  return true;
+}
+
 /* Jobs that share their constants let a thread fill its constant slots once for them all. -1 on failure. */
 static int64_t place_constants(SpBatch *batch, const SpProgram *program, const SpScalar *numbers) {
-  if (batch->job_count > 0 && (!numbers || has_last_numbers(batch, program, numbers)))
+  if (batch->job_count > 0 && (!numbers || (!batch->rt->tracer && has_last_numbers(batch, program, numbers))))
     return batch->jobs[batch->job_count - 1].first_constant;
+  if (batch->rt->tracer) return keep_numbers(batch, program, numbers);
   int64_t first = batch->constant_count;
   if (program->constant_count == 0) return first;
   uint64_t *constants =
@@ -83,6 +105,7 @@ bool sp_batch_run(SpBatch *batch) {
   if (batch->job_count == 0) return true;
   if (batch->rt->any_revoked && !check_usable(batch)) return false;
   if (batch->in_place && !sp_resolve_hazards(batch)) return false;
+  if (batch->rt->tracer) return record_jobs(batch);
   if (!sp_batch_plan(batch)) return false;
   sp_batch_execute(batch);
   return true;

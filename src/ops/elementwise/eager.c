@@ -3,6 +3,7 @@
 #include "ops/elementwise/rules.h"
 #include "tensor/copy/copy.h"
 #include "tensor/overlap.h"
+#include "tensor/tracer.h"
 #include "tensor/view.h"
 #include "tensor/write.h"
 
@@ -37,11 +38,22 @@ static bool add_clearing(SpBatch *batch, SpTensor *tensor, int64_t label) {
   return program && sp_batch_add(batch, program, &tensor, &zero, label);
 }
 
+/* Running cannot fail, so the type must hold whatever the number turns out to be. */
+static bool check_holds_traced(SpRuntime *rt, SpDtype dtype, SpScalar value) {
+  return (sp_is_float(dtype) && sp_check_converts(rt, dtype)) || dtype == value.traced->dtype ||
+         sp_fail(rt,
+                 "%s values may not hold a number that is known only at run time; fill f64 values, and "
+                 "convert them",
+                 sp_dtype_name(dtype));
+}
+
 bool sp_batch_add_fill(SpBatch *batch, SpTensor *tensor, SpScalar value, int64_t label) {
   /* Types that cannot be written still have a zero: all bits clear. */
   if (sp_kind(tensor->dtype) == SP_OPAQUE && value.integer == 0) return add_clearing(batch, tensor, label);
   uint64_t element = 0;
-  if (!sp_store_element(batch->rt, tensor->dtype, &element, value)) return false;
+  if (!(sp_is_traced_number(value) ? check_holds_traced(batch->rt, tensor->dtype, value)
+                                   : sp_store_element(batch->rt, tensor->dtype, &element, value)))
+    return false;
   SpProgram *program = store_program(batch->rt, SP_OP_NUMBER, SP_F32, tensor->dtype);
   return program && sp_batch_add(batch, program, &tensor, &value, label);
 }

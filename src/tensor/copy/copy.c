@@ -1,6 +1,7 @@
 #include "tensor/copy/copy.h"
 #include "base/thresholds.h"
 #include "tensor/copy/tile.h"
+#include "tensor/tracer.h"
 
 #include <stdlib.h>
 
@@ -110,7 +111,9 @@ void sp_copy_strided(SpRuntime *rt, int rank, const int64_t *shape, int size, ch
 
 void sp_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from) {
   if (to->count == 0) return;
-  if (to->contiguous && from->contiguous && sp_byte_count(to) <= TINY_BYTES)
+  if (rt->tracer)
+    rt->tracer->copy(rt, to, from);
+  else if (to->contiguous && from->contiguous && sp_byte_count(to) <= TINY_BYTES)
     memcpy(sp_data(to), sp_data(from), (size_t)sp_byte_count(to));
   else
     sp_copy_strided(rt, to->rank, to->shape, sp_dtype_size(to->dtype), sp_data(to), to->strides,

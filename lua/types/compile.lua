@@ -1,0 +1,28 @@
+---@meta
+
+---@alias statepack.CompiledArgument statepack.Tensor|statepack.Container|statepack.Rng|number|nil
+
+--- A function that is traced once for each layout of its arguments. Calling it gives results in new memory.
+---@class statepack.Compiled
+---@overload fun(...: statepack.CompiledArgument): ...
+local Compiled = {}
+
+--- Writes the results in place, with no garbage.
+---@generic D
+---@param destination D a tensor or a container, or a list of them for several results
+---@param ... statepack.CompiledArgument
+---@return D
+function Compiled:into(destination, ...) end
+
+--- The steps for these arguments, what was fused, and the bytes of scratch memory.
+---@param ... statepack.CompiledArgument
+---@return string
+function Compiled:explain(...) end
+
+---@class statepack
+local sp = {}
+
+--- Compiles `f`, which returns tensors or containers.
+---@param f function
+---@return statepack.Compiled
+function sp.compile(f) end

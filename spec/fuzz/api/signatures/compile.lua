@@ -1,0 +1,4 @@
+local list = require "spec.fuzz.api.signatures.list"
+
+list.declare("sp", { ["formula"] = "compile" })
+list.declare("Compiled", { ["data match?"] = "__call explain", ["destinations number?"] = "into" })

@@ -1,0 +1,155 @@
+#include "graph/graph.h"
+#include "tensor/copy/copy.h"
+
+bool sp_list_add(SpRuntime *rt, SpList *list, void *item) {
+  void **items = sp_grow(rt, list->items, list->count + 1, sizeof *items);
+  if (!items) return false;
+  list->items = items;
+  items[list->count++] = item;
+  return true;
+}
+
+bool sp_list_take(SpRuntime *rt, SpList *list, SpTensor *tensor) {
+  if (tensor && sp_list_add(rt, list, tensor)) return true;
+  sp_tensor_release(rt, tensor);
+  return false;
+}
+
+SpBuffer *sp_add_buffer(SpRuntime *rt, SpGraph *graph, SpBufferRole role, int64_t bytes,
+                        SpStorage *captured) {
+  SpBuffer *buffer = sp_alloc(rt, 1, sizeof *buffer);
+  if (!buffer || !sp_list_add(rt, &graph->buffers, buffer)) {
+    sp_free(rt, buffer);
+    return NULL;
+  }
+  *buffer = (SpBuffer){.storage = {.references = 1, .bytes = bytes, .data = captured ? captured->data : NULL},
+                       .role = role,
+                       .number = graph->buffers.count - 1,
+                       .captured = captured,
+                       .offset = -1};
+  if (!captured) return buffer;
+  captured->references++;
+  return sp_list_add(rt, &graph->captured, buffer) ? buffer : NULL;
+}
+
+SpTensor *sp_view_of_buffer(SpRuntime *rt, SpBuffer *buffer, const SpTensor *like) {
+  SpGeometry geometry;
+  sp_geometry_of(like, &geometry);
+  return sp_tensor_over(rt, &buffer->storage, like->dtype, &geometry);
+}
+
+SpTensor *sp_add_dense(SpRuntime *rt, SpGraph *graph, SpBufferRole role, const SpTensor *like) {
+  SpGeometry geometry;
+  SpBuffer *buffer = sp_add_buffer(rt, graph, role, sp_byte_count(like), NULL);
+  if (!buffer || !sp_dense_geometry(rt, like->rank, like->shape, &geometry)) return NULL;
+  return sp_tensor_over(rt, &buffer->storage, like->dtype, &geometry);
+}
+
+SpGraphStep *sp_step_new(SpRuntime *rt, const SpGraphStep *like) {
+  size_t number_bytes = (size_t)like->number_count * sizeof(SpScalar);
+  SpGraphStep *step =
+      sp_alloc_zeroed(rt, 1, sizeof *step + (size_t)sp_operand_total(like) * sizeof(SpTensor *));
+  if (!step) return NULL;
+  step->op = like->op;
+  step->outputs = like->outputs;
+  step->inputs = like->inputs;
+  step->number_count = like->number_count;
+  step->is_epilogue = like->is_epilogue;
+  step->attribute_bytes = like->attribute_bytes;
+  step->attributes = sp_alloc(rt, 1, like->attribute_bytes);
+  step->numbers = sp_alloc(rt, 1, number_bytes);
+  if (!step->attributes || !step->numbers) {
+    sp_step_free(rt, step);
+    return NULL;
+  }
+  if (like->attributes) memcpy(step->attributes, like->attributes, like->attribute_bytes);
+  if (like->numbers) memcpy(step->numbers, like->numbers, number_bytes);
+  return step;
+}
+
+void sp_step_free(SpRuntime *rt, SpGraphStep *step) {
+  sp_release_plan(rt, &step->call);
+  if (step->batch && step->job == 0) {
+    sp_batch_clear(step->batch);
+    sp_free(rt, step->batch);
+  }
+  for (int64_t i = 0; i < sp_operand_total(step); i++) sp_tensor_release(rt, step->tensors[i]);
+  sp_free(rt, step->attributes);
+  sp_free(rt, step->numbers);
+  sp_free(rt, step);
+}
+
+bool sp_add_step(SpRuntime *rt, SpGraph *graph, SpGraphStep *step) {
+  if (!step) return false;
+  if (sp_list_add(rt, &graph->steps, step)) return true;
+  sp_step_free(rt, step);
+  return false;
+}
+
+static bool plan_copy(SpRuntime *rt, SpCall *call) {
+  const SpTensor *to = call->results[0];
+  SpCopyPlan *plan = sp_new_plan(rt, call, sizeof *plan);
+  if (!plan) return false;
+  sp_plan_copy(rt, plan, to->rank, to->shape, sp_dtype_size(to->dtype), to->strides,
+               call->inputs[0]->strides);
+  call->scratch_bytes = plan->scratch_bytes;
+  return true;
+}
+
+static bool run_copy(SpRuntime *rt, const SpCall *call) {
+  sp_run_copy(rt, call->plan, sp_data(call->results[0]), sp_data(call->inputs[0]), call->scratch);
+  return true;
+}
+
+const SpOperator sp_copy_operator = {
+    .name = "copy", .result_count = 1, .plan = plan_copy, .run = run_copy, .release = sp_release_copy};
+
+bool sp_add_copy(SpRuntime *rt, SpGraph *graph, SpTensor *to, SpTensor *from) {
+  SpGraphStep *step = sp_step_new(rt, &(SpGraphStep){.op = &sp_copy_operator, .outputs = 1, .inputs = 1});
+  if (!sp_add_step(rt, graph, step)) return false;
+  step->tensors[0] = sp_tensor_retain(to);
+  step->tensors[1] = sp_tensor_retain(from);
+  return true;
+}
+
+void sp_count_reads(const SpGraphStep *step, int sign) {
+  for (int64_t i = step->outputs; i < sp_operand_total(step); i++)
+    if (step->tensors[i]) sp_buffer_of(step->tensors[i])->reads += sign;
+}
+
+void sp_count_uses(SpGraph *graph) {
+  for (int64_t i = 0; i < graph->buffers.count; i++) {
+    SpBuffer *buffer = graph->buffers.items[i];
+    buffer->reads = buffer->writes = 0;
+    buffer->writer = NULL;
+  }
+  for (int64_t i = 0; i < graph->steps.count; i++) {
+    SpGraphStep *step = sp_step_at(graph, i);
+    sp_count_reads(step, 1);
+    for (int64_t k = 0; k < step->outputs + (step->op && step->op->updates_first_input); k++) {
+      sp_buffer_of(step->tensors[k])->writes++;
+      sp_buffer_of(step->tensors[k])->writer = step;
+    }
+  }
+}
+
+void sp_release_list(SpRuntime *rt, SpList *tensors) {
+  for (int64_t i = 0; i < tensors->count; i++) sp_tensor_release(rt, tensors->items[i]);
+  sp_free(rt, tensors->items);
+}
+
+void sp_graph_free(SpRuntime *rt, SpGraph *graph) {
+  if (!graph) return;
+  for (int64_t i = 0; i < graph->steps.count; i++) sp_step_free(rt, sp_step_at(graph, i));
+  sp_release_list(rt, &graph->arguments);
+  sp_release_list(rt, &graph->results);
+  for (int64_t i = 0; i < graph->buffers.count; i++) {
+    SpBuffer *buffer = graph->buffers.items[i];
+    sp_storage_release(rt, buffer->captured);
+    sp_free(rt, buffer);
+  }
+  sp_free(rt, graph->steps.items);
+  sp_free(rt, graph->buffers.items);
+  sp_free(rt, graph->captured.items);
+  sp_free(rt, graph);
+}

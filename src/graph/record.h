@@ -1,0 +1,34 @@
+/* Tracing a function into a graph: begin, add the arguments, call the function, add its results, and end. */
+#ifndef SP_GRAPH_RECORD_H
+#define SP_GRAPH_RECORD_H
+
+#include "graph/graph.h"
+#include "tensor/tracer.h"
+
+typedef struct {
+  SpTracer tracer;
+  SpGraph *graph;
+  struct SpRecording *hidden; /* the callbacks under way, which the function's values must not join */
+  SpList numbers;             /* kept until the end, since an SpScalar only borrows its tensor */
+  bool failed;
+  SpError error; /* why, if a copy could not be recorded */
+} SpRecorder;
+
+/* Makes a new recorder the runtime's tracer, of which there must be none. NULL on failure. */
+SpRecorder *sp_begin_trace(SpRuntime *rt);
+
+/* A read-only, contiguous tensor that stands for the next argument. It is like `actual` in type and shape. */
+SpTensor *sp_trace_argument(SpRuntime *rt, SpRecorder *recorder, const SpTensor *actual);
+
+/* Has a rank-0 tensor of f64 or i64 stand for a Lua number from now on. */
+bool sp_trace_number(SpRuntime *rt, SpTensor *tensor);
+
+bool sp_trace_result(SpRuntime *rt, SpRecorder *recorder, const SpTensor *result);
+
+/* Frees the recorder, and its graph unless that was taken. The tensors that stood for values expire. */
+void sp_end_trace(SpRuntime *rt, SpRecorder *recorder);
+
+/* Gives the caller the graph, or NULL if the trace has failed. Only sp_end_trace may follow. */
+SpGraph *sp_take_graph(SpRuntime *rt, SpRecorder *recorder);
+
+#endif
