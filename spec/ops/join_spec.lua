@@ -117,6 +117,18 @@ describe("sp.stack", function()
     end
   end)
 
+  it("interleaves a few planes of any width", function()
+    for _, dtype in ipairs { "u8", "i16", "f32", "f64" } do
+      for count = 2, 5 do
+        local whole, planes = dense.random({ 101, count }, dtype, 100), {}
+        for i = 1, count do
+          planes[i] = whole:select(2, i):clone()
+        end
+        assert.same(whole:toList(), sp.stack(planes, 2):toList())
+      end
+    end
+  end)
+
   it("interleaves long vectors", function()
     local whole = sp.arange(600000, "i32"):view { 300000, 2 }
     assert.is_true(whole == sp.stack({ whole:select(2, 1):clone(), whole:select(2, 2):clone() }, 2))
@@ -162,6 +174,21 @@ describe("take and flip", function()
     local rows = sp.matrix { { 1, 2 }, { 3, 4 }, { 5, 6 } }
     assert.same({ { { 5, 6 } }, { { 1, 2 } } }, rows:take(1, sp.tensor({ { 3 }, { 1 } }, "i64")):toTable())
     assert.same({ 2, 4, 6 }, rows:take(2, sp.tensor(-1, "i32")):toTable())
+  end)
+
+  it("flip long rows of narrow pixels, and the channels of each", function()
+    for channels = 1, 9 do
+      local shape = { 2, 70, channels }
+      local image = dense.random(shape, "u8", 255):clone()
+      local read = dense.reader(image)
+      for d = 2, 3 do
+        local expected = dense.tabulate(shape, function(index)
+          index[d] = shape[d] + 1 - index[d]
+          return read(index)
+        end)
+        assert.same(expected, image:flip(d):toList())
+      end
+    end
   end)
 
   it("share large work between threads", function()

@@ -21,12 +21,38 @@ SP_SPECIALISED void move_exact(SpRow row, char *to, const char *from, int unit) 
   case 2: move_spaced(to, unit, from, 2 * (int64_t)unit, row.count, unit); break;
   case 3: move_spaced(to, unit, from, 3 * (int64_t)unit, row.count, unit); break;
   case 4: move_spaced(to, unit, from, 4 * (int64_t)unit, row.count, unit); break;
-  default: move_spaced(to, row.to_step, from, row.from_step, row.count, unit);
+  default:
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < row.count; i++)
+      memcpy(to + i * row.to_step, from + i * row.from_step, (size_t)unit);
   }
 }
 
+/* Reverses packed elements of an odd width, such as pixels, as many at a time as fit a vector. Each step
+ * reads and writes a little of the next element too. Returns how many it has moved. */
+static int64_t reverse_packed(const SpRow *row, char *to, const char *from) {
+#ifdef __SSSE3__
+  int width = (int)row->width, group = 16 / width;
+  char order[16 + 8];
+  for (int first = 0; first < 16; first += width)
+    for (int i = 0; i < width; i++) order[first + i] = (char)(16 - first - width + i);
+  __m128i shuffle = _mm_loadu_si128((const __m128i *)order);
+  int64_t steps = (row->count - 1) / group, step = (int64_t)group * width;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < steps; i++) {
+    __m128i bytes = _mm_loadu_si128((const __m128i *)(from - i * step + width - 16));
+    _mm_storeu_si128((__m128i *)(to + i * step), _mm_shuffle_epi8(bytes, shuffle));
+  }
+  return steps * group;
+#else
+  (void)row, (void)to, (void)from;
+  return 0;
+#endif
+}
+
 SP_SPECIALISED void move_inexact(SpRow row, char *to, const char *from, int unit) {
-  for (int64_t i = 0; i < row.count; i++)
+  bool reverses = unit < 8 && row.count >= 32 && row.to_step == row.width && row.from_step == -row.width;
+  for (int64_t i = reverses ? reverse_packed(&row, to, from) : 0; i < row.count; i++)
     sp_move_element(to + i * row.to_step, from + i * row.from_step, row.width, unit, false);
 }
 

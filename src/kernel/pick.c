@@ -1,5 +1,8 @@
 #include "kernel/pick.h"
+#include "base/thresholds.h"
 #include "kernel/copy.h"
+
+#define SP_MAX_CACHED_INDICES SP_THRESHOLD(1 << 16, 128)
 
 SP_SPECIALISED int classify_spaced(const int64_t *indices, int64_t stride, int64_t count, int64_t size) {
   int64_t bad = 0, signs = 0;
@@ -27,6 +30,15 @@ SP_SPECIALISED void pick_any(SpPickBlock b, char *to, const char *from, const ch
   }
 }
 
+SP_SPECIALISED void look_up_run(char *to, const char *from, const int64_t *positions, int64_t count,
+                                int unit) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; i++) {
+    memcpy(to + i * unit, from + (positions[i] - 1) * unit, (size_t)unit);
+    __asm__(""); /* on many processors, a vector gather is slower than its loads one by one */
+  }
+}
+
 /* Each row is looked up in a dense vector. With so little to compute, many more loads are in flight. */
 SP_SPECIALISED void look_up(SpPickBlock b, char *restrict to, const char *restrict from,
                             const char *restrict indices, int unit) {
@@ -34,11 +46,13 @@ SP_SPECIALISED void look_up(SpPickBlock b, char *restrict to, const char *restri
     char *out = to + row * b.pitch[0];
     const char *in = from + row * b.pitch[1];
     const int64_t *positions = (const int64_t *)(indices + row * b.pitch[2]);
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < b.length; i++) {
-      memcpy(out + i * unit, in + (positions[i] - 1) * unit, (size_t)unit);
-      __asm__(""); /* on many processors, a vector gather is slower than its loads one by one */
+    int64_t i = 0;
+    /* A long run of indices is read once, and should not push the vector out of the cache. */
+    for (; b.length > SP_MAX_CACHED_INDICES && i + 128 < b.length; i += 8) {
+      __builtin_prefetch(positions + i + 128, 0, 0);
+      look_up_run(out + i * unit, in, positions + i, 8, unit);
     }
+    look_up_run(out + i * unit, in, positions + i, b.length - i, unit);
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include "tensor/view.h"
 
+#include <stdlib.h>
+
 static int64_t *strides_at(SpIterator *it, int axis) { return (int64_t *)sp_iterator_strides(it, axis); }
 
 static void reset(SpIterator *it, int64_t count) {
@@ -123,4 +125,12 @@ bool sp_iterator_is_dense(const SpIterator *it, int operand) {
   for (int axis = 0; axis < it->rank && it->count > 1; stride *= it->shape[axis++])
     if (sp_iterator_strides(it, axis)[operand] != stride) return false;
   return true;
+}
+
+bool sp_iterator_is_transposed(const SpIterator *it, int operand) {
+  for (int axis = 1; axis < it->rank; axis++) {
+    int64_t distance = llabs(sp_iterator_strides(it, axis)[operand]);
+    if (distance != 0 && distance < llabs(sp_iterator_strides(it, 0)[operand])) return true;
+  }
+  return false;
 }

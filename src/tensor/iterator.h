@@ -88,6 +88,9 @@ static inline int64_t sp_iterator_stride(const SpIterator *it, int axis, int ope
 /* Whether element number i of this operand is at offset i, for every i. */
 bool sp_iterator_is_dense(const SpIterator *it, int operand);
 
+/* Whether some outer axis has a shorter stride than axis 0, other than 0, so that its runs are read badly. */
+bool sp_iterator_is_transposed(const SpIterator *it, int operand);
+
 /* Whether it is dense, and `data`, its first element, starts a cache line: what streaming stores need. */
 static inline bool sp_iterator_is_dense_and_aligned(const SpIterator *it, int operand, const void *data) {
   return (uintptr_t)data % SP_CACHE_LINE == 0 && sp_iterator_is_dense(it, operand);

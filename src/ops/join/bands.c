@@ -8,7 +8,7 @@
 #include "tensor/copy/rows.h"
 
 /* Bands share cache lines, so all of them are written for a few rows before any goes on to the next. */
-#define SP_BAND_TILE_BYTES SP_THRESHOLD(16 << 10, 32)
+#define SP_BAND_TILE_BYTES SP_THRESHOLD(16 << 10, 160)
 #define SP_BAND_TILE_ROWS SP_THRESHOLD(16, 2)
 
 /* Rows with fewer elements than this are converted many at a time, through a buffer. */
@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
   int64_t rows, columns, loop_columns;
   int64_t staged_bytes; /* the copies' own scratch memory follows */
+  bool interleaves;     /* whether a row is one short piece from each of a few dense inputs */
   int64_t count;
   Band *bands;
 } JoinPlan;
@@ -84,6 +85,16 @@ static bool plan_band(SpRuntime *rt, SpCall *call, int64_t i) {
   return true;
 }
 
+static bool can_interleave(const JoinPlan *plan, int64_t size, const SpTransposeKernels *kernels) {
+  int64_t width = plan->bands[0].length * size;
+  bool can = plan->count >= 2 && plan->count <= SP_MAX_INTERLEAVED &&
+             (plan->count != 3 || kernels->interleaves_three) &&
+             (width == 1 || width == 2 || width == 4 || width == 8);
+  for (const Band *band = plan->bands; can && band < plan->bands + plan->count; band++)
+    can = !band->copy && !band->convert && band->length * size == width && band->pitch == width;
+  return can;
+}
+
 bool sp_plan_bands(SpRuntime *rt, SpCall *call) {
   const SpTensor *out = call->results[0];
   JoinPlan *plan = sp_new_plan(rt, call, sizeof *plan);
@@ -100,6 +111,8 @@ bool sp_plan_bands(SpRuntime *rt, SpCall *call) {
     if (!plan_band(rt, call, i)) return false;
     if (is_in_loop(band)) plan->loop_columns += band->length;
   }
+  plan->interleaves =
+      can_interleave(plan, sp_dtype_size(out->dtype), SP_KERNELS(rt->isa, sp_transpose_kernels));
   call->scratch_bytes += plan->staged_bytes;
   return true;
 }
@@ -118,6 +131,7 @@ void sp_release_bands(SpRuntime *rt, void *memory) {
 typedef struct {
   const SpCall *call;
   const JoinPlan *plan;
+  const SpTransposeKernels *transpose;
   SpCopyEnds ends; /* without a source */
   int64_t size;    /* of the result's elements */
 } Joining;
@@ -172,6 +186,23 @@ static void copy_block(const Joining *j, int64_t row, int64_t rows, int64_t firs
   }
 }
 
+/* The inputs serve as the rows of one matrix, however far apart they lie. */
+static void interleave_rows(const Joining *j, int64_t row, int64_t rows) {
+  const char *first = sp_data(j->call->inputs[0]);
+  int64_t width = j->plan->bands[0].pitch, origin = 0, offsets[SP_MAX_INTERLEAVED];
+  for (int64_t i = 0; i < j->plan->count; i++)
+    offsets[i] = (intptr_t)((uintptr_t)sp_data(j->call->inputs[i]) - (uintptr_t)first);
+  SpPass pass = {.width = width,
+                 .layers = 1,
+                 .from_run = rows,
+                 .to_run = j->plan->count,
+                 .from_layers = &origin,
+                 .to_layers = &origin,
+                 .from_rows = offsets};
+  j->transpose->interleave(&pass, j->ends.to + row * j->plan->count * width, first + row * width,
+                           (SpPrefetch){0});
+}
+
 /* The loop counts the elements of its columns in row-major order, so a range may start and end within a row.
  */
 static void copy_range(void *context, int64_t first, int64_t end, void *scratch) {
@@ -182,7 +213,10 @@ static void copy_range(void *context, int64_t first, int64_t end, void *scratch)
   while (first < end) {
     int64_t column = first % columns, length = sp_min(columns - column, end - first);
     int64_t rows = length < columns ? 1 : sp_min((end - first) / columns, tile_rows);
-    copy_block(j, first / columns, rows, column, column + length);
+    if (j->plan->interleaves && rows * j->plan->bands[0].pitch >= j->transpose->vector_bytes)
+      interleave_rows(j, first / columns, rows);
+    else
+      copy_block(j, first / columns, rows, column, column + length);
     first += rows * length;
   }
   sp_finish_copying(&j->ends);
@@ -193,7 +227,7 @@ bool sp_run_bands(SpRuntime *rt, const SpCall *call) {
   const SpTensor *out = call->results[0];
   SpCopyEnds ends = {SP_KERNELS(rt->isa, sp_copy_kernels), sp_byte_count(out) >= SP_STREAMING_BYTES,
                      sp_data(out), NULL};
-  Joining j = {call, plan, ends, sp_dtype_size(out->dtype)};
+  Joining j = {call, plan, SP_KERNELS(rt->isa, sp_transpose_kernels), ends, sp_dtype_size(out->dtype)};
   for (int64_t i = 0; i < plan->count; i++) {
     const Band *band = &plan->bands[i];
     if (band->copy)

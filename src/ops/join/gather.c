@@ -46,11 +46,7 @@ static bool is_worth_staging(const SpTensor *source, int64_t picked) {
     return false;
   SpIterator it;
   sp_iterate_tensor(&it, source, SP_ALL_DIMENSIONS);
-  for (int axis = 1; axis < it.rank; axis++) {
-    int64_t stride = sp_iterator_stride(&it, axis, 0);
-    if (stride != 0 && stride < sp_iterator_stride(&it, 0, 0)) return true;
-  }
-  return false;
+  return sp_iterator_is_transposed(&it, 0);
 }
 
 /* Starts a plan, and gives the strides with which the source will be read. */

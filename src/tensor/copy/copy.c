@@ -3,8 +3,6 @@
 #include "tensor/copy/tile.h"
 #include "tensor/tracer.h"
 
-#include <stdlib.h>
-
 /* Up to this many elements, planning tiles takes longer than the copy. */
 #define SP_TINY_COPY_COUNT SP_THRESHOLD(512, 4)
 #define TINY_BYTES (32 * SP_TINY_COPY_COUNT)
@@ -21,16 +19,17 @@ static bool is_tiny(const SpCopyPlan *plan) {
   return plan->elements.count <= SP_TINY_COPY_COUNT && byte_count(plan) <= TINY_BYTES;
 }
 
-/* Not if the destination's order is also a good one in which to read, and its rows are long. */
+/* Tiles are for a source whose order is not the destination's, and for short rows. Long stacks of very short
+ * rows go faster by columns, unless each repeats the next element of a dense run, which vectors can do. */
 static bool needs_tiles(const SpCopyPlan *plan) {
   const SpIterator *elements = &plan->elements;
   if (elements->rank == 1 || plan->width >= SP_WIDE_ELEMENT_BYTES) return false;
-  if (elements->shape[0] < 16) return true;
-  for (int axis = 1; axis < elements->rank; axis++) {
-    int64_t distance = llabs(sp_iterator_stride(elements, axis, SP_FROM));
-    if (distance != 0 && distance < llabs(sp_iterator_stride(elements, 0, SP_FROM))) return true;
-  }
-  return elements->shape[0] * plan->width < SP_CACHE_LINE;
+  if (sp_iterator_is_transposed(elements, SP_FROM)) return true;
+  bool is_narrow = elements->shape[0] * plan->width < SP_CACHE_LINE;
+  if (is_narrow && elements->shape[1] >= 64)
+    return sp_iterator_stride(elements, 0, SP_FROM) == 0 &&
+           sp_iterator_stride(elements, 1, SP_FROM) == plan->width;
+  return is_narrow || elements->shape[0] < 16;
 }
 
 void sp_plan_copy(SpRuntime *rt, SpCopyPlan *plan, int rank, const int64_t *shape, int size,
