@@ -15,10 +15,19 @@
 #define TILE_VECTORS 2
 #endif
 
-/* For multiply_row. */
+#define TWICE _Pragma("GCC unroll 2")
+
 #define ROWS_AT_ONCE 8     /* dense rows of b that are read side by side */
 #define ROW_BYTES 8192     /* how far along them, so that the sums stay in the first-level cache */
-#define COLUMNS_AT_ONCE 32 /* dense columns: several vectors, since each sum waits for its last step */
+#define COLUMNS_AT_ONCE 16 /* dense columns: more would be too many streams for the prefetcher */
+
+/* Hides where a value came from. The compiler would otherwise keep a pointer for each line of a square,
+ * and load each line twice, and then run out of registers. */
+#ifdef __AVX2__
+#define OPAQUE(constraint, value) __asm__("" : constraint(value))
+#else
+#define OPAQUE(constraint, value) (void)0
+#endif
 
 /* `count` halves as floats, and then zeros. */
 SP_SPECIALISED SpFloats load_halves(const char *from, int count, SpDtype dtype) {

@@ -43,7 +43,7 @@ typedef struct {
   void (*multiply_panels)(const SpPanelProduct *product);
 
   /* Copies a matrix into panels of `width` columns, one after another, widening halves. `width` is a
-   * multiple of `lanes`, and the last vector of a row is filled up with zeros. */
+   * multiple of `lanes`, and a row is written to the end of its last vector. */
   void (*pack)(void *to, int64_t width, const SpMatrix *from, int64_t rows, int64_t columns);
 
   /* Writes the columns of a dense matrix as rows. */

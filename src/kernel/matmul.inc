@@ -7,6 +7,9 @@
 #define PANEL_WIDTH ((int64_t)TILE_VECTORS * LANES)
 #define Vector TYPED(Vector)
 
+/* AVX-512's masks cost less than a branch. */
+#define IS_WHOLE(count) ((SP_VECTOR_BYTES < 64 || __builtin_constant_p(count)) && (count) == LANES)
+
 typedef T Vector __attribute__((vector_size(SP_VECTOR_BYTES)));
 
 /* Vectors */
@@ -14,14 +17,18 @@ typedef T Vector __attribute__((vector_size(SP_VECTOR_BYTES)));
 SP_SPECIALISED Vector TYPED(splat)(T value) { return value - (Vector){0}; }
 SP_SPECIALISED int64_t TYPED(size_of)(SpDtype source) { return source == DTYPE ? SIZE : 2; }
 
+SP_SPECIALISED Vector TYPED(load)(const void *from, SpDtype source) {
+  return (Vector)(source == DTYPE ? sp_load_floats(from) : load_halves(from, LANES, source));
+}
+
 /* `count` elements, and then zeros. */
-SP_SPECIALISED Vector TYPED(load)(const void *from, int count, SpDtype source) {
-  if (source != DTYPE) return (Vector)load_halves(from, count, source);
-  return (Vector)(count == LANES ? sp_load_floats(from) : sp_load_first(from, count * WORDS));
+SP_SPECIALISED Vector TYPED(load_part)(const void *from, int count, SpDtype source) {
+  if (IS_WHOLE(count)) return TYPED(load)(from, source);
+  return (Vector)(source == DTYPE ? sp_load_first(from, count * WORDS) : load_halves(from, count, source));
 }
 
 SP_SPECIALISED void TYPED(store)(T *to, Vector values, int count) {
-  if (count == LANES)
+  if (IS_WHOLE(count))
     sp_store_floats((float *)to, (SpFloats)values);
   else
     sp_store_first((float *)to, (SpFloats)values, count * WORDS);
@@ -29,20 +36,20 @@ SP_SPECIALISED void TYPED(store)(T *to, Vector values, int count) {
 
 /* Ends a block of k. */
 SP_SPECIALISED void TYPED(store_sums)(T *c, Vector sums, int count, bool accumulate) {
-  TYPED(store)(c, accumulate ? TYPED(load)(c, count, DTYPE) + sums : sums, count);
+  TYPED(store)(c, accumulate ? TYPED(load_part)(c, count, DTYPE) + sums : sums, count);
 }
 
-/* Reads `length` elements from each of `lines` lines, and leaves element p of every line in square[p]. */
+/* Reads `length` elements from each of `lines` lines, and leaves element p of every line in square[p].
+ * Lanes past the last line repeat it. */
 SP_SPECIALISED void TYPED(load_transposed)(SpFloats *square, const char *from, int64_t stride, int lines,
                                            int length, SpDtype source) {
   int64_t step = stride * TYPED(size_of)(source);
-  if (lines == LANES && length == LANES) {
-    UNROLLED for (int i = 0; i < LANES; i++) square[i] =
-        (SpFloats)TYPED(load)(from + i * step, LANES, source);
-  } else {
-    UNROLLED for (int i = 0; i < LANES; i++) {
-      square[i] = i < lines ? (SpFloats)TYPED(load)(from + i * step, length, source) : (SpFloats){0};
-    }
+  UNROLLED for (int i = 0; i < LANES; i++) {
+    SpFloats line = (SpFloats)TYPED(load_part)(from, length, source);
+    from += i + 1 < lines ? step : 0;
+    OPAQUE("+v", line);
+    OPAQUE("+r", from);
+    square[i] = line;
   }
   transpose_square(square, WORDS);
 }
@@ -59,15 +66,17 @@ SP_SPECIALISED void TYPED(tile)(const SpPanelProduct *x, int64_t i, int64_t j, i
     UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = (Vector){0};
   }
   const int64_t *column = x->a_columns, *end = column + x->k, b_stride = x->b_row_stride;
-  do {
+  TWICE do {
     Vector row[TILE_VECTORS];
-    UNROLLED for (int64_t v = 0; v < vectors; v++) row[v] = TYPED(load)(b + v * LANES, LANES, DTYPE);
+    UNROLLED for (int64_t v = 0; v < vectors; v++) row[v] = TYPED(load)(b + v * LANES, DTYPE);
     UNROLLED for (int r = 0; r < rows; r++) {
       Vector scale = TYPED(splat)(a[r][*column]);
       UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = MULTIPLY_ADD(scale, row[v], sums[r][v]);
     }
     b += b_stride;
-  } while (++column < end);
+  }
+  while (++column < end)
+    ;
 
   const int64_t c_stride = x->c_row_stride;
   const bool accumulate = x->accumulate;
@@ -104,30 +113,47 @@ static void TYPED(multiply_panels)(const SpPanelProduct *x) {
 
 /* Packing */
 
-SP_SPECIALISED void TYPED(pack_rows)(T *to, int64_t width, SpMatrix from, int64_t rows, int64_t columns,
-                                     SpDtype source) {
+SP_SPECIALISED void TYPED(pack_rows)(T *to, int64_t width, const char *from, int64_t stride, int64_t rows,
+                                     int64_t columns, SpDtype source) {
   const int64_t size = TYPED(size_of)(source);
-  for (int64_t p = 0; p < rows; p++) {
-    const char *row = from.data + p * from.row_stride * size;
+  /* A few rows at a time, so that each is read from left to right. */
+  for (int64_t top = 0; top < rows; top += ROWS_AT_ONCE) {
     for (int64_t first = 0; first < columns; first += width) {
-      T *line = to + first * rows + p * width;
-      for (int64_t j = first, end = sp_min(first + width, columns); j < end; j += LANES)
-        TYPED(store)
-        (line + (j - first), TYPED(load)(row + j * size, (int)sp_min(end - j, LANES), source), LANES);
+      for (int64_t j = first, end = sp_min(first + width, columns); j < end; j += LANES) {
+        int count = (int)sp_min(end - j, LANES);
+        T *column = to + first * rows + (j - first);
+        for (int64_t p = top; p < sp_min(top + ROWS_AT_ONCE, rows); p++)
+          TYPED(store)
+          (column + p * width, TYPED(load_part)(from + (p * stride + j) * size, count, source), LANES);
+      }
     }
+  }
+}
+
+SP_SPECIALISED void TYPED(transpose_part)(T *to, int64_t to_stride, int count, const char *from,
+                                          int64_t from_stride, int lines, int length, SpDtype source) {
+  SpFloats square[LANES];
+  TYPED(load_transposed)(square, from, from_stride, lines, length, source);
+  UNROLLED for (int i = 0; i < LANES; i++) {
+    if (i == length) break;
+    TYPED(store)(to, (Vector)square[i], count);
+    to += to_stride;
+    OPAQUE("+r", to);
   }
 }
 
 /* Writes up to LANES dense lines, `length` long, as the first `count` elements of `length` rows. */
 SP_SPECIALISED void TYPED(transpose_lines)(T *to, int64_t to_stride, int count, const char *from,
                                            int64_t from_stride, int lines, int64_t length, SpDtype source) {
-  for (int64_t p = 0; p < length; p += LANES) {
-    SpFloats square[LANES];
-    int rows = (int)sp_min(length - p, LANES);
-    TYPED(load_transposed)(square, from + p * TYPED(size_of)(source), from_stride, lines, rows, source);
-    UNROLLED for (int i = 0; i < LANES; i++) {
-      if (i < rows) TYPED(store)(to + (p + i) * to_stride, (Vector)square[i], count);
-    }
+  const int64_t size = TYPED(size_of)(source);
+  int64_t p = 0;
+  for (; lines == LANES && p + LANES <= length; p += LANES)
+    TYPED(transpose_part)
+    (to + p * to_stride, to_stride, LANES, from + p * size, from_stride, LANES, LANES, source);
+  for (; p < length; p += LANES) {
+    int rest = (int)sp_min(length - p, LANES);
+    TYPED(transpose_part)
+    (to + p * to_stride, to_stride, count, from + p * size, from_stride, lines, rest, source);
   }
 }
 
@@ -139,14 +165,14 @@ SP_SPECIALISED void TYPED(gather_lines)(T *to, int64_t to_stride, SpMatrix from,
     for (int i = 0; i < lines; i++)
       memcpy(gathered + i * size, from.data + (p * from.row_stride + i * from.column_stride) * size,
              (size_t)size);
-    TYPED(store)(to + p * to_stride, TYPED(load)(gathered, LANES, source), LANES);
+    TYPED(store)(to + p * to_stride, TYPED(load)(gathered, source), LANES);
   }
 }
 
 SP_SPECIALISED void TYPED(pack_from)(T *to, int64_t width, SpMatrix from, int64_t rows, int64_t columns,
                                      SpDtype source) {
   if (from.column_stride == 1) {
-    TYPED(pack_rows)(to, width, from, rows, columns, source);
+    TYPED(pack_rows)(to, width, from.data, from.row_stride, rows, columns, source);
     return;
   }
   for (int64_t first = 0; first < columns; first += width) {
@@ -191,6 +217,7 @@ static const SpMatmulLoops TYPED(loops) = {
 #undef LANES
 #undef PANEL_WIDTH
 #undef Vector
+#undef IS_WHOLE
 #undef T
 #undef DTYPE
 #undef TYPED

@@ -13,12 +13,12 @@ SP_SPECIALISED void TYPED(add_rows)(Vector *sums, const T *a, const char *b, int
     const char *column = b + j * size;
     if (j + LANES <= n) {
       UNROLLED for (int p = 0; p < steps; p++) {
-        sum = MULTIPLY_ADD(scales[p], TYPED(load)(column + p * stride * size, LANES, source), sum);
+        sum = MULTIPLY_ADD(scales[p], TYPED(load)(column + p * stride * size, source), sum);
       }
     } else {
       for (int p = 0; p < steps; p++)
-        sum = MULTIPLY_ADD(TYPED(splat)(a[p]), TYPED(load)(column + p * stride * size, (int)(n - j), source),
-                           sum);
+        sum = MULTIPLY_ADD(TYPED(splat)(a[p]),
+                           TYPED(load_part)(column + p * stride * size, (int)(n - j), source), sum);
     }
     *sums = sum;
   }
@@ -41,26 +41,35 @@ SP_SPECIALISED void TYPED(sum_rows)(T *c, const T *a, const char *b, int64_t str
 
 /* Dense columns of b, as in x W^T with PyTorch's weights, or a matrix times a vector */
 
-/* n is at most COLUMNS_AT_ONCE. */
+/* Takes `steps` more steps of k, in the sums of `lines` columns. */
+SP_SPECIALISED Vector TYPED(add_square)(Vector sums, const T *a, const char *b, int64_t stride, int lines,
+                                        int steps, SpDtype source) {
+  SpFloats square[LANES];
+  TYPED(load_transposed)(square, b, stride, lines, steps, source);
+  UNROLLED for (int p = 0; p < LANES; p++) {
+    if (p == steps) break;
+    sums = MULTIPLY_ADD(TYPED(splat)(a[p]), (Vector)square[p], sums);
+  }
+  return sums;
+}
+
+/* One block of k, for at most COLUMNS_AT_ONCE columns. */
 SP_SPECIALISED void TYPED(dot_columns)(T *c, const T *a, const char *b, int64_t stride, int n, int64_t k,
-                                       SpDtype source) {
-  const int64_t size = TYPED(size_of)(source);
-  for (int64_t block = 0; block < k; block += SP_MATMUL_DEPTH) {
-    Vector sums[COLUMNS_AT_ONCE / LANES];
-    for (int64_t p = block, end = sp_min(block + SP_MATMUL_DEPTH, k); p < end; p += LANES) {
-      int steps = (int)sp_min(end - p, LANES);
-      for (int j = 0; j < n; j += LANES) {
-        SpFloats square[LANES];
-        int lines = (int)sp_min(n - j, LANES);
-        TYPED(load_transposed)(square, b + (j * stride + p) * size, stride, lines, steps, source);
-        Vector sum = p == block ? (Vector){0} : sums[j / LANES];
-        UNROLLED for (int i = 0; i < LANES; i++) {
-          if (i < steps) sum = MULTIPLY_ADD(TYPED(splat)(a[p + i]), (Vector)square[i], sum);
-        }
-        sums[j / LANES] = sum;
-        if (p + steps == end) TYPED(store_sums)(c + j, sum, lines, block > 0);
-      }
-    }
+                                       bool accumulate, SpDtype source) {
+  const int64_t size = TYPED(size_of)(source), whole = n == COLUMNS_AT_ONCE ? k - k % LANES : 0;
+  Vector sums[COLUMNS_AT_ONCE / LANES] = {0};
+  for (int64_t p = 0; p < whole; p += LANES) {
+    for (int j = 0; j < COLUMNS_AT_ONCE; j += LANES)
+      sums[j / LANES] = TYPED(add_square)(sums[j / LANES], a + p, b + (j * stride + p) * size, stride, LANES,
+                                          LANES, source);
+  }
+  for (int j = 0; j < n; j += LANES) {
+    int lines = (int)sp_min(n - j, LANES);
+    Vector sum = sums[j / LANES];
+    for (int64_t p = whole; p < k; p += LANES)
+      sum = TYPED(add_square)(sum, a + p, b + (j * stride + p) * size, stride, lines,
+                              (int)sp_min(k - p, LANES), source);
+    TYPED(store_sums)(c + j, sum, lines, accumulate);
   }
 }
 
@@ -92,7 +101,11 @@ SP_SPECIALISED void TYPED(multiply_row_from)(T *c, const T *a, SpMatrix b, int64
   }
   for (int64_t j = 0; j < n; j += COLUMNS_AT_ONCE) {
     int columns = (int)sp_min(n - j, COLUMNS_AT_ONCE);
-    TYPED(dot_columns)(c + j, a, b.data + j * b.column_stride * size, b.column_stride, columns, k, source);
+    for (int64_t p = 0; p < k; p += SP_MATMUL_DEPTH) {
+      const char *corner = b.data + (j * b.column_stride + p) * size;
+      int64_t depth = sp_min(k - p, SP_MATMUL_DEPTH);
+      TYPED(dot_columns)(c + j, a + p, corner, b.column_stride, columns, depth, p > 0, source);
+    }
   }
 }
 
