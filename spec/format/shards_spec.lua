@@ -127,7 +127,18 @@ describe("shards", function()
   end)
 
   it("must lie in the index's folder, and not be indices", function()
-    for _, name in ipairs { path, "../a", "a/../../b", "./a", "a//b", "", "..\\\\a", "C:a", "a\\u0000b" } do
+    for _, name in ipairs {
+      path,
+      "../a",
+      "a/../../b",
+      "./../a",
+      ".",
+      "a//b",
+      "",
+      "..\\\\a",
+      "C:a",
+      "a\\u0000b",
+    } do
       support.write(index, ('{"weight_map": {"w": "%s"}}'):format(name))
       refuses("is not a plain path inside the index's folder", sp.load, index)
     end

@@ -5,7 +5,7 @@
 #include "support.h"
 
 static bool add_member(SpRuntime *rt, SpZipWriter *zip, const char *name, const void *bytes, size_t size) {
-  return sp_zip_begin_member(zip, name, (int64_t)size) && sp_zip_append(rt, zip, bytes, (int64_t)size);
+  return sp_zip_begin_member(zip, name, (int64_t)size, 1) && sp_zip_append(rt, zip, bytes, (int64_t)size);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

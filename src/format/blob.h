@@ -3,6 +3,18 @@
 #define SP_FORMAT_BLOB_H
 
 #include "format/catalog.h"
+#include "io/zip.h"
+
+static inline SpBlob sp_member_blob(const SpZip *zip, int64_t index) {
+  const SpZipMember *member = &zip->members[index];
+  return (SpBlob){.source = zip->source,
+                  .offset = member->offset,
+                  .stored_size = member->stored_size,
+                  .size = member->size,
+                  .deflated = member->deflated,
+                  .has_checksum = true,
+                  .checksum = member->checksum};
+}
 
 /* Whether a blob can only be read from its start, in one go. */
 static inline bool sp_is_sequential(const SpBlob *blob) { return blob->deflated || blob->has_checksum; }

@@ -1,13 +1,17 @@
 /* The files that people take for checkpoints. */
 #include "format/format.h"
+#include "io/limits.h"
+
+#define TAR_MAGIC_AT 257
 
 static const struct {
   const char *magic, *what;
-} strangers[] = {
+} other_formats[] = {
     {"version https://git-lfs",
      "a Git LFS pointer, not the checkpoint itself; fetch that with `git lfs pull`"},
-    {"GGUF", "a GGUF file, which statepack does not read; use the model's safetensors files"},
     {"\x89HDF\r\n", "an HDF5 file, which statepack does not read; export the weights as .npz or safetensors"},
+    {"BZh", "a bzip2 file; unpack it first"},
+    {"\xFD\x37zXZ", "an xz file; unpack it first"},
     {"\x1F\x8B", "a gzip file; unpack it first"},
     {"\x28\xB5\x2F\xFD", "a Zstandard file; unpack it first"},
 };
@@ -26,8 +30,10 @@ static bool is_text(SpString head) {
 
 bool sp_diagnose(SpRuntime *rt, SpString head) {
   if (head.length == 0) return sp_fail(rt, "the file is empty");
-  for (size_t i = 0; i < SP_COUNT_OF(strangers); i++)
-    if (sp_starts_with(head, strangers[i].magic)) return sp_fail(rt, "this is %s", strangers[i].what);
+  for (size_t i = 0; i < SP_COUNT_OF(other_formats); i++)
+    if (sp_starts_with(head, other_formats[i].magic)) return sp_fail(rt, "this is %s", other_formats[i].what);
+  if (head.length >= TAR_MAGIC_AT + 5 && memcmp(head.bytes + TAR_MAGIC_AT, "ustar", 5) == 0)
+    return sp_fail(rt, "this is a tar archive; unpack it first, or if PyTorch 0.1 wrote it, save it again");
   if (is_onnx(head))
     return sp_fail(rt,
                    "this is an ONNX model, which statepack does not read; export the weights as safetensors");
@@ -45,7 +51,8 @@ bool sp_diagnose(SpRuntime *rt, SpString head) {
   if (head.length <= 8)
     return sp_fail(rt, "cut short: %d bytes are too few for a checkpoint", (int)head.length);
   if (head.bytes[8] == '{' &&
-      !sp_check_header_size(rt, "a safetensors header", sp_little_endian(head.bytes, 8)))
+      !sp_check_max_header(rt, "a safetensors header", sp_little_endian(head.bytes, 8)))
     return false;
-  return sp_fail(rt, "this is not a safetensors, NumPy or PyTorch file, or its start is corrupt");
+  return sp_fail(
+      rt, "this is not a safetensors, NumPy or PyTorch file, nor GGUF or ONNX, or its start is corrupt");
 }

@@ -1,7 +1,30 @@
 #include "format/index.h"
 #include "io/json.h"
+#include "io/limits.h"
 
-#include <inttypes.h>
+char *sp_index_path(SpRuntime *rt, const char *path, bool variant) {
+  const char *extension = sp_extension(path), *dot = extension;
+  while (dot > sp_base_name(path) && *--dot != '.') continue;
+  if (!variant || dot == extension || *dot != '.') return sp_path(rt, "%s" SP_INDEX_SUFFIX, path);
+  return sp_path(rt, "%.*s%s.index%.*s.json", (int)(dot - path), path, extension, (int)(extension - dot),
+                 dot);
+}
+
+bool sp_is_index_name(const char *name) {
+  return sp_ends_with(sp_string(name), ".json") && strstr(name, ".index.");
+}
+
+int sp_shard_stem_length(const char *name) {
+  for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-')) {
+    const char *rest = dash, *mark = "-#-of-#";
+    for (size_t length = 0; *mark; mark++, rest += length) {
+      length = *mark == '#' ? strspn(rest, "0123456789") : *rest == *mark;
+      if (length == 0) break;
+    }
+    if (!*mark && (!*rest || *rest == '.')) return (int)(dash - name);
+  }
+  return -1;
+}
 
 static bool recognise(SpString head) {
   size_t i = 0;
@@ -13,11 +36,11 @@ static bool recognise(SpString head) {
 
 static bool parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
   (void)source, (void)catalog;
-  return sp_fail_without(rt, "shard index", SP_NEEDS_JANSSON);
+  return sp_fail_missing(rt, "shard index", SP_NEEDS_JANSSON);
 }
 
-SpNames *sp_index_files(SpRuntime *rt, const SpSource *source, int64_t *count) {
-  (void)source, (void)count;
+SpNames *sp_index_files(SpRuntime *rt, const char *path, int64_t *count) {
+  (void)path, (void)count;
   parse(rt, NULL, NULL);
   return NULL;
 }
@@ -37,15 +60,10 @@ typedef struct {
   int64_t file_count;
 } Index;
 
-/* A relative path with no empty, "." or ".." step, on any system. */
-static bool stays_in_folder(SpString file) {
-  if (strlen(file.bytes) != file.length || strpbrk(file.bytes, "\\:")) return false;
-  for (const char *step = file.bytes;; step++) {
-    size_t length = strcspn(step, "/");
-    if (strspn(step, ".") == length) return false;
-    step += length;
-    if (!*step) return true;
-  }
+static SpString file_of(const json_t *value) {
+  SpString file = sp_json_string(value);
+  while (sp_starts_with(file, "./")) file = (SpString){file.bytes + 2, file.length - 2};
+  return file;
 }
 
 static bool read_index(SpRuntime *rt, const SpSource *source, Index *index) {
@@ -60,9 +78,9 @@ static bool read_index(SpRuntime *rt, const SpSource *source, Index *index) {
   json_object_foreach(index->weight_map, name, value) {
     if (!json_is_string(value))
       return sp_fail(rt, "entry %s: expected a file's name", sp_quote(sp_string(name)).text);
-    SpString file = sp_json_string(value);
+    SpString file = file_of(value);
     if (sp_names_find(index->files, file) >= 0) continue;
-    if (!stays_in_folder(file))
+    if (!sp_stays_in_folder(file))
       return sp_fail(rt, "shard %s is not a plain path inside the index's folder", sp_quote(file).text);
     if (++index->file_count > SP_MAX_SHARDS)
       return sp_fail(rt, "the shards are past the limit of %d", SP_MAX_SHARDS);
@@ -76,11 +94,13 @@ static void clear_index(SpRuntime *rt, Index *index) {
   sp_names_release(rt, index->files);
 }
 
-SpNames *sp_index_files(SpRuntime *rt, const SpSource *source, int64_t *count) {
+SpNames *sp_index_files(SpRuntime *rt, const char *path, int64_t *count) {
   Index index = {0};
-  SpNames *files = read_index(rt, source, &index) ? sp_names_retain(index.files) : NULL;
+  SpSource *source = sp_source_open(rt, path);
+  SpNames *files = source && read_index(rt, source, &index) ? sp_names_retain(index.files) : NULL;
   *count = index.file_count;
   clear_index(rt, &index);
+  sp_source_release(rt, source);
   return files;
 }
 
@@ -96,7 +116,7 @@ static SpCatalog *open_shard(SpRuntime *rt, const char *index_path, SpString fil
     sp_fail(rt, "this is JSON, not a checkpoint");
   else if (format)
     shard = sp_parse(rt, format, source);
-  if (source && !stays_open) sp_source_rest(source);
+  if (source && !stays_open) sp_source_close(source);
   sp_source_release(rt, source);
   sp_free(rt, path);
   if (!shard) sp_context(rt, "shard %s", sp_quote(file).text);
@@ -107,7 +127,7 @@ static bool gather(SpRuntime *rt, const Index *index, const char *path, SpCatalo
                    SpCatalog *catalog) {
   for (int64_t i = 0, total = 0; i < index->file_count; i++) {
     shards[i] = open_shard(rt, path, sp_name_at(index->files, i), i < SP_OPEN_FILES);
-    if (!shards[i] || !sp_check_entry_count(rt, total += shards[i]->entries->count) ||
+    if (!shards[i] || !sp_check_max_entries(rt, total += shards[i]->entries->count) ||
         !sp_metadata_merge(rt, &catalog->metadata, &shards[i]->metadata))
       return false;
     sp_metadata_clear(rt, &shards[i]->metadata);
@@ -116,7 +136,7 @@ static bool gather(SpRuntime *rt, const Index *index, const char *path, SpCatalo
   const char *name = NULL;
   json_t *file = NULL;
   json_object_foreach(index->weight_map, name, file) {
-    const SpState *entries = shards[sp_names_find(index->files, sp_json_string(file))]->entries;
+    const SpState *entries = shards[sp_names_find(index->files, file_of(file))]->entries;
     int64_t found = sp_state_find(entries, sp_string(name));
     if (found < 0)
       return sp_fail(rt, "shard %s lacks the entry %s, which the index says it has",
@@ -153,12 +173,13 @@ bool sp_index_write(SpRuntime *rt, SpSink *sink, const SpState *layout, int64_t 
       written = sp_json_append_key(&text, sp_stored_name(layout, i, &room));
       sp_append(&text, sp_string(": "));
       SpString file = sp_string(sp_base_name(files[shard]));
-      written = written &&
-                (stays_in_folder(file) || sp_fail(rt, "a shard's name cannot have a colon or backslash")) &&
-                sp_json_append(&text, file);
+      written =
+          written &&
+          (sp_stays_in_folder(file) || sp_fail(rt, "a shard's name cannot have a colon or backslash")) &&
+          sp_json_append(&text, file);
     }
   sp_append(&text, sp_string("\n  }\n}\n"));
-  written = written && !text.failed && sp_check_header_size(rt, "a shard index", text.length) &&
+  written = written && !text.failed && sp_check_max_header(rt, "a shard index", text.length) &&
             sp_sink_write(rt, sink, 0, text.bytes, (int64_t)text.length);
   sp_free(rt, text.bytes);
   return written;

@@ -1,6 +1,7 @@
 /* NumPy's .npz: a zip archive with a member NAME.npy for each array. */
+#include "format/blob.h"
 #include "format/npy.h"
-#include "io/zip.h"
+#include "io/utf8.h"
 
 #define SUFFIX ".npy"
 #define NAME_LENGTH_AT 26 /* in a zip member's header */
@@ -24,7 +25,7 @@ static bool add_members(SpRuntime *rt, const SpZip *zip, SpCatalog *catalog) {
     SpString name = sp_name_at(zip->names, i);
     if (!sp_ends_with(name, SUFFIX)) continue;
     name.length -= strlen(SUFFIX);
-    if (!sp_npy_add(rt, catalog, name, zip->members[i]))
+    if (!sp_npy_add(rt, catalog, name, sp_member_blob(zip, i)))
       return sp_context(rt, "entry %s", sp_quote(name).text);
   }
   catalog->unnamed = strcmp(zip->comment, SP_UNNAMED) == 0;
@@ -41,24 +42,10 @@ static bool parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
   return parsed;
 }
 
-/* Python cannot open an archive in which any name is not. A zero follows the text. */
-static bool is_utf8(SpString text) {
-  static const uint32_t least_of_length[] = {0, 0, 0x80, 0x800, 0x10000};
-  for (size_t i = 0; i < text.length;) {
-    uint32_t code = 0;
-    int length = sp_decode_utf8(text.bytes + i, &code);
-    bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-    if (length == 0 || code < least_of_length[length] || code > 0x10FFFF || surrogate) return false;
-    i += (size_t)length;
-  }
-  return true;
-}
-
 static bool check_name(SpRuntime *rt, SpString name) {
   if (name.length > LONGEST_NAME)
     return sp_fail(rt, "the name is past an .npz file's limit of %d bytes", LONGEST_NAME);
-  if (memchr(name.bytes, 0, name.length)) return sp_fail(rt, "a name in a file cannot have a zero byte");
-  return is_utf8(name) || sp_fail(rt, "the text is not valid UTF-8, which the format requires");
+  return sp_check_stored_name(rt, name);
 }
 
 static bool check(SpRuntime *rt, const SpState *layout, const SpMetadata *metadata) {
@@ -76,7 +63,7 @@ static bool begin(SpRuntime *rt, SpOutput *output) {
 static bool put(SpRuntime *rt, SpOutput *output, int64_t index, const SpTensor *tensor) {
   SpPhrase room;
   char *name = sp_path(rt, "%s" SUFFIX, sp_stored_name(output->layout, index, &room).bytes);
-  bool written = name && sp_zip_begin_member(output->own, name, sp_byte_count(tensor)) &&
+  bool written = name && sp_zip_begin_member(output->own, name, sp_byte_count(tensor), 1) &&
                  sp_npy_serialize(rt, tensor, sp_zip_append, output->own);
   sp_free(rt, name);
   return written;

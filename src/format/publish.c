@@ -6,16 +6,15 @@
 
 typedef struct {
   SpRuntime *rt;
-  const char *path;
+  const char *path, *index_path;
   const SpState *layout;
   int64_t count;
-  SpSink *const *drafts;
+  SpSink *const *sinks;
   const int64_t *ends;
 
   bool replaces_file; /* whether shards take the place of a single file */
-  char *index_path;
   char **shard_paths;
-  SpSink **twins;
+  SpSink **copies;
   SpSink *index, *interim_index;
   SpNames *old_files;
   char **old_paths; /* of each that is to be removed, or NULL */
@@ -29,16 +28,11 @@ static SpString stem_of(const char *path) {
 /* An index may name any file, but only those that a save to this path would have made are ours. */
 static bool is_own_shard(const char *path, SpString file) {
   if (strchr(file.bytes, '/')) return false;
-  if (sp_starts_with(file, SP_DRAFT_PREFIX)) return true;
+  if (sp_starts_with(file, SP_TEMPORARY_PREFIX)) return true;
   SpString stem = stem_of(path);
-  if (file.length < stem.length || memcmp(file.bytes, stem.bytes, stem.length) != 0) return false;
-  const char *rest = file.bytes + stem.length;
-  for (const char *mark = "-#-of-#"; *mark; mark++) {
-    size_t length = *mark == '#' ? strspn(rest, "0123456789") : *rest == *mark;
-    if (length == 0) return false;
-    rest += length;
-  }
-  return strcmp(rest, sp_extension(path)) == 0;
+  return sp_shard_stem_length(file.bytes) == (int)stem.length &&
+         memcmp(file.bytes, stem.bytes, stem.length) == 0 &&
+         strcmp(file.bytes + stem.length + strcspn(file.bytes + stem.length, "."), sp_extension(path)) == 0;
 }
 
 /* A damaged old index names nothing to remove. */
@@ -46,9 +40,7 @@ static bool read_old_index(Publication *p) {
   SpFileKind kind = SP_ABSENT;
   if (!sp_look_up(p->rt, p->index_path, &kind)) return false;
   if (kind != SP_REGULAR) return p->count == 1 || sp_check_regular(p->rt, kind);
-  SpSource *source = sp_source_open(p->rt, p->index_path);
-  p->old_files = source ? sp_index_files(p->rt, source, &p->old_count) : NULL;
-  sp_source_release(p->rt, source);
+  p->old_files = sp_index_files(p->rt, p->index_path, &p->old_count);
   return p->old_files || !(p->rt->error.out_of_memory || p->rt->error.from_system);
 }
 
@@ -80,8 +72,8 @@ static void remove_old_files(const Publication *p) {
     if (p->old_paths[i]) sp_sys_remove(p->old_paths[i]);
 }
 
-static bool draft_index(const Publication *p, char *const *files, SpSink **index) {
-  *index = sp_sink_new(p->rt, p->index_path, p->drafts[0]->path);
+static bool write_index(const Publication *p, char *const *files, SpSink **index) {
+  *index = sp_sink_new(p->rt, p->index_path, p->sinks[0]->path);
   return *index && sp_index_write(p->rt, *index, p->layout, p->count, p->ends, files) &&
          sp_sink_seal(p->rt, *index);
 }
@@ -91,7 +83,7 @@ static bool name_shards(Publication *p, bool *taken) {
   for (int64_t i = 0; i < p->count; i++) {
     char *path = p->shard_paths[i] = sp_path(p->rt, "%.*s-%05" PRId64 "-of-%05" PRId64 "%s",
                                              (int)(extension - p->path), p->path, i + 1, p->count, extension);
-    if (!path || !sp_sink_seal(p->rt, p->drafts[i])) return false;
+    if (!path || !sp_sink_seal(p->rt, p->sinks[i])) return false;
     SpFileKind kind = SP_ABSENT;
     if (!sp_look_up(p->rt, path, &kind) || !sp_check_regular(p->rt, kind))
       return sp_path_context(p->rt, path);
@@ -111,30 +103,30 @@ static bool switch_to(const Publication *p, SpSink *index) {
 
 static bool publish_beside(const Publication *p) {
   int64_t placed = 0;
-  while (placed < p->count && sp_sink_publish(p->rt, p->drafts[placed], p->shard_paths[placed])) placed++;
+  while (placed < p->count && sp_sink_publish(p->rt, p->sinks[placed], p->shard_paths[placed])) placed++;
   if (placed == p->count && switch_to(p, p->index)) return true;
   while (placed-- > 0) sp_sys_remove(p->shard_paths[placed]);
   return false;
 }
 
-/* Shards cannot all be replaced at once. So an interim index first makes the drafts themselves the
+/* Shards cannot all be replaced at once. So an interim index first makes the temporary files themselves the
  * checkpoint; then second links to them take the old shards' names, and the final index follows. */
 static bool publish_over(Publication *p) {
-  char **draft_paths = sp_alloc(p->rt, p->count, sizeof(char *));
-  bool ready = draft_paths;
+  char **temporary_paths = sp_alloc(p->rt, p->count, sizeof(char *));
+  bool ready = temporary_paths;
   for (int64_t i = 0; ready && i < p->count; i++) {
-    draft_paths[i] = p->drafts[i]->path;
-    p->twins[i] = sp_sink_twin(p->rt, p->drafts[i], p->path);
-    ready = p->twins[i];
+    temporary_paths[i] = p->sinks[i]->path;
+    p->copies[i] = sp_sink_duplicate(p->rt, p->sinks[i], p->path);
+    ready = p->copies[i];
   }
-  ready = ready && draft_index(p, draft_paths, &p->interim_index);
-  sp_free(p->rt, draft_paths);
+  ready = ready && write_index(p, temporary_paths, &p->interim_index);
+  sp_free(p->rt, temporary_paths);
   if (!ready || !switch_to(p, p->interim_index)) return false;
 
   int64_t placed = 0;
-  while (placed < p->count && sp_sink_publish(p->rt, p->twins[placed], p->shard_paths[placed])) placed++;
+  while (placed < p->count && sp_sink_publish(p->rt, p->copies[placed], p->shard_paths[placed])) placed++;
   if (placed == p->count && sp_sink_publish(p->rt, p->index, p->index_path)) return true;
-  for (int64_t i = 0; i < p->count; i++) p->drafts[i]->named = false; /* they are the checkpoint now */
+  for (int64_t i = 0; i < p->count; i++) p->sinks[i]->named = false; /* they are the checkpoint now */
   return sp_context(p->rt, "the new checkpoint is whole, but its shards still have temporary names");
 }
 
@@ -143,29 +135,41 @@ static bool publish_shards(Publication *p) {
   if (!sp_look_up(p->rt, p->path, &kind)) return false;
   p->replaces_file = kind != SP_ABSENT;
   p->shard_paths = sp_alloc_zeroed(p->rt, p->count, sizeof(char *));
-  p->twins = sp_alloc_zeroed(p->rt, p->count, sizeof(SpSink *));
+  p->copies = sp_alloc_zeroed(p->rt, p->count, sizeof(SpSink *));
   bool taken = false;
-  return p->shard_paths && p->twins && name_shards(p, &taken) && draft_index(p, p->shard_paths, &p->index) &&
+  return p->shard_paths && p->copies && name_shards(p, &taken) && write_index(p, p->shard_paths, &p->index) &&
          (taken ? publish_over(p) : publish_beside(p));
 }
 
-bool sp_publish(SpRuntime *rt, const char *path, const SpState *layout, int64_t count, SpSink *const *drafts,
-                const int64_t *ends) {
-  Publication p = {.rt = rt, .path = path, .layout = layout, .count = count, .drafts = drafts, .ends = ends};
-  p.index_path = sp_path(rt, "%s" SP_INDEX_SUFFIX, path);
-  bool published = p.index_path && sp_check_path(rt, sp_string(path)) && find_old_files(&p) &&
-                   (count == 1 ? sp_sink_publish(rt, drafts[0], path) : publish_shards(&p));
+bool sp_publish_as(SpRuntime *rt, const char *path, const char *index_path, const SpState *layout,
+                   int64_t count, SpSink *const *sinks, const int64_t *ends) {
+  Publication p = {.rt = rt,
+                   .path = path,
+                   .index_path = index_path,
+                   .layout = layout,
+                   .count = count,
+                   .sinks = sinks,
+                   .ends = ends};
+  bool published = sp_check_path(rt, sp_string(path)) && find_old_files(&p) &&
+                   (count == 1 ? sp_sink_publish(rt, sinks[0], path) : publish_shards(&p));
   if (published) remove_old_files(&p);
 
   for (int64_t i = 0; p.shard_paths && i < count; i++) sp_free(rt, p.shard_paths[i]);
-  for (int64_t i = 0; p.twins && i < count; i++) sp_sink_free(rt, p.twins[i]);
+  for (int64_t i = 0; p.copies && i < count; i++) sp_sink_free(rt, p.copies[i]);
   for (int64_t i = 0; p.old_paths && i < p.old_count; i++) sp_free(rt, p.old_paths[i]);
   sp_free(rt, p.old_paths);
   sp_sink_free(rt, p.index);
   sp_sink_free(rt, p.interim_index);
   sp_names_release(rt, p.old_files);
-  sp_free(rt, p.twins);
+  sp_free(rt, p.copies);
   sp_free(rt, p.shard_paths);
-  sp_free(rt, p.index_path);
+  return published;
+}
+
+bool sp_publish(SpRuntime *rt, const char *path, const SpState *layout, int64_t count, SpSink *const *sinks,
+                const int64_t *ends) {
+  char *index_path = sp_index_path(rt, path, false);
+  bool published = index_path && sp_publish_as(rt, path, index_path, layout, count, sinks, ends);
+  sp_free(rt, index_path);
   return published;
 }

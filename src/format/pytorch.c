@@ -1,6 +1,7 @@
 /* PyTorch's files: a pickle that describes tensors, and the storages that they view. Since version 1.6
  * both are members of a zip archive; before it, five pickles were followed by the storages. */
 #include "format/blob.h"
+#include "format/format.h"
 #include "format/torch_objects.h"
 #include "io/zip.h"
 
@@ -45,7 +46,7 @@ static int64_t byte_count(const SpTorchStorage *storage) {
 
 /* The member FOLDER/SUBFOLDER/NAME. Sets `*member` to NULL if there is none. */
 static bool find_member(SpRuntime *rt, const SpZip *zip, SpString folder, const char *subfolder,
-                        SpString name, const SpBlob **member) {
+                        SpString name, const SpZipMember **member) {
   SpText path = {.rt = rt};
   sp_append(&path, folder);
   sp_append(&path, sp_string(subfolder));
@@ -69,7 +70,7 @@ static bool read_zipped_pickle(Archive *a, SpBlob blob) {
 }
 
 static bool check_byte_order(SpRuntime *rt, const SpZip *zip, SpString folder) {
-  const SpBlob *order = NULL;
+  const SpZipMember *order = NULL;
   return find_member(rt, zip, folder, "", sp_string("byteorder"), &order) &&
          (!order || order->size != (int64_t)strlen("big") ||
           sp_fail(rt,
@@ -78,13 +79,13 @@ static bool check_byte_order(SpRuntime *rt, const SpZip *zip, SpString folder) {
 
 static bool locate_zipped_storages(Archive *a, const SpZip *zip, SpString folder) {
   for (int64_t i = 0; i < a->count; i++) {
-    const SpBlob *member = NULL;
+    const SpZipMember *member = NULL;
     SpString key = a->storages[i].key;
     if (!find_member(a->rt, zip, folder, "data/", key, &member)) return false;
     if (!member || member->size < byte_count(&a->storages[i]))
       return sp_fail(a->rt, "corrupt: storage %s is %s", sp_quote(key).text,
                      member ? "too short" : "missing");
-    SpBlob blob = *member;
+    SpBlob blob = sp_member_blob(zip, member - zip->members);
     blob.has_checksum = blob.deflated && blob.checksum != 0; /* as in PyTorch, stored values go unchecked */
     a->hollows[i] = sp_unloaded_storage(a->rt, &blob);
     if (!a->hollows[i]) return false;
@@ -101,7 +102,7 @@ static int64_t find_pickle(const SpZip *zip) {
 static bool read_zipped(Archive *a, const SpZip *zip, int64_t pickle) {
   SpString folder = sp_name_at(zip->names, pickle);
   folder.length = (size_t)sp_folder_length(folder.bytes);
-  return check_byte_order(a->rt, zip, folder) && read_zipped_pickle(a, zip->members[pickle]) &&
+  return check_byte_order(a->rt, zip, folder) && read_zipped_pickle(a, sp_member_blob(zip, pickle)) &&
          list_storages(a) && locate_zipped_storages(a, zip, folder);
 }
 

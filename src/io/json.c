@@ -1,15 +1,14 @@
 #include "io/json.h"
-#include "format/catalog.h"
-#include "io/headroom.h"
+#include "base/checked.h"
+#include "io/limits.h"
+#include "io/utf8.h"
+
+#include <math.h>
 
 #ifdef SP_HAVE_JANSSON
 
 /* Room for a header of SP_MAX_ENTRIES entries. */
 #define MAX_MEMORY ((int64_t)2 << 30)
-
-/* jansson's buffer for a token starts with room for this many bytes, and doubles as needed. */
-#define FIRST_TOKEN_ROOM 15
-#define MAX_DOUBLINGS 32
 
 /* What jansson allocates, generously, for each mark of the text's structure. */
 enum { OBJECT_COST = 256, ARRAY_COST = 160, MEMBER_COST = 112, VALUE_COST = 64, BYTE_COST = 3 };
@@ -49,89 +48,91 @@ static bool estimate_memory(SpRuntime *rt, const char *text, int64_t size, const
          sp_fail(rt, "%s has so many values that it is past the limit of 2 GiB in memory", what);
 }
 
-typedef struct {
-  const char *piece, *next, *end;
-  const char *opening; /* the quote of the string that `next` is in, or NULL */
-  size_t longest;      /* of the strings so far */
-  bool at_longest;     /* whether the latest piece closed that string */
-  bool stopped;
-} Feed;
-
-/* jansson's buffer for strings may have to double for a closing quote, which it cannot do without. */
-static void meet_quote(Feed *feed) {
-  if (!feed->opening) {
-    feed->opening = feed->next;
-    return;
-  }
-  const char *escapes = feed->next;
-  while (escapes[-1] == '\\') escapes--;
-  if ((feed->next - escapes) % 2) return;
-  size_t length = (size_t)(feed->next - feed->opening);
-  feed->opening = NULL;
-  if (length <= feed->longest) return;
-  feed->longest = length;
-  feed->at_longest = true;
-  sp_try_headroom(2 * length);
+static bool fail_out_of_memory(SpRuntime *rt) {
+  sp_fail(rt, "out of memory");
+  rt->error.out_of_memory = true;
+  return false;
 }
 
-/* Whether the latest piece had a token longer than any before, for which that buffer may have grown. */
-static bool may_have_grown(const Feed *feed) {
-  if (feed->opening) return (size_t)(feed->next - feed->opening) > feed->longest;
-  int word = 0;
-  for (const char *c = feed->piece; c < feed->next && word < FIRST_TOKEN_ROOM - 1; c++)
-    word = strchr("\":,[]{} \t\r\n", *c) ? 0 : word + 1;
-  return feed->at_longest || word == FIRST_TOKEN_ROOM - 1;
-}
-
-/* jansson notices every failed allocation but that of this buffer: it then drops bytes, and carries on. So
- * the text goes to it in pieces that end before each quote, and stops if that may have happened. */
-static size_t next_piece(void *piece, size_t room, void *context) {
-  Feed *feed = context;
-  feed->stopped |= errno == ENOMEM && may_have_grown(feed);
-  if (feed->stopped || feed->next == feed->end) return 0;
-  errno = 0;
-  feed->at_longest = false;
-  if (*feed->next == '"') meet_quote(feed);
-  feed->stopped = errno == ENOMEM;
-  if (feed->stopped) return 0;
-  feed->piece = feed->next;
-  size_t length = (size_t)sp_min(feed->end - feed->next, (int64_t)room);
-  const char *quote = memchr(feed->next + 1, '"', length - 1);
-  if (quote) length = (size_t)(quote - feed->next);
-  memcpy(piece, feed->next, length);
-  feed->next += length;
-  return length;
-}
-
-static bool parse(SpRuntime *rt, const char *text, int64_t size, const char *what, SpJson *json) {
+static bool parse(SpRuntime *rt, SpString text, size_t flags, const char *what, SpJson *json) {
   int64_t bytes = 0;
-  if (!estimate_memory(rt, text, size, what, &bytes) || !sp_charge(rt, bytes)) return false;
+  if (!estimate_memory(rt, text.bytes, (int64_t)text.length, what, &bytes) || !sp_charge(rt, bytes))
+    return false;
   json->charge = bytes;
   json_error_t error;
-  /* malloc may leave ENOMEM when it succeeds in a second way. The heap has then grown, so another try gets
-   * further. */
-  for (int tries = 0; tries < MAX_DOUBLINGS; tries++) {
-    Feed feed = {.piece = text, .next = text, .end = text + size};
-    errno = 0;
-    json->root = json_load_callback(next_piece, &feed, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
-    if (!feed.stopped) break;
-    json_decref(json->root);
-    json->root = NULL;
-    errno = ENOMEM;
-  }
-  if (!json->root)
-    return sp_check_library_memory(rt) &&
-           sp_fail(rt, "%s is not valid JSON: %s at byte %d", what, error.text, error.position);
-  return json_is_object(json->root) || sp_fail(rt, "%s is not a JSON object", what);
+  json->root = json_loadb(text.bytes, text.length, flags | JSON_ALLOW_NUL, &error);
+  if (json->root) return true;
+  return error.text[0] ? sp_fail(rt, "%s is not valid JSON: %s at byte %d", what, error.text, error.position)
+                       : fail_out_of_memory(rt);
 }
 
 bool sp_json_read(SpRuntime *rt, const SpSource *source, int64_t offset, uint64_t size, const char *what,
                   SpJson *json) {
   *json = (SpJson){0};
-  char *text =
-      sp_check_header_size(rt, what, size) ? sp_source_copy(rt, source, offset, (int64_t)size) : NULL;
-  bool parsed = text && parse(rt, text, (int64_t)size, what, json);
+  char *text = sp_check_max_header(rt, what, size) ? sp_source_copy(rt, source, offset, (int64_t)size) : NULL;
+  bool parsed = text && parse(rt, (SpString){text, (size_t)size}, JSON_REJECT_DUPLICATES, what, json);
   sp_free(rt, text);
+  return parsed && (json_is_object(json->root) || sp_fail(rt, "%s is not a JSON object", what));
+}
+
+/* Each goes through jansson as a string that has a zero byte before the word. */
+static const struct {
+  const char *word;
+  double value;
+} non_finite[] = {{"NaN", NAN}, {"Infinity", INFINITY}, {"-Infinity", -INFINITY}};
+
+static const double *non_finite_named(SpString word) {
+  for (size_t i = 0; i < SP_COUNT_OF(non_finite); i++)
+    if (sp_same_string(word, sp_string(non_finite[i].word))) return &non_finite[i].value;
+  return NULL;
+}
+
+bool sp_json_non_finite(const json_t *value, double *number) {
+  SpString text = sp_json_string(value);
+  if (text.length == 0 || text.bytes[0] != '\0') return false;
+  const double *named = non_finite_named((SpString){text.bytes + 1, text.length - 1});
+  if (named) *number = *named;
+  return named;
+}
+
+static bool is_long_integer(SpString token) {
+  size_t sign = token.bytes[0] == '-';
+  const char *max = sign ? "9223372036854775808" : "9223372036854775807";
+  size_t digits = token.length - sign;
+  for (size_t i = sign; i < token.length; i++)
+    if (token.bytes[i] < '0' || token.bytes[i] > '9') return false;
+  return digits > strlen(max) || (digits == strlen(max) && memcmp(token.bytes + sign, max, digits) > 0);
+}
+
+/* The string, the bare word or number, or the single character that starts at `at`. */
+static SpString token_at(SpString text, size_t at) {
+  static const char marks[] = "\",:[]{} \t\r\n";
+  size_t end = at + 1;
+  if (text.bytes[at] == '"') {
+    while (end < text.length && text.bytes[end] != '"') end += text.bytes[end] == '\\' ? 2 : 1;
+    end = end < text.length ? end + 1 : text.length;
+  } else if (!strchr(marks, text.bytes[at])) {
+    while (end < text.length && !strchr(marks, text.bytes[end])) end++;
+  }
+  return (SpString){text.bytes + at, end - at};
+}
+
+bool sp_json_parse_python(SpRuntime *rt, SpString text, const char *what, SpJson *json) {
+  *json = (SpJson){0};
+  if (!sp_check_max_header(rt, what, text.length)) return false;
+  SpText strict = {.rt = rt};
+  sp_append(&strict, sp_string(""));
+  for (size_t at = 0; at < text.length;) {
+    SpString token = token_at(text, at);
+    if (non_finite_named(token))
+      sp_appendf(&strict, "\"\\u0000%.*s\"", (int)token.length, token.bytes);
+    else
+      sp_append(&strict, token);
+    if (is_long_integer(token)) sp_append(&strict, sp_string(".0"));
+    at += token.length;
+  }
+  bool parsed = !strict.failed && parse(rt, (SpString){strict.bytes, strict.length}, 0, what, json);
+  sp_free(rt, strict.bytes);
   return parsed;
 }
 
@@ -147,18 +148,15 @@ static int append_piece(const char *bytes, size_t length, void *text) {
 }
 
 bool sp_json_append(SpText *text, SpString string) {
-  errno = 0;
+  if (!sp_check_utf8(text->rt, string)) return false;
   json_t *value = json_stringn_nocheck(string.bytes, string.length);
   bool written = value && json_dump_callback(value, append_piece, text, JSON_ENCODE_ANY) == 0;
   json_decref(value);
-  if (written || text->failed) return !text->failed;
-  return sp_check_library_memory(text->rt) &&
-         sp_fail(text->rt, "the text is not valid UTF-8, which the format requires");
+  return written ? !text->failed : fail_out_of_memory(text->rt);
 }
 
 bool sp_json_append_key(SpText *text, SpString key) {
-  if (memchr(key.bytes, 0, key.length)) return sp_fail(text->rt, "a name in a file cannot have a zero byte");
-  return sp_json_append(text, key);
+  return sp_check_stored_name(text->rt, key) && sp_json_append(text, key);
 }
 
 #endif

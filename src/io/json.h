@@ -13,11 +13,18 @@ typedef struct {
   int64_t charge;
 } SpJson;
 
-/* Parses a range of a source, whose top must be an object. `what` names it in messages. */
+/* Parses a range of a source, which must be a JSON object without duplicate keys. `what` names it in
+ * messages. */
 bool sp_json_read(SpRuntime *rt, const SpSource *source, int64_t offset, uint64_t size, const char *what,
                   SpJson *json);
 
-/* Also after a failed read. */
+/* Parses an object or array as Python's json module writes and reads it: the last of duplicate keys counts,
+ * an integer too long for 64 bits is a real, and NaN and the infinities are values. jansson has no value for
+ * those, so ask sp_json_non_finite before taking a string for a string. */
+bool sp_json_parse_python(SpRuntime *rt, SpString text, const char *what, SpJson *json);
+bool sp_json_non_finite(const json_t *value, double *number);
+
+/* Also after a failure. */
 void sp_json_clear(SpRuntime *rt, SpJson *json);
 
 /* Appends a quoted string. Fails unless it is UTF-8. */

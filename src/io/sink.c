@@ -1,4 +1,5 @@
 #include "io/sink.h"
+#include "base/thresholds.h"
 #include "io/source.h"
 #include "tensor/copy/copy.h"
 #include "tensor/view.h"
@@ -6,7 +7,9 @@
 #include <inttypes.h>
 
 #define BUFFER ((int64_t)1 << 16)
-#define PIECE ((int64_t)16 << 20)
+
+/* Views are gathered, and files are copied, this many bytes at a time. */
+#define PIECE SP_THRESHOLD(16 << 20, 64)
 
 static SpSink *new_sink(SpRuntime *rt, const char *destination) {
   SpSink *sink = sp_alloc(rt, 1, sizeof *sink);
@@ -14,17 +17,18 @@ static SpSink *new_sink(SpRuntime *rt, const char *destination) {
   *sink = (SpSink){.file = SP_NO_FILE};
   if (!destination) return sink;
   uint64_t unique = sp_sys_nonce() * 0x9E3779B97F4A7C15 + (uintptr_t)sink;
-  /* With the extension, since other loaders go by it, and an index may name a draft for a moment. */
+  /* With the extension, since other loaders go by it, and an index may name this file for a moment. */
   if (sp_check_path(rt, sp_string(destination)))
-    sink->path = sp_path(rt, "%.*s" SP_DRAFT_PREFIX "%016" PRIx64 "%.16s", sp_folder_length(destination),
-                         destination, unique, sp_extension(destination));
+    sink->path = sp_path(rt, "%.*s" SP_TEMPORARY_PREFIX "%08" PRIx32 "-%016" PRIx64 "%.16s",
+                         sp_folder_length(destination), destination, sp_sys_process_id(), unique,
+                         sp_extension(destination));
   if (sink->path) return sink;
   sp_free(rt, sink);
   return NULL;
 }
 
-static bool create_draft(SpRuntime *rt, SpSink *sink, const char *like) {
-  char *folder = sp_path(rt, "%.*s.", sp_folder_length(sink->path), sink->path);
+static bool create_file(SpRuntime *rt, SpSink *sink, const char *like) {
+  char *folder = sp_folder_of(rt, sink->path);
   bool named = false;
   bool created = folder && sp_check_system(rt, sp_sys_create(folder, sink->path, like, &sink->file, &named),
                                            "create a file in its folder");
@@ -35,12 +39,12 @@ static bool create_draft(SpRuntime *rt, SpSink *sink, const char *like) {
 
 SpSink *sp_sink_new(SpRuntime *rt, const char *destination, const char *like) {
   SpSink *sink = new_sink(rt, destination);
-  if (!sink || !destination || create_draft(rt, sink, like)) return sink;
+  if (!sink || !destination || create_file(rt, sink, like)) return sink;
   sp_sink_free(rt, sink);
   return NULL;
 }
 
-static bool copy_file(SpRuntime *rt, const char *path, SpSink *sink) {
+bool sp_sink_copy_file(SpRuntime *rt, SpSink *sink, const char *path) {
   SpSource *source = sp_source_open(rt, path);
   bool copied = source;
   for (int64_t at = 0; copied && at < source->size; at += PIECE) {
@@ -53,15 +57,15 @@ static bool copy_file(SpRuntime *rt, const char *path, SpSink *sink) {
   return copied;
 }
 
-SpSink *sp_sink_twin(SpRuntime *rt, const SpSink *sink, const char *destination) {
-  SpSink *twin = new_sink(rt, destination);
-  if (!twin) return NULL;
-  twin->named = sp_sys_link(sink->path, twin->path) == 0;
+SpSink *sp_sink_duplicate(SpRuntime *rt, const SpSink *sink, const char *destination) {
+  SpSink *copy = new_sink(rt, destination);
+  if (!copy) return NULL;
+  copy->named = sp_sys_link(sink->path, copy->path) == 0;
   /* Some file systems have no hard links. */
-  if (twin->named ||
-      (create_draft(rt, twin, sink->path) && copy_file(rt, sink->path, twin) && sp_sink_seal(rt, twin)))
-    return twin;
-  sp_sink_free(rt, twin);
+  if (copy->named || (create_file(rt, copy, sink->path) && sp_sink_copy_file(rt, copy, sink->path) &&
+                      sp_sink_seal(rt, copy)))
+    return copy;
+  sp_sink_free(rt, copy);
   return NULL;
 }
 
@@ -104,6 +108,25 @@ bool sp_sink_write(SpRuntime *rt, SpSink *sink, int64_t offset, const void *byte
   memcpy(sink->memory + at, bytes, (size_t)count);
   sink->pending = sp_max(sink->pending, at + count);
   return true;
+}
+
+bool sp_sink_move(SpRuntime *rt, SpSink *sink, int64_t from, int64_t to) {
+  int64_t count = sp_max(sink->size - from, 0);
+  if (from == to) return true;
+  sink->size = to + count;
+  if (!sink->path)
+    return sp_sink_expect(rt, sink, sink->size) &&
+           (count == 0 || memmove(sink->memory + to, sink->memory + from, (size_t)count));
+
+  char *bytes = flush(rt, sink) ? sp_alloc(rt, sp_min(PIECE, count), 1) : NULL;
+  bool moved = bytes;
+  for (int64_t done = 0; moved && done < count; done += PIECE) {
+    int64_t length = sp_min(PIECE, count - done), at = to < from ? done : count - done - length;
+    moved = sp_check_system(rt, sp_sys_read(sink->file, from + at, bytes, length), "read") &&
+            sp_check_system(rt, sp_sys_write(sink->file, to + at, bytes, length), "write");
+  }
+  sp_free(rt, bytes);
+  return moved && sp_check_system(rt, sp_sys_resize(sink->file, sink->size), "write");
 }
 
 bool sp_sink_seal(SpRuntime *rt, SpSink *sink) {
@@ -153,14 +176,14 @@ bool sp_serialize(SpRuntime *rt, const SpTensor *tensor, SpTakeBytes take, void 
 typedef struct {
   SpSink *sink;
   int64_t offset;
-} Place;
+} WritePosition;
 
 static bool write_on(SpRuntime *rt, void *context, const char *bytes, int64_t count) {
-  Place *place = context;
+  WritePosition *place = context;
   place->offset += count;
   return sp_sink_write(rt, place->sink, place->offset - count, bytes, count);
 }
 
 bool sp_sink_write_tensor(SpRuntime *rt, SpSink *sink, int64_t offset, const SpTensor *tensor) {
-  return sp_serialize(rt, tensor, write_on, &(Place){sink, offset});
+  return sp_serialize(rt, tensor, write_on, &(WritePosition){sink, offset});
 }

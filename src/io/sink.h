@@ -1,28 +1,30 @@
-/* Bytes being written: to memory, or to a draft, which is a hidden file beside the one it is to become. */
+/* Bytes being written: to memory, or to a temporary file, hidden beside the one that it is to become. */
 #ifndef SP_IO_SINK_H
 #define SP_IO_SINK_H
 
 #include "io/path.h"
 #include "tensor/tensor.h"
 
-#define SP_DRAFT_PREFIX ".statepack-"
+/* A temporary file's name is this, the process's id in hexadecimal, a dash, a unique number, and the
+ * extension of its destination. */
+#define SP_TEMPORARY_PREFIX ".statepack-"
 
 typedef struct {
   int64_t size;
-  char *memory; /* all the bytes; for a draft, a run of small writes that is still to go out */
+  char *memory; /* all the bytes; for a file, a run of small writes that is still to go out */
   int64_t pending_offset, pending;
-  char *path; /* the draft's own; NULL for memory */
+  char *path; /* the temporary file's own; NULL for memory */
   SpFile file;
   bool named;    /* whether there is a file at `path` that freeing the sink removes */
   bool reserves; /* whether sp_sink_expect may reserve space on the disk */
 } SpSink;
 
-/* A draft for `destination`, or memory if that is NULL. A draft takes the permissions of the file `like`,
+/* A temporary file for `destination`, or memory if that is NULL. The file takes the permissions of `like`,
  * unless that is NULL. NULL on failure. */
 SpSink *sp_sink_new(SpRuntime *rt, const char *destination, const char *like);
 
-/* Another draft with the contents of a sealed one, itself sealed. */
-SpSink *sp_sink_twin(SpRuntime *rt, const SpSink *sink, const char *destination);
+/* Another temporary file with the contents of a sealed one, itself sealed. */
+SpSink *sp_sink_duplicate(SpRuntime *rt, const SpSink *sink, const char *destination);
 
 /* Takes NULL too. */
 void sp_sink_free(SpRuntime *rt, SpSink *sink);
@@ -34,10 +36,16 @@ bool sp_sink_expect(SpRuntime *rt, SpSink *sink, int64_t size);
 bool sp_sink_write(SpRuntime *rt, SpSink *sink, int64_t offset, const void *bytes, int64_t count);
 bool sp_sink_write_tensor(SpRuntime *rt, SpSink *sink, int64_t offset, const SpTensor *tensor);
 
-/* Ends the writing of a draft, and leaves it closed at its own path. It may be repeated. */
+/* Writes the contents of a file, from offset 0. */
+bool sp_sink_copy_file(SpRuntime *rt, SpSink *sink, const char *path);
+
+/* Moves all the bytes from offset `from` on, so that they start at `to`. The sink then ends where they do. */
+bool sp_sink_move(SpRuntime *rt, SpSink *sink, int64_t from, int64_t to);
+
+/* Ends the writing of a temporary file, and leaves it closed at its own path. It may be repeated. */
 bool sp_sink_seal(SpRuntime *rt, SpSink *sink);
 
-/* Seals a draft and puts it in the place of `destination`, in one step. */
+/* Seals a temporary file and puts it in the place of `destination`, in one step. */
 bool sp_sink_publish(SpRuntime *rt, SpSink *sink, const char *destination);
 
 /* Gives `take` a tensor's values in row-major order. A view is gathered a bounded piece at a time. */

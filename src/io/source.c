@@ -1,6 +1,7 @@
 #include "io/source.h"
 #include "base/checked.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 SpSource *sp_source_over(SpRuntime *rt, SpString bytes) {
@@ -11,56 +12,83 @@ SpSource *sp_source_over(SpRuntime *rt, SpString bytes) {
   return source;
 }
 
-static bool open_file(SpRuntime *rt, SpSource *source, SpFileFacts *facts) {
-  return sp_check_path(rt, sp_string(source->path)) &&
-         sp_check_system(rt, sp_sys_open(source->path, &source->file, facts), "open") &&
-         sp_check_regular(rt, facts->kind);
+SpSource *sp_source_adopt(SpRuntime *rt, char *bytes, int64_t size) {
+  SpSource *source = bytes ? sp_source_over(rt, (SpString){bytes, (size_t)size}) : NULL;
+  if (source)
+    source->owns_memory = true;
+  else
+    sp_free(rt, bytes);
+  return source;
+}
+
+SpSource *sp_source_part(SpRuntime *rt, const SpSource *whole, int64_t start, int64_t size) {
+  SpSource *part = sp_alloc(rt, 1, sizeof *part);
+  if (part)
+    *part = (SpSource){.references = 1, .size = size, .file = SP_NO_FILE, .whole = whole, .start = start};
+  return part;
 }
 
 SpSource *sp_source_open(SpRuntime *rt, const char *path) {
   SpSource *source = sp_source_over(rt, (SpString){NULL, 0});
   if (!source) return NULL;
   source->path = sp_path(rt, "%s", path);
-  if (!source->path || !open_file(rt, source, &source->facts)) {
+  if (!source->path || !sp_check_path(rt, sp_string(path)) ||
+      !sp_check_system(rt, sp_sys_open(path, &source->file, &source->status), "open") ||
+      !sp_check_regular(rt, source->status.kind)) {
     sp_source_release(rt, source);
     return NULL;
   }
-  source->size = source->facts.size;
+  source->size = source->status.size;
   return source;
 }
 
 void sp_source_release(SpRuntime *rt, SpSource *source) {
   if (!source || --source->references > 0) return;
-  sp_source_rest(source);
-  if (source->mapping) sp_sys_unmap(source->mapping, source->size);
+  sp_source_close(source);
+  if (source->mapping) {
+    sp_sys_unmap(source->mapping, source->size);
+    rt->heap.borrowed -= source->size;
+  }
+  if (source->owns_memory) sp_free(rt, (char *)source->memory);
   sp_free(rt, source->path);
   sp_free(rt, source);
 }
 
-void sp_source_rest(SpSource *source) {
+void sp_source_close(SpSource *source) {
   if (source->file != SP_NO_FILE) sp_sys_close(source->file);
   source->file = SP_NO_FILE;
 }
 
-bool sp_source_wake(SpRuntime *rt, SpSource *source) {
+bool sp_source_reopen(SpRuntime *rt, SpSource *source) {
   if (!source->path) return true;
-  if (source->file != SP_NO_FILE) return sp_check_path(rt, sp_string(source->path));
-  SpFileFacts now, then = source->facts;
-  if (open_file(rt, source, &now) &&
-      ((now.size == then.size && now.identity == then.identity && now.modified == then.modified) ||
-       sp_fail(rt, "the file has changed since it was opened")))
-    return true;
-  sp_source_rest(source);
-  return false;
+  if (!sp_check_path(rt, sp_string(source->path))) return false;
+  if (source->file != SP_NO_FILE) return true;
+  SpFileStatus now;
+  int error = sp_sys_open(source->path, &source->file, &now);
+  if (!error && sp_same_file(&now, &source->status)) return true;
+  sp_source_close(source);
+  source->changed = !error || error == ENOENT;
+  return source->changed ? sp_fail(rt, "the file has changed since it was opened")
+                         : sp_check_system(rt, error, "open");
+}
+
+bool sp_source_is_replaced(SpRuntime *rt, const SpSource *source, bool *replaced) {
+  SpFile file = SP_NO_FILE;
+  SpFileStatus now;
+  int error = sp_sys_open(source->path, &file, &now);
+  if (!error) sp_sys_close(file);
+  *replaced = error ? error == ENOENT : !sp_same_file(&now, &source->status);
+  return *replaced || sp_check_system(rt, error, "open");
 }
 
 bool sp_source_map(SpRuntime *rt, SpSource *source) {
   if (source->mapping) return true;
   void *address = NULL;
-  if (!sp_source_wake(rt, source) ||
+  if (!sp_source_reopen(rt, source) ||
       !sp_check_system(rt, sp_sys_map(source->file, source->size, &address), "map"))
     return false;
   source->mapping = address;
+  rt->heap.borrowed += source->size;
   return true;
 }
 
@@ -71,6 +99,7 @@ bool sp_source_reaches(SpRuntime *rt, const SpSource *source, int64_t end) {
 }
 
 int sp_source_fetch(const SpSource *source, int64_t offset, void *bytes, int64_t count) {
+  if (source->whole) return sp_source_fetch(source->whole, source->start + offset, bytes, count);
   if (source->path) return sp_sys_read(source->file, offset, bytes, count);
   if (count > 0) memcpy(bytes, source->memory + offset, (size_t)count);
   return 0;
@@ -106,7 +135,7 @@ bool sp_scan(SpRuntime *rt, SpScanner *scanner, void *bytes, int64_t count) {
   int64_t start = scanner->position, room = sizeof scanner->window;
   if (!check_range(rt, source, start, count)) return false;
   scanner->position += count;
-  if (!source->path || count > room) return sp_source_read(rt, source, start, bytes, count);
+  if (source->memory || count > room) return sp_source_read(rt, source, start, bytes, count);
   if (start < scanner->window_start || start + count > scanner->window_end) {
     int64_t length = sp_min(room, source->size - start);
     scanner->window_start = scanner->window_end = start;

@@ -4,27 +4,42 @@
 
 #include "io/path.h"
 
-typedef struct {
+typedef struct SpSource {
   int64_t references;
   int64_t size;
-  const char *memory; /* borrowed; NULL for a file */
-  char *path;         /* NULL for memory */
+  const char *memory; /* NULL for a file */
+  bool owns_memory;
+  char *path; /* NULL for memory, and for a part */
   SpFile file;
-  SpFileFacts facts;
+  SpFileStatus status;
+  bool changed; /* whether reopening has found another file at the path, or none */
   char *mapping;
+  const struct SpSource *whole; /* what this is a part of, or NULL */
+  int64_t start;                /* in `whole` */
 } SpSource;
 
 /* Each returns one reference, or NULL. `bytes` must outlast the source. */
 SpSource *sp_source_open(SpRuntime *rt, const char *path);
 SpSource *sp_source_over(SpRuntime *rt, SpString bytes);
 
+/* Takes over memory from sp_alloc, even if it fails. `bytes` may be the NULL of a failure. */
+SpSource *sp_source_adopt(SpRuntime *rt, char *bytes, int64_t size);
+
+/* A range that lies inside `whole`, for parsing while `whole` is open. */
+SpSource *sp_source_part(SpRuntime *rt, const SpSource *whole, int64_t start, int64_t size);
+
 /* Takes NULL too. */
 void sp_source_release(SpRuntime *rt, SpSource *source);
 
 /* A process may hold few files open, so a source can close its own until it is next needed.
- * Waking fails if the file has changed meanwhile. */
-void sp_source_rest(SpSource *source);
-bool sp_source_wake(SpRuntime *rt, SpSource *source);
+ * Reopening fails if the file has changed meanwhile. */
+void sp_source_close(SpSource *source);
+bool sp_source_reopen(SpRuntime *rt, SpSource *source);
+#define sp_source_rest sp_source_close
+#define sp_source_wake sp_source_reopen
+
+/* Finds out whether the path of an open file now leads to another file, or to none. */
+bool sp_source_is_replaced(SpRuntime *rt, const SpSource *source, bool *replaced);
 
 /* Sets `mapping`, which lasts as long as the source. */
 bool sp_source_map(SpRuntime *rt, SpSource *source);

@@ -4,16 +4,24 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
 
-#define LARGEST_TRANSFER ((int64_t)1 << 30)
+#define MAX_TRANSFER ((int64_t)1 << 30)
+
+static bool is_dots(const char *name) { return strcmp(name, ".") == 0 || strcmp(name, "..") == 0; }
 
 #ifndef _WIN32
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
 
 static int outcome(int result) { return result < 0 ? errno : 0; }
 
@@ -35,17 +43,18 @@ int sp_sys_kind(const char *path, SpFileKind *kind) {
   return error;
 }
 
-int sp_sys_open(const char *path, SpFile *file, SpFileFacts *facts) {
+int sp_sys_open(const char *path, SpFile *file, SpFileStatus *status) {
   int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
   if (descriptor < 0) return errno;
-  struct stat status;
-  if (fstat(descriptor, &status)) {
+  struct stat info;
+  if (fstat(descriptor, &info)) {
     int error = errno;
     close(descriptor);
     return error;
   }
   *file = descriptor;
-  *facts = (SpFileFacts){kind_of(status.st_mode), status.st_size, status.st_ino, (uint64_t)status.st_mtime};
+  uint64_t modified = (uint64_t)info.st_mtim.tv_sec * 1000000000 + (uint64_t)info.st_mtim.tv_nsec;
+  *status = (SpFileStatus){kind_of(info.st_mode), info.st_size, info.st_ino, modified};
   return 0;
 }
 
@@ -91,6 +100,8 @@ static int transfer(SpFile file, int64_t offset, char *bytes, int64_t count, boo
   return *moved < 0 ? errno : 0;
 }
 
+int sp_sys_resize(SpFile file, int64_t size) { return outcome(ftruncate((int)file, size)); }
+
 int sp_sys_map(SpFile file, int64_t size, void **address) {
   /* With no swap reserved, so that a file larger than memory maps. */
   *address = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, (int)file, 0);
@@ -102,6 +113,53 @@ void sp_sys_unmap(void *address, int64_t size) { munmap(address, (size_t)size); 
 int sp_sys_rename(const char *from, const char *to) { return outcome(rename(from, to)); }
 int sp_sys_link(const char *from, const char *to) { return outcome(link(from, to)); }
 int sp_sys_remove(const char *path) { return outcome(unlink(path)); }
+int sp_sys_make_folder(const char *path) { return outcome(mkdir(path, 0777)); }
+int sp_sys_remove_folder(const char *path) { return outcome(rmdir(path)); }
+
+int sp_sys_list(const char *folder, bool (*visit)(void *context, const char *name), void *context) {
+  DIR *listing = opendir(folder);
+  if (!listing) return errno;
+  const struct dirent *entry = NULL;
+  do {
+    errno = 0;
+    entry = readdir(listing);
+  } while (entry && (is_dots(entry->d_name) || visit(context, entry->d_name)));
+  int error = entry ? 0 : errno;
+  closedir(listing);
+  return error;
+}
+
+/* The lock is a read lock on byte `key` of the folder itself, so it needs no file that could be left behind.
+ * It must belong to the descriptor and not to the process, which may run several saves. */
+#ifdef F_OFD_SETLK
+
+static int open_and_lock(const char *folder, int command, struct flock *range) {
+  int descriptor = open(folder, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0 || fcntl(descriptor, command, range) == 0) return descriptor;
+  close(descriptor);
+  return -1;
+}
+
+SpFile sp_sys_lock(const char *folder, uint32_t key) {
+  return open_and_lock(folder, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK, .l_start = key, .l_len = 1});
+}
+
+bool sp_sys_is_locked(const char *folder, uint32_t key) {
+  struct flock range = {.l_type = F_WRLCK, .l_start = key, .l_len = 1};
+  int descriptor = open_and_lock(folder, F_OFD_GETLK, &range);
+  if (descriptor >= 0) close(descriptor);
+  return descriptor < 0 || range.l_type != F_UNLCK;
+}
+
+#else
+
+SpFile sp_sys_lock(const char *folder, uint32_t key) { return (void)folder, (void)key, SP_NO_FILE; }
+bool sp_sys_is_locked(const char *folder, uint32_t key) { return (void)folder, (void)key, true; }
+
+#endif
+
+uint32_t sp_sys_process_id(void) { return (uint32_t)getpid(); }
+bool sp_sys_is_terminal(int stream) { return isatty(stream); }
 
 uint64_t sp_sys_nonce(void) {
   struct timespec now = {0};
@@ -143,18 +201,18 @@ int sp_sys_kind(const char *path, SpFileKind *kind) {
   return error == ENOENT || error == EINVAL ? 0 : error;
 }
 
-int sp_sys_open(const char *path, SpFile *file, SpFileFacts *facts) {
+int sp_sys_open(const char *path, SpFile *file, SpFileStatus *status) {
   HANDLE handle =
       CreateFileA(path, GENERIC_READ, SHARE_ALL, NULL, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
   if (handle == INVALID_HANDLE_VALUE) return outcome(false);
   BY_HANDLE_FILE_INFORMATION info;
   *file = (SpFile)handle;
-  *facts = (SpFileFacts){.kind = SP_SPECIAL};
+  *status = (SpFileStatus){.kind = SP_SPECIAL};
   if (GetFileType(handle) == FILE_TYPE_DISK && GetFileInformationByHandle(handle, &info))
-    *facts = (SpFileFacts){info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY ? SP_FOLDER : SP_REGULAR,
-                           (int64_t)join(info.nFileSizeHigh, info.nFileSizeLow),
-                           join(info.nFileIndexHigh, info.nFileIndexLow),
-                           join(info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime)};
+    *status = (SpFileStatus){info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY ? SP_FOLDER : SP_REGULAR,
+                             (int64_t)join(info.nFileSizeHigh, info.nFileSizeLow),
+                             join(info.nFileIndexHigh, info.nFileIndexLow),
+                             join(info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime)};
   return 0;
 }
 
@@ -184,6 +242,11 @@ static int transfer(SpFile file, int64_t offset, char *bytes, int64_t count, boo
   return error;
 }
 
+int sp_sys_resize(SpFile file, int64_t size) {
+  LARGE_INTEGER end = {.QuadPart = size};
+  return outcome(SetFilePointerEx((HANDLE)file, end, NULL, FILE_BEGIN) && SetEndOfFile((HANDLE)file));
+}
+
 int sp_sys_map(SpFile file, int64_t size, void **address) {
   HANDLE mapping = CreateFileMappingA((HANDLE)file, NULL, PAGE_WRITECOPY, 0, 0, NULL);
   if (!mapping) return outcome(false);
@@ -203,6 +266,49 @@ int sp_sys_rename(const char *from, const char *to) {
 }
 int sp_sys_link(const char *from, const char *to) { return outcome(CreateHardLinkA(to, from, NULL)); }
 int sp_sys_remove(const char *path) { return outcome(DeleteFileA(path)); }
+int sp_sys_make_folder(const char *path) { return outcome(CreateDirectoryA(path, NULL)); }
+int sp_sys_remove_folder(const char *path) { return outcome(RemoveDirectoryA(path)); }
+
+int sp_sys_list(const char *folder, bool (*visit)(void *context, const char *name), void *context) {
+  char pattern[MAX_PATH];
+  if (snprintf(pattern, sizeof pattern, "%s/*", folder) >= MAX_PATH) return ENAMETOOLONG;
+  WIN32_FIND_DATAA entry;
+  HANDLE listing = FindFirstFileA(pattern, &entry);
+  if (listing == INVALID_HANDLE_VALUE) return outcome(false);
+  bool wanted = true;
+  do wanted = is_dots(entry.cFileName) || visit(context, entry.cFileName);
+  while (wanted && FindNextFileA(listing, &entry));
+  int error = outcome(!wanted || GetLastError() == ERROR_NO_MORE_FILES);
+  FindClose(listing);
+  return error;
+}
+
+/* The lock is a named event, which exists for as long as any process has it open. It covers all folders. */
+#define LOCK_NAME "Global\\statepack-%x"
+
+SpFile sp_sys_lock(const char *folder, uint32_t key) {
+  (void)folder;
+  char name[32];
+  snprintf(name, sizeof name, LOCK_NAME, key);
+  HANDLE event = CreateEventA(NULL, TRUE, FALSE, name);
+  return event ? (SpFile)event : SP_NO_FILE;
+}
+
+bool sp_sys_is_locked(const char *folder, uint32_t key) {
+  (void)folder;
+  char name[32];
+  snprintf(name, sizeof name, LOCK_NAME, key);
+  HANDLE event = OpenEventA(SYNCHRONIZE, FALSE, name);
+  if (event) CloseHandle(event);
+  return event || GetLastError() != ERROR_FILE_NOT_FOUND;
+}
+
+uint32_t sp_sys_process_id(void) { return GetCurrentProcessId(); }
+
+bool sp_sys_is_terminal(int stream) {
+  DWORD mode = 0;
+  return GetConsoleMode(GetStdHandle(stream == 1 ? STD_OUTPUT_HANDLE : STD_ERROR_HANDLE), &mode);
+}
 
 uint64_t sp_sys_nonce(void) {
   LARGE_INTEGER now = {0};
@@ -215,7 +321,7 @@ uint64_t sp_sys_nonce(void) {
 static int transfer_all(SpFile file, int64_t offset, char *bytes, int64_t count, bool writing) {
   for (int64_t done = 0, moved = 0; done < count;) {
     int error =
-        transfer(file, offset + done, bytes + done, sp_min(count - done, LARGEST_TRANSFER), writing, &moved);
+        transfer(file, offset + done, bytes + done, sp_min(count - done, MAX_TRANSFER), writing, &moved);
     if (error == EINTR) continue;
     if (error) return error;
     if (moved == 0) return writing ? ENOSPC : SP_FILE_ENDED;

@@ -15,13 +15,17 @@ typedef struct {
   SpFileKind kind;
   int64_t size;
   uint64_t identity, modified;
-} SpFileFacts;
+} SpFileStatus;
+
+static inline bool sp_same_file(const SpFileStatus *a, const SpFileStatus *b) {
+  return a->size == b->size && a->identity == b->identity && a->modified == b->modified;
+}
 
 /* Follows symbolic links. That there is nothing at the path is no failure. */
 int sp_sys_kind(const char *path, SpFileKind *kind);
 
 /* For reading. It does not wait for a FIFO's writer. */
-int sp_sys_open(const char *path, SpFile *file, SpFileFacts *facts);
+int sp_sys_open(const char *path, SpFile *file, SpFileStatus *status);
 
 /* A new file to read and write. If `like` names a file, it gets that one's permissions. Where the system
  * allows, the file is made in `folder` without a name, so that a killed process leaves nothing behind;
@@ -38,6 +42,8 @@ void sp_sys_reserve(SpFile file, int64_t size);
 int sp_sys_read(SpFile file, int64_t offset, void *bytes, int64_t count);
 int sp_sys_write(SpFile file, int64_t offset, const void *bytes, int64_t count);
 
+int sp_sys_resize(SpFile file, int64_t size);
+
 /* The whole file, copy-on-write. */
 int sp_sys_map(SpFile file, int64_t size, void **address);
 void sp_sys_unmap(void *address, int64_t size);
@@ -46,6 +52,23 @@ void sp_sys_unmap(void *address, int64_t size);
 int sp_sys_rename(const char *from, const char *to);
 int sp_sys_link(const char *from, const char *to);
 int sp_sys_remove(const char *path);
+
+int sp_sys_make_folder(const char *path);
+int sp_sys_remove_folder(const char *path);
+
+/* Calls `visit` with each name in a folder but "." and "..", in any order, until it returns false. */
+int sp_sys_list(const char *folder, bool (*visit)(void *context, const char *name), void *context);
+
+/* A lock on a number in a folder, which the system drops when the process dies. It only tells others that its
+ * holder is alive: any number of them may hold it, and none waits. Gives SP_NO_FILE if it cannot be had;
+ * otherwise close the result to drop it. sp_sys_is_locked is true whenever the system cannot tell. */
+SpFile sp_sys_lock(const char *folder, uint32_t key);
+bool sp_sys_is_locked(const char *folder, uint32_t key);
+
+uint32_t sp_sys_process_id(void);
+
+/* Whether standard output (1) or standard error (2) is a terminal. */
+bool sp_sys_is_terminal(int stream);
 
 /* A number that differs between processes, and from one moment to the next. */
 uint64_t sp_sys_nonce(void);

@@ -1,7 +1,5 @@
 #include "io/zip.h"
-#include "io/headroom.h"
-
-#include <inttypes.h>
+#include "io/limits.h"
 
 void sp_zip_clear(SpRuntime *rt, SpZip *zip) {
   sp_names_release(rt, zip->names);
@@ -13,7 +11,7 @@ void sp_zip_clear(SpRuntime *rt, SpZip *zip) {
 bool sp_zip_read(SpRuntime *rt, SpSource *source, SpZip *zip) {
   (void)source;
   *zip = (SpZip){0};
-  return sp_fail_without(rt, ".npz and zipped PyTorch", SP_NEEDS_MINIZIP);
+  return sp_fail_missing(rt, ".npz and zipped PyTorch", SP_NEEDS_MINIZIP);
 }
 
 #else
@@ -21,7 +19,7 @@ bool sp_zip_read(SpRuntime *rt, SpSource *source, SpZip *zip) {
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
 
-#define LONGEST_NAME 65535
+#define MAX_NAME 65535
 #define MAX_INFLATION 1032 /* what deflate can reach at best */
 #define SPARE_MEMBERS 16   /* that hold no tensor */
 #define ENCRYPTED_FLAG 1
@@ -136,7 +134,7 @@ static bool skip_header(Stream *stream, uint64_t *offset) {
   return true;
 }
 
-static bool locate_member(Stream *stream, unzFile archive, const unz_file_info64 *info, SpBlob *blob) {
+static bool locate_member(Stream *stream, unzFile archive, const unz_file_info64 *info, SpZipMember *member) {
   SpRuntime *rt = stream->rt;
   if (info->flag & ENCRYPTED_FLAG) return sp_fail(rt, "it is encrypted");
   if (info->compression_method != 0 && info->compression_method != Z_DEFLATED)
@@ -145,28 +143,27 @@ static bool locate_member(Stream *stream, unzFile archive, const unz_file_info64
   Extent extent;
   if (!read_extent(stream, unzGetOffset64(archive), info, &extent) || !skip_header(stream, &extent.offset))
     return false;
-  uint64_t size = (uint64_t)blob->source->size;
-  blob->deflated = info->compression_method == Z_DEFLATED;
+  uint64_t size = (uint64_t)stream->scanner.source->size;
+  member->deflated = info->compression_method == Z_DEFLATED;
   if (extent.offset > size || extent.stored_size > size - extent.offset ||
-      (!blob->deflated && extent.stored_size != extent.size))
+      (!member->deflated && extent.stored_size != extent.size))
     return sp_fail(rt, "corrupt: its size does not fit the archive");
   if (extent.size / MAX_INFLATION > extent.stored_size)
     return sp_fail(rt, "%" PRIu64 " bytes from %" PRIu64 " are past the limit of inflation, which is %d to 1",
                    extent.size, extent.stored_size, MAX_INFLATION);
-  blob->offset = (int64_t)extent.offset;
-  blob->stored_size = (int64_t)extent.stored_size;
-  blob->size = (int64_t)extent.size;
-  blob->checksum = (uint32_t)info->crc;
-  blob->has_checksum = true;
+  member->offset = (int64_t)extent.offset;
+  member->stored_size = (int64_t)extent.stored_size;
+  member->size = (int64_t)extent.size;
+  member->checksum = (uint32_t)info->crc;
   return true;
 }
 
-static bool list_members(Stream *stream, unzFile archive, SpSource *source, char *name, SpZip *zip) {
+static bool list_members(Stream *stream, unzFile archive, char *name, SpZip *zip) {
   SpRuntime *rt = stream->rt;
   unz_global_info64 global;
   if (!check_read(stream, unzGetGlobalInfo64(archive, &global))) return false;
   if (global.number_entry > SP_MAX_ENTRIES + SPARE_MEMBERS)
-    return sp_check_entry_count(rt,
+    return sp_check_max_entries(rt,
                                 global.number_entry > INT64_MAX ? INT64_MAX : (int64_t)global.number_entry);
   if (!check_read(stream, unzGetGlobalComment(archive, zip->comment, sizeof zip->comment - 1) < 0))
     return false;
@@ -175,15 +172,14 @@ static bool list_members(Stream *stream, unzFile archive, SpSource *source, char
   for (; zip->count < listed || listed == UINT16_MAX; zip->count++) {
     int status = zip->count ? unzGoToNextFile(archive) : unzGoToFirstFile(archive);
     if (status != UNZ_OK && zip->count >= listed)
-      return !stream->failed || stream->scanner.position == source->size;
+      return !stream->failed || stream->scanner.position == zip->source->size;
     unz_file_info64 info;
-    if (!sp_check_entry_count(rt, zip->count - SPARE_MEMBERS) || !check_read(stream, status) ||
-        !check_read(stream, unzGetCurrentFileInfo64(archive, &info, name, LONGEST_NAME, NULL, 0, NULL, 0)))
+    if (!sp_check_max_entries(rt, zip->count - SPARE_MEMBERS) || !check_read(stream, status) ||
+        !check_read(stream, unzGetCurrentFileInfo64(archive, &info, name, MAX_NAME, NULL, 0, NULL, 0)))
       return false;
-    SpBlob *members = sp_grow(rt, zip->members, zip->count + 1, sizeof *members);
+    SpZipMember *members = sp_grow(rt, zip->members, zip->count + 1, sizeof *members);
     if (!members) return false;
     zip->members = members;
-    members[zip->count] = (SpBlob){.source = source};
     SpString member = {name, info.size_filename};
     if (!sp_names_add(rt, zip->names, member)) return false;
     if (!locate_member(stream, archive, &info, &members[zip->count]))
@@ -193,17 +189,16 @@ static bool list_members(Stream *stream, unzFile archive, SpSource *source, char
 }
 
 bool sp_zip_read(SpRuntime *rt, SpSource *source, SpZip *zip) {
-  *zip = (SpZip){.names = sp_names_new(rt)};
+  *zip = (SpZip){.source = source, .names = sp_names_new(rt)};
   if (!zip->names) return false;
   Stream stream = {.rt = rt, .scanner = {.source = source}};
   zlib_filefunc64_def functions = functions_of(&stream);
-  errno = 0;
   unzFile archive = unzOpen2_64("", &functions);
   if (!archive) {
     /* minizip takes an end record at offset 0 for none. */
     static const char empty[22] = "PK\5\6";
     char bytes[sizeof empty];
-    if (stream.failed || !sp_check_library_memory(rt)) return false;
+    if (stream.failed) return false;
     if (source->size == sizeof empty && sp_source_read(rt, source, 0, bytes, sizeof bytes) &&
         !memcmp(bytes, empty, sizeof empty))
       return true;
@@ -211,8 +206,8 @@ bool sp_zip_read(SpRuntime *rt, SpSource *source, SpZip *zip) {
         rt, "cut short or corrupt: the directory that ends a zip archive is missing after %" PRId64 " bytes",
         source->size);
   }
-  char *name = sp_alloc(rt, LONGEST_NAME + 1, 1);
-  bool listed = name && list_members(&stream, archive, source, name, zip);
+  char *name = sp_alloc(rt, MAX_NAME + 1, 1);
+  bool listed = name && list_members(&stream, archive, name, zip);
   sp_free(rt, name);
   unzClose(archive);
   return listed;
@@ -226,7 +221,7 @@ struct SpZipWriter {
 
 static bool check_written(const Stream *stream, int status) {
   if (stream->failed || status == ZIP_OK) return !stream->failed;
-  return sp_check_library_memory(stream->rt) && sp_fail(stream->rt, "minizip failed with code %d", status);
+  return sp_fail(stream->rt, "minizip failed with code %d", status);
 }
 
 SpZipWriter *sp_zip_writer_new(SpRuntime *rt, SpSink *sink) {
@@ -234,22 +229,27 @@ SpZipWriter *sp_zip_writer_new(SpRuntime *rt, SpSink *sink) {
   if (!writer) return NULL;
   *writer = (SpZipWriter){.stream = {.rt = rt, .sink = sink}};
   zlib_filefunc64_def functions = functions_of(&writer->stream);
-  errno = 0;
   writer->archive = zipOpen2_64("", APPEND_STATUS_CREATE, NULL, &functions);
   if (check_written(&writer->stream, writer->archive ? ZIP_OK : ZIP_INTERNALERROR)) return writer;
   sp_zip_writer_free(rt, writer);
   return NULL;
 }
 
-bool sp_zip_begin_member(SpZipWriter *writer, const char *name, int64_t size) {
+bool sp_zip_begin_member(SpZipWriter *writer, const char *name, int64_t size, int alignment) {
+  enum { HEADER_SIZE = 30, ZIP64_FIELD_SIZE = 20, FIELD_HEADER_SIZE = 4, MAX_ALIGNMENT = 64 };
   if (writer->in_member && !check_written(&writer->stream, zipCloseFileInZip(writer->archive))) return false;
-  sp_try_headroom(strlen(name)); /* for the member's record in the directory */
-  if (!sp_check_library_memory(writer->stream.rt)) return false;
   writer->in_member = true;
+  bool zip64 = size > INT32_MAX;
+  /* The padding is an extra field of the member's header, with the tag that PyTorch gives its own. */
+  int64_t start = writer->stream.sink->size + HEADER_SIZE + (int64_t)strlen(name) + FIELD_HEADER_SIZE +
+                  (zip64 ? ZIP64_FIELD_SIZE : 0);
+  int padding = (int)((alignment - start % alignment) % alignment);
+  char field[FIELD_HEADER_SIZE + MAX_ALIGNMENT] = {'F', 'B', (char)padding};
+  uInt field_size = alignment > 1 ? (uInt)(FIELD_HEADER_SIZE + padding) : 0;
   zip_fileinfo info = {.tmz_date = {.tm_mday = 1, .tm_year = 1980}, .external_fa = PLAIN_FILE_MODE};
   return check_written(&writer->stream,
-                       zipOpenNewFileInZip4_64(writer->archive, name, &info, NULL, 0, NULL, 0, NULL, 0, 0, 0,
-                                               0, 0, 0, NULL, 0, MADE_ON_UNIX, UTF8_FLAG, size > INT32_MAX));
+                       zipOpenNewFileInZip4_64(writer->archive, name, &info, field, field_size, NULL, 0, NULL,
+                                               0, 0, 0, 0, 0, 0, NULL, 0, MADE_ON_UNIX, UTF8_FLAG, zip64));
 }
 
 bool sp_zip_append(SpRuntime *rt, void *writer, const char *bytes, int64_t count) {

@@ -2,12 +2,21 @@
 #ifndef SP_IO_ZIP_H
 #define SP_IO_ZIP_H
 
-#include "format/format.h"
+#include "io/sink.h"
+#include "io/source.h"
 
 typedef struct {
+  int64_t offset, stored_size; /* where its data lies in the archive */
+  int64_t size;                /* once inflated */
+  uint32_t checksum;           /* CRC-32 */
+  bool deflated;
+} SpZipMember;
+
+typedef struct {
+  SpSource *source; /* borrowed */
   int64_t count;
   SpNames *names;
-  SpBlob *members; /* they borrow the source */
+  SpZipMember *members;
   char comment[32];
 } SpZip;
 
@@ -27,8 +36,9 @@ typedef struct SpZipWriter SpZipWriter;
 /* NULL on failure. The sink must outlast it. */
 SpZipWriter *sp_zip_writer_new(SpRuntime *rt, SpSink *sink);
 
-/* Ends the member before, and starts one of about `size` bytes. */
-bool sp_zip_begin_member(SpZipWriter *writer, const char *name, int64_t size);
+/* Ends the member before, and starts one of about `size` bytes. Its data starts at a multiple of `alignment`,
+ * which is at most 64. */
+bool sp_zip_begin_member(SpZipWriter *writer, const char *name, int64_t size, int alignment);
 
 /* An SpTakeBytes, whose context is the writer. */
 bool sp_zip_append(SpRuntime *rt, void *writer, const char *bytes, int64_t count);

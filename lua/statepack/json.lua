@@ -1,0 +1,134 @@
+--- Writing JSON. It is private, and its functions are to be called from inside an exported one.
+local check = require "statepack.check"
+local internal = require("statepack.core").internal
+
+local json = {}
+
+local MAX_NESTING = 64
+local ESCAPES = { ['"'] = '\\"', ["\\"] = "\\\\", ["\n"] = "\\n", ["\t"] = "\\t" }
+
+local function encodeString(text)
+  return '"'
+    .. text:gsub(
+      '[%c"\\]',
+      function(c) return ESCAPES[c] or c:byte() < 128 and ("\\u%04x"):format(c:byte()) or c end
+    )
+    .. '"'
+end
+
+--- The shortest text that reads back as the number, with Python's words for those that JSON lacks.
+local function encodeNumber(x)
+  if x ~= x then return "NaN" end
+  if x == math.huge or x == -math.huge then return x > 0 and "Infinity" or "-Infinity" end
+  if math.type and math.type(x) == "integer" or not math.type and x % 1 == 0 and math.abs(x) <= 2 ^ 53 then
+    return ("%d"):format(x)
+  end
+  local text
+  for digits = 15, 17 do
+    text = ("%." .. digits .. "g"):format(x)
+    if tonumber(text) == x then break end
+  end
+  text = text:gsub("[^%d+e-]+", ".") -- whatever the locale's decimal point is
+  return text:find "[.e]" and text or text .. ".0"
+end
+
+local function sortedKeys(object)
+  local keys = {}
+  for key in pairs(object) do
+    check.expect(type(key) == "string", "a list, or a table with strings as keys, for JSON", key)
+    keys[#keys + 1] = key
+  end
+  table.sort(keys)
+  return keys
+end
+
+local function enclose(open, items, close, indent, depth)
+  if not (indent and items[1]) then return open .. table.concat(items, ", ") .. close end
+  local outer = "\n" .. (" "):rep(indent * depth)
+  local inner = outer .. (" "):rep(indent)
+  return open .. inner .. table.concat(items, "," .. inner) .. outer .. close
+end
+
+local function encode(value, indent, depth)
+  local kind = type(value)
+  if kind == "string" then return encodeString(value) end
+  if kind == "number" then return encodeNumber(value) end
+  if kind == "boolean" then return tostring(value) end
+  if kind == "nil" then return "null" end
+  check.expect(kind == "table", "a string, number, boolean or table for JSON", value)
+  if depth == MAX_NESTING then
+    check.fail("the table contains itself, or nests past the limit of %d levels", MAX_NESTING)
+  end
+  local items = {}
+  if value[1] ~= nil or next(value) == nil then
+    for i = 1, check.list(value, "a list, or a table with strings as keys, for JSON") do
+      items[i] = encode(value[i], indent, depth + 1)
+    end
+    return enclose("[", items, "]", indent, depth)
+  end
+  for i, key in ipairs(sortedKeys(value)) do
+    items[i] = encodeString(key) .. ": " .. encode(value[key], indent, depth + 1)
+  end
+  return enclose("{", items, "}", indent, depth)
+end
+
+--- Keys are sorted, and an empty table is a list. Without `indent`, a number of spaces, the text is one line.
+---@param value any
+---@param indent integer?
+---@return string
+function json.encode(value, indent) return encode(value, indent, 0) end
+
+--- The position of the quote that closes the string which opens at `at`.
+local function endOfString(text, at)
+  repeat
+    at = text:find('["\\]', at + 1)
+    local escape = text:sub(at, at) == "\\"
+    if escape then at = at + 1 end
+  until not escape
+  return at
+end
+
+--- The text of each member, `"key": value`, of a valid JSON object.
+local function splitMembers(text)
+  local members, depth, at, first = {}, 0, 0, nil
+  repeat
+    at = text:find('[][{}",]', at + 1)
+    local mark = text:sub(at, at)
+    if mark == '"' then
+      first, at = first or at, endOfString(text, at)
+    elseif mark == "{" or mark == "[" then
+      depth = depth + 1
+    elseif depth == 1 and first then
+      members[#members + 1], first = text:sub(first, at - 1):match "^.*%S", nil
+    end
+    if mark == "}" or mark == "]" then depth = depth - 1 end
+  until depth == 0
+  return members
+end
+
+--- The text of the JSON object at `path`, or of an empty one if there is none, with some keys set. The other
+--- keys keep their text and their order, since a Lua table could not hold a null or tell `[]` from `{}`.
+---@param path string?
+---@param overrides table<string, any>
+---@return string
+function json.override(path, overrides)
+  local object, order, text
+  if path then
+    object, order, text = internal.readJson(path)
+  end
+  if object and not order[object] then check.fail("%s is not a JSON object", check.describe(path)) end
+
+  local function member(key) return encodeString(key) .. ": " .. encode(overrides[key], 2, 1) end
+  local members, present = splitMembers(text or "{}"), {}
+  for i, old in ipairs(members) do
+    local key = internal.parseJson("[" .. old:sub(1, endOfString(old, 1)) .. "]")[1]
+    if overrides[key] ~= nil then members[i] = member(key) end
+    present[key] = true
+  end
+  for _, key in ipairs(sortedKeys(overrides)) do
+    if not present[key] then members[#members + 1] = member(key) end
+  end
+  return enclose("{", members, "}", 2, 0) .. "\n"
+end
+
+return json
