@@ -1,5 +1,5 @@
 #include "kernel/accumulator.h"
-#include "kernel/simd.h"
+#include "kernel/halves.h"
 
 #define VECTORS 8 /* of at least 16 registers; the rest are for operands */
 #define CHUNK ((int64_t)VECTORS * SP_LANES)
@@ -7,42 +7,45 @@
 /* Far enough ahead that memory has answered by the time the arithmetic gets there. */
 #define PREFETCH_BYTES 2048
 
-typedef uint16_t Halves __attribute__((vector_size(SP_VECTOR_BYTES)));
+/* Either operand's NaN comes through. */
+static inline SpFloats lesser(SpFloats a, SpFloats b) { return sp_select(a != a, a, sp_lesser(a, b)); }
+static inline SpFloats greater(SpFloats a, SpFloats b) { return sp_select(a != a, a, sp_greater(a, b)); }
 
-/* The upper half of each word is what sp_to_bf16 gives. */
-static inline SpWords near_bf16(SpFloats x) {
-  SpWords bits = (SpWords)x, nan = (SpWords)(x != x);
-  return (nan & 0x7FC00000) | (~nan & (bits + 0x7FFF + (bits >> 16 & 1)));
-}
+/* Rounding could carry any other NaN's payload into its exponent. */
+static inline SpFloats plain_nan(SpFloats x) { return sp_select(x != x, sp_splat(NAN), x); }
+
+/* The upper half of each word is the nearest bf16. */
+static inline SpWords near_bf16(SpFloats x) { return (SpWords)x + 0x7FFF + ((SpWords)x >> 16 & 1); }
 
 static inline SpFloats load(const char *from, ptrdiff_t k) {
   return sp_load_floats((const float *)from + k * SP_LANES);
 }
 
-static inline SpFloats load_bf16(const char *from, ptrdiff_t k) {
+static inline SpHalves load_halves(const char *from, ptrdiff_t k) {
+  return sp_load_halves((const uint16_t *)from + k * SP_LANES);
+}
+
+static inline SpFloats join(SpHalves first, SpHalves second) {
 #if SP_VECTOR_BYTES == 64
-  SpWords words = (SpWords)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from + k));
+  return (SpFloats)_mm512_inserti64x4(_mm512_castsi256_si512((__m256i)first), (__m256i)second, 1);
 #elif SP_VECTOR_BYTES == 32
-  SpWords words = (SpWords)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from + k));
+  return (SpFloats)_mm256_set_m128i((__m128i)second, (__m128i)first);
 #else
-  const uint16_t *halves = (const uint16_t *)from + k * SP_LANES;
-  SpWords words = {halves[0], halves[1], halves[2], halves[3]};
+  typedef uint64_t Pair __attribute__((vector_size(16)));
+  return (SpFloats)(Pair){(uint64_t)first, (uint64_t)second};
 #endif
-  return (SpFloats)(words << 16);
 }
 
 static inline SpFloats pack_bf16(SpFloats first, SpFloats second) {
-  SpWords low = near_bf16(first) >> 16, high = near_bf16(second) >> 16;
+  SpWords low = near_bf16(first), high = near_bf16(second);
 #if SP_VECTOR_BYTES == 64
-  __m512i order = {0, 2, 4, 6, 1, 3, 5, 7};
-  return (SpFloats)_mm512_permutexvar_epi64(order, _mm512_packus_epi32((__m512i)low, (__m512i)high));
+  SpWords odd = (SpWords){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x40004 + 0x30001;
+  return (SpFloats)_mm512_permutex2var_epi16((__m512i)low, (__m512i)odd, (__m512i)high);
 #elif SP_VECTOR_BYTES == 32
-  return (SpFloats)_mm256_permute4x64_epi64(_mm256_packus_epi32((__m256i)low, (__m256i)high), 0xD8);
+  return (SpFloats)_mm256_permute4x64_epi64(_mm256_packus_epi32((__m256i)(low >> 16), (__m256i)(high >> 16)),
+                                            0xD8);
 #else
-  Halves both = {0};
-  for (int i = 0; i < SP_LANES; i++) both[i] = (uint16_t)low[i];
-  for (int i = 0; i < SP_LANES; i++) both[SP_LANES + i] = (uint16_t)high[i];
-  return (SpFloats)both;
+  return join(__builtin_convertvector(low >> 16, SpHalves), __builtin_convertvector(high >> 16, SpHalves));
 #endif
 }
 
@@ -60,6 +63,14 @@ static inline void store(char *to, ptrdiff_t k, SpFloats x, SP_UNUSED bool past_
 #define FOR_EACH_VECTOR(step) _Pragma("GCC unroll 8") for (int k = 0; k < VECTORS; k += (step))
 
 #define ADDRESS(operand) (slots[(operand).slot] + at * (operand).step)
+
+/* Stores an expression of each `group` vectors from held[k] on. */
+#define STORE_EACH(group, expression)                                                                        \
+  if (streaming && op->a.step) {                                                                             \
+    FOR_EACH_VECTOR(group) store(first, k / (group), expression, true);                                      \
+  } else {                                                                                                   \
+    FOR_EACH_VECTOR(group) store(first, k / (group), expression, false);                                     \
+  }
 
 #define LABEL(id, ...) [SP_ACC_##id] = &&op_##id,
 
@@ -93,20 +104,28 @@ op_END:
   SP_ACCUMULATOR_OPS(BODY)
 
 op_LOAD_BF16:
-  FOR_EACH_VECTOR(1) held[k] = load_bf16(first, k);
+  FOR_EACH_VECTOR(1) held[k] = sp_widen_bf16(load_halves(first, k));
+  NEXT_OP;
+
+op_LOAD_F16:
+  FOR_EACH_VECTOR(1) held[k] = sp_widen_f16(load_halves(first, k));
   NEXT_OP;
 
 op_STORE:
-  if (streaming && op->a.step) {
-    FOR_EACH_VECTOR(1) store(first, k, held[k], true);
-  } else {
-    FOR_EACH_VECTOR(1) store(first, k, held[k], false);
-  }
+  STORE_EACH(1, held[k]);
   NEXT_OP;
 
-op_STORE_BF16:
-  FOR_EACH_VECTOR(2) store(first, k / 2, pack_bf16(held[k], held[k + 1]), streaming && op->a.step);
+op_STORE_F16:
+  STORE_EACH(2, join(sp_narrow_f16(held[k]), sp_narrow_f16(held[k + 1])));
   NEXT_OP;
+
+op_STORE_BF16 : {
+  SpFloats sum = held[0]; /* which is NaN if any of them is */
+  FOR_EACH_VECTOR(1) if (k > 0) sum += held[k];
+  if (__builtin_expect(sp_any(sum != sum), 0)) FOR_EACH_VECTOR(1) held[k] = plain_nan(held[k]);
+  STORE_EACH(2, pack_bf16(held[k], held[k + 1]));
+  NEXT_OP;
+}
 
 op_PREFETCH:
   for (int64_t line = 0; line < CHUNK * op->a.step; line += SP_CACHE_LINE)

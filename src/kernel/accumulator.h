@@ -20,16 +20,23 @@
   X(ADD_PRODUCT,  a * b + x) \
   X(SUB_PRODUCT,  x - a * b) \
   X(PRODUCT_SUB,  a * b - x) \
+  X(MIN,          lesser(x, a)) \
+  X(MIN_AFTER,    lesser(a, x)) \
+  X(MAX,          greater(x, a)) \
+  X(MAX_AFTER,    greater(a, x)) \
   X(NEG,          -x) \
   X(ABS,          sp_abs(x)) \
   X(RELU,         sp_greater(sp_splat(0), x)) \
   X(SQRT,         sp_sqrt(x)) \
-  X(ROUND_BF16,   (SpFloats)(near_bf16(x) & 0xFFFF0000))
+  X(INVERSE,      1 / x) \
+  X(ROUND_BF16,   (SpFloats)(near_bf16(plain_nan(x)) & 0xFFFF0000))
 
 /* Ops with bodies of their own. */
 #define SP_ACCUMULATOR_MOVES(X) \
   X(LOAD_BF16,    /* from a */) \
+  X(LOAD_F16,     /* from a */) \
   X(STORE,        /* to a */) \
+  X(STORE_F16,    /* to a */) \
   X(STORE_BF16,   /* to a */) \
   X(PREFETCH,     /* what a will be some chunks from now */) \
   X(CALL,         /* loop(out, a, b, c), after which x is lost */) \

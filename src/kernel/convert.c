@@ -1,7 +1,6 @@
 #include "kernel/convert.h"
 #include "base/checked.h"
-#include "base/minifloat.h"
-#include "kernel/simd.h"
+#include "kernel/halves.h"
 
 #define DEFINE_CONVERSION(name, From, To, expression)                                                        \
   SP_LOOP(name) {                                                                                            \
@@ -14,35 +13,21 @@
 
 /* The floats narrower than f32 convert only to and from it. */
 
-#ifdef __F16C__
-#if SP_VECTOR_BYTES == 64
-typedef __m256i Halves;
-#else
-typedef __m128i Halves;
-#endif
-
 SP_LOOP(narrow_f16) {
   int64_t i = 0;
   for (; i + SP_LANES <= n; i += SP_LANES) {
-    Halves halves = SP_X86(cvtps_ph)(sp_load_floats((const float *)as + i), _MM_FROUND_TO_NEAREST_INT);
+    SpHalves halves = sp_narrow_f16(sp_load_floats((const float *)as + i));
     memcpy((uint16_t *)out + i, &halves, sizeof halves);
   }
-  for (; i < n; i++) ((uint16_t *)out)[i] = _cvtss_sh(((const float *)as)[i], _MM_FROUND_TO_NEAREST_INT);
+  for (; i < n; i++) ((uint16_t *)out)[i] = sp_narrow_f16(sp_splat(((const float *)as)[i]))[0];
 }
 
 SP_LOOP(widen_f16) {
   int64_t i = 0;
-  for (; i + SP_LANES <= n; i += SP_LANES) {
-    Halves halves;
-    memcpy(&halves, (const uint16_t *)as + i, sizeof halves);
-    sp_store_floats((float *)out + i, SP_X86(cvtph_ps)(halves));
-  }
-  for (; i < n; i++) ((float *)out)[i] = _cvtsh_ss(((const uint16_t *)as)[i]);
+  for (; i + SP_LANES <= n; i += SP_LANES)
+    sp_store_floats((float *)out + i, sp_widen_f16(sp_load_halves((const uint16_t *)as + i)));
+  for (; i < n; i++) ((float *)out)[i] = sp_widen_f16((SpHalves){((const uint16_t *)as)[i]})[0];
 }
-#else
-DEFINE_CONVERSION(narrow_f16, float, uint16_t, sp_to_f16(x))
-DEFINE_CONVERSION(widen_f16, uint16_t, float, sp_from_f16(x))
-#endif
 
 DEFINE_CONVERSION(narrow_bf16, float, uint16_t, sp_to_bf16(x))
 DEFINE_CONVERSION(widen_bf16, uint16_t, float, sp_from_bf16(x))
@@ -52,24 +37,37 @@ DEFINE_CONVERSION(narrow_e5m2, float, uint8_t, sp_to_e5m2(x))
 DEFINE_CONVERSION(widen_e5m2, uint8_t, float, sp_from_e5m2(x))
 DEFINE_CONVERSION(round_to_bf16, float, uint32_t, sp_bf16_rounded(x))
 
-/* Floats to integers. `Wide` is a type that the processor converts to, and that holds all of `Type`. Only
- * values within range are converted, and bit masks put the ends in, since branches would not vectorise. */
-#define DEFINE_SATURATION(name, Real, Type, Wide, min, max)                                                  \
-  static inline Type name##_of_##Real(Real x) {                                                              \
-    bool low = x <= (Real)(min), high = x >= (Real)(max), inside = (x > (Real)(min)) & (x < (Real)(max));    \
-    return (Type)((Wide)(inside ? x : 0) | (low ? (Wide)(min) : 0) | (high ? (Wide)(max) : 0));              \
-  }
-#define DEFINE_SATURATIONS(name, ...)                                                                        \
-  DEFINE_SATURATION(name, float, __VA_ARGS__) DEFINE_SATURATION(name, double, __VA_ARGS__)
+/* Floats to integers of 16 bits or less go by groups of this many, clamped as i32 and then narrowed. The
+ * compiler does badly at both in one loop. */
+#define GROUP 64
 
-DEFINE_SATURATIONS(i64, int64_t, int64_t, INT64_MIN, INT64_MAX)
-DEFINE_SATURATIONS(i32, int32_t, int32_t, INT32_MIN, INT32_MAX)
-DEFINE_SATURATIONS(i16, int16_t, int32_t, INT16_MIN, INT16_MAX)
-DEFINE_SATURATIONS(i8, int8_t, int32_t, INT8_MIN, INT8_MAX)
-DEFINE_SATURATIONS(u64, uint64_t, uint64_t, 0, UINT64_MAX)
-DEFINE_SATURATIONS(u32, uint32_t, uint32_t, 0, UINT32_MAX)
-DEFINE_SATURATIONS(u16, uint16_t, int32_t, 0, UINT16_MAX)
-DEFINE_SATURATIONS(u8, uint8_t, int32_t, 0, UINT8_MAX)
+SP_SPECIALISED void clamp_floats(int32_t *out, const float *in, float min, float max) {
+  for (int i = 0; i < GROUP; i += SP_LANES) {
+    SpFloats x = sp_load_floats(in + i);
+    x = sp_lesser(sp_greater(sp_select(x == x, x, sp_splat(0)), sp_splat(min)), sp_splat(max));
+    SpInts whole = __builtin_convertvector(x, SpInts);
+    memcpy(out + i, &whole, sizeof whole);
+  }
+}
+
+SP_SPECIALISED void clamp_doubles(int32_t *out, const double *in, double min, double max) {
+#ifdef SP_X86
+  for (int i = 0; i < GROUP; i += SP_LANES / 2) {
+    __auto_type x = SP_X86(loadu_pd)(in + i);
+    x = SP_X86(and_pd)(x, (__typeof__(x))(x == x));
+    __auto_type whole =
+        SP_X86(cvttpd_epi32)(SP_X86(min_pd)(SP_X86(max_pd)(x, SP_X86(set1_pd)(min)), SP_X86(set1_pd)(max)));
+    memcpy(out + i, &whole, SP_VECTOR_BYTES / 2);
+  }
+#else
+  for (int i = 0; i < GROUP; i++) out[i] = in[i] == in[i] ? (int32_t)fmin(fmax(in[i], min), max) : 0;
+#endif
+}
+
+/* Only a value within range is converted, and masks put the ends in, since branches would not vectorise. */
+#define SATURATED(x, Real, Type, min, max)                                                                   \
+  ((Type)((((x) > (Real)(min)) & ((x) < (Real)(max))) ? (x) : 0) | ((x) <= (Real)(min) ? (min) : 0) |        \
+   ((x) >= (Real)(max) ? (max) : 0))
 
 #define BLOCK 256
 
@@ -84,11 +82,13 @@ static void by_way_of_f32(char *out, const char *in, int64_t n, SpLoop first, in
 
 #define SOURCE f32
 #define STORED float
+#define CLAMP clamp_floats
 #define IS_F32
 #include "kernel/convert_from.inc"
 
 #define SOURCE f64
 #define STORED double
+#define CLAMP clamp_doubles
 #include "kernel/convert_from.inc"
 
 #define SOURCE f16

@@ -1,5 +1,8 @@
-/* The conversions from one type. Expects SOURCE (its name) and STORED (its C type). A float narrower than f32
- * has WIDEN, its loop to that type, f32 itself has IS_F32, and READ(x) may say what an element stands for. */
+/* The conversions from one type. Expects SOURCE (its name) and STORED (its C type), and takes these:
+ *   WIDEN    of a float narrower than f32: its loop to that type
+ *   CLAMP    of f32 and f64: the function that clamps a group
+ *   IS_F32
+ *   READ(x)  what an element stands for */
 
 #define TO(target) SP_PASTE(SOURCE, to_##target)
 
@@ -25,12 +28,23 @@ DEFINE_CONVERSION(TO(f32), STORED, float, READ(x))
 #define NARROWING(target, Type) IN_TWO_STEPS(target, Type, narrow_##target)
 #endif
 
-#define TO_INTEGER(target, Type)                                                                             \
-  CONVERSION(target, Type,                                                                                   \
-             _Generic(x, float                                                                               \
-                      : target##_of_float((float)x), double                                                  \
-                      : target##_of_double((double)x), default                                               \
-                      : READ(x)))
+#ifdef CLAMP
+#define TO_INTEGER(target, Type, min, max)                                                                   \
+  SP_LOOP(TO(target)) {                                                                                      \
+    const STORED *in = as;                                                                                   \
+    int64_t at = 0;                                                                                          \
+    for (; sizeof(Type) < 4 && at + GROUP <= n; at += GROUP) {                                               \
+      int32_t whole[GROUP];                                                                                  \
+      CLAMP(whole, in + at, (STORED)(min), (STORED)(max));                                                   \
+      SP_SIMD                                                                                                \
+      for (int i = 0; i < GROUP; i++) ((Type *)out)[at + i] = (Type)whole[i];                                \
+    }                                                                                                        \
+    SP_SIMD                                                                                                  \
+    for (int64_t i = at; i < n; i++) ((Type *)out)[i] = (Type)SATURATED(in[i], STORED, Type, min, max);      \
+  }
+#else
+#define TO_INTEGER(target, Type, min, max) CONVERSION(target, Type, READ(x))
+#endif
 
 NARROWING(f16, uint16_t)
 NARROWING(bf16, uint16_t)
@@ -38,14 +52,14 @@ NARROWING(e4m3, uint8_t)
 NARROWING(e5m2, uint8_t)
 CONVERSION(f64, double, READ(x))
 CONVERSION(boolean, uint8_t, x != 0)
-TO_INTEGER(i64, int64_t)
-TO_INTEGER(i32, int32_t)
-TO_INTEGER(i16, int16_t)
-TO_INTEGER(i8, int8_t)
-TO_INTEGER(u64, uint64_t)
-TO_INTEGER(u32, uint32_t)
-TO_INTEGER(u16, uint16_t)
-TO_INTEGER(u8, uint8_t)
+TO_INTEGER(i64, int64_t, INT64_MIN, INT64_MAX)
+TO_INTEGER(i32, int32_t, INT32_MIN, INT32_MAX)
+TO_INTEGER(i16, int16_t, INT16_MIN, INT16_MAX)
+TO_INTEGER(i8, int8_t, INT8_MIN, INT8_MAX)
+TO_INTEGER(u64, uint64_t, 0, UINT64_MAX)
+TO_INTEGER(u32, uint32_t, 0, UINT32_MAX)
+TO_INTEGER(u16, uint16_t, 0, UINT16_MAX)
+TO_INTEGER(u8, uint8_t, 0, UINT8_MAX)
 
 static const SpLoop SP_PASTE(from, SOURCE)[SP_CONVERTING_DTYPES] = {
     [SP_F64] = TO(f64),      [SP_F32] = TO(f32),      [SP_F16] = TO(f16),      [SP_BF16] = TO(bf16),
@@ -57,7 +71,9 @@ static const SpLoop SP_PASTE(from, SOURCE)[SP_CONVERTING_DTYPES] = {
 #undef SOURCE
 #undef STORED
 #undef WIDEN
+#undef CLAMP
 #undef IS_F32
 #undef READ
 #undef CONVERSION
 #undef NARROWING
+#undef TO_INTEGER

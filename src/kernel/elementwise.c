@@ -23,12 +23,23 @@
     }                                                                                                        \
   }
 
-#define DEFINE_DIVISION(name, remainder, expression)                                                         \
+#define DIVIDE_ALL(parts, expression)                                                                        \
+  SP_SIMD                                                                                                    \
+  for (int64_t i = 0; i < n; i++) {                                                                          \
+    T a = OPERAND(as, true), b = OPERAND(bs, true);                                                          \
+    parts;                                                                                                   \
+    ((T *)out)[i] = READ(expression);                                                                        \
+  }
+
+/* Each of the `parts` defines `whole` and `rest`. The first vectorises, but serves only short operands. */
+#define DEFINE_DIVISION(name, short_parts, any_parts, expression)                                            \
   SP_LOOP(LANE(name)) {                                                                                      \
-    SP_SIMD                                                                                                  \
-    for (int64_t i = 0; i < n; i++) {                                                                        \
-      T a = OPERAND(as, true), b = OPERAND(bs, true), rest = (remainder);                                    \
-      ((T *)out)[i] = READ(expression);                                                                      \
+    int all_short = 1;                                                                                       \
+    for (int64_t i = 0; i < n; i++) all_short &= LANE(is_short)(OPERAND(as, true), OPERAND(bs, true));       \
+    if (all_short) {                                                                                         \
+      DIVIDE_ALL(short_parts, expression)                                                                    \
+    } else {                                                                                                 \
+      DIVIDE_ALL(any_parts, expression)                                                                      \
     }                                                                                                        \
   }
 
@@ -61,15 +72,13 @@
 #define ALL_BITS (T)(-1)
 #define WIDTH (8 * (U)sizeof(T))
 #define U uint64_t
-#define DIVIDED int64_t
+#define DIVIDED double
 #define SUFFIX i64
 #define T int64_t
 #include "kernel/elementwise_integer.inc"
 
 #undef U
-#undef DIVIDED
 #define U uint32_t
-#define DIVIDED double
 #define SUFFIX i32
 #define T int32_t
 #include "kernel/elementwise_integer.inc"
@@ -96,9 +105,20 @@
 #define T uint8_t
 #include "kernel/elementwise_integer.inc"
 
+/* The halves compute as f32, but these two need only their sign bit. */
+#undef READ
+#define READ(x) (x)
+#define SUFFIX half
+#define T uint16_t
+DEFINE_LOOP(abs, 1, T, a & 0x7FFF)
+DEFINE_LOOP(neg, 1, T, a ^ 0x8000)
+static const SpLoop loops_half[SP_OP_COUNT] = {[SP_OP_ABS] = abs_half, [SP_OP_NEG] = neg_half};
+
 const SpElementwiseKernels SP_FOR_ISA(sp_elementwise_kernels) = {{
     [SP_F64] = loops_f64,
     [SP_F32] = loops_f32,
+    [SP_F16] = loops_half,
+    [SP_BF16] = loops_half,
     [SP_I64] = loops_i64,
     [SP_I32] = loops_i32,
     [SP_I16] = loops_i16,

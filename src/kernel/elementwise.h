@@ -1,4 +1,5 @@
-/* The inner loops of the operations in operations.h, for each type but the halves, which compute as f32. */
+/* The inner loops of the operations in operations.h, for each type. The halves have only ABS and NEG, and
+ * otherwise compute as f32. */
 #ifndef SP_KERNEL_ELEMENTWISE_H
 #define SP_KERNEL_ELEMENTWISE_H
 

@@ -1,27 +1,24 @@
 /* The loops of one integer type. Expects SUFFIX; T; U, an unsigned type in which T's arithmetic wraps; and
- * DIVIDED, a type in which T's truncated quotients are exact. Floats serve where they can, since no
- * processor divides vectors of integers. */
+ * DIVIDED, a floating type to divide in, since no processor divides vectors of integers. */
 
 static inline bool LANE(is_minus_one)(T value) { return (value < 1) & (value == (T)-1); }
 
-/* The least value divided by -1 would trap, as would a division by zero, so those divide by 1. */
-static inline T LANE(quotient)(T a, T b) {
-  return (T)((DIVIDED)a / (DIVIDED)(b + (b == 0) + 2 * LANE(is_minus_one)(b)));
+/* Whether the quotient in DIVIDED truncates to the true one. */
+static inline bool LANE(is_short)(T a, T b) {
+  const uint64_t bound = UINT64_C(1) << 51;
+  return (((uint64_t)a + bound) | ((uint64_t)b + bound)) < 2 * bound || sizeof(T) < 8;
 }
 
-static inline T LANE(remainder)(T a, T b) {
-  T rest = (T)((U)a - (U)LANE(quotient)(a, b) * (U)b);
-  return ((b == 0) | LANE(is_minus_one)(b)) ? 0 : rest;
-}
+/* The least value divided by -1 would trap, as would a division by zero, so those divide by 1. */
+static inline T LANE(divisor)(T b) { return (T)(b + (b == 0) + 2 * LANE(is_minus_one)(b)); }
 
 /* Whether a truncated quotient lies above the true one. */
 static inline bool LANE(rounded_up)(T b, T rest) { return (rest != 0) & ((rest > 0) != (b > 0)); }
 
 static inline T LANE(floor_mod)(T b, T rest) { return (T)(rest + (LANE(rounded_up)(b, rest) ? b : 0)); }
 
-static inline T LANE(floor_div)(T a, T b, T rest) {
-  T whole = (T)((U)LANE(quotient)(a, b) - LANE(rounded_up)(b, rest));
-  return (T)((U)whole * (U)(((b == 0) | LANE(is_minus_one)(b)) ? b : 1));
+static inline T LANE(floor_div)(SP_UNUSED T a, T b, T whole, T rest) {
+  return (T)(((U)whole - LANE(rounded_up)(b, rest)) * (U)(((b == 0) | LANE(is_minus_one)(b)) ? b : 1));
 }
 
 static inline T LANE(power)(T base, T exponent) {
@@ -36,8 +33,11 @@ static inline T LANE(power)(T base, T exponent) {
 
 #define INTEGER_COLUMN(id, name, operands, real, integer) DEFINE_LOOP(name, operands, T, integer)
 #define INTEGER_TEST(id, name, operands, real, integer) DEFINE_LOOP(name, operands, uint8_t, integer)
+#define INTEGER_PARTS(Type)                                                                                  \
+  T whole = (T)((Type)a / (Type)LANE(divisor)(b));                                                           \
+  T rest = (T)((U)a - (U)whole * (U)LANE(divisor)(b))
 #define INTEGER_DIVISION(id, name, operands, expression)                                                     \
-  DEFINE_DIVISION(name, LANE(remainder)(a, b), expression)
+  DEFINE_DIVISION(name, INTEGER_PARTS(DIVIDED), INTEGER_PARTS(T), expression)
 
 SP_ARITHMETIC(INTEGER_COLUMN)
 SP_DIVISIONS(INTEGER_DIVISION)

@@ -4,6 +4,12 @@
 static inline T LANE(lesser)(T a, T b) { return ((a != a) | (a < b)) ? a : b; }
 static inline T LANE(greater)(T a, T b) { return ((a != a) | (a > b)) ? a : b; }
 
+/* lesser(greater(a, low), high), spelt so that the compiler vectorises it. */
+static inline T LANE(clamped)(T a, T low, T high) {
+  T raised = a > low ? a : low, lowered = raised < high ? raised : high;
+  return __builtin_isunordered(a, low) ? (T)NAN : lowered;
+}
+
 /* From the nearer end, so that weights 0 and 1 give the ends exactly. */
 static inline T LANE(interpolate)(T from, T to, T weight) {
   bool near = MATH(fabs)(weight) < (T)0.5;
@@ -16,11 +22,11 @@ static inline bool LANE(rounded_up)(T b, T rest) { return (rest != 0) & ((rest <
 static inline T LANE(floor_mod)(T b, T rest) { return LANE(rounded_up)(b, rest) ? rest + b : rest; }
 
 /* By way of the exact remainder: floor(a / b) is wrong where the quotient rounds up to a whole number. */
-static inline T LANE(floor_div)(T a, T b, T rest) {
-  T quotient = (a - rest) / b - (LANE(rounded_up)(b, rest) ? (T)1 : 0), whole = MATH(floor)(quotient);
-  whole += quotient - whole > (T)0.5 ? (T)1 : 0;
-  whole = quotient == 0 ? MATH(copysign)(0, a) * MATH(copysign)(1, b) : whole;
-  return b == 0 ? a * MATH(copysign)(INFINITY, b) : whole;
+static inline T LANE(floor_div)(T a, T b, T whole, T rest) {
+  T near = whole - (LANE(rounded_up)(b, rest) ? (T)1 : 0), quotient = MATH(floor)(near);
+  quotient += near - quotient > (T)0.5 ? (T)1 : 0;
+  quotient = near == 0 ? MATH(copysign)(0, a) * MATH(copysign)(1, b) : quotient;
+  return b == 0 ? a * MATH(copysign)(INFINITY, b) : quotient;
 }
 
 /* fmod, for a finite `b` and a quotient whose last place is below 1: a fused multiply-add is exact then. */
@@ -29,19 +35,15 @@ static inline T LANE(short_fmod)(T a, T b) {
   return MATH(copysign)(rest + (rest < 0 ? size : 0), a);
 }
 
-static inline bool LANE(suit_short_fmod)(const T *a, const T *b, int64_t n) {
-  int unsuited = !HAS_FMA;
-  for (int64_t i = 0; HAS_FMA && i < n; i++)
-    unsuited |= !(MATH(fabs)(a[i]) * 2 * EPSILON < MATH(fabs)(b[i])) | (MATH(fabs)(b[i]) == INFINITY);
-  return !unsuited;
+static inline bool LANE(is_short)(T a, T b) {
+  return HAS_FMA & (MATH(fabs)(a) * 2 * EPSILON < MATH(fabs)(b)) & (MATH(fabs)(b) < INFINITY);
 }
 
+#define REAL_PARTS(remainder)                                                                                \
+  T rest = remainder(a, b);                                                                                  \
+  SP_UNUSED T whole = (a - rest) / b
 #define REAL_DIVISION(id, name, operands, expression)                                                        \
-  DEFINE_DIVISION(name##_short, LANE(short_fmod)(a, b), expression)                                          \
-  DEFINE_DIVISION(name##_any, MATH(fmod)(a, b), expression)                                                  \
-  SP_LOOP(LANE(name)) {                                                                                      \
-    (LANE(suit_short_fmod)(as, bs, n) ? LANE(name##_short) : LANE(name##_any))(out, as, bs, cs, n);          \
-  }
+  DEFINE_DIVISION(name, REAL_PARTS(LANE(short_fmod)), REAL_PARTS(MATH(fmod)), expression)
 #define REAL_COLUMN(id, name, operands, real, integer) DEFINE_LOOP(name, operands, T, real)
 #define REAL_TEST(id, name, operands, real, integer) DEFINE_LOOP(name, operands, uint8_t, real)
 

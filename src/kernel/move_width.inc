@@ -17,6 +17,22 @@ static inline void SP_PASTE(gather_rows, BITS)(T *restrict out, const T *restric
       out[row * patch.length + i] = in[row * patch.row_stride + i * patch.stride];
 }
 
+/* Rows that each repeat one element. A row's last vector runs over into the next, which then overwrites it.
+ */
+static void SP_PASTE(repeat_rows, BITS)(T *out, const T *in, SpPatch patch) {
+  typedef T Vector __attribute__((vector_size(SP_VECTOR_BYTES)));
+  const int64_t lanes = SP_VECTOR_BYTES / sizeof(T), count = patch.rows * patch.length;
+  for (int64_t row = 0; row < patch.rows; row++) {
+    Vector repeated = (Vector){0} + in[row * patch.row_stride];
+    int64_t at = row * patch.length, end = at + patch.length;
+    for (; at < end && at + lanes <= count; at += lanes) memcpy(out + at, &repeated, sizeof repeated);
+    if (at < end && patch.length >= lanes)
+      memcpy(out + end - lanes, &repeated, sizeof repeated);
+    else
+      for (; at < end; at++) out[at] = repeated[0];
+  }
+}
+
 /* The compiler vectorises a loop whose stride or length it knows, so the common ones are spelt out. */
 static void SP_PASTE(gather, BITS)(void *dense, const void *spread, const SpPatch *patch) {
   int64_t rows = patch->rows, length = patch->length, row_stride = patch->row_stride, stride = patch->stride;
@@ -29,7 +45,7 @@ static void SP_PASTE(gather, BITS)(void *dense, const void *spread, const SpPatc
   else if (length == 4)
     GATHER(4, stride);
   else if (stride == 0)
-    GATHER(length, 0);
+    SP_PASTE(repeat_rows, BITS)(dense, spread, (SpPatch){rows, length, row_stride, 0});
   else if (stride == 1)
     GATHER(length, 1);
   else if (stride == 2)

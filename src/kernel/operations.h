@@ -21,11 +21,11 @@
   X(ROUND,    round,   1, MATH(rint)(a),           a) \
   X(MINIMUM,  minimum, 2, LANE(lesser)(a, b),      a < b ? a : b) \
   X(MAXIMUM,  maximum, 2, LANE(greater)(a, b),     a > b ? a : b) \
-  X(CLAMP,    clamp,   3, LANE(lesser)(LANE(greater)(a, b), c), (a > b ? a : b) < c ? (a > b ? a : b) : c)
+  X(CLAMP,    clamp,   3, LANE(clamped)(a, b, c),   (a > b ? a : b) < c ? (a > b ? a : b) : c)
 
-/* The same, given `rest`, the remainder of a truncating division. */
+/* The same, given `whole` and `rest`, the quotient and remainder of a truncating division. */
 #define SP_DIVISIONS(X) \
-  X(IDIV,     idiv,    2, LANE(floor_div)(a, b, rest)) \
+  X(IDIV,     idiv,    2, LANE(floor_div)(a, b, whole, rest)) \
   X(MOD,      mod,     2, LANE(floor_mod)(b, rest))
 
 /* Integers become f32 first. */

@@ -25,11 +25,18 @@ static void add_op(Builder *b, SpAccumulatorCode code, int first, int second) {
   *b->next++ = (SpAccumulatorOp){.code = code, .a = operand_of(b, first), .b = operand_of(b, second)};
 }
 
+static SpAccumulatorCode load_of(SpDtype dtype) {
+  return dtype == SP_BF16 ? SP_ACC_LOAD_BF16 : dtype == SP_F16 ? SP_ACC_LOAD_F16 : SP_ACC_LOAD;
+}
+
+static SpAccumulatorCode store_of(SpDtype dtype) {
+  return dtype == SP_BF16 ? SP_ACC_STORE_BF16 : dtype == SP_F16 ? SP_ACC_STORE_F16 : SP_ACC_STORE;
+}
+
 /* Gets a value into the registers, first saving what is there if anything else will read it. */
 static void take(Builder *b, int value) {
   if (b->unsaved && (b->held != value || b->values[value].uses > 1)) add_op(b, SP_ACC_STORE, b->held, NONE);
-  if (b->held != value)
-    add_op(b, b->values[value].dtype == SP_BF16 ? SP_ACC_LOAD_BF16 : SP_ACC_LOAD, value, NONE);
+  if (b->held != value) add_op(b, load_of(b->values[value].dtype), value, NONE);
   b->unsaved = false;
 }
 
@@ -57,21 +64,33 @@ static void add_product(Builder *b, SpAccumulatorCode then, SpAccumulatorCode wh
   }
 }
 
-static bool fits_registers(SpDtype dtype) { return dtype == SP_F32 || dtype == SP_BF16; }
+static bool fits_registers(SpDtype dtype) { return dtype == SP_F32 || sp_is_half(dtype); }
 
 /* Returns false, having added nothing, if the accumulator has no ops for this step. */
 static bool add_arithmetic(Builder *b, const SpValue *step) {
   const int *operands = step->operands;
   if (!fits_registers(step->dtype) || !fits_registers(b->values[operands[0]].dtype)) return false;
+  if (sp_is_half(step->dtype) && step->op != SP_OP_CONVERT) return false;
   switch (step->op) {
   case SP_OP_ADD: add_binary(b, SP_ACC_ADD, SP_ACC_ADD, operands); return true;
   case SP_OP_SUB: add_binary(b, SP_ACC_SUB, SP_ACC_SUB_FROM, operands); return true;
   case SP_OP_MUL: add_binary(b, SP_ACC_MUL, SP_ACC_MUL, operands); return true;
   case SP_OP_DIV: add_binary(b, SP_ACC_DIV, SP_ACC_DIV_INTO, operands); return true;
+  case SP_OP_MINIMUM: add_binary(b, SP_ACC_MIN, SP_ACC_MIN_AFTER, operands); return true;
+  case SP_OP_MAXIMUM: add_binary(b, SP_ACC_MAX, SP_ACC_MAX_AFTER, operands); return true;
+  case SP_OP_CLAMP:
+    add_binary(b, SP_ACC_MAX, SP_ACC_MAX_AFTER, operands);
+    add_op(b, SP_ACC_MIN, operands[2], NONE);
+    return true;
   case SP_OP_NEG: add_unary(b, SP_ACC_NEG, operands[0]); return true;
   case SP_OP_ABS: add_unary(b, SP_ACC_ABS, operands[0]); return true;
   case SP_OP_RELU: add_unary(b, SP_ACC_RELU, operands[0]); return true;
   case SP_OP_SQRT: add_unary(b, SP_ACC_SQRT, operands[0]); return true;
+  case SP_OP_INVERSE: add_unary(b, SP_ACC_INVERSE, operands[0]); return true;
+  case SP_OP_RSQRT:
+    add_unary(b, SP_ACC_SQRT, operands[0]);
+    add_op(b, SP_ACC_INVERSE, NONE, NONE);
+    return true;
   case SP_OP_MUL_ADD: add_product(b, SP_ACC_ADD, SP_ACC_ADD_PRODUCT, operands); return true;
   case SP_OP_MUL_SUB: add_product(b, SP_ACC_SUB, SP_ACC_PRODUCT_SUB, operands); return true;
   case SP_OP_SUB_MUL_FROM: add_product(b, SP_ACC_SUB_FROM, SP_ACC_SUB_PRODUCT, operands); return true;
@@ -115,15 +134,13 @@ static void add_step(Builder *b, int index) {
     if (!reloaded) return;
     add_op(b, SP_ACC_LOAD, NONE, NONE);
   }
-  bool narrow = step->dtype == SP_BF16;
+  bool narrow = sp_is_half(step->dtype);
   b->held = narrow ? NONE : index;
   b->unsaved = !narrow && step->output < 0;
-  if (!b->unsaved) add_op(b, narrow ? SP_ACC_STORE_BF16 : SP_ACC_STORE, index, NONE);
+  if (!b->unsaved) add_op(b, store_of(step->dtype), index, NONE);
 }
 
 bool sp_build_accumulator_program(SpRuntime *rt, SpProgram *program, const SpValue *values, int count) {
-  /* A copy must keep the payload of a NaN, which narrowing does not. */
-  if (program->is_copy && values->dtype != SP_F32) return true;
   /* For each step: a save, a load, two operations and a store. */
   SpAccumulatorOp *ops = sp_alloc(rt, 5 * (int64_t)count + 1, sizeof *ops);
   if (!ops) return false;
@@ -133,7 +150,7 @@ bool sp_build_accumulator_program(SpRuntime *rt, SpProgram *program, const SpVal
   for (int i = 0; i < count; i++)
     if (values[i].origin == SP_STEP) add_step(&b, i);
   add_op(&b, SP_ACC_END, NONE, NONE);
-  if (2 * b.calls < program->step_count)
+  if (3 * b.calls < program->step_count) /* a call on one chunk costs about what two other steps save */
     program->accumulator = ops;
   else
     sp_free(rt, ops);

@@ -98,10 +98,18 @@ static int lower_operand(Compiler *c, const SpIrInstruction *user, int position)
   return convert(c, value, lane);
 }
 
+/* Whether the whole program just changes the sign of a half, which then need not be widened. */
+static bool only_changes_sign(const Compiler *c, const SpIrInstruction *ins) {
+  return (ins->op == SP_OP_ABS || ins->op == SP_OP_NEG) && sp_is_half(ins->dtype) && c->ir->count == 3;
+}
+
 static int lower_instruction(Compiler *c, const SpIrInstruction *ins) {
   if (ins->op == SP_OP_INPUT)
     return append(c, (SpValue){.origin = SP_GIVEN, .dtype = ins->dtype, .index = ins->operands[0]});
   if (ins->op == SP_OP_CONVERT || ins->op == SP_OP_OUTPUT) return stored_as(c, ins->operands[0], ins->dtype);
+  if (only_changes_sign(c, ins))
+    return emit(c, ins->op, sp_elementwise_loop(c->isa, ins->op, ins->dtype), ins->dtype, 1,
+                &c->value_of[ins->operands[0]]);
   int operands[3], count = sp_operand_count(ins->op);
   for (int i = 0; i < count; i++) operands[i] = lower_operand(c, ins, i);
   SpDtype lane = lane_of(ins->work_dtype);
@@ -193,7 +201,8 @@ static int step_cost(const SpValue *step) {
 #define SLOW_CASE(id, ...) case SP_OP_##id:
   switch (step->op) {
     SP_TRANSCENDENTALS(SLOW_CASE)
-            SP_VARIANTS(SLOW_CASE) case SP_OP_IDIV : case SP_OP_MOD : return sp_dtype_size(step->dtype) == 8
+    SP_VARIANTS(SLOW_CASE)
+            case SP_OP_IDIV : case SP_OP_MOD : return sp_dtype_size(step->dtype) == 8
         ? 60
         : 12;
   case SP_OP_POW: return 80;

@@ -8,14 +8,8 @@
 /* Threads start on a multiple of this many elements, so that no two write one cache line. */
 #define SP_ELEMENTWISE_GRAIN SP_THRESHOLD(64, 16)
 
-/* A row of this many bytes gets blocks of its own, which lets its elements be read where they lie. */
-#define SP_LONG_ROW_BYTES SP_THRESHOLD(1024, 16)
-
 /* Up to this many, the steps' own loops beat the accumulator on a single block. */
-#define FEW_STEPS 3
-
-/* For how many tensors a thread remembers what it last gathered. */
-#define REMEMBERED_SLOTS 16
+#define FEW_STEPS 2
 
 /* One thread's registers. */
 typedef struct {
@@ -27,7 +21,6 @@ typedef struct {
   int64_t first_constant, constants_filled;
   int64_t slot_bytes;
   bool streaming;
-  const char *gathered[REMEMBERED_SLOTS]; /* where the slot's elements came from, or NULL */
   char *slots[SP_MAX_SLOTS];
   _Alignas(SP_CACHE_LINE) char space[SP_SLOT_SPACE];
 } Machine;
@@ -81,12 +74,19 @@ static int64_t in_chunks(const Machine *m, int64_t n) {
   return m->program->accumulator && m->program->block >= chunk ? n & -chunk : 0;
 }
 
-static void run_block(Machine *m, int64_t n) {
+static bool suits_accumulator(const Machine *m) { return m->program->step_count > FEW_STEPS; }
+
+static inline void run_block(Machine *m, int64_t n) {
   const SpProgram *program = m->program;
-  if (program->step_count > FEW_STEPS && in_chunks(m, n) == n)
+  if (suits_accumulator(m) && in_chunks(m, n) == n)
     m->accumulator->run(program->accumulator + program->inputs, m->slots, n, false);
   else
     run_steps(m, n);
+}
+
+/* Whether an output stays in its slot, to be streamed from there or dropped. */
+static bool is_staged(const Machine *m, int slot) {
+  return slot < m->program->outputs && (m->streaming || !m->tensors[slot]);
 }
 
 static void stream_outputs(Machine *m, int64_t at, int64_t n) {
@@ -112,8 +112,7 @@ static int64_t accumulate(Machine *m, int64_t at, int64_t end) {
 
 static inline void point_at(Machine *m, int64_t at) {
   int outputs = m->program->outputs, i = 0;
-  for (; i < outputs; i++)
-    m->slots[i] = m->tensors[i] && !m->streaming ? element_at(m->tensors[i], at) : own_slot(m, i);
+  for (; i < outputs; i++) m->slots[i] = is_staged(m, i) ? own_slot(m, i) : element_at(m->tensors[i], at);
   for (; i < outputs + m->program->inputs; i++) m->slots[i] = element_at(m->tensors[i], at);
 }
 
@@ -128,23 +127,20 @@ static void run_dense(Machine *m, int64_t first, int64_t end) {
 
 /* Strided jobs */
 
-static SpPatch patch_of(const SpIterator *it, int operand, SpRuns runs) {
-  return (SpPatch){runs.rows, runs.length, sp_iterator_stride(it, 1, operand),
-                   sp_iterator_stride(it, 0, operand)};
-}
-
-/* Copies the next `n` elements of a tensor into its slot or, for an output, out of it. */
-static void move_strided(Machine *m, const SpIterator *it, int operand, const SpPosition *from, int64_t n) {
+/* Copies `n` elements of a tensor, from number `first` on, into a block or, for an output, out of it. */
+static void move_elements(Machine *m, const SpIterator *it, int operand, char *block, int64_t first,
+                          int64_t n) {
   const SpTensor *tensor = m->tensors[operand];
   int size = sp_size_index(tensor->dtype);
+  SpPatch patch = {.row_stride = sp_iterator_stride(it, 1, operand),
+                   .stride = sp_iterator_stride(it, 0, operand)};
   SpPosition at;
-  at.element = 0;
-  for (int axis = 0; axis < it->rank; axis++) at.index[axis] = from->index[axis];
-  while (at.element < n) {
-    SpRuns runs = sp_iterator_runs(it, &at, n - at.element);
-    SpPatch patch = patch_of(it, operand, runs);
+  for (sp_iterator_seek(it, &at, first); at.element < first + n;) {
+    SpRuns runs = sp_iterator_runs(it, &at, first + n - at.element);
     char *spread = element_at(tensor, sp_iterator_offset(it, &at, operand));
-    char *dense = m->slots[operand] + (at.element << size);
+    char *dense = block + ((at.element - first) << size);
+    patch.rows = runs.rows;
+    patch.length = runs.length;
     if (operand < m->program->outputs)
       m->move->scatter[size](spread, dense, &patch);
     else
@@ -153,66 +149,78 @@ static void move_strided(Machine *m, const SpIterator *it, int operand, const Sp
   }
 }
 
-/* The elements that a strided job takes in one go. */
+/* How a strided job finds a tensor's elements. An input that is broadcast along the outer axes, as a bias is,
+ * repeats. It is gathered once, for a period and a block, and each block starts somewhere in that. */
 typedef struct {
-  int64_t count;
-  SpRuns runs; /* all of them, or only the first if the two inner axes are too short to fill a block */
-} Block;
+  bool dense;
+  uint16_t period; /* in elements, or 0 if it has not been gathered */
+  uint16_t place;  /* of the gathered elements, in the machine's space */
+} Access;
 
-static bool is_one_patch(Block block) { return block.runs.rows * block.runs.length == block.count; }
-
-static Block next_block(const Machine *m, const SpIterator *it, const SpPosition *at, int64_t end) {
-  int64_t room = sp_min(m->program->block, end - at->element);
-  bool long_rows = it->shape[0] * m->program->widest >= SP_LONG_ROW_BYTES;
-  SpRuns runs = long_rows ? sp_iterator_run(it, at, room) : sp_iterator_runs(it, at, room);
-  bool short_planes = !long_rows && it->rank > 2 && 2 * it->shape[0] * it->shape[1] <= room;
-  return (Block){short_planes ? room : runs.rows * runs.length, runs};
+static int64_t period_of(const SpIterator *it, int operand) {
+  int64_t period = 1;
+  int axis = it->rank;
+  while (axis > 0 && sp_iterator_stride(it, axis - 1, operand) == 0) axis--;
+  while (axis > 0) period *= it->shape[--axis];
+  return period;
 }
 
-/* Whether, from the same address, this block would gather nothing but what the last one began with. */
-static bool repeats(Block block, Block last) {
-  return is_one_patch(block) && is_one_patch(last) && block.count <= last.count &&
-         (block.runs.length == last.runs.length || (block.runs.rows == 1 && last.runs.rows == 1));
-}
-
-static bool lies_in_one_piece(const SpIterator *it, int operand, Block block) {
-  if (!is_one_patch(block)) return sp_iterator_is_dense(it, operand);
-  SpPatch patch = patch_of(it, operand, block.runs);
-  return patch.stride == 1 && (patch.rows == 1 || patch.row_stride == patch.length);
-}
-
-/* Points each tensor's slot at its elements, and gathers those of inputs that are not in one piece. A
- * broadcast input is often there already. */
-static void load_block(Machine *m, const SpIterator *it, const SpPosition *at, Block block, bool repeated) {
+static void choose_access(Machine *m, const SpIterator *it, int64_t count, Access *access) {
+  int64_t used = m->program->slot_count * m->slot_bytes;
   for (int i = 0; i < it->operands; i++) {
-    bool is_output = i < m->program->outputs;
-    m->slots[i] = own_slot(m, i);
-    if (!m->tensors[i] || (is_output && m->streaming)) continue;
-    char *first = element_at(m->tensors[i], sp_iterator_offset(it, at, i));
-    bool direct = lies_in_one_piece(it, i, block);
-    if (direct)
-      m->slots[i] = first;
-    else if (!is_output && !(repeated && i < REMEMBERED_SLOTS && m->gathered[i] == first))
-      move_strided(m, it, i, at, block.count);
-    if (i < REMEMBERED_SLOTS) m->gathered[i] = direct ? NULL : first;
+    access[i] = (Access){.dense = sp_iterator_is_dense(it, i)};
+    if (access[i].dense || i < m->program->outputs) continue;
+    int64_t period = period_of(it, i), length = sp_min(period + m->program->block, it->count);
+    int64_t bytes = length * sp_dtype_size(m->tensors[i]->dtype);
+    if (length >= count || used + bytes > SP_SLOT_SPACE) continue;
+    move_elements(m, it, i, m->space + used, 0, length);
+    access[i].period = (uint16_t)period;
+    access[i].place = (uint16_t)used;
+    used += sp_ceil_div(bytes, SP_CACHE_LINE) * SP_CACHE_LINE;
   }
 }
 
+/* Where a block of a tensor's elements lies in one piece, or else its own slot. */
+static char *locate(Machine *m, const SpIterator *it, int operand, Access access, int64_t at,
+                    bool in_one_row) {
+  const SpTensor *tensor = m->tensors[operand];
+  if (is_staged(m, operand)) return own_slot(m, operand);
+  if (access.dense) return element_at(tensor, at);
+  if (access.period) return m->space + access.place + at % access.period * sp_dtype_size(tensor->dtype);
+  if (!in_one_row || sp_iterator_stride(it, 0, operand) != 1) return own_slot(m, operand);
+  return element_at(tensor, sp_iterator_offset_of(it, at, operand));
+}
+
+/* Blocks mostly run on across the ends of rows, and so stay whole and aligned. But a step or two cost less
+ * than gathering does, so on long rows they stop at each end. */
+static bool goes_by_rows(const Machine *m, const SpIterator *it, const Access *access) {
+  if (suits_accumulator(m) || it->shape[0] < m->program->block) return false;
+  for (int i = 0; i < it->operands; i++)
+    if (!access[i].dense && !access[i].period) return true;
+  return false;
+}
+
 static void run_strided(Machine *m, const SpIterator *it, int64_t first, int64_t end) {
-  SpPosition at;
-  sp_iterator_seek(it, &at, first);
-  for (Block last = {0}; at.element < end;) {
-    Block block = next_block(m, it, &at, end);
-    load_block(m, it, &at, block, repeats(block, last));
-    run_block(m, block.count);
-    if (m->streaming) stream_outputs(m, at.element, block.count);
-    for (int i = 0; !m->streaming && i < m->program->outputs; i++)
-      if (m->tensors[i] && m->slots[i] == own_slot(m, i)) move_strided(m, it, i, &at, block.count);
-    if (is_one_patch(block))
-      sp_iterator_advance(it, &at, block.runs);
-    else
-      sp_iterator_seek(it, &at, at.element + block.count);
-    last = block;
+  int outputs = m->program->outputs;
+  Access access[SP_MAX_SLOTS];
+  choose_access(m, it, end - first, access);
+  bool by_rows = goes_by_rows(m, it, access);
+  int64_t row = it->shape[0];
+  for (int64_t at = first, n = 0; at < end; at += n) {
+    int64_t column = at < row ? at : at % row;
+    bool same_row = column >= n && n == m->program->block; /* as all of a whole block before this one */
+    n = sp_min(m->program->block, by_rows ? sp_min(row - column, end - at) : end - at);
+    bool in_one_row = column + n <= row;
+    for (int i = 0; i < it->operands; i++) {
+      m->slots[i] = locate(m, it, i, access[i], at, in_one_row);
+      if (i < outputs || m->slots[i] != own_slot(m, i)) continue;
+      bool unchanged = same_row && in_one_row && sp_iterator_stride(it, 0, i) == 0;
+      if (!unchanged) move_elements(m, it, i, m->slots[i], at, n);
+    }
+    run_block(m, n);
+    if (m->streaming) stream_outputs(m, at, n);
+    for (int i = 0; i < outputs; i++)
+      if (!is_staged(m, i) && m->slots[i] == own_slot(m, i)) move_elements(m, it, i, m->slots[i], at, n);
   }
 }
 
@@ -233,7 +241,7 @@ static inline void run_job(Machine *m, const SpJob *job, int64_t first, int64_t 
   m->streaming = streams && can_stream(m, job->iterator, first);
   if (job->iterator) {
     run_strided(m, job->iterator, first, end);
-  } else if (m->streaming || end - first > program->block || program->step_count > FEW_STEPS) {
+  } else if (m->streaming || end - first > program->block || suits_accumulator(m)) {
     run_dense(m, first, end);
   } else {
     point_at(m, first);
