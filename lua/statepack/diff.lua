@@ -1,5 +1,6 @@
---- `sp.diff(a, b)`: how two containers differ, in layout and in values.
+--- `sp.diff(a, b)`: how two containers or checkpoints differ, in layout and in values.
 local check = require "statepack.check"
+local files = require "statepack.files"
 local listing = require "statepack.listing"
 local core = require "statepack.core"
 
@@ -14,7 +15,8 @@ function details.missing(record) return form(record.dtype, record.shape) .. " in
 function details.unexpected(record) return form(record.dtype, record.shape) .. " in the second only" end
 
 function details.mismatched(record)
-  return form(record.dtype, record.shape) .. " against " .. form(record.otherDtype, record.otherShape)
+  local forms = form(record.dtype, record.shape) .. " against " .. form(record.otherDtype, record.otherShape)
+  return record.maxAbs and forms .. ", maxAbs " .. listing.number(record.maxAbs) or forms
 end
 
 function details.changed(record)
@@ -51,46 +53,56 @@ local function checkTolerance(options)
   return next(tolerance) and tolerance
 end
 
-local function entriesOf(value)
-  local isLayout = check.typeOf(value) == "Layout"
-  check.expect(isLayout or check.isContainer(value), "a State, a TensorPack or a Layout", value)
-  local layout, entries = core.public.Layout(value), {}
+--- Each entry has a function `read`, which gives a fresh handle, unless `source` is nil.
+local function entriesOf(layout, source)
+  local entries = {}
   for i = 1, #layout do
     local shape, dtype, name = layout:get(i)
-    entries[i] = { name = name or i, dtype = dtype, shape = shape, tensor = not isLayout and value:get(i) }
+    local read = source and function() return source:get(i) end
+    entries[i] = { name = name or i, dtype = dtype, shape = shape, read = read }
   end
   return entries
+end
+
+--- Calls `f` with the entries of a path, a container or a Layout.
+local function withEntries(value, f)
+  if check.typeOf(value) == "Layout" then return f(entriesOf(value)) end
+  return files.using({ value }, function(sources) return f(entriesOf(sources[1].layout, sources[1])) end)
 end
 
 local function isNamed(entries) return entries[1] ~= nil and type(entries[1].name) == "string" end
 
 local function describe(entry) return { name = entry.name, dtype = entry.dtype, shape = entry.shape } end
 
-local function mismatch(entry, other)
-  if entry.dtype and other.dtype and entry.dtype ~= other.dtype then return true end
-  return table.concat(entry.shape, ",") ~= table.concat(other.shape, ",")
+--- Of two tensors of one shape and different types, or NaN if the values of either cannot be converted.
+local function maxDifference(x, y)
+  local _, maxAbs = core.internal.compare(x, y)
+  return maxAbs or (0 / 0)
 end
 
 local function compare(result, entry, other, tolerance)
-  local x, y, record = entry.tensor, other.tensor, describe(entry)
+  local record = describe(entry)
   if type(record.name) ~= "string" then record.name = other.name end
-  if mismatch(entry, other) then
-    record.otherDtype, record.otherShape = other.dtype, other.shape
+  local sameShape = table.concat(entry.shape, ",") == table.concat(other.shape, ",")
+  local x, y
+  if sameShape and entry.read and other.read then
+    x, y = entry.read(), other.read()
+  end
+  if not sameShape or entry.dtype and other.dtype and entry.dtype ~= other.dtype then
+    record.otherDtype, record.otherShape, record.maxAbs = other.dtype, other.shape, x and maxDifference(x, y)
     table.insert(result.mismatched, record)
-  elseif x and y and x ~= y then
+  elseif x and x ~= y then
     local count, maxAbs = core.internal.compare(x, y, tolerance)
-    if tolerance and count == 0 then return end
     record.count, record.maxAbs = count, maxAbs or (0 / 0)
-    table.insert(result.changed, record)
+    if not (tolerance and count == 0) then table.insert(result.changed, record) end
+  end
+  if x then
+    x:free()
+    y:free()
   end
 end
 
----@param a statepack.Container|statepack.Layout
----@param b statepack.Container|statepack.Layout
----@param options? statepack.Tolerance
----@return statepack.Diff
-local function diff(a, b, options)
-  local ours, theirs, tolerance = entriesOf(a), entriesOf(b), checkTolerance(options)
+local function diffEntries(ours, theirs, tolerance)
   local byName, unmatched = isNamed(ours) and isNamed(theirs), {}
   for i, entry in ipairs(theirs) do
     unmatched[byName and entry.name or i] = entry
@@ -109,6 +121,24 @@ local function diff(a, b, options)
     if unmatched[byName and entry.name or i] then table.insert(result.unexpected, describe(entry)) end
   end
   return setmetatable(result, Diff)
+end
+
+local function checkOperand(value)
+  local isKnown = type(value) == "string" or check.typeOf(value) == "Layout" or check.isContainer(value)
+  check.expect(isKnown, "a State, a TensorPack, a Layout or a path", value)
+end
+
+---@param a statepack.Container|statepack.Layout|string
+---@param b statepack.Container|statepack.Layout|string
+---@param options? statepack.Tolerance
+---@return statepack.Diff
+local function diff(a, b, options)
+  checkOperand(a)
+  checkOperand(b)
+  local tolerance = checkTolerance(options)
+  return withEntries(a, function(ours)
+    return withEntries(b, function(theirs) return diffEntries(ours, theirs, tolerance) end)
+  end)
 end
 
 return check.export("diff", diff)

@@ -1,15 +1,34 @@
---- Checkpoints read and written one entry at a time, for `sp.stream` and the merges. It is private, and
+--- Checkpoints read and written one entry at a time, for streams, merges and `sp.diff`. It is private, and
 --- its functions are to be called from inside an exported one.
 local check = require "statepack.check"
 local core = require "statepack.core"
+local folder = require "statepack.folder"
 
 local internal, sp = core.internal, core.public
 local unpack = table.unpack or unpack
 
 local files = {}
 
+local SAVE_OPTIONS =
+  { "metadata", "format", "maxShardSize", "quantize", "metadataTypes", "like", "config", "variant" }
+
 --- The keys that `files.write` and `files.stream` read from their options. They ignore any other.
-files.writeOptions = { "metadata", "format", "maxShardSize", "progress" }
+files.writeOptions = { unpack(SAVE_OPTIONS) }
+table.insert(files.writeOptions, "progress")
+
+--- Whether saving to this path makes a model's folder.
+files.isFolder = folder.isFolder
+
+---@class statepack.StoredEntry
+---@field name string|integer
+---@field shape integer[] empty also if it is unknown
+---@field dtype string? the type that it loads as
+---@field stored string? the type that the file has: the same, or blocks such as "Q8_0"
+---@field unreadable string? in place of both types, what it is: "a sparse tensor", "of type F4"
+
+--- Every entry of a checkpoint, and its metadata. No values are read.
+---@type fun(path: string): statepack.StoredEntry[], table
+files.describe = internal.describeEntries
 
 --- A JSON object as a table, or nil if there is no such file.
 ---@type fun(path: string): table?
@@ -27,6 +46,7 @@ end
 ---@class statepack.Source
 ---@field layout any
 ---@field metadata table
+---@field stored table<string|integer, string> the blocks of each quantized entry, which is read as f32
 ---@field keys (string|integer)[]
 ---@field package positions table<string|integer, integer>
 ---@field package reader userdata?
@@ -35,12 +55,17 @@ local Source = {}
 Source.__index = Source
 
 ---@return statepack.Source
-local function open(input)
-  local source = setmetatable({ positions = {} }, Source)
+local function open(input, options)
+  local source = setmetatable({ positions = {}, stored = {} }, Source)
   if type(input) == "string" then
-    source.reader, source.layout, source.metadata = internal.openReader(input)
+    source.reader, source.layout, source.metadata, source.stored = internal.openReader(input, options)
   else
     check.expect(check.isContainer(input), "a path or a State", input)
+    for _, key in ipairs { "only", "dtype" } do
+      if options and options[key] ~= nil then
+        check.fail("%s is for reading a file, and the input is a State", key)
+      end
+    end
     source.container, source.layout, source.metadata = input, input:layout(), {}
   end
   source.keys = internal.listKeys(source.layout)
@@ -73,12 +98,13 @@ end
 ---@generic T
 ---@param inputs any[]
 ---@param f fun(sources: statepack.Source[]): T?
+---@param options table? `only` and `dtype`, as for `sp.load`
 ---@return T
-function files.using(inputs, f)
+function files.using(inputs, f, options)
   local sources = {}
   return finally(function() closeAll(sources) end, function()
     for i, input in ipairs(inputs) do
-      sources[i] = open(input)
+      sources[i] = open(input, options)
     end
     return f(sources)
   end)
@@ -104,14 +130,19 @@ local function progressBar()
   end
 end
 
---- Saves, atomically, what `produce` returns for each entry of `layout`. Each result is then freed.
----@param path string
----@param layout any
----@param produce fun(key: string|integer, index: integer): any
----@param options table?
----@param sources statepack.Source[]? what `produce` reads; the first supplies metadata if the options have none
-function files.write(path, layout, produce, options, sources)
-  options, sources = options or {}, sources or {}
+--- `container:save`.
+function files.save(container, path, options, ...)
+  check.expect(check.isContainer(container), "a State or a TensorPack", container)
+  check.expect(type(path) == "string", "a path", path)
+  if next { ... } then check.fail("expected at most 3 arguments, got %d", 3 + select("#", ...)) end
+  options = check.options(options, SAVE_OPTIONS)
+  internal.saveContainer(container, options, folder.plan(path, options))
+  return container
+end
+
+--- Calls `step(key, index, put)` for each entry of `layout`, and saves, atomically, what it gives to
+--- `put(key, tensor)`. Each such tensor is freed. Unless `grows`, the file gets exactly the entries of `layout`.
+local function writeSteps(path, layout, step, options, sources, grows)
   ---@type any, function?
   local progress, endBar = options.progress, nil
   if progress == true then
@@ -123,16 +154,19 @@ function files.write(path, layout, produce, options, sources)
     progress
   )
 
-  local keys = internal.listKeys(layout)
-  local writer = internal.openWriter(path, layout, options, sources[1] and sources[1].metadata)
+  local keys, quantize = internal.listKeys(layout), options.quantize
+  local file, plan = folder.plan(path, options)
+  local writer = internal.openWriter(layout, options, file, plan, sources[1] and sources[1].metadata, grows)
+  local function put(key, tensor)
+    internal.writeEntry(writer, tensor, quantize, key)
+    tensor:free()
+  end
   finally(function()
     internal.closeWriter(writer)
     if endBar then endBar() end
   end, function()
     for index, key in ipairs(keys) do
-      local tensor = produce(key, index)
-      internal.writeEntry(writer, tensor)
-      tensor:free()
+      step(key, index, put)
       if progress then progress(index, #keys, key) end
     end
     closeAll(sources) -- Windows cannot replace an open file, and the output may be one of the inputs.
@@ -140,10 +174,29 @@ function files.write(path, layout, produce, options, sources)
   end)
 end
 
+--- Saves, atomically, what `produce` returns for each entry of `layout`. Each result is then freed.
+---@param path string
+---@param layout any
+---@param produce fun(key: string|integer, index: integer): any
+---@param options table?
+---@param sources statepack.Source[]? what `produce` reads; the first supplies metadata if the options have none
+function files.write(path, layout, produce, options, sources)
+  local function step(key, index, put) put(key, produce(key, index)) end
+  writeSteps(path, layout, step, options or {}, sources or {}, false)
+end
+
 local function freeAll(list)
   for _, item in ipairs(list) do
     item:free()
   end
+end
+
+--- Raises the error of a call on a container of one entry, with that entry's true position.
+local function raiseAt(index, key, message)
+  local problem = type(message) == "string" and message:match("^" .. internal.errorMark .. "entry 1(.*)")
+  if not problem then error(message, 0) end
+  if problem:sub(1, 1) == ":" then check.fail("%s%s", check.entry(index, key), problem) end
+  check.fail("entry %d%s", index, problem)
 end
 
 --- Through packs of one entry, since only on containers does a kernel leave counters and masks alone.
@@ -154,11 +207,7 @@ local function applyKernel(kernel, tensors, key, index)
   end
   local succeeded, result = pcall(sp.zipWith, packs, kernel)
   freeAll(packs)
-  if not succeeded then
-    local problem = type(result) == "string" and result:match("^" .. internal.errorMark .. "entry 1: (.*)")
-    if problem then check.fail("%s: %s", check.entry(index, key), problem) end
-    error(result, 0)
-  end
+  if not succeeded then raiseAt(index, key, result) end
   check.expect(check.isContainer(result), "a kernel with one result", result)
   local tensor = result:get(1)
   result:free()
@@ -187,6 +236,31 @@ function files.stream(inputs, path, f, options)
       end)
     end, options, sources)
   end)
+end
+
+--- `flatMap` from a path or a container to a file.
+---@param input any
+---@param path string
+---@param f function
+---@param options table the write options, `only` and `dtype`
+function files.transform(input, path, f, options)
+  files.using({ input }, function(sources)
+    local source, written = sources[1], 0
+    local function step(key, index, put)
+      local tensor = source:get(index)
+      local entry = sp.State { type(key) == "string" and { key, tensor } or tensor }
+      tensor:free()
+      local succeeded, results = pcall(entry.flatMap, entry, function(x) return f(x, key) end)
+      entry:free()
+      if not succeeded then raiseAt(index, key, results) end
+      for name, result in results:entries() do
+        written = written + 1
+        put(type(name) == "string" and name or written, result)
+      end
+      results:free()
+    end
+    writeSteps(path, source.layout, step, options, sources, true)
+  end, options)
 end
 
 return files

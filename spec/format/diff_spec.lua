@@ -26,7 +26,7 @@ describe("diff", function()
     assert.same({ { name = "new", dtype = "i64", shape = {} } }, diff.unexpected)
     assert.same({
       { name = "grown", dtype = "f32", shape = { 2, 3 }, otherDtype = "f32", otherShape = { 4, 3 } },
-      { name = "cast", dtype = "f32", shape = { 2 }, otherDtype = "bf16", otherShape = { 2 } },
+      { name = "cast", dtype = "f32", shape = { 2 }, otherDtype = "bf16", otherShape = { 2 }, maxAbs = 0 },
     }, diff.mismatched)
     assert.same({ { name = "tuned", dtype = "f32", shape = { 3 }, maxAbs = 0.5, count = 2 } }, diff.changed)
   end)
@@ -36,7 +36,7 @@ describe("diff", function()
       "missing     old\\n  f32[3] in the first only",
       "unexpected  new    i64[] in the second only",
       "mismatched  grown  f32[2,3] against f32[4,3]",
-      "mismatched  cast   f32[2] against bf16[2]",
+      "mismatched  cast   f32[2] against bf16[2], maxAbs 0",
       "changed     tuned  maxAbs 0.5, in 2 values",
       "total: 1 missing, 1 unexpected, 2 mismatched, 1 changed",
     }
@@ -82,8 +82,9 @@ describe("diff", function()
   end)
 
   it("takes a Layout for either side, and compares what that states", function()
-    local diff = sp.diff(a:layout(), b)
-    assert.same({ sp.diff(a, b).mismatched, {} }, { diff.mismatched, diff.changed })
+    local diff, mismatched = sp.diff(a:layout(), b), sp.diff(a, b).mismatched
+    mismatched[2].maxAbs = nil
+    assert.same({ mismatched, {} }, { diff.mismatched, diff.changed })
     local untyped = sp.Layout { { "w", { 2 } }, { "b", { 1 } } }
     diff = sp.diff(sp.State { w = sp.ones({ 2 }, "f16"), b = sp.ones { 2 } }, untyped)
     assert.equal("mismatched  b  f32[2] against [1]\ntotal: 1 mismatched", tostring(diff))
@@ -92,7 +93,7 @@ describe("diff", function()
   it("refuses wrong arguments", function()
     assert.error_matches(
       function() sp.diff(a, sp.ones { 1 }) end,
-      "diff: expected a State, a TensorPack or a Layout"
+      "diff: expected a State, a TensorPack, a Layout or a path"
     )
     assert.error_matches(function() sp.diff(a, a, { tolerance = 1 }) end, "tolerance")
     assert.error_matches(function() sp.diff(a, a, { atol = -1 }) end, "at least 0 for atol")

@@ -115,7 +115,7 @@ describe("safetensors", function()
     refuses("zero byte", save, "a\0b")
     refuses('metadata "k": the text is not valid UTF-8', save, "a", { k = "\255" })
     refuses("reserved", save, "a", { ["statepack.unnamed"] = "true" })
-    refuses('metadata "k": expected a string, number or boolean, got ', save, "a", { k = {} })
+    refuses('metadata "k": expected a string, number, boolean or list, got ', save, "a", { k = print })
     refuses("a string as a key", save, "a", { "v" })
     assert.same({}, support.list(folder))
   end)
@@ -150,7 +150,7 @@ describe("safetensors", function()
       { 'metadata "shape" is not a string', object(entry("__metadata__", "U8", "1", 0, 1)), "1" },
       { "__metadata__ is not an object", '{"__metadata__":3}' },
       { "f32 [2] takes 8 bytes, but its offsets give 2", object(entry("a", "F32", "2", 0, 2)), "12" },
-      { 'unsupported element type "F4"', object(entry("a", "F4", "2", 0, 1)), "1" },
+      { 'entry "a" is of type F4', object(entry("a", "F4", "2", 0, 1)), "1" },
       { "whole numbers", object(entry("a", "U8", "-1", 0, 0)) },
       { "whole numbers", object(entry("a", "U8", "1.5", 0, 0)) },
       { "too large", object(entry("a", "U8", "4294967296,4294967296", 0, 0)) },

@@ -75,7 +75,7 @@ void try_catalog(SpRuntime *rt, SpCatalog *catalog) {
     SpText listing = {.rt = rt};
     sp_print_entries(&listing, state, 0);
     sp_free(rt, listing.bytes);
-    static const char *const formats[] = {"safetensors", "npy", "npz"};
+    static const char *const formats[] = {"safetensors", "gguf", "npy", "npz"};
     for (size_t i = 0; i < SP_COUNT_OF(formats); i++)
       write_and_read(rt, state, formats[i], catalog->metadata);
   }

@@ -3,12 +3,9 @@
 #define SP_FORMAT_CATALOG_H
 
 #include "format/metadata.h"
+#include "io/limits.h"
 #include "io/source.h"
 #include "state/state.h"
-
-#define SP_MAX_HEADER 100000000 /* bytes of a JSON header, a shard index or a pickle */
-#define SP_MAX_ENTRIES 1000000
-#define SP_MAX_NESTING 64
 
 /* Of one checkpoint's files, this many stay open; others are opened when they are needed. */
 #define SP_OPEN_FILES 32
@@ -74,8 +71,24 @@ bool sp_check_readable(SpRuntime *rt, const SpState *entries);
 /* How far into its storage a tensor reaches, in bytes. */
 int64_t sp_reach(const SpTensor *tensor);
 
+typedef struct {
+  bool mapped; /* values that a file holds as memory would are mapped, not read */
+  bool casts;  /* floating entries are converted to `dtype` as they are read */
+  SpDtype dtype;
+  const SpTensor *bytes; /* if it holds the source, values that lie there as memory would are views of it */
+} SpReadOptions;
+
+/* The type that an entry of this one is read as. */
+static inline SpDtype sp_dtype_when_read(const SpReadOptions *options, SpDtype dtype) {
+  return options->casts && sp_is_float(dtype) ? options->dtype : dtype;
+}
+
 /* Reads `wanted`, which is a catalog's entries or some of them, and returns a state with their values.
- * With `mapped`, values that a file holds as memory would are mapped instead. NULL on failure. */
-SpState *sp_read_entries(SpRuntime *rt, const SpState *wanted, bool mapped);
+ * NULL on failure. */
+SpState *sp_read_entries_as(SpRuntime *rt, const SpState *wanted, const SpReadOptions *options);
+
+static inline SpState *sp_read_entries(SpRuntime *rt, const SpState *wanted, bool mapped) {
+  return sp_read_entries_as(rt, wanted, &(SpReadOptions){.mapped = mapped});
+}
 
 #endif

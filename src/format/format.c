@@ -59,7 +59,7 @@ const SpFormat *sp_format_to_write(SpRuntime *rt, SpString name, const char *pat
       format = formats[i];
   if (format && (format->encoder || format->missing)) return if_built(rt, format);
   if (name.bytes) return refuse_to_write(rt, "format", name);
-  if (format || lists_extension(".gguf .onnx .h5 .hdf5 .keras .msgpack .pkl .zip .gz ", path))
+  if (format || lists_extension(".onnx .h5 .hdf5 .keras .msgpack .pkl .zip .gz ", path))
     return refuse_to_write(rt, "extension", sp_string(sp_extension(path)));
   return if_built(rt, &sp_safetensors);
 }

@@ -13,18 +13,23 @@ typedef struct {
   int64_t first, end;    /* the entries for this file; `end` may change until it is finished */
   void *own;             /* the encoder's */
   const SpState *values; /* the tensors that will be put, if all are in memory; NULL in a stream */
+  /* NULL unless the layout gains each entry only as it is put. Then these are like the entries to come, so
+   * that an encoder can leave about the right room for a header. */
+  const SpState *forecast;
+  const struct SpBlockType *blocks; /* what to quantize the entry being put to, or NULL */
 } SpOutput;
 
 /* `begin`, `put` for each entry in order, and `finish`; and `release` once begun, whatever happened.
  * An encoder that keeps nothing between entries leaves `begin`, `finish` and `release` NULL. */
 typedef struct {
-  /* Refuses, before anything is written, what the format cannot hold. */
+  /* Refuses what the format cannot hold: before anything is written, or once a growing layout is whole. */
   bool (*check)(SpRuntime *rt, const SpState *layout, const SpMetadata *metadata);
   bool (*begin)(SpRuntime *rt, SpOutput *output);
   bool (*put)(SpRuntime *rt, SpOutput *output, int64_t index, const SpTensor *tensor);
   bool (*finish)(SpRuntime *rt, SpOutput *output);
   void (*release)(SpRuntime *rt, SpOutput *output);
   bool shards, holds_metadata;
+  bool quantizes; /* and has types for its metadata */
 } SpEncoder;
 
 #define SP_HEAD_SIZE 512
@@ -43,9 +48,6 @@ typedef struct {
 #define SP_FORMAT(variable) extern const SpFormat variable;
 #include "format/formats.def"
 #undef SP_FORMAT
-
-#define SP_NEEDS_JANSSON "jansson (the package libjansson-dev)"
-#define SP_NEEDS_MINIZIP "minizip (the package libminizip-dev)"
 
 /* Fails, naming the library that this build lacks. */
 bool sp_fail_without(SpRuntime *rt, const char *what, const char *library);

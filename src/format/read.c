@@ -1,18 +1,31 @@
-/* From a catalog's entries to tensors: each hollow storage gets memory, which tasks then fill. */
+/* From a catalog's entries to tensors. The part of each unloaded storage that is wanted, its span, is either
+ * used where it lies, or gets memory. That is then filled in pieces, in parallel. Values that have to be
+ * converted pass through a worker's scratch memory a slice at a time, so they are never all held twice. */
+#include "base/thresholds.h"
 #include "format/blob.h"
+#include "format/quantize.h"
+#include "kernel/convert.h"
 
 #include <stdlib.h>
 
-#define PIECE ((int64_t)4 << 20)
+/* Both are in bytes of unconverted values, and are whole blocks of any quantized type. A piece is one
+ * worker's share of a storage, and a slice is what it reads at once when it has to convert. */
+#define SP_READ_PIECE SP_THRESHOLD(4 << 20, 2048)
+#define SP_READ_SLICE SP_THRESHOLD(256 << 10, 1024)
+
 #define WIDEST_ELEMENT 8
 
-/* The bytes of one hollow storage that the wanted entries use. */
-typedef struct {
+typedef struct Span {
   const SpBlob *blob;
-  int64_t begin, end;
+  int64_t begin, end; /* in bytes of the unloaded storage */
   int alignment;
-  int64_t entry; /* the first that uses it */
+  SpDtype from, to;  /* equal unless it is cast */
+  SpLoop cast;       /* or NULL */
+  struct Span *next; /* of the same storage: entries that are cast from different types cannot share one */
+  int64_t entry;     /* the first that uses it */
   SpStorage *storage;
+  int64_t origin; /* where `begin` is in that storage */
+  bool readonly;
 } Span;
 
 typedef struct {
@@ -24,34 +37,69 @@ typedef struct {
 typedef struct {
   SpRuntime *rt;
   const SpState *wanted;
+  const SpReadOptions *options;
   Span *spans;
   int64_t span_count;
   Piece *pieces;
   int64_t piece_count;
 } Reading;
 
+/* The span of an entry whose storage has been met, or NULL if it needs another. */
+static Span *span_of(const Reading *reading, const SpTensor *entry) {
+  bool cast = sp_dtype_when_read(reading->options, entry->dtype) != entry->dtype;
+  Span *span = &reading->spans[entry->storage->note];
+  while (span && (cast ? span->from != entry->dtype : span->cast != NULL)) span = span->next;
+  return span;
+}
+
+static Span *add_span(Reading *reading, int64_t index, Span *next) {
+  const SpTensor *entry = reading->wanted->tensors[index];
+  SpDtype from = entry->dtype, to = sp_dtype_when_read(reading->options, from);
+  entry->storage->note = reading->span_count;
+  Span *span = &reading->spans[reading->span_count++];
+  *span = (Span){.blob = sp_blob_of(entry->storage),
+                 .begin = INT64_MAX,
+                 .alignment = 1,
+                 .from = from,
+                 .to = to,
+                 .cast = from == to ? NULL : sp_convert_loop(reading->rt->isa, from, to),
+                 .next = next,
+                 .entry = index};
+  return span;
+}
+
 static void find_spans(Reading *reading) {
   uint64_t epoch = ++reading->rt->last_epoch;
   for (int64_t i = 0; i < reading->wanted->count; i++) {
-    const SpTensor *tensor = reading->wanted->tensors[i];
-    SpStorage *hollow = tensor->storage;
-    int size = sp_dtype_size(tensor->dtype);
-    if (hollow->epoch != epoch) {
-      hollow->epoch = epoch;
-      hollow->note = reading->span_count++;
-      reading->spans[hollow->note] = (Span){sp_blob_of(hollow), INT64_MAX, 0, 1, i, NULL};
-    }
-    Span *span = &reading->spans[hollow->note];
-    span->begin = sp_min(span->begin, tensor->offset * size / WIDEST_ELEMENT * WIDEST_ELEMENT);
-    span->end = sp_max(span->end, sp_reach(tensor));
+    const SpTensor *entry = reading->wanted->tensors[i];
+    SpStorage *unloaded = entry->storage;
+    bool met = unloaded->epoch == epoch;
+    unloaded->epoch = epoch;
+    Span *span = met ? span_of(reading, entry) : NULL;
+    if (!span) span = add_span(reading, i, met ? &reading->spans[unloaded->note] : NULL);
+    int size = sp_dtype_size(entry->dtype);
+    span->begin = sp_min(span->begin, entry->offset * size / WIDEST_ELEMENT * WIDEST_ELEMENT);
+    span->end = sp_max(span->end, sp_reach(entry));
     span->alignment = (int)sp_max(span->alignment, size);
   }
 }
 
-static bool is_mappable(const Span *span) {
-  const SpBlob *blob = span->blob;
-  return blob->source->path && !blob->deflated && !blob->swapped && span->end > span->begin &&
-         (blob->offset + blob->skipped) % span->alignment == 0;
+static bool is_converted(const Span *span) { return span->cast || span->blob->blocks; }
+
+/* Where a byte of the unloaded storage goes in the span's own. */
+static int64_t place_of(const Span *span, int64_t at) {
+  at -= span->begin;
+  return span->cast ? at / sp_dtype_size(span->from) * sp_dtype_size(span->to) : at;
+}
+
+/* Values that stay where they lie */
+
+static bool is_stored_as_memory(const Span *span) {
+  return !is_converted(span) && !span->blob->deflated && !span->blob->swapped && span->end > span->begin;
+}
+
+static int64_t place_in_source(const Span *span) {
+  return span->blob->offset + span->blob->skipped + span->begin;
 }
 
 static void release_mapped(SpRuntime *rt, SpStorage *storage) { sp_source_release(rt, storage->owner); }
@@ -59,16 +107,32 @@ static void release_mapped(SpRuntime *rt, SpStorage *storage) { sp_source_releas
 static bool map_span(SpRuntime *rt, Span *span) {
   SpSource *source = span->blob->source;
   if (!sp_source_map(rt, source)) return false;
-  char *values = source->mapping + span->blob->offset + span->blob->skipped;
-  span->storage = sp_storage_wrap(rt, values + span->begin, span->end - span->begin, release_mapped, source);
+  sp_source_close(source); /* a mapping needs no open file */
+  span->storage = sp_storage_wrap(rt, source->mapping + place_in_source(span), span->end - span->begin,
+                                  release_mapped, source);
   if (span->storage) source->references++;
   return span->storage;
 }
 
-static bool plan_span(Reading *reading, Span *span) {
-  span->storage = sp_storage_new(reading->rt, span->end - span->begin, NULL);
+/* Makes the span a part of the storage of `bytes`, if it lies there and is aligned. */
+static bool view_span(Span *span, const SpTensor *bytes) {
+  if (span->blob->source->memory != sp_data(bytes)) return false;
+  int64_t origin = bytes->offset + place_in_source(span);
+  if (origin % span->alignment != 0 || (uintptr_t)bytes->storage->data % (uintptr_t)span->alignment != 0)
+    return false;
+  span->storage = bytes->storage;
+  span->storage->references++;
+  span->origin = origin;
+  span->readonly = bytes->readonly;
+  return true;
+}
+
+/* Values that are read */
+
+static bool plan_pieces(Reading *reading, Span *span) {
+  span->storage = sp_storage_new(reading->rt, place_of(span, span->end), NULL);
   if (!span->storage) return false;
-  int64_t step = sp_is_sequential(span->blob) ? span->end : PIECE;
+  int64_t step = sp_is_sequential(span->blob) ? span->end : SP_READ_PIECE;
   for (int64_t at = span->begin; at < span->end; at += step) {
     Piece *pieces = sp_grow(reading->rt, reading->pieces, reading->piece_count + 1, sizeof *pieces);
     if (!pieces) return false;
@@ -87,12 +151,55 @@ static void swap_words(char *bytes, int64_t count, int width) {
     }
 }
 
-static void read_piece(void *context, int64_t index) {
-  Piece *piece = (Piece *)context + index;
-  const SpBlob *blob = piece->span->blob;
-  char *bytes = piece->span->storage->data + (piece->begin - piece->span->begin);
-  piece->outcome = sp_fetch_blob(blob, blob->skipped + piece->begin, bytes, piece->end - piece->begin);
-  if (blob->swapped && !piece->outcome) swap_words(bytes, piece->end - piece->begin, blob->swapped);
+static int fetch_values(const SpBlob *blob, int64_t begin, int64_t size, char *bytes) {
+  int outcome = sp_fetch_blob(blob, blob->skipped + begin, bytes, size);
+  if (blob->swapped && !outcome) swap_words(bytes, size, blob->swapped);
+  return outcome;
+}
+
+static int fetch_blocks(const Span *span, int64_t first, int64_t count, char *out, uint8_t *scratch) {
+  const SpBlockType *type = span->blob->blocks;
+  int outcome = sp_fetch_blob(span->blob, sp_quantized_size(type, first), (char *)scratch,
+                              sp_quantized_size(type, count));
+  if (outcome) return outcome;
+  if (!span->cast) type->dequantize((float *)out, scratch, count / type->length);
+  _Alignas(SP_CACHE_LINE) float run[8 * SP_MAX_BLOCK_LENGTH];
+  for (int64_t done = 0, length = 0; span->cast && done < count; done += length) {
+    length = sp_min(count - done, SP_COUNT_OF(run));
+    type->dequantize(run, scratch + sp_quantized_size(type, done), length / type->length);
+    span->cast(out + done * sp_dtype_size(span->to), run, NULL, NULL, length);
+  }
+  return 0;
+}
+
+/* The scratch memory that a piece needs. A blob that can only be read in one go has no slices. */
+static int64_t slice_size(const Piece *piece) {
+  int64_t size = piece->end - piece->begin;
+  return !is_converted(piece->span)            ? 0
+         : sp_is_sequential(piece->span->blob) ? size
+                                               : sp_min(size, SP_READ_SLICE);
+}
+
+static int read_piece(const Piece *piece, char *scratch) {
+  const Span *span = piece->span;
+  char *data = span->storage->data;
+  if (!is_converted(span))
+    return fetch_values(span->blob, piece->begin, piece->end - piece->begin,
+                        data + place_of(span, piece->begin));
+  int width = sp_dtype_size(span->from), outcome = 0;
+  for (int64_t at = piece->begin, size = 0; !outcome && at < piece->end; at += size) {
+    size = sp_min(slice_size(piece), piece->end - at);
+    char *out = data + place_of(span, at);
+    outcome = span->blob->blocks ? fetch_blocks(span, at / width, size / width, out, (uint8_t *)scratch)
+                                 : fetch_values(span->blob, at, size, scratch);
+    if (!outcome && !span->blob->blocks) span->cast(out, scratch, NULL, NULL, size / width);
+  }
+  return outcome;
+}
+
+static void read_range(void *pieces, int64_t first, int64_t end, void *scratch) {
+  for (Piece *piece = (Piece *)pieces + first; piece < (Piece *)pieces + end; piece++)
+    piece->outcome = read_piece(piece, scratch);
 }
 
 static bool span_context(const Reading *reading, const Span *span) {
@@ -103,15 +210,22 @@ static bool span_context(const Reading *reading, const Span *span) {
 
 /* All of these pieces lie in one source. */
 static bool read_pieces(Reading *reading, Piece *pieces, int64_t count) {
+  SpRuntime *rt = reading->rt;
+  SpParallelLoop loop = {.count = count};
+  for (int64_t i = 0; i < count; i++) {
+    loop.cost += pieces[i].end - pieces[i].begin;
+    loop.scratch_bytes = sp_max(loop.scratch_bytes, slice_size(&pieces[i]));
+  }
   SpSource *source = pieces->span->blob->source;
-  bool resting = source->file == SP_NO_FILE;
-  if (!sp_source_wake(reading->rt, source)) return span_context(reading, pieces->span);
-  int64_t bytes = 0;
-  for (int64_t i = 0; i < count; i++) bytes += pieces[i].end - pieces[i].begin;
-  sp_parallel(reading->rt, count, bytes, read_piece, pieces);
-  if (resting) sp_source_rest(source);
+  bool was_closed = source->file == SP_NO_FILE;
+  void *scratch = sp_alloc(rt, sp_plan_loop(rt, &loop), 1);
+  bool ready = scratch && sp_source_reopen(rt, source);
+  if (ready) sp_parallel_for(rt, &loop, scratch, read_range, pieces);
+  if (was_closed) sp_source_close(source);
+  sp_free(rt, scratch);
+  if (!ready) return span_context(reading, pieces->span);
   for (int64_t i = 0; i < count; i++)
-    if (!sp_check_fetched(reading->rt, pieces[i].outcome)) return span_context(reading, pieces[i].span);
+    if (!sp_check_fetched(rt, pieces[i].outcome)) return span_context(reading, pieces[i].span);
   return true;
 }
 
@@ -120,22 +234,36 @@ static int by_place(const void *first, const void *second) {
   const Piece *a = first, *b = second;
   uintptr_t a_source = (uintptr_t)a->span->blob->source, b_source = (uintptr_t)b->span->blob->source;
   if (a_source != b_source) return a_source < b_source ? -1 : 1;
-  int64_t a_place = a->span->blob->offset + a->begin, b_place = b->span->blob->offset + b->begin;
-  return (a_place > b_place) - (a_place < b_place);
+  int64_t a_offset = a->span->blob->offset, b_offset = b->span->blob->offset;
+  if (a_offset != b_offset) return a_offset < b_offset ? -1 : 1;
+  return (a->begin > b->begin) - (a->begin < b->begin);
 }
 
-static bool fill_spans(Reading *reading, bool mapped) {
-  for (Span *span = reading->spans; span < reading->spans + reading->span_count; span++) {
-    bool maps = mapped && is_mappable(span);
-    if (maps ? !map_span(reading->rt, span) : !plan_span(reading, span)) return span_context(reading, span);
-    if (maps) sp_source_rest(span->blob->source); /* a mapping needs no open file */
+/* A piece that needs more than a slice of scratch memory is read alone, so that not every worker gets that.
+ */
+static bool go_together(const Piece *a, const Piece *b) {
+  return a->span->blob->source == b->span->blob->source &&
+         sp_max(slice_size(a), slice_size(b)) <= SP_READ_SLICE;
+}
+
+static bool place_span(Reading *reading, Span *span) {
+  const SpReadOptions *options = reading->options;
+  if (is_stored_as_memory(span)) {
+    if (options->bytes && view_span(span, options->bytes)) return true;
+    if (options->mapped && span->blob->source->path && place_in_source(span) % span->alignment == 0)
+      return map_span(reading->rt, span);
   }
+  return plan_pieces(reading, span);
+}
+
+static bool fill_spans(Reading *reading) {
+  for (Span *span = reading->spans; span < reading->spans + reading->span_count; span++)
+    if (!place_span(reading, span)) return span_context(reading, span);
   Piece *pieces = reading->pieces;
   if (pieces) qsort(pieces, (size_t)reading->piece_count, sizeof *pieces, by_place);
-  for (int64_t first = 0, last = 0; first < reading->piece_count; first = last) {
-    const SpSource *source = pieces[first].span->blob->source;
-    while (last < reading->piece_count && pieces[last].span->blob->source == source) last++;
-    if (!read_pieces(reading, pieces + first, last - first)) return false;
+  for (int64_t first = 0, end = 1; first < reading->piece_count; first = end++) {
+    while (end < reading->piece_count && go_together(&pieces[first], &pieces[end])) end++;
+    if (!read_pieces(reading, pieces + first, end - first)) return false;
   }
   return true;
 }
@@ -143,22 +271,25 @@ static bool fill_spans(Reading *reading, bool mapped) {
 static bool make_tensors(const Reading *reading, SpState *state) {
   for (int64_t i = 0; i < state->count; i++) {
     const SpTensor *entry = reading->wanted->tensors[i];
-    const Span *span = &reading->spans[entry->storage->note];
+    const Span *span = span_of(reading, entry);
     SpGeometry geometry;
     sp_geometry_of(entry, &geometry);
-    geometry.offset -= span->begin / sp_dtype_size(entry->dtype);
-    state->tensors[i] = sp_tensor_over(reading->rt, span->storage, entry->dtype, &geometry);
+    geometry.offset += (span->origin - span->begin) / sp_dtype_size(entry->dtype);
+    state->tensors[i] = sp_tensor_over(reading->rt, span->storage,
+                                       sp_dtype_when_read(reading->options, entry->dtype), &geometry);
     if (!state->tensors[i]) return false;
+    state->tensors[i]->readonly = span->readonly;
   }
   return true;
 }
 
-SpState *sp_read_entries(SpRuntime *rt, const SpState *wanted, bool mapped) {
+SpState *sp_read_entries_as(SpRuntime *rt, const SpState *wanted, const SpReadOptions *options) {
   if (!sp_check_readable(rt, wanted)) return NULL;
-  Reading reading = {.rt = rt, .wanted = wanted, .spans = sp_alloc(rt, wanted->count, sizeof(Span))};
+  Reading reading = {
+      .rt = rt, .wanted = wanted, .options = options, .spans = sp_alloc(rt, wanted->count, sizeof(Span))};
   SpState *state = reading.spans ? sp_state_like(rt, wanted) : NULL;
   if (state) find_spans(&reading);
-  if (state && !(fill_spans(&reading, mapped) && make_tensors(&reading, state))) {
+  if (state && !(fill_spans(&reading) && make_tensors(&reading, state))) {
     sp_state_release(rt, state);
     state = NULL;
   }

@@ -4,6 +4,8 @@
 #include "io/json.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define LENGTH_SIZE 8
@@ -79,21 +81,30 @@ static bool read_range(SpRuntime *rt, Range *range) {
   return true;
 }
 
+/* Such as F4, whose elements are narrower than a byte. */
+static bool add_unreadable(SpRuntime *rt, SpCatalog *catalog, SpString name, SpString type,
+                           const SpShape *shape) {
+  SpPhrase quoted = sp_quote(type);
+  char kind[sizeof quoted.text + 8];
+  snprintf(kind, sizeof kind, "of type %.*s", (int)strlen(quoted.text) - 2, quoted.text + 1);
+  return sp_catalog_add_unreadable(rt, catalog, name, kind, shape->rank, shape->sizes);
+}
+
 static bool read_entry(SpRuntime *rt, const Range *range, SpSource *source, int64_t start,
                        SpCatalog *catalog) {
   const json_t *type = json_object_get(range->description, "dtype");
   if (!json_is_string(type)) return sp_fail(rt, "expected a string for \"dtype\"");
+  SpShape shape;
+  if (!read_integers(rt, range->description, "shape", &shape)) return false;
   SpDtype dtype = 0;
   while (dtype < SP_DTYPE_COUNT && !sp_same_string(sp_json_string(type), sp_string(type_names[dtype])))
     dtype++;
   if (dtype == SP_DTYPE_COUNT)
-    return sp_fail(rt, "unsupported element type %s", sp_quote(sp_json_string(type)).text);
+    return add_unreadable(rt, catalog, sp_string(range->name), sp_json_string(type), &shape);
 
-  SpShape shape;
   SpGeometry geometry;
   int64_t count = 0, bytes = range->end - range->begin;
-  if (!read_integers(rt, range->description, "shape", &shape) ||
-      !sp_count_elements(rt, shape.rank, shape.sizes, &count) ||
+  if (!sp_count_elements(rt, shape.rank, shape.sizes, &count) ||
       !sp_dense_geometry(rt, shape.rank, shape.sizes, &geometry))
     return false;
   if (count * sp_dtype_size(dtype) != bytes)
@@ -180,38 +191,58 @@ static bool parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
 
 /* Writing */
 
+/* Bytes of header for one entry besides its name, generously, when its rank and offsets are still unknown. */
+#define FORECAST_ENTRY_SIZE 128
+
 typedef struct {
   int64_t start;     /* of the values, in the file */
-  bool planned;      /* every type was known at the beginning, and so every offset */
-  int64_t filled;    /* bytes of values so far, when not planned */
-  int64_t offsets[]; /* of each entry, from `start` */
+  bool planned;      /* every type was known at the beginning; otherwise the values follow each other */
+  int64_t filled;    /* bytes of values so far */
+  int64_t offsets[]; /* when planned: of each entry, from `start` */
 } Plan;
 
-typedef struct {
-  SpString key;
-  const SpMetaValue *value;
-} Pair;
-
-static int by_key(const void *a, const void *b) {
-  return sp_natural_order(((const Pair *)a)->key, ((const Pair *)b)->key);
+/* As Python's json module reads it: a float has a point or an exponent, and NaN and Infinity are words. */
+static bool append_item(SpText *text, const SpMetaValue *value) {
+  if (value->text) return sp_json_append(text, (SpString){value->text, value->length});
+  if (value->items) {
+    sp_append(text, sp_string("["));
+    for (int64_t i = 0; i < value->count; i++) {
+      if (i > 0) sp_append(text, sp_string(","));
+      if (!append_item(text, &value->items[i])) return false;
+    }
+    sp_append(text, sp_string("]"));
+  } else if (value->scalar.kind == SP_FLOATING && !isfinite(value->scalar.real)) {
+    sp_append(text, sp_string(isnan(value->scalar.real) ? "NaN"
+                              : value->scalar.real < 0  ? "-Infinity"
+                                                        : "Infinity"));
+  } else {
+    SpPhrase number = sp_exact_text(value->scalar);
+    sp_appendf(text, "%s%s", number.text,
+               value->scalar.kind == SP_FLOATING && !strpbrk(number.text, ".e") ? ".0" : "");
+  }
+  return !text->failed;
 }
 
-static bool append_pair(SpText *text, Pair pair) {
+/* The format has only strings, so a list is stored as its JSON text. */
+static bool append_as_string(SpText *text, const SpMetaValue *value) {
+  if (value->text) return sp_json_append(text, (SpString){value->text, value->length});
+  if (!value->items) return sp_json_append(text, sp_string(sp_exact_text(value->scalar).text));
+  SpText list = {.rt = text->rt};
+  bool appended = append_item(&list, value) && sp_json_append(text, (SpString){list.bytes, list.length});
+  sp_free(text->rt, list.bytes);
+  return appended;
+}
+
+static bool append_pair(SpText *text, SpMetaPair pair) {
   if (sp_same_string(pair.key, sp_string(SP_UNNAMED))) return sp_fail(text->rt, "the key is reserved");
   if (!sp_json_append_key(text, pair.key)) return false;
   sp_append(text, sp_string(":"));
-  return sp_json_append(text, pair.value->text ? (SpString){pair.value->text, pair.value->length}
-                                               : sp_string(sp_exact_text(pair.value->scalar).text));
+  return append_as_string(text, pair.value);
 }
 
-/* Sorted, so that a Lua table's order cannot change the file. */
 static bool append_metadata(SpText *text, const SpMetadata *metadata, bool unnamed) {
-  Pair *pairs = sp_alloc(text->rt, metadata->count, sizeof *pairs);
+  SpMetaPair *pairs = sp_sorted_metadata(text->rt, metadata);
   if (!pairs) return false;
-  for (int64_t i = 0; i < metadata->count; i++)
-    pairs[i] = (Pair){sp_name_at(metadata->keys, i), &metadata->values[i]};
-  qsort(pairs, (size_t)metadata->count, sizeof *pairs, by_key);
-
   bool has_format = sp_metadata_has(metadata, sp_string("format")), appended = true;
   sp_appendf(text, "\"" METADATA "\":{%s", has_format ? "" : "\"format\":\"pt\"");
   for (int64_t i = 0; appended && i < metadata->count; i++) {
@@ -238,14 +269,15 @@ static bool append_header(SpText *text, const SpOutput *output) {
   sp_append(text, sp_string("{"));
   if (!append_metadata(text, output->metadata, output->layout->count > 0 && !output->layout->names))
     return false;
-  for (int64_t i = output->first; i < output->end; i++) {
+  for (int64_t i = output->first, end = 0; i < output->end; i++) {
     const SpTensor *entry = output->layout->tensors[i];
-    int64_t offset = plan->offsets[i - output->first];
+    int64_t offset = plan->planned ? plan->offsets[i - output->first] : end;
+    end = offset + (entry->dtype == SP_ANY_DTYPE ? entry->count * WIDEST_ELEMENT : sp_byte_count(entry));
     sp_append(text, sp_string(","));
     if (!append_name(text, output->layout, i)) return false;
     sp_appendf(text, ":{\"dtype\":\"%s\",\"shape\":[", type_names[entry->dtype]);
     for (int d = 0; d < entry->rank; d++) sp_appendf(text, "%s%" PRId64, d ? "," : "", entry->shape[d]);
-    sp_appendf(text, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", offset, offset + sp_byte_count(entry));
+    sp_appendf(text, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", offset, end);
   }
   sp_append(text, sp_string("}"));
   return !text->failed;
@@ -281,43 +313,58 @@ static int64_t place_values(SpTensor *const *entries, int64_t count, int64_t *of
   return end;
 }
 
+static int64_t padded(int64_t size) { return sp_ceil_div(size, WIDEST_ELEMENT) * WIDEST_ELEMENT; }
+
+static int64_t forecast_header(const SpState *forecast) {
+  int64_t size = 0;
+  for (int64_t i = 0; i < forecast->count; i++)
+    size += FORECAST_ENTRY_SIZE + (int64_t)sp_entry_name(forecast, i).length;
+  return size;
+}
+
 /* Leaves room for the header, which is written last. */
 static bool begin(SpRuntime *rt, SpOutput *output) {
   SpTensor *const *entries = output->layout->count ? output->layout->tensors + output->first : NULL;
   int64_t count = output->end - output->first, size = 0;
   Plan *plan = output->own = sp_alloc_zeroed(rt, 1, sizeof *plan + (size_t)count * sizeof *plan->offsets);
   if (!plan) return false;
-  plan->planned = count == 0 || entries[count - 1]->dtype != SP_ANY_DTYPE;
+  plan->planned = output->values;
   if (plan->planned) size = place_values(entries, count, plan->offsets);
-  for (int64_t i = 0, most = 0; !plan->planned && i < count; i++)
-    plan->offsets[i] = most += entries[i]->count * WIDEST_ELEMENT;
 
   SpText text = {.rt = rt};
   bool measured = append_header(&text, output);
   sp_free(rt, text.bytes);
-  int64_t room = sp_ceil_div((int64_t)text.length, WIDEST_ELEMENT) * WIDEST_ELEMENT;
+  int64_t room = padded((int64_t)text.length);
+  if (output->forecast) room = sp_min(padded(room + forecast_header(output->forecast)), SP_MAX_HEADER);
   plan->start = LENGTH_SIZE + room;
-  return measured && sp_check_header_size(rt, "a header", (uint64_t)room) &&
+  return measured && sp_check_max_header(rt, "a header", (uint64_t)room) &&
          (!plan->planned || sp_sink_expect(rt, output->sink, plan->start + size));
 }
 
 static bool put(SpRuntime *rt, SpOutput *output, int64_t index, const SpTensor *tensor) {
   Plan *plan = output->own;
-  int64_t *offset = &plan->offsets[index - output->first];
-  if (!plan->planned) *offset = plan->filled;
+  int64_t offset = plan->planned ? plan->offsets[index - output->first] : plan->filled;
   plan->filled += sp_byte_count(tensor);
-  return sp_sink_write_tensor(rt, output->sink, plan->start + *offset, tensor);
+  return sp_sink_write_tensor(rt, output->sink, plan->start + offset, tensor);
+}
+
+/* Spaces fill the room that is left over. If the forecast left too little, the values move up. */
+static bool write_header(SpRuntime *rt, const SpOutput *output, SpText *header) {
+  const Plan *plan = output->own;
+  int64_t room = sp_max(plan->start - LENGTH_SIZE, padded((int64_t)header->length));
+  if (!sp_check_max_header(rt, "a header", (uint64_t)room)) return false;
+  if (LENGTH_SIZE + room > plan->start && plan->filled > 0 &&
+      !sp_sink_move(rt, output->sink, plan->start, LENGTH_SIZE + room))
+    return false;
+  sp_appendf(header, "%*s", (int)(room - (int64_t)header->length), "");
+  return !header->failed && sp_sink_write(rt, output->sink, 0, &room, LENGTH_SIZE) &&
+         sp_sink_write(rt, output->sink, LENGTH_SIZE, header->bytes, room);
 }
 
 static bool finish(SpRuntime *rt, SpOutput *output) {
-  const Plan *plan = output->own;
-  int64_t room = plan->start - LENGTH_SIZE;
-  SpText text = {.rt = rt};
-  for (int i = 0; i < LENGTH_SIZE; i++) sp_append(&text, (SpString){&(char){(char)(room >> 8 * i)}, 1});
-  bool written = append_header(&text, output);
-  if (written) sp_appendf(&text, "%*s", (int)(plan->start - (int64_t)text.length), "");
-  written = written && !text.failed && sp_sink_write(rt, output->sink, 0, text.bytes, plan->start);
-  sp_free(rt, text.bytes);
+  SpText header = {.rt = rt};
+  bool written = append_header(&header, output) && write_header(rt, output, &header);
+  sp_free(rt, header.bytes);
   return written;
 }
 

@@ -1,6 +1,7 @@
 #include "format/writer.h"
+#include "format/find.h"
 #include "format/index.h"
-#include "format/open.h"
+#include "format/leftovers.h"
 #include "format/publish.h"
 
 #include <inttypes.h>
@@ -9,50 +10,68 @@
 
 struct SpWriter {
   const SpEncoder *encoder;
-  char *path;
+  char *path, *index_path;
   char *older;     /* the file or index of the checkpoint that it replaces, or NULL */
-  SpState *layout; /* outlines of its own, whose types it fills in */
+  SpState *layout; /* meta tensors of its own, whose types it fills in */
+  SpState *forecast;
   const SpState *values;
+  int64_t elements; /* of the layout */
   SpMetadata metadata;
   int64_t shard_size;
+  SpFolder folder;
+  SpFile lock; /* keeps other saves from taking its temporary files for leftovers */
 
   int64_t next;    /* entry */
-  SpOutput output; /* the file in hand, while it has a sink */
+  SpOutput output; /* the current file, while it has a sink */
   int64_t filled;  /* bytes of values in that file */
 
   int64_t file_count;
   SpSink **sinks;
   int64_t *ends;
+  bool published;
 };
 
-static bool outline_entries(SpRuntime *rt, SpWriter *writer, const SpState *layout, bool typed) {
-  writer->layout = sp_check_entry_count(rt, layout->count) ? sp_state_like(rt, layout) : NULL;
+static SpTensor *new_entry(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor) {
+  if ((writer->elements += tensor->count) <= MAX_ELEMENTS)
+    return sp_meta_tensor(rt, writer->values ? tensor->dtype : SP_ANY_DTYPE, tensor->rank, tensor->shape);
+  sp_fail(rt, "the entries are too large for any file");
+  return NULL;
+}
+
+static bool take_layout(SpRuntime *rt, SpWriter *writer, const SpState *layout, bool grows) {
+  if (!sp_check_max_entries(rt, layout->count)) return false;
+  writer->layout = grows ? sp_state_new(rt) : sp_state_like(rt, layout);
   if (!writer->layout) return false;
-  for (int64_t i = 0, total = 0; i < layout->count; i++) {
-    const SpTensor *entry = layout->tensors[i];
-    if ((total += entry->count) > MAX_ELEMENTS) return sp_fail(rt, "the entries are too large for any file");
-    writer->layout->tensors[i] =
-        sp_meta_tensor(rt, typed ? entry->dtype : SP_ANY_DTYPE, entry->rank, entry->shape);
+  if (grows) writer->forecast = sp_meta_state(rt, layout);
+  for (int64_t i = 0; i < writer->layout->count; i++) {
+    writer->layout->tensors[i] = new_entry(rt, writer, layout->tensors[i]);
     if (!writer->layout->tensors[i]) return false;
   }
-  return true;
+  return grows ? writer->forecast != NULL : writer->encoder->check(rt, writer->layout, &writer->metadata);
+}
+
+static bool find_destination(SpRuntime *rt, SpWriter *writer, const SpWriteOptions *options) {
+  if (!sp_check_path(rt, options->path)) return false;
+  writer->path = sp_path(rt, "%s", options->path.bytes);
+  if (!writer->path) return false;
+  writer->index_path = sp_index_path(rt, writer->path, options->folder && options->folder->variant);
+  SpFileKind kind = SP_ABSENT;
+  return writer->index_path && sp_look_up(rt, writer->path, &kind) && sp_check_regular(rt, kind) &&
+         sp_find_file(rt, "", writer->path, &writer->older);
 }
 
 static bool apply_options(SpRuntime *rt, SpWriter *writer, const SpWriteOptions *options) {
-  if (options->path.bytes) {
-    if (!sp_check_path(rt, options->path)) return false;
-    writer->path = sp_path(rt, "%s", options->path.bytes);
-    SpFileKind kind = SP_ABSENT;
-    if (!writer->path || !sp_look_up(rt, writer->path, &kind) || !sp_check_regular(rt, kind) ||
-        !sp_find_file(rt, "", writer->path, &writer->older))
-      return false;
-  }
+  if (options->path.bytes && !find_destination(rt, writer, options)) return false;
   const SpFormat *format = sp_format_to_write(rt, options->format, writer->path);
   if (!format) return false;
   writer->encoder = format->encoder;
   writer->shard_size = options->shard_size ? options->shard_size : INT64_MAX;
   if (options->shard_size && !(writer->encoder->shards && writer->path))
     return sp_fail(rt, "only safetensors files can be cut into shards");
+  if (options->gguf_option && !writer->encoder->quantizes)
+    return sp_fail(rt, "%s is for GGUF files, and this is %s", options->gguf_option, format->name);
+  if (options->folder && format != &sp_safetensors)
+    return sp_fail(rt, "a model's folder holds safetensors; for %s, give the path of a file", format->name);
   if (writer->encoder->holds_metadata) return sp_metadata_merge(rt, &writer->metadata, &options->metadata);
   return options->metadata.count == 0 || options->metadata_optional ||
          sp_fail(rt, "the %s format has no place for metadata", format->name);
@@ -95,8 +114,14 @@ static bool begin_file(SpRuntime *rt, SpWriter *writer) {
   sinks[count]->reserves = writer->path && !writer->older;
 
   writer->filled = 0;
-  writer->output =
-      (SpOutput){sinks[count], writer->layout, &writer->metadata, writer->next, end, NULL, writer->values};
+  writer->output = (SpOutput){.sink = sinks[count],
+                              .layout = writer->layout,
+                              .metadata = &writer->metadata,
+                              .first = writer->next,
+                              .end = end,
+                              .values = writer->values,
+                              .forecast = writer->forecast,
+                              .blocks = writer->output.blocks};
   return !writer->encoder->begin || writer->encoder->begin(rt, &writer->output);
 }
 
@@ -110,7 +135,7 @@ static bool finish_file(SpRuntime *rt, SpWriter *writer) {
   writer->output.end = writer->ends[writer->file_count - 1] = writer->next;
   if (writer->encoder->finish && !writer->encoder->finish(rt, &writer->output)) return false;
   release_file(rt, writer);
-  /* A draft that is still open may be nameless, and then vanishes if the process is killed. */
+  /* A temporary file that is still open may be nameless, and then vanishes if the process is killed. */
   return writer->file_count <= SP_OPEN_FILES || sp_sink_seal(rt, sink);
 }
 
@@ -118,18 +143,39 @@ static bool writer_context(SpRuntime *rt, const SpWriter *writer) {
   return writer->path && sp_path_context(rt, writer->path);
 }
 
+static bool enter_folder(SpRuntime *rt, SpWriter *writer, const SpWriteOptions *options) {
+  if (options->folder && !sp_folder_make(rt, &writer->folder, writer->path)) return false;
+  writer->lock = sp_begin_save(rt, writer->path,
+                               options->shard_size || options->folder ||
+                                   (writer->older && sp_is_index_name(writer->older)));
+  return !options->folder || sp_folder_write(rt, &writer->folder, options->folder);
+}
+
 SpWriter *sp_writer_new(SpRuntime *rt, const SpState *layout, bool typed, const SpWriteOptions *options) {
   SpWriter *writer = sp_alloc_zeroed(rt, 1, sizeof *writer);
   if (!writer) return NULL;
   writer->values = typed ? layout : NULL;
-  if (apply_options(rt, writer, options) && outline_entries(rt, writer, layout, typed) &&
-      check_file_count(rt, fewest_files(writer)) &&
-      writer->encoder->check(rt, writer->layout, &writer->metadata) && begin_file(rt, writer))
+  writer->lock = SP_NO_FILE;
+  if (apply_options(rt, writer, options) && take_layout(rt, writer, layout, options->grows) &&
+      check_file_count(rt, fewest_files(writer)) && (!writer->path || enter_folder(rt, writer, options)) &&
+      begin_file(rt, writer))
     return writer;
   writer_context(rt, writer);
   sp_writer_free(rt, writer);
   return NULL;
 }
+
+bool sp_writer_declare(SpRuntime *rt, SpWriter *writer, SpString name, const SpTensor *tensor) {
+  if (!writer->forecast) return true;
+  SpTensor *entry =
+      sp_check_max_entries(rt, writer->layout->count + 1) ? new_entry(rt, writer, tensor) : NULL;
+  bool added = entry && sp_state_add(rt, writer->layout, name, entry);
+  sp_tensor_release(rt, entry);
+  writer->output.end = writer->layout->count;
+  return added;
+}
+
+void sp_writer_quantize(SpWriter *writer, const SpBlockType *blocks) { writer->output.blocks = blocks; }
 
 bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor) {
   int64_t index = writer->next, bytes = sp_byte_count(tensor);
@@ -148,13 +194,21 @@ bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor) {
   return true;
 }
 
+/* Whatever can fail for lack of space comes before any file is replaced. */
+static bool publish(SpRuntime *rt, SpWriter *writer) {
+  SpFolder *folder = &writer->folder;
+  if (!sp_folder_seal(rt, folder) || !sp_folder_publish(rt, folder, false)) return false;
+  writer->published = sp_publish_as(rt, writer->path, writer->index_path, writer->layout, writer->file_count,
+                                    writer->sinks, writer->ends);
+  return writer->published && sp_folder_publish(rt, folder, true);
+}
+
 bool sp_writer_finish(SpRuntime *rt, SpWriter *writer) {
   if (writer->next < writer->layout->count)
     return sp_fail(rt, "only %" PRId64 " of %" PRId64 " entries were written", writer->next,
                    writer->layout->count);
-  return (finish_file(rt, writer) &&
-          (!writer->path ||
-           sp_publish(rt, writer->path, writer->layout, writer->file_count, writer->sinks, writer->ends))) ||
+  return ((!writer->forecast || writer->encoder->check(rt, writer->layout, &writer->metadata)) &&
+          finish_file(rt, writer) && (!writer->path || publish(rt, writer))) ||
          writer_context(rt, writer);
 }
 
@@ -166,11 +220,15 @@ void sp_writer_free(SpRuntime *rt, SpWriter *writer) {
   if (!writer) return;
   release_file(rt, writer);
   for (int64_t i = 0; i < writer->file_count; i++) sp_sink_free(rt, writer->sinks[i]);
+  sp_folder_clear(rt, &writer->folder, writer->published);
+  sp_end_save(writer->lock);
   sp_free(rt, writer->sinks);
   sp_free(rt, writer->ends);
   sp_metadata_clear(rt, &writer->metadata);
   sp_state_release(rt, writer->layout);
+  sp_state_release(rt, writer->forecast);
   sp_free(rt, writer->path);
+  sp_free(rt, writer->index_path);
   sp_free(rt, writer->older);
   sp_free(rt, writer);
 }

@@ -3,7 +3,9 @@
 #ifndef SP_FORMAT_WRITER_H
 #define SP_FORMAT_WRITER_H
 
+#include "format/folder.h"
 #include "format/metadata.h"
+#include "kernel/blocks.h"
 #include "state/state.h"
 
 typedef struct SpWriter SpWriter;
@@ -12,12 +14,23 @@ typedef struct {
   SpString path;   /* followed by a zero; with NULL bytes, the checkpoint goes to memory */
   SpString format; /* with NULL bytes, it follows the path */
   SpMetadata metadata;
-  bool metadata_optional; /* a format that has no place for it drops it, rather than failing */
-  int64_t shard_size;     /* the most bytes of values in one file, or 0 */
+  bool metadata_optional;     /* a format that has no place for it drops it, rather than failing */
+  int64_t shard_size;         /* the most bytes of values in one file, or 0 */
+  const char *gguf_option;    /* one that was given and that only GGUF takes, or NULL */
+  const SpFolderPlan *folder; /* if `path` names the weights in a model's folder; otherwise NULL */
+  bool grows;                 /* the layout is only a forecast, and each entry is declared before it is put */
 } SpWriteOptions;
 
-/* For entries with the names and shapes of `layout`, and its types too if `typed`. NULL on failure. */
+/* For entries with the names and shapes of `layout`. If `typed`, its own tensors will be put, and it must
+ * outlast the writer. NULL on failure. */
 SpWriter *sp_writer_new(SpRuntime *rt, const SpState *layout, bool typed, const SpWriteOptions *options);
+
+/* Adds an entry with this name, which may be SP_NO_NAME, and this tensor's shape to a layout that grows.
+ * Any other has all its entries already, and stays as it is. */
+bool sp_writer_declare(SpRuntime *rt, SpWriter *writer, SpString name, const SpTensor *tensor);
+
+/* Has the entries that follow stored as these blocks, or as they are if that is NULL. */
+void sp_writer_quantize(SpWriter *writer, const SpBlockType *blocks);
 
 /* The next entry. */
 bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor);

@@ -1,6 +1,8 @@
-/* save and encode, and the writer that lua/statepack/files.lua gives single entries to. */
+/* encode, and what lua/statepack/files.lua saves with: a whole container, or a writer of single entries. */
 #include "bind/container/container.h"
 #include "bind/core/submodules.h"
+#include "bind/io/metadata.h"
+#include "format/quantize.h"
 #include "format/writer.h"
 
 #include <math.h>
@@ -10,22 +12,6 @@ static void free_writer(SpRuntime *rt, void *writer) { sp_writer_free(rt, writer
 static void free_options(SpRuntime *rt, void *options) {
   sp_metadata_clear(rt, &((SpWriteOptions *)options)->metadata);
   sp_free(rt, options);
-}
-
-static void check_metadata(lua_State *L, int index, SpMetadata *metadata) {
-  SpRuntime *rt = spb_runtime(L);
-  if (!lua_istable(L, index)) spb_expected(L, index, "a table for metadata");
-  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
-    SpString key = spb_check_string(L, -2, "a string as a key of metadata");
-    SpScalar scalar;
-    if (lua_type(L, -1) == LUA_TSTRING)
-      spb_check_ok(L, sp_metadata_add_text(rt, metadata, key, spb_check_string(L, -1, "a string")));
-    else if (spb_to_scalar(L, -1, &scalar))
-      spb_check_ok(L, sp_metadata_add_scalar(rt, metadata, key, scalar));
-    else
-      spb_fail(L, "metadata %s: expected a string, number or boolean, got %s", sp_quote(key).text,
-               spb_describe(L, -1).text);
-  }
 }
 
 /* As in "500MB", "1.5 GB" or "2GiB". Returns 0 for anything else. */
@@ -55,52 +41,139 @@ static int64_t check_shard_size(lua_State *L, int index) {
   return bytes < 0x1p62 ? (int64_t)bytes : INT64_MAX;
 }
 
-/* The result is pinned, and its strings stay on the stack. */
-static SpWriteOptions *check_options(lua_State *L, int index, SpString path) {
+/* Pushes the option quantize, or nil, and returns its index. */
+static int check_quantize(lua_State *L, int options) {
+  if (!spb_get_option(L, options, "quantize"))
+    lua_pushnil(L);
+  else if (lua_type(L, -1) != LUA_TFUNCTION)
+    spb_check_ok(L, sp_quantization_named(
+                        spb_runtime(L), spb_check_string(L, -1, "a type's name or a function for quantize")));
+  return lua_gettop(L);
+}
+
+/* The blocks that the value at `quantize` gives a pinned tensor, or NULL. Its key is on top of the stack. */
+static const SpBlockType *choose_blocks(lua_State *L, int quantize, SpTensor *tensor) {
+  SpRuntime *rt = spb_runtime(L);
+  if (lua_isnil(L, quantize)) return NULL;
+  if (lua_type(L, quantize) != LUA_TFUNCTION) {
+    const SpBlockType *type = sp_quantization_named(rt, spb_check_string(L, quantize, "a type's name"));
+    spb_check_ok(L, type);
+    bool suits = sp_is_float(tensor->dtype) && tensor->rank >= 2 &&
+                 sp_has_whole_blocks(type, tensor->rank, tensor->shape);
+    return suits ? type : NULL;
+  }
+  int key = lua_gettop(L);
+  SpbHandle *handle = spb_push_tensor(L, tensor);
+  lua_pushvalue(L, quantize);
+  lua_pushvalue(L, -2);
+  lua_pushvalue(L, key);
+  spb_callback(L, 2, 1);
+  spb_clear_handle(rt, handle); /* or a stream's entries would wait for the collector */
+  const SpBlockType *type = NULL;
+  if (lua_type(L, -1) == LUA_TSTRING)
+    type = sp_quantization_named(rt, spb_check_string(L, -1, "a type's name"));
+  else if (lua_toboolean(L, -1))
+    sp_fail(rt, "expected quantize to return a type's name, false or nil, got %s", spb_describe(L, -1).text);
+  spb_check_ok(L, type || !lua_toboolean(L, -1) || sp_context(rt, "entry %s", spb_describe(L, key).text));
+  lua_settop(L, key);
+  return type;
+}
+
+/* A string field of the table on top of the stack, which keeps it alive; or NULL bytes. */
+static SpString opt_field(lua_State *L, const char *key) {
+  if (!spb_get_option(L, -1, key)) return (SpString){NULL, 0};
+  SpString string = spb_check_string(L, -1, "a string");
+  lua_pop(L, 1);
+  return string;
+}
+
+/* From what lua/statepack/folder.lua has planned. The result is pinned. */
+static const SpFolderPlan *check_folder_plan(lua_State *L, int index) {
+  if (!spb_get_option(L, index, "files")) spb_expected(L, index, "a folder's plan");
+  int64_t count = spb_check_list(L, -1, "a list of files");
+  SpFolderPlan *plan = spb_scratch(L, 1, sizeof *plan + (size_t)count * sizeof *plan->files);
+  for (; plan->count < count; lua_pop(L, 1)) {
+    lua_rawgeti(L, -1, (int)plan->count + 1);
+    SpSideFile *file = &plan->files[plan->count++];
+    *file = (SpSideFile){opt_field(L, "path"), opt_field(L, "original"), opt_field(L, "text")};
+    if (!file->path.bytes) spb_expected(L, -1, "a file with a path");
+  }
+  plan->variant = spb_get_option(L, index, "variant");
+  return plan;
+}
+
+/* The result is pinned, and its strings stay on the stack. `fallback` is the index of metadata to keep if the
+ * options have none and the format can, or 0. */
+static SpWriteOptions *check_options(lua_State *L, int index, int fallback) {
   SpWriteOptions *options = spb_pin(L, sp_alloc_zeroed(spb_runtime(L), 1, sizeof *options), free_options);
-  options->path = path;
   if (spb_get_option(L, index, "format")) options->format = spb_check_string(L, -1, "a format's name");
   if (spb_get_option(L, index, "maxShardSize")) options->shard_size = check_shard_size(L, -1);
-  if (spb_get_option(L, index, "metadata")) check_metadata(L, lua_gettop(L), &options->metadata);
+  options->metadata_optional = !spb_get_option(L, index, "metadata");
+  if (!options->metadata_optional)
+    spb_check_metadata(L, lua_gettop(L), &options->metadata);
+  else if (fallback)
+    spb_check_metadata(L, fallback, &options->metadata);
+  if (spb_get_option(L, index, "metadataTypes")) {
+    spb_check_metadata_types(L, lua_gettop(L), &options->metadata);
+    options->gguf_option = "metadataTypes";
+  }
+  if (!lua_isnil(L, check_quantize(L, index))) options->gguf_option = "quantize";
   return options;
 }
 
+/* The arguments of saveContainer and openWriter. */
+enum { ENTRIES = 1, OPTIONS, PATH, FOLDER_PLAN, FALLBACK_METADATA, GROWS };
+
+static SpWriteOptions *check_destination(lua_State *L) {
+  lua_settop(L, GROWS);
+  SpWriteOptions *options =
+      check_options(L, OPTIONS, lua_isnil(L, FALLBACK_METADATA) ? 0 : FALLBACK_METADATA);
+  options->path = spb_check_string(L, PATH, "a path");
+  if (!lua_isnil(L, FOLDER_PLAN)) options->folder = check_folder_plan(L, FOLDER_PLAN);
+  options->grows = lua_toboolean(L, GROWS);
+  return options;
+}
+
+/* Every callback runs before anything is written, so none can change what the writer relies on. */
 static SpWriter *write_container(lua_State *L, const SpWriteOptions *options) {
   SpRuntime *rt = spb_runtime(L);
-  const SpState *state = spb_check_container(L, 1);
+  const SpState *state = spb_check_container(L, ENTRIES);
+  const SpBlockType **blocks = spb_scratch(L, state->count, sizeof(SpBlockType *));
+  int quantize = check_quantize(L, OPTIONS);
+  for (int64_t i = 0; !lua_isnil(L, quantize) && i < state->count; i++, lua_pop(L, 1)) {
+    spb_push_key(L, state, i);
+    blocks[i] = choose_blocks(L, quantize, state->tensors[i]);
+  }
   SpWriter *writer = spb_pin(L, sp_writer_new(rt, state, true, options), free_writer);
-  for (int64_t i = 0; i < state->count; i++) spb_check_ok(L, sp_writer_put(rt, writer, state->tensors[i]));
+  for (int64_t i = 0; i < state->count; i++) {
+    sp_writer_quantize(writer, blocks[i]);
+    spb_check_ok(L, sp_check_usable(rt, state->tensors[i]) && sp_writer_put(rt, writer, state->tensors[i]));
+  }
   spb_check_ok(L, sp_writer_finish(rt, writer));
   return writer;
 }
 
-static int save(lua_State *L) {
-  spb_check_max_arguments(L, 3);
-  lua_settop(L, 3);
-  spb_check_container(L, 1);
-  SpString path = spb_check_string(L, 2, "a path");
-  spb_check_options(L, 3, (const char *const[]){"metadata", "format", "maxShardSize", NULL});
-  write_container(L, check_options(L, 3, path));
-  lua_settop(L, 1);
-  return 1;
+/* (container, options, path, a folder's plan or nil) */
+static int save_container(lua_State *L) {
+  lua_settop(L, FOLDER_PLAN);
+  write_container(L, check_destination(L));
+  return 0;
 }
 
 static int encode(lua_State *L) {
-  spb_check_max_arguments(L, 2);
-  lua_settop(L, 2);
-  spb_check_options(L, 2, (const char *const[]){"metadata", "format", NULL});
-  SpString bytes = sp_writer_bytes(write_container(L, check_options(L, 2, (SpString){NULL, 0})));
+  spb_check_max_arguments(L, OPTIONS);
+  lua_settop(L, OPTIONS);
+  spb_check_options(L, OPTIONS,
+                    (const char *const[]){"metadata", "format", "quantize", "metadataTypes", NULL});
+  SpString bytes = sp_writer_bytes(write_container(L, check_options(L, OPTIONS, 0)));
   lua_pushlstring(L, bytes.bytes, bytes.length);
   return 1;
 }
 
-/* (path, layout, options, metadata to keep if the options have none and the format can) -> writer */
+/* (layout, options, path, a folder's plan or nil, fallback metadata, whether the layout grows) -> writer */
 static int open_writer(lua_State *L) {
-  lua_settop(L, 4);
-  SpWriteOptions *options = check_options(L, 3, spb_check_string(L, 1, "a path to write to"));
-  options->metadata_optional = !spb_get_option(L, 3, "metadata");
-  if (options->metadata_optional && !lua_isnil(L, 4)) check_metadata(L, 4, &options->metadata);
-  const SpState *layout = spb_check_layout(L, 2);
+  const SpWriteOptions *options = check_destination(L);
+  const SpState *layout = spb_check_layout(L, ENTRIES);
   SpbBox *box = spb_new_box(L, SPB_WRITER, free_writer);
   box->object = sp_writer_new(spb_runtime(L), layout, false, options);
   spb_check_ok(L, box->object);
@@ -117,10 +190,17 @@ static int end_step(lua_State *L, bool succeeded) {
   spb_raise(L);
 }
 
-/* (writer, tensor) */
+/* (writer, tensor, the option quantize, key) */
 static int write_entry(lua_State *L) {
-  const SpTensor *tensor = spb_check_tensor(L, 2);
-  return end_step(L, sp_writer_put(spb_runtime(L), spb_unbox(L, 1, SPB_WRITER), tensor));
+  SpRuntime *rt = spb_runtime(L);
+  lua_settop(L, 4);
+  SpTensor *tensor = spb_check_tensor(L, 2);
+  const SpBlockType *blocks = choose_blocks(L, 3, tensor);
+  SpString name = lua_type(L, 4) == LUA_TSTRING ? spb_check_string(L, 4, "a name") : SP_NO_NAME;
+  SpWriter *writer = spb_unbox(L, 1, SPB_WRITER);
+  sp_writer_quantize(writer, blocks);
+  return end_step(L, sp_check_usable(rt, tensor) && sp_writer_declare(rt, writer, name, tensor) &&
+                         sp_writer_put(rt, writer, tensor));
 }
 
 static int finish_writer(lua_State *L) {
@@ -129,13 +209,10 @@ static int finish_writer(lua_State *L) {
 }
 
 void spb_open_save(lua_State *L) {
-  static const SpbFunction methods[] = {{"save", save}, {"encode", encode}, {NULL, NULL}};
+  static const SpbFunction methods[] = {{"encode", encode}, {NULL, NULL}};
   static const SpbFunction writer[] = {
-      {"openWriter", open_writer},
-      {"writeEntry", write_entry},
-      {"finishWriter", finish_writer},
-      {"closeWriter", close_writer},
-      {NULL, NULL},
+      {"saveContainer", save_container}, {"openWriter", open_writer},   {"writeEntry", write_entry},
+      {"finishWriter", finish_writer},   {"closeWriter", close_writer}, {NULL, NULL},
   };
   spb_define_box(L, SPB_WRITER, "Writer");
   spb_add_container_methods(L, methods);

@@ -1,4 +1,5 @@
 /* One step of sp.stream: zipWith on a single entry, whose memory goes without waiting for the collector. */
+#include "bind/container/container.h"
 #include "bind/core/recording.h"
 #include "bind/core/submodules.h"
 
@@ -44,8 +45,8 @@ static int list_keys(lua_State *L) {
 
 /* (layout, other): raises unless they match as zipWith's arguments must. */
 static int match_layouts(lua_State *L) {
-  const SpState *model = spb_check_layout(L, 1);
-  spb_pin_state(L, sp_state_match(spb_runtime(L), model, spb_check_layout(L, 2)));
+  const SpState *first = spb_check_layout(L, 1);
+  spb_pin_state(L, sp_state_match(spb_runtime(L), first, spb_check_layout(L, 2)));
   return 0;
 }
 
