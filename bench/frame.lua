@@ -3,26 +3,31 @@
 local sp = require "statepack"
 
 local AGENTS, INPUTS, HIDDEN, ACTIONS = 200, 8, 16, 4
+local FRAMES, HEAP_MB = 1000, 200
 
 local frame = {}
 
 -- Multiples of 1/16 in [-1, 1], so that f32 and f64 are both exact and must choose the same actions.
 local function draw(rng, shape) return (rng:uniform(shape) * 32 - 16):round() / 16 end
 
-local function withTensors(net)
-  local w1, b1, w2, b2 = net.w1, net.b1, net.w2, net.b2
-  local hidden, scores = sp.zeros { AGENTS, 1, HIDDEN }, sp.zeros { AGENTS, 1, ACTIONS }
-  local activate = sp.kernel(function(x, bias) return (x + bias):relu() end)
-  return function(inputs, actions)
-    activate:into(hidden, hidden:matmul_(inputs, w1), b1)
-    actions:argmax_(scores:matmul_(hidden, w2):add_(b2), -1)
-  end
+local policy = sp.compile(function(net, x)
+  local hidden = sp.nn.linear(x, net:get "w1", net:get "b1"):relu()
+  return sp.nn.linear(hidden, net:get "w2", net:get "b2"):argmax(-1)
+end)
+
+local function drawNet(rng)
+  return sp.State {
+    w1 = draw(rng, { AGENTS, HIDDEN, INPUTS }),
+    b1 = draw(rng, { AGENTS, HIDDEN }),
+    w2 = draw(rng, { AGENTS, ACTIONS, HIDDEN }),
+    b2 = draw(rng, { AGENTS, ACTIONS }),
+  }
 end
 
 -- As one would write it for speed: a row of weights for each unit, locals, and no allocation.
 local function withPlainLua(net)
-  local w1, b1 = net.w1:transpose(2, 3):toTable(), net.b1:select(2, 1):toTable()
-  local w2, b2 = net.w2:transpose(2, 3):toTable(), net.b2:select(2, 1):toTable()
+  local w1, b1 = net:get("w1"):toTable(), net:get("b1"):toTable()
+  local w2, b2 = net:get("w2"):toTable(), net:get("b2"):toTable()
   local hidden = {}
   return function(inputs, actions)
     for agent = 1, AGENTS do
@@ -35,14 +40,14 @@ local function withPlainLua(net)
         hidden[unit] = sum > 0 and sum or 0.0
       end
       weights, biases = w2[agent], b2[agent]
-      local best, most = 1, -math.huge
+      local best, max = 1, -math.huge
       for unit = 1, ACTIONS do
         local row, sum = weights[unit], biases[unit]
         for i = 1, HIDDEN do
           sum = sum + row[i] * hidden[i]
         end
-        if sum > most then
-          best, most = unit, sum
+        if sum > max then
+          best, max = unit, sum
         end
       end
       actions[agent] = best
@@ -50,38 +55,29 @@ local function withPlainLua(net)
   end
 end
 
---- Returns the frame three ways, having checked that they agree.
-function frame.prepare(lentSensors, lentActions)
+--- Returns the frame three ways, having checked that they agree, and the net.
+function frame.prepare(lentSensors, actions)
   local rng = sp.rng(1)
-  local net = {
-    w1 = draw(rng, { AGENTS, INPUTS, HIDDEN }),
-    b1 = draw(rng, { AGENTS, 1, HIDDEN }),
-    w2 = draw(rng, { AGENTS, HIDDEN, ACTIONS }),
-    b2 = draw(rng, { AGENTS, 1, ACTIONS }),
-  }
-  local think, thinkPlainly = withTensors(net), withPlainLua(net)
+  local net = drawNet(rng)
+  local thinkPlainly = withPlainLua(net)
 
-  local sensors = lentSensors:view({ AGENTS, 1, INPUTS }):copy_(draw(rng, { AGENTS, 1, INPUTS }))
-  local actions = lentActions:view { AGENTS, 1 }
-  local rows, flat = sensors:select(2, 1):toTable(), sensors:toList()
-  local ownSensors, ownActions = sp.zeros(sensors:shape()), sp.zeros({ AGENTS, 1 }, "i64")
+  local sensors = lentSensors:view({ AGENTS, INPUTS }):copy_(draw(rng, { AGENTS, INPUTS }))
+  local rows, flat = sensors:toTable(), sensors:toList()
+  local ownSensors, ownActions = sp.zeros(sensors:shape()), sp.zeros({ AGENTS }, "i64")
   local listed, plain = {}, {}
 
   local ways = {}
-  function ways.lent() think(sensors, actions) end
-  function ways.tables()
-    think(ownSensors:copy_(flat), ownActions)
-    ownActions:toList(listed)
-  end
+  function ways.lent() policy:into(actions, net, sensors) end
+  function ways.tables() policy:into(ownActions, net, ownSensors:copy_(flat)):toList(listed) end
   function ways.plain() thinkPlainly(rows, plain) end
 
   for _, run in pairs(ways) do
     run()
   end
   for agent = 1, AGENTS do
-    assert(actions:get(agent, 1) == plain[agent] and listed[agent] == plain[agent], "the frames disagree")
+    assert(actions[agent] == plain[agent] and listed[agent] == plain[agent], "the frames disagree")
   end
-  return ways
+  return ways, net
 end
 
 local function median(times)
@@ -90,8 +86,7 @@ local function median(times)
 end
 
 --- Prints each way's time. They take turns, so that a busy machine slows all alike.
-function frame.measure(sensors, actions, now)
-  local ways = frame.prepare(sensors, actions)
+local function compare(ways, now)
   local order = {
     { run = ways.plain, times = {}, title = "plain Lua tables" },
     { run = ways.lent, times = {}, title = "statepack, lent buffers" },
@@ -118,6 +113,46 @@ function frame.measure(sensors, actions, now)
     local time = median(way.times)
     print(("  %-30s %8.1f us %6.1fx"):format(way.title, time * 1e6, median(order[1].times) / time))
   end
+end
+
+--- Runs frames beside a game's worth of Lua objects, and after work that has left a large dead tensor.
+local function runBesideHeap(think, net, now)
+  local weights, world, times = drawNet(sp.rng(2)):encode(), {}, {}
+  for i = 1, FRAMES do
+    times[i] = 0
+  end
+  collectgarbage()
+  collectgarbage "stop"
+  while collectgarbage "count" < HEAP_MB * 1024 do
+    world[#world + 1] = { x = 0, y = 0, health = 100 }
+  end
+  collectgarbage "restart"
+  local start = now()
+  collectgarbage()
+  local collection = now() - start
+  sp.zeros { 20e6 }
+
+  for i = 1, FRAMES do
+    start = now()
+    if i == FRAMES / 2 then net:copy_(sp.decode(weights)) end
+    think()
+    times[i] = now() - start
+  end
+  assert(net == sp.decode(weights))
+
+  local reload = times[FRAMES / 2]
+  local middle = median(times)
+  print(("%d frames beside a heap of %d MB (%d tables)"):format(FRAMES, HEAP_MB, #world))
+  print(("  %-30s %8.1f us"):format("the median frame", middle * 1e6))
+  print(("  %-30s %8.1f us"):format("the worst frame", times[FRAMES] * 1e6))
+  print(("  %-30s %8.1f us"):format("the frame that reloads", reload * 1e6))
+  print(("  %-30s %8.1f ms"):format("one collection would take", collection * 1e3))
+end
+
+function frame.measure(sensors, actions, now)
+  local ways, net = frame.prepare(sensors, actions)
+  compare(ways, now)
+  runBesideHeap(ways.lent, net, now)
 end
 
 return frame

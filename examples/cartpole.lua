@@ -5,33 +5,29 @@ local sp = require "statepack"
 local GENERATIONS, PAIRS, SIGMA, HIDDEN = 40, 32, 0.1, 8
 local TICKS, TRIALS = 300, 100
 
-local LAYOUT =
-  { { "hidden.weight", { 4, HIDDEN } }, { "hidden.bias", { 1, HIDDEN } }, { "out.weight", { HIDDEN, 1 } } }
+local LAYOUT = { w1 = { HIDDEN, 4 }, b1 = { HIDDEN }, w2 = { 1, HIDDEN } }
 
--- One tick of many carts at once. A trial is over when the cart leaves the track or the pole leans 12 degrees.
-local advance = sp.kernel(function(x, speed, angle, spin, upright, ticks, push)
+-- One tick of many carts, each pushed by its own net. A trial is over when the cart leaves the track or the
+-- pole leans 12 degrees.
+local tick = sp.compile(function(nets, carts, upright, ticks)
   local gravity, totalMass, poleMass, halfLength, dt = 9.8, 1.1, 0.1, 0.5, 0.02
+  local push = sp.nn.linear(sp.nn.linear(carts, nets:get "w1", nets:get "b1"):tanh(), nets:get "w2"):squeeze(2)
+  local x, speed, angle, spin = carts:select(2, 1), carts:select(2, 2), carts:select(2, 3), carts:select(2, 4)
   local sin, cos = angle:sin(), angle:cos()
   local thrust = (10 * push:tanh() + poleMass * halfLength * spin * spin * sin) / totalMass
   local turn = (gravity * sin - cos * thrust) / (halfLength * (4 / 3 - poleMass * cos * cos / totalMass))
   local pull = thrust - poleMass * halfLength * turn * cos / totalMass
-  upright = sp.where(x:abs():lt(2.4), sp.where(angle:abs():lt(math.rad(12)), upright, 0), 0)
-  return x + dt * speed, speed + dt * pull, angle + dt * spin, spin + dt * turn, upright, ticks + upright
+  upright = upright * x:abs():lt(2.4) * angle:abs():lt(math.rad(12))
+  return carts + dt * sp.stack({ speed, pull, spin, turn }, 2), upright, ticks + upright
 end)
 
 -- Plays one trial for each of a stack of nets, from the rows of `starts`. Returns how many ticks each lasted.
 local function play(nets, starts)
-  local count = starts:size(1)
-  local carts = starts:clone()
-  local x, speed, angle, spin = carts:select(2, 1), carts:select(2, 2), carts:select(2, 3), carts:select(2, 4)
-  local upright, ticks = sp.ones { count }, sp.zeros { count }
-  local world, seen = { x, speed, angle, spin, upright, ticks }, carts:unsqueeze(2)
-  local inner, bias, outer = nets:get "hidden.weight", nets:get "hidden.bias", nets:get "out.weight"
+  local world = { starts:clone(), sp.ones { #starts }, sp.zeros { #starts } }
   for _ = 1, TICKS do
-    local push = (seen:matmul(inner) + bias):tanh():matmul(outer):view { count }
-    advance:into(world, x, speed, angle, spin, upright, ticks, push)
+    tick:into(world, nets, world[1], world[2], world[3])
   end
-  return ticks
+  return world[3]
 end
 
 local function drawStarts(rng, count) return (rng:uniform { count, 4 } - 0.5) * 0.2 end
@@ -44,8 +40,8 @@ local function generation(run)
   local centre = copies(run.net, PAIRS)
   local noise, starts = run.rng:normal(centre), drawStarts(run.rng, PAIRS)
   local loss = play(centre - noise * SIGMA, starts) - play(centre + noise * SIGMA, starts)
-  local weights = (loss / (loss:norm() + 1e-6)):view { PAIRS, 1, 1 }
-  run.optimizer:step(run.net, noise:flatMap(function(directions) return (directions * weights):mean(1) end))
+  local weights = loss / (loss:norm() + 1e-6) / PAIRS
+  run.optimizer:step(run.net, noise:flatMap(function(x) return sp.einsum(weights, x, "pair, pair ... -> ...") end))
 end
 
 local function newRun()

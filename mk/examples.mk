@@ -108,7 +108,7 @@ example-engine: $(HOSTS)/engine $(MODULE)
 	$(run_engine)
 
 test-engine: example-engine
-	awk '/entry .*expected \[200,8,16\], got \[200,8,12\]/ { refused++ } /loaded new weights/ { loaded++ } \
+	awk '/entry .*expected \[200,16,8\], got \[200,12,8\]/ { refused++ } /loaded new weights/ { loaded++ } \
 	  /agents.lua.*has revoked/ { revoked++ } /^second 2:/ { before = $$3 } /^second 5:/ { after = $$3 } \
 	  /closed cleanly/ { closed++ } \
 	  END { exit !(closed && refused == 1 && loaded == 1 && revoked == 1 && after > 5 * before) }' $(HOSTS)/engine.log
@@ -148,5 +148,9 @@ test-neovim:
 test-examples: test-engine
 	$(MAKE) test-love test-neovim
 
+# On this Lua, and then on LuaJIT.
 bench-frame: $(HOSTS)/frame
 	$<
+ifneq ($(LUA_VERSION),jit)
+	$(MAKE) setup $@ LUA_VERSION=jit BUILD=$(dir $(BUILD))luajit
+endif

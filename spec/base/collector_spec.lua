@@ -76,6 +76,39 @@ describe("the collector #once", function()
     assert.is_true(sp.memory().live < live - 128 * MIB)
   end)
 
+  it("is not run in 1,000 frames of a compiled policy beside a large heap, with a reload halfway", function()
+    if not sp.config().features.jansson then return pending "needs jansson" end
+    local rng = sp.rng(1)
+    local net = rng:normal(sp.State.zeros { w1 = { 50, 16, 8 }, w2 = { 50, 4, 16 } })
+    local policy = sp.compile(
+      function(w, x) return sp.nn.linear(sp.nn.linear(x, w:get "w1"):relu(), w:get "w2"):argmax(-1) end
+    )
+    local senses, actions, bytes = rng:normal { 50, 8 }, sp.zeros({ 50 }, "i64"), rng:normal(net):encode()
+    policy:into(actions, net, senses)
+    local world = {}
+    for i = 1, 200 do
+      world[i] = (" "):rep(1e6) .. i
+    end
+    collectgarbage()
+    collectgarbage()
+    local before = actions:clone()
+    local function frames(count)
+      for _ = 1, count do
+        policy:into(actions, net, senses)
+      end
+    end
+    assert.equal(
+      0,
+      collections(function()
+        frames(500)
+        net:copy_(sp.decode(bytes))
+        megabytes(80)
+        frames(500)
+      end)
+    )
+    assert.is_true(#world == 200 and actions ~= before and actions == policy(net, senses))
+  end)
+
   it("is not run by the first run of work in place either", function()
     local x = sp.ones({ 4 }, "i16")
     litter()
