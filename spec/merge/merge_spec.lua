@@ -369,6 +369,32 @@ describe("merge.lora", function()
     assert.is_true(merge.lora(base:rename("^", "bert."), adapter "fc") == scaledBy(1):rename("^", "bert."))
   end)
 
+  it("reads kohya's and Diffusers' names, and their alphas", function()
+    local function spelt(down, up, alpha)
+      local lora = adapter "fc"
+      return sp.State { [down] = lora:get(1), [up] = lora:get(2), [alpha] = sp.tensor(2, "f16") }
+    end
+    local function check(target, module, infix)
+      local lora = spelt(module .. infix .. "down.weight", module .. infix .. "up.weight", module .. ".alpha")
+      assert.equal(scaledBy(0.5):rename("^fc", target), merge.lora(base:rename("^fc", target), lora))
+    end
+    check("mid_block.0.to_q", "lora_unet_mid_block_0_to_q", ".lora_")
+    check("model.diffusion_model.mid_block.to_q", "lora_unet_mid_block_to_q", ".lora_")
+    check("text_model.fc", "lora_te2_text_model_fc", ".lora_")
+    check("mid.fc", "diffusion_model.mid.fc", ".lora_")
+    check("mid.fc", "unet.mid.fc", ".lora.")
+    check("mid.fc", "text_encoder.mid.fc", ".lora_linear_layer.")
+    local stem = "unet.attn.processor.to_out_lora."
+    local old = spelt(stem .. "down.weight", stem .. "up.weight", stem .. "down.weight.alpha")
+    assert.equal(
+      1 + product / 2,
+      merge.lora(base:rename("^fc", "attn.to_out.0"), old):get "attn.to_out.0.weight"
+    )
+
+    local twins = sp.State { ["a_b.c.weight"] = product, ["a.b_c.weight"] = product }
+    fails(function() merge.lora(twins, adapter "lora_unet_a_b_c") end, "fits several")
+  end)
+
   it("streams, and leaves its inputs alone", function()
     local out, lora = tempPath(), adapter("fc"):push(sp.zeros { 2 }, "fc.base_layer.bias")
     merge.lora(saved(base), saved(lora), { out = out })
@@ -387,7 +413,7 @@ describe("merge.lora", function()
       fails(function() merge.lora(base, lora) end, "merge_spec.lua:", "lora:", ...)
     end
     refuses(adapter("fc"):append(adapter "head"), "head.lora_A.weight", "unused")
-    refuses(adapter("fc"):push(sp.scalar(8), "fc.alpha"), "fc.alpha", "unused")
+    refuses(adapter("fc"):push(sp.scalar(8), "fc.dora_scale"), "fc.dora_scale", "unused")
     refuses(adapter("fc"):drop "lora_B", "fc.lora_A.weight", "lacks lora_B")
     refuses(adapter("fc"):append(adapter "model.fc"), "model.fc.lora_A.weight", "unused")
     refuses(adapter("fc"):drop("lora_B"):push(sp.ones { 2, 3 }, "fc.lora_B.weight"), "[2,3]", "[4,3]")

@@ -48,11 +48,18 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
       ['"c": 5'] = 2,
       ['"^fc": 5'] = 2,
       ['"^h\\\\.f[a-d]$": 5'] = 5,
-      ['"h.fc": 5, "fc": 7'] = 7,
+      ['"h.fc": 5, "fc": 7'] = 5,
+      ['"fc": 7, "h.fc": 5'] = 7,
+      ['"\\\\w+\\\\.(q|f)c{1,2}": 5'] = 5,
+      ['"x|h": 5'] = 2,
+      ['"fcc?": 5'] = 5,
+      ['"(?:.c)*": 5'] = 5,
     } do
       assert.equal(3 * alpha, weightWith('"alpha_pattern": {' .. patterns .. "}")[1][1], patterns)
     end
-    refuses("has a group or a choice", square(), '"alpha_pattern": {"(q|v)": 5}')
+    for _, pattern in ipairs { "(?!h)fc", "(?i)FC", "(f)\\\\1", "f*+c", "[fc", "fc)", "é" } do
+      refuses("alpha_pattern", square(), '"alpha_pattern": {"' .. pattern .. '": 5}')
+    end
   end)
 
   it("lets shapes tell which way round a weight is, and asks where they cannot", function()
@@ -85,7 +92,8 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
     assert.same({ "h.fc.bias", "h.fc.weight", "score.weight" }, merged:names())
     sp.merge.lora(square(), folder, { out = folder .. "/merged.safetensors" })
     assert.equal(merged, (sp.load(folder .. "/merged.safetensors")))
-    refuses("score.weight", square(), '"modules_to_save": ["core"]', head)
+    refuses("score.weight", square(), '"modules_to_save": ["head"]', head)
+    assert.is_true(sp.merge.lora(square(), adapter('"modules_to_save": ["core"]', head)):has "score.weight")
   end)
 
   it("drops the copy of an output layer that is tied to a saved embedding", function()
@@ -95,8 +103,75 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
     assert.is_false(merged:has "lm_head.weight")
   end)
 
+  it("unties the head from an embedding that was saved in full, and config.json says so", function()
+    local base, out = folder .. "/base/", folder .. "/out/"
+    square():push(sp.zeros { 3, 2 }, "wte.weight"):save(base, { config = { tie_word_embeddings = true } })
+    local function merged(settings)
+      adapter('"modules_to_save": ["wte"], ' .. settings, { ["wte.weight"] = sp.ones { 3, 2 } })
+      sp.merge.lora(base, folder, { out = out, like = base })
+      return (sp.load(out)), sp.readJson(out .. "config.json").tie_word_embeddings
+    end
+
+    local model, tied = merged '"task_type": "CAUSAL_LM"'
+    assert.same({ 6, 0, false }, { model:get("wte.weight"):sum(), model:get("lm_head.weight"):sum(), tied })
+    for _, settings in ipairs {
+      '"task_type": "SEQ_CLS"',
+      '"task_type": "CAUSAL_LM", "ensure_weight_tying": true',
+    } do
+      model, tied = merged(settings)
+      assert.same({ false, true }, { model:has "lm_head.weight", tied })
+    end
+    expect.fails(function() merged '"task_type": "SEQ_2_SEQ_LM"' end, "add that head to the base")
+  end)
+
+  it("finds its configuration wherever the folder is, and whatever the file is called", function()
+    local function corner(path) return sp.merge.lora(square(), folder .. path):get("h.fc.weight")[1][1] end
+    adapter '"r": 1'
+    square():save(folder .. "/model.safetensors")
+    assert.equal(6, sp.merge.lora(folder, folder):get("h.fc.weight")[1][1])
+
+    local snapshot = "models--me--lora/snapshots/abc"
+    support.shell("cd %s && mkdir -p %s models--me--lora/refs && cp adapter_* %s", folder, snapshot, snapshot)
+    support.write(folder .. "/models--me--lora/refs/main", "abc")
+    assert.equal(6, corner "/models--me--lora")
+
+    os.rename(folder .. "/adapter_model.safetensors", folder .. "/step-900.safetensors")
+    assert.equal(6, corner "/step-900.safetensors")
+    adapter '"r": 8'
+    expect.fails(function() corner "/step-900.safetensors" end, "is for rank 8")
+  end)
+
+  it("gives way to the settings in a file's own header", function()
+    local path, factors =
+      folder .. "/lora.safetensors", sp.load(adapter()):rename("^base_model%.model", "unet")
+    local function corner(metadata)
+      factors:save(path, { metadata = metadata })
+      return sp.merge.lora(square(), path):get("h.fc.weight")[1][1]
+    end
+    local header = '{"text_encoder.lora_alpha": 9, "unet.lora_alpha": 4, "unet.alpha_pattern": {%s}}'
+    assert.equal(12, corner { lora_adapter_metadata = header:format "" })
+    assert.equal(15, corner { lora_adapter_metadata = header:format '"^h.fc": 5' })
+    assert.equal(21, corner { lora_adapter_metadata = '{"lora_alpha": 7}' })
+    assert.equal(24, corner { ss_network_alpha = "8.0" })
+    expect.fails(function() corner { lora_adapter_metadata = '{"vae.lora_alpha": 7}' } end, "no settings for")
+  end)
+
+  it("passes with settings that are known to be safe, or are not in use", function()
+    for _, settings in ipairs {
+      '"new_a": null, "new_b": false, "new_c": {}, "new_d": [], "new_e": ""',
+      '"init_lora_weights": "eva", "eva_config": {"rho": 2}',
+      '"init_lora_weights": "Gaussian", "qalora_group_size": 16, "megatron_core": "megatron.core"',
+      '"init_lora_weights": true, "corda_config": {"verbose": false}',
+    } do
+      assert.equal(6, weightWith(settings)[1][1], settings)
+    end
+  end)
+
   it("is refused where adding the product would be wrong", function()
     refuses("layer_replication cannot be merged", square(), '"layer_replication": [[0, 1]]')
+    refuses("kasa_config cannot be merged", square(), '"kasa_config": {"beta": 1}')
+    refuses("use_tomorrow cannot be merged", square(), '"use_tomorrow": true')
+    refuses('"lora_ga"', square(), '"init_lora_weights": "lora_ga"')
     refuses("convert it to a plain LoRA", square(), '"init_lora_weights": "pissa_niter_4"')
     refuses("a collection or null as modules_to_save", square(), '"modules_to_save": "score"')
     refuses("its module has one already", square(), nil, { ["h.fc.lora_A.other.weight"] = sp.ones { 1, 2 } })

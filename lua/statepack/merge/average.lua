@@ -1,14 +1,23 @@
 --- Merges that are a weighted sum of the models: the mean and SLERP.
+local arc = require "statepack.merge.arc"
+local driver = require "statepack.merge.driver"
 local fold = require "statepack.merge.fold"
-local job = require "statepack.merge.job"
 local numeric = require "statepack.numeric"
+local parameters = require "statepack.merge.parameters"
 local sources = require "statepack.merge.sources"
 local sp = require("statepack.core").public
 
--- Nearer to parallel than this, the sines that SLERP divides are mostly rounding error.
-local PARALLEL_COSINE = 0.9995
+-- For weights that sum to 1. A value on which all the models agree is kept: rounding would move it, and a
+-- weight of 0 would make NaN of an infinity.
+local weightedMean = fold({
+  sums = 2,
+  start = function(first, weight) return { first * weight, first:eq(first) } end,
+  add = function(sums, first, x, weight) return { sums[1] + x * weight, sums[2]:band(x:eq(first)) } end,
+  finish = function(sums, first) return sp.where(sums[2], first, sums[1]) end,
+})
 
 local weightedSum = fold({
+  sums = 1,
   start = function(first, weight) return { first * weight } end,
   add = function(sums, _, x, weight) return { sums[1] + x * weight } end,
   finish = function(sums) return sums[1] end,
@@ -17,32 +26,25 @@ local weightedSum = fold({
 local average = {}
 
 function average.mean(list, given)
-  local models, options = sources.list(list), job.options(given, "weights")
-  local weights = job.shares(job.weights(options.weights, models.to))
-  local function term(i) return weights[i + 1] end
-  return job.run(models, options, function(_, others)
-    return function(first, index) return weightedSum(first, index, others, weights[1], term) end
+  local models, options = sources.list(list), driver.options(given, "weights")
+  local weights = parameters.weights(options.weights, models.to, parameters.shares)
+  return driver.run(models, options, function(first, others)
+    local shares = parameters.evaluate(weights, first.entries)
+    return function(x, index)
+      return weightedMean(x, index, others, function(i) return shares[index][i + 1] end, shares[index][1])
+    end
   end)
 end
 
-local function slerpWeights(a, b, t)
-  local cosine = sp.TensorPack({ a }):dot(sp.TensorPack({ b })) / (a:norm() * b:norm())
-  -- A tensor of zeros gives NaN, which fails the test too.
-  if math.abs(cosine) <= PARALLEL_COSINE then
-    local angle = math.acos(cosine)
-    return math.sin((1 - t) * angle) / math.sin(angle), math.sin(t * angle) / math.sin(angle)
-  end
-  return 1 - t, t
-end
-
 function average.slerp(a, b, t, options)
-  t, options = numeric.finite("t", t), job.options(options)
-  return job.run({ from = 1, to = 2, a, b }, options, function(_, others)
+  t, options = parameters.number("t", t, numeric.finite), driver.options(options)
+  return driver.run({ from = 1, to = 2, a, b }, options, function(first, others)
+    local positions = parameters.evaluate(t, first.entries)
     return function(x, index)
       local y = others[1].read(index)
-      local ofX, ofY = slerpWeights(x, y, t)
+      local ofX, ofY, straight = arc.weights(arc.cosine(x, y), positions[index])
       local held = { read = function() return y end }
-      return weightedSum(x, index, { held }, ofX, function() return ofY end)
+      return (straight and weightedMean or weightedSum)(x, index, { held }, function() return ofY end, ofX)
     end
   end)
 end

@@ -5,28 +5,41 @@ local sp = require("statepack.core").public
 
 local unpack = table.unpack or unpack
 
-local GROUP_IN_MEMORY, GROUP_FROM_FILES = 8, 2
+local MAX_GROUP = 8
 
---- All three functions are traced. `base` and `x` come in f32 or f64, as the sums are.
----@class statepack.merge.Recipe
----@field start fun(base: any, scale: any): table The first sums, as a list.
----@field add fun(sums: table, base: any, x: any, weight: any, extra: any): table The sums with one more model.
----@field finish fun(sums: table, base: any, scale: any): any
+--- The functions are traced, as parts of a kernel. `base` and `x` reach them in the type of the sums.
+---@class statepack.merge.Rule
+---@field sums integer How many sums there are.
+---@field start fun(base: any, ...: any): table The first sums, as a list. It gets the scalars, as `finish` does.
+---@field add fun(sums: table, base: any, x: any, ...: any): table The sums with one more model and its operands.
+---@field finish fun(sums: table, base: any, ...: any): any
+---@field widen (fun(x: any): any)? Converts an input. The default is to f32, or to f64 beside a base of f64.
+---@field dtype string? The type of the result, by default that of `base`.
 
----@param recipe statepack.merge.Recipe
----@param carried integer How many sums come from an earlier pass.
----@param last boolean
-local function passKernel(recipe, carried, last)
-  return sp.kernel(function(base, scale, ...)
-    local operands, dtype, wide = { ... }, base:dtype(), numeric.wideType(base)
-    base = numeric.as(base, wide)
-    local sums = carried > 0 and { unpack(operands, 1, carried) } or recipe.start(base, scale)
-    for i = carried + 1, #operands, 3 do
-      sums = recipe.add(sums, base, numeric.as(operands[i], wide), operands[i + 1], operands[i + 2])
+-- The kernel takes the base, the sums of an earlier pass, each model with its operands, and the scalars.
+---@param rule statepack.merge.Rule
+---@param pass {carried: integer, models: integer, stride: integer, last: boolean} A model has `stride` arguments.
+local function passKernel(rule, pass)
+  return sp.kernel(function(base, ...)
+    local arguments, dtype, wide = { ... }, rule.dtype or base:dtype(), numeric.wideType(base)
+    local widen = rule.widen or function(x) return numeric.as(x, wide) end
+    local firstScalar = pass.carried + pass.models * pass.stride + 1
+    base = widen(base)
+    local sums = pass.carried > 0 and { unpack(arguments, 1, pass.carried) }
+      or rule.start(base, unpack(arguments, firstScalar))
+    for i = pass.carried + 1, firstScalar - 1, pass.stride do
+      sums = rule.add(sums, base, widen(arguments[i]), unpack(arguments, i + 1, i + pass.stride - 1))
     end
-    if last then return numeric.as(recipe.finish(sums, base, scale), dtype) end
+    if pass.last then return numeric.as(rule.finish(sums, base, unpack(arguments, firstScalar)), dtype) end
     return unpack(sums)
   end)
+end
+
+local function append(list, ...)
+  for _, value in ipairs({ ... }) do
+    list[#list + 1] = value
+  end
+  return select("#", ...)
 end
 
 -- The collector would get to them, but only after several more entries had been read.
@@ -36,40 +49,55 @@ local function freeTensors(values, first)
   end
 end
 
---- Returns the function that merges an entry. `term(i)` gives it the weight for `others[i]`, and perhaps an
---- extra operand. The result has the type of `base`.
----@param recipe statepack.merge.Recipe
----@return fun(base: any, index: integer, others: statepack.merge.Source[], scale: number, term: function): any
-return function(recipe)
+-- How many files a pass reads: all of them if they take no more room than carrying the sums would.
+local function filesPerPass(rule, base, others)
+  local count = 0
+  for _, other in ipairs(others) do
+    if other.onDisk then count = count + 1 end
+  end
+  local perSum = base:dtype() == numeric.wideType(base) and 1 or 2
+  if count <= rule.sums * perSum then return math.huge end
+  return rule.sums > 2 and 1 or 2
+end
+
+--- Returns the function that merges an entry. `operands(i, x)` gives it the further arguments of `rule.add` for
+--- `others[i]`, whose entry is `x`: as many for each model. Tensors among them are freed after use. The last
+--- arguments are the scalars.
+---@param rule statepack.merge.Rule
+---@return fun(base: any, index: integer, others: statepack.merge.Source[], operands: function, ...: number): any
+return function(rule)
   local kernels = {}
-  local function kernelFor(models, carried, last)
-    local key = models * 4 + (carried > 0 and 2 or 0) + (last and 1 or 0)
-    kernels[key] = kernels[key] or passKernel(recipe, carried, last)
+  local function kernelFor(pass)
+    local key = pass.models * 4 + (pass.carried > 0 and 2 or 0) + (pass.last and 1 or 0)
+    kernels[key] = kernels[key] or passKernel(rule, pass)
     return kernels[key]
   end
 
-  return function(base, index, others, scale, term)
-    local sums, done = {}, 0
+  return function(base, index, others, operands, ...)
+    local sums, done, maxRead = {}, 0, filesPerPass(rule, base, others)
     repeat
-      local operands, first, read = { unpack(sums) }, done, 0
-      while done < #others and done - first < GROUP_IN_MEMORY and read < GROUP_FROM_FILES do
-        done = done + 1
+      local arguments, pass, read = { unpack(sums) }, { carried = #sums, models = 0, stride = 1 }, 0
+      while done < #others and pass.models < MAX_GROUP and read < maxRead do
+        done, pass.models = done + 1, pass.models + 1
         local x = others[done].read(index)
-        local weight, extra = term(done, x)
-        local count = #operands
-        operands[count + 1], operands[count + 2], operands[count + 3] = x, weight, extra or 0
+        pass.stride = append(arguments, x, operands(done, x))
         if others[done].onDisk then read = read + 1 end
       end
-      local last = done == #others
-      local kernel = kernelFor(done - first, #sums, last)
-      if last or #sums == 0 then
-        sums = { kernel(base, scale, unpack(operands)) }
-        freeTensors(operands, 1)
+      append(arguments, ...)
+      pass.last = done == #others
+
+      local kernel = kernelFor(pass)
+      if #sums > 0 and not pass.last then
+        kernel:into(sums, base, unpack(arguments))
+        freeTensors(arguments, #sums + 1)
+      elseif #sums > 0 and sums[1]:dtype() == (rule.dtype or base:dtype()) then
+        kernel:into(sums[1], base, unpack(arguments)) -- The result takes the place of the first sum.
+        freeTensors(arguments, 2)
       else
-        kernel:into(sums, base, scale, unpack(operands))
-        freeTensors(operands, #sums + 1)
+        sums = { kernel(base, unpack(arguments)) }
+        freeTensors(arguments, 1)
       end
-    until last
+    until pass.last
     return sums[1]
   end
 end

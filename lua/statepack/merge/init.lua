@@ -7,25 +7,30 @@ local task = require "statepack.merge.task"
 
 ---@alias statepack.Model statepack.Container|string
 
+--- A number for the whole model, or a function that gives it for an entry's name.
+---@alias statepack.PerEntry number|fun(name: string|integer): number
+
 ---@class statepack.MergeOptions
 ---@field out string? The file to write.
 ---@field metadata table<string, string>? With `out`, as for `save`.
 ---@field format string? With `out`, as for `save`.
 ---@field maxShardSize (integer|string)? With `out`, as for `save`.
+---@field like string? With `out`, as for `save`.
+---@field config table? With `out`, as for `save`.
 ---@field progress (boolean|function)? With `out`, as for `sp.stream`.
 
 ---@class statepack.MeanOptions: statepack.MergeOptions
----@field weights number[]? One for each model.
+---@field weights (number[]|fun(name: string|integer): number[])? One for each model.
 
 ---@class statepack.TaskOptions: statepack.MeanOptions
----@field scale number? Multiplies the merged task vector.
+---@field scale statepack.PerEntry? Multiplies the merged task vector.
 
 ---@class statepack.TiesOptions: statepack.TaskOptions
----@field density number? The fraction of each task vector to keep.
+---@field density statepack.PerEntry? The fraction of each task vector to keep.
 ---@field perEntry boolean? Trim each entry on its own, rather than the model as a whole.
 
 ---@class statepack.DareOptions: statepack.TaskOptions
----@field density number? The chance that a value of a task vector is kept.
+---@field density statepack.PerEntry? The chance that a value of a task vector is kept.
 ---@field rng statepack.Rng?
 
 ---@class statepack.LoraOptions: statepack.MergeOptions
@@ -41,7 +46,7 @@ local merge = {}
 merge.mean = check.export("mean", average.mean)
 
 --- Spherical interpolation of each entry, from `a` at 0 to `b` at 1.
----@type fun(a: statepack.Model, b: statepack.Model, t: number, options: statepack.MergeOptions?): statepack.State
+---@type fun(a: statepack.Model, b: statepack.Model, t: statepack.PerEntry, options: statepack.MergeOptions?): statepack.State
 merge.slerp = check.export("slerp", average.slerp)
 
 --- The base, plus the weighted sum of the models' differences from it.

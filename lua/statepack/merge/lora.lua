@@ -1,11 +1,13 @@
 --- Folds a low-rank adapter into its base. Every adapter entry finds its place before any value is read.
 local check = require "statepack.check"
-local job = require "statepack.merge.job"
+local driver = require "statepack.merge.driver"
 local listing = require "statepack.listing"
 local numeric = require "statepack.numeric"
 local peft = require "statepack.merge.peft"
+local readAdapter = require "statepack.merge.adapter"
 local sources = require "statepack.merge.sources"
 local sp = require("statepack.core").public
+local untie = require "statepack.merge.untie"
 
 local addScaled = sp.kernel(
   function(weight, change, scale) return weight:to(change:dtype()) + change * scale end
@@ -13,11 +15,29 @@ local addScaled = sp.kernel(
 
 local function sameShape(a, b) return listing.shape(a) == listing.shape(b) end
 
+-- kohya's scripts write a module's name with underscores for dots, after one of these.
+local KOHYA_PREFIXES = { "^lora_unet_", "^lora_te%d*_", "^lora_transformer_", "^lycoris_" }
+
+-- The entries by their names as kohya writes them, and by each ending of those, since a whole pipeline's file has
+-- its models below prefixes. An ending that several share leads to false.
+local function kohyaIndex(entries)
+  local exact, endings = {}, {}
+  local function note(index, key, entry) index[key] = index[key] == nil and entry end
+  for _, entry in ipairs(entries) do
+    local flat = entry.name:gsub("%.", "_")
+    note(exact, flat, entry)
+    for after in entry.name:gmatch "%.()" do
+      note(endings, flat:sub(after), entry)
+    end
+  end
+  return setmetatable(exact, { __index = endings })
+end
+
 -- Returns a function from an adapter's name to the base's entry. A base model and the same model under a head
 -- differ by one leading name ("transformer."), and either can have been saved.
 ---@return fun(name: string): any
 local function finder(entries)
-  local exact, roots, below = {}, {}, {}
+  local exact, roots, below, kohya = {}, {}, {}, nil
   for _, entry in ipairs(entries) do
     if not entry.name then check.fail("the base's entries have no names") end
     exact[entry.name] = entry
@@ -28,7 +48,16 @@ local function finder(entries)
   end
   return function(name)
     local root, rest = name:match("^([^.]*)%.(.*%..*)$")
-    return exact[name] or below[name] or (root and not roots[root] and exact[rest]) or nil
+    local found = exact[name] or below[name] or (root and not roots[root] and exact[rest])
+    if found then return found end
+    for _, prefix in ipairs(KOHYA_PREFIXES) do
+      if name:find(prefix) then
+        kohya = kohya or kohyaIndex(entries)
+        found = kohya[name:gsub(prefix, ""):gsub("%.", "_")]
+        if found == false then check.fail("%s fits several of the base's entries", check.describe(name)) end
+      end
+    end
+    return found or nil
   end
 end
 
@@ -74,11 +103,11 @@ end
 -- Sets each module's `target` and `transposed`. PEFT corrects fan_in_fan_out for each layer but saves one value,
 -- so with its configuration the shape decides wherever it can.
 ---@param find fun(name: string): any
-local function aim(modules, find, config, option)
-  local stated = option
-  if stated == nil then stated = config ~= nil and config.fan_in_fan_out == true end
+local function findTargets(modules, find, option)
   local square, contradicted
   for _, module in ipairs(modules) do
+    local config, stated = module.config, option
+    if stated == nil then stated = config ~= nil and config.settings.fan_in_fan_out == true end
     local shape = productShape(module)
     local target = find(module.name .. ".weight") or failUnused(module.entry, module.name .. ".weight")
     local turned = #shape == 2 and { shape[2], shape[1] } or shape
@@ -105,10 +134,16 @@ local function aim(modules, find, config, option)
   end
 end
 
-local function scaleOf(module, config, options)
-  local rank, rslora = module.down:size(1), options.rslora
-  if rslora == nil then rslora = config and config.use_rslora end
-  return (options.alpha or (config and peft.alpha(config, module.name)) or rank)
+---@param module statepack.merge.Module
+---@param adapter statepack.merge.Adapter
+local function scaleOf(module, adapter, options)
+  local config, rank, rslora = module.config, module.down:size(1), options.rslora
+  if rslora == nil then rslora = config and config.settings.use_rslora end
+  local alpha = options.alpha
+    or module.alpha and module.alpha:to("f64"):sum()
+    or config and peft.alpha(config, module.name)
+    or adapter.alpha
+  return numeric.finite("the alpha of " .. check.describe(module.name), alpha, rank)
     / (rslora and math.sqrt(rank) or rank)
 end
 
@@ -194,32 +229,33 @@ local function planWhole(whole, entries, find, config)
 end
 
 local function mergeEntry(base, entry, index)
+  if entry.copyOf then return driver.own(base, base.read(entry.copyOf)) end
   local x = entry.replacement and entry.replacement:to(entry.dtype)
   if entry.module then return adapted(x or base.read(index), entry.module) end
   if entry.biasOf then
     x = x or base.read(index)
     return addScaled(x, entry.biasOf.bias:to(numeric.wideType(x)), entry.biasOf.scale):to(entry.dtype)
   end
-  return x or job.own(base, base.read(index))
+  return x or driver.own(base, base.read(index))
 end
 
-return function(model, adapter, options)
-  options = job.options(options, "alpha", "fanInFanOut", "rslora")
+return function(model, given, options)
+  options = driver.options(options, "alpha", "fanInFanOut", "rslora")
   if options.alpha ~= nil then numeric.finite("alpha", options.alpha) end
   numeric.flag("fanInFanOut", options.fanInFanOut)
   numeric.flag("rslora", options.rslora)
-  local state, config = peft.load(adapter)
-  local modules, whole = peft.sort(state)
+  local adapter = readAdapter(given)
 
   return sources.using({ from = 0, to = 0, [0] = model }, function(base)
     local entries, find = base.entries, finder(base.entries)
-    aim(modules, find, config, options.fanInFanOut)
-    for _, module in ipairs(modules) do
-      module.scale = scaleOf(module, config, options)
+    findTargets(adapter.modules, find, options.fanInFanOut)
+    for _, module in ipairs(adapter.modules) do
+      module.scale = scaleOf(module, adapter, options)
       planModule(module, find)
     end
-    planWhole(whole, entries, find, config)
-    if #modules == 0 then check.fail("the adapter has no lora_A and lora_B entries") end
-    return job.produce(base, options, function(index) return mergeEntry(base, entries[index], index) end)
+    planWhole(adapter.whole, entries, find, adapter.config)
+    if #adapter.modules == 0 then check.fail("the adapter has no lora_A and lora_B entries") end
+    options = untie(entries, model, adapter.config, options)
+    return driver.produce(base, options, function(index) return mergeEntry(base, entries[index], index) end)
   end)
 end

@@ -1,124 +1,140 @@
---- Reads an adapter as PEFT saves it: its settings, and what each of its entries is for.
+--- An adapter's settings, as PEFT writes them: where they are, whether they can be merged, and what they say.
 local check = require "statepack.check"
-local files = require "statepack.files"
+local internal = require("statepack.core").internal
 local numeric = require "statepack.numeric"
-local sp = require("statepack.core").public
+local regex = require "statepack.merge.regex"
+local set = require("statepack.merge.names").set
 
 local peft = {}
 
-local WRAPPER = "base_model.model."
+-- Whatever their values, merging is adding B A. Any other setting that is in use is refused. The settings of an
+-- initialisation are here because they do nothing unless init_lora_weights names it.
+local SAFE_SETTINGS = set [[
+  peft_type peft_version auto_mapping base_model_name_or_path revision task_type inference_mode runtime_config
+  r rank_pattern lora_alpha alpha_pattern use_rslora use_dora fan_in_fan_out bias lora_bias init_lora_weights
+  target_modules exclude_modules layers_to_transform layers_pattern modules_to_save ensure_weight_tying
+  lora_dropout megatron_config megatron_core qalora_group_size velora_config monteclora_config merge_weights
+  loftq_config eva_config corda_config astra_config lora_ga_config lora_dtype lorap_lr_ratio lorap_emb_lr
+]]
 
--- What follows a module's name. A live model also has the adapter's own name in there, such as "default".
-local PARTS = {
-  { "^(.*)%.lora_A%.[^.]*%.?weight$", "down" },
-  { "^(.*)%.lora_B%.[^.]*%.?weight$", "up" },
-  { "^(.*)%.lora_B%.[^.]*%.?bias$", "bias" },
-  { "^(.*)%.lora_embedding_A%.?[^.]*$", "down", embedding = true },
-  { "^(.*)%.lora_embedding_B%.?[^.]*$", "up", embedding = true },
-  { "^(.*)%.lora_magnitude_vector[%w_.]*$", "magnitude" },
-}
+-- These leave the base as it is. Others, such as PiSSA, move part of it into the adapter.
+local SAFE_INITIALISATIONS = set "gaussian eva orthogonal mica nora"
 
--- Settings under which adding B A to the base is not what PEFT would compute.
-local UNMERGEABLE =
-  { "layer_replication", "alora_invocation_tokens", "target_parameters", "arrow_config", "use_qalora" }
-local CHANGES_BASE = { pissa = true, olora = true, corda = true, loftq = true }
+---@class statepack.merge.Config
+---@field settings table What the file says.
+---@field patterns string[] The keys of `alpha_pattern`, in the file's order.
+---@field prefix string What the names of its modules start with, beyond those that PEFT saw.
+---@field matchers table<string, function>
 
-local function isSet(value) return value == true or (type(value) == "table" and next(value) ~= nil) end
+local function isUnset(value) return not value or value == "" or type(value) == "table" and next(value) == nil end
 
-local function checkConfig(config)
-  check.expect(type(config) == "table", "an object in adapter_config.json", config)
-  check.expect((config.peft_type or "LORA") == "LORA", 'a peft_type of "LORA"', config.peft_type)
-  for _, key in ipairs(UNMERGEABLE) do
-    if isSet(config[key]) then check.fail("an adapter with %s cannot be merged", key) end
-  end
-  local init = config.init_lora_weights
-  if type(init) == "string" and CHANGES_BASE[init:lower():match("^%a*")] then
+local function checkInitialisation(name)
+  if type(name) == "string" and not SAFE_INITIALISATIONS[name:lower()] then
     check.fail(
-      "the adapter belongs to a base that %s changed: have PEFT convert it to a plain LoRA",
-      check.describe(init)
+      "init_lora_weights is %s, which may have changed the base: have PEFT convert it to a plain LoRA",
+      check.describe(name)
     )
   end
+  check.expect(
+    type(name) == "string" or name == true or not name,
+    "a name or a boolean as init_lora_weights",
+    name
+  )
+end
+
+---@param order table<table, string[]> The keys of each JSON object.
+---@return statepack.merge.Config
+local function newConfig(settings, order, prefix)
+  check.expect((settings.peft_type or "LORA") == "LORA", 'a peft_type of "LORA"', settings.peft_type)
+  checkInitialisation(settings.init_lora_weights)
+  for _, key in ipairs(order[settings]) do
+    if not (SAFE_SETTINGS[key] or isUnset(settings[key])) then
+      check.fail("an adapter with %s cannot be merged", internal.escape(key))
+    end
+  end
   for _, key in ipairs({ "alpha_pattern", "modules_to_save" }) do
-    check.expect(type(config[key] or {}) == "table", "a collection or null as " .. key, config[key])
+    check.expect(type(settings[key] or {}) == "table", "a collection or null as " .. key, settings[key])
   end
-  numeric.finite("lora_alpha", config.lora_alpha)
-  numeric.flag("use_rslora", config.use_rslora)
-  numeric.flag("fan_in_fan_out", config.fan_in_fan_out)
-  return config
+  local patterns = isUnset(settings.alpha_pattern) and {} or order[settings.alpha_pattern]
+  check.expect(patterns, "an object as alpha_pattern", settings.alpha_pattern)
+  numeric.finite("lora_alpha", settings.lora_alpha)
+  numeric.flag("use_rslora", settings.use_rslora)
+  numeric.flag("fan_in_fan_out", settings.fan_in_fan_out)
+  return { settings = settings, patterns = patterns, prefix = prefix, matchers = {} }
 end
 
---- Returns the adapter as a State, and its configuration if it has one.
----@param adapter any A State, a PEFT folder, or a file.
----@return any state
----@return table? config
-function peft.load(adapter)
-  if check.typeOf(adapter) == "State" then return adapter end
-  check.expect(type(adapter) == "string", "a State or a path as the adapter", adapter)
-
-  local state = sp.load(adapter)
-  local folder = adapter:match("^(.-)adapter_model%.%a+$") or adapter .. "/"
-  local config = files.readJson(folder .. "adapter_config.json")
-  return state, config and checkConfig(config)
+--- The configuration in a JSON file, or nil if there is no such file.
+---@param path string
+---@return statepack.merge.Config?
+function peft.fromFile(path)
+  local settings, order = internal.readJson(path)
+  if settings == nil then return nil end
+  check.expect(order[settings], "an object in adapter_config.json", settings)
+  return newConfig(settings, order, "")
 end
 
---- Sorts an adapter's entries. Module and entry names lose PEFT's prefix.
----@return table[] modules Each has a `name`, and some of `down`, `up`, `bias`, `magnitude` and `embedding`.
----@return table[] whole The other entries, as `{name, tensor, entry}`, which stand in for the base's.
-function peft.sort(state)
-  local modules, byName, whole = {}, {}, {}
-  for entry, tensor in state:entries() do
-    if type(entry) ~= "string" then check.fail("the adapter's entries have no names") end
-    local name = entry:sub(1, #WRAPPER) == WRAPPER and entry:sub(#WRAPPER + 1) or entry
-    local owner, part
-    for _, candidate in ipairs(PARTS) do
-      if not owner then
-        owner, part = name:match(candidate[1]), candidate
-      end
+--- The configurations that Diffusers puts in a header. It has one for each part of a pipeline, with keys such as
+--- `transformer.lora_alpha`, or else one for a single model.
+---@param text string
+---@return statepack.merge.Config[]
+function peft.fromHeader(text)
+  local flat, order = internal.parseJson(text)
+  check.expect(order[flat], "an object as lora_adapter_metadata", flat)
+  local parts, prefixes, configs = {}, {}, {}
+  for _, key in ipairs(order[flat]) do
+    local prefix, setting = key:match "^([^.]*%.)(.*)$"
+    prefix, setting = prefix or "", setting or key
+    if not parts[prefix] then
+      parts[prefix], prefixes[#prefixes + 1] = {}, prefix
+      order[parts[prefix]] = {}
     end
-    if owner then
-      if not byName[owner] then
-        byName[owner] = { name = owner, entry = entry, embedding = part.embedding }
-        modules[#modules + 1] = byName[owner]
-      end
-      if byName[owner][part[2]] then
-        check.fail("adapter entry %s is unused: its module has one already", check.describe(entry))
-      end
-      byName[owner][part[2]] = tensor
-    else
-      whole[#whole + 1] = { name = name:gsub("%.base_layer%.", "."), tensor = tensor, entry = entry }
-    end
+    parts[prefix][setting] = flat[key]
+    table.insert(order[parts[prefix]], setting)
   end
-  return modules, whole
+  for i, prefix in ipairs(prefixes) do
+    configs[i] = newConfig(parts[prefix], order, prefix)
+  end
+  return configs
 end
 
--- A key of alpha_pattern is a regular expression for the end of a module's name, from a dot on.
-local function matches(key, module)
-  if key:find("[(|{]") then check.fail("alpha_pattern: %s has a group or a choice", check.describe(key)) end
-  local pattern = key
-    :gsub("%$$", "")
-    :gsub("%%", "%%%%")
-    :gsub("\\", "%%")
-    :gsub("%b[]", function(set) return (set:gsub("%-", "\1")) end)
-  pattern = pattern:gsub("%%?%-", "%%-"):gsub("\1", "-") .. "$"
-  if pattern:sub(1, 1) == "^" then return module:find(pattern) ~= nil end
-  return ("." .. module):find("%." .. pattern) ~= nil
+-- A pattern has to match the end of a module's name, from its start or from just after a dot.
+local function matches(config, pattern, module)
+  local matcher = config.matchers[pattern] or regex.compile(pattern)
+  if not (matcher and regex.handles(module)) then
+    check.fail(
+      "alpha_pattern: cannot match %s with %s as Python would",
+      check.describe(module),
+      check.describe(pattern)
+    )
+  end
+  config.matchers[pattern] = matcher
+  local starts = { true }
+  for after in module:gmatch "%.()" do
+    starts[after] = true
+  end
+  return matcher(module, starts)
 end
 
---- A module's alpha. PEFT takes the first pattern that matches, and saves them sorted.
+--- A module's alpha: that of the first pattern that matches, or else the general one.
+---@param config statepack.merge.Config
+---@param module string
 ---@return number
 function peft.alpha(config, module)
-  local first
-  for key in pairs(config.alpha_pattern or {}) do
-    if matches(tostring(key), module) and (not first or key < first) then first = key end
+  local alphas, name = config.settings.alpha_pattern or {}, module:sub(#config.prefix + 1)
+  for _, pattern in ipairs(config.patterns) do
+    if matches(config, pattern, name) then return numeric.finite("alpha_pattern", alphas[pattern]) end
   end
-  return first and numeric.finite("alpha_pattern", config.alpha_pattern[first]) or config.lora_alpha
+  return numeric.finite("alpha_pattern", alphas[name], config.settings.lora_alpha)
 end
 
---- Whether an entry lies in a module that was trained and saved in full.
+--- Whether an entry lies in a module that was trained and saved in full. PEFT goes by how a module's name ends, so
+--- "classifier" also stands for "pre_classifier".
+---@param config statepack.merge.Config?
+---@param name string
 ---@return boolean
 function peft.savedInFull(config, name)
-  for _, module in ipairs(config and config.modules_to_save or {}) do
-    if ("." .. name):find("." .. tostring(module) .. ".", 1, true) then return true end
+  for _, ending in ipairs(config and config.settings.modules_to_save or {}) do
+    if name:find(tostring(ending) .. ".", 1, true) then return true end
   end
   return false
 end

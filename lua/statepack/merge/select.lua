@@ -6,7 +6,6 @@ local sp = require("statepack.core").public
 
 local SAMPLE_SIZE = 2 ^ 20
 local MARGIN = 3 -- times the root of the sample's size, which is at least six standard deviations of a rank
-local SMALL = 4096 -- Fewer values than this are not worth packing.
 
 local function kthLargest(values, k) return values:kthValue(values:nElement() - k + 1) end
 
@@ -28,17 +27,22 @@ local function takeSample(each, stride)
       local strided = rest:unfold(1, 1, stride)
       local copy = strided:clone()
       parts[#parts + 1] = copy:view({ taken })
+      copy:free()
       rest:free()
       strided:free()
     end
     skip = (skip - count) % stride
   end)
-  return sp.cat(parts, 1)
+  local sample = sp.cat(parts, 1)
+  for _, part in ipairs(parts) do
+    part:free()
+  end
+  return sample
 end
 
-local sortPairs = sp.kernel(function(a, b) return a:maximum(b), a:minimum(b) end)
-local inside = sp.kernel(function(x, low, high) return sp.where(x:gt(low), sp.where(x:lt(high), x, 0), 0) end)
-local above = sp.kernel(function(x, low, high) return x:gt(high), x:ge(high), x:ge(low) end)
+local classify = sp.kernel(
+  function(x, low, high) return x:gt(high), x:ge(high), x:ge(low), x:gt(low):band(x:lt(high)) end
+)
 
 local function countTrue(mask)
   local count = mask:sum()
@@ -46,41 +50,19 @@ local function countTrue(mask)
   return count
 end
 
--- Moves the positive values of a sparse vector into `parts`, with few zeros among them. Laying one half on the
--- other loses nothing if both the larger and the smaller of each pair are kept, and the smaller is nearly always 0.
-local function pack(values, parts)
-  local size, count = values:nElement(), countTrue(values:gt(0))
-  if count > 0 and (size < SMALL or count * 4 > size) then
-    parts[#parts + 1] = values
-    return
-  end
-  if count == 0 then return values:free() end
-
-  local half = math.floor(size / 2)
-  local views = values:split({ half, half, size % 2 }, 1)
-  local larger, smaller = sortPairs(views[1], views[2])
-  local odd = views[3]:clone()
-  for _, spent in ipairs({ values, views[1], views[2], views[3] }) do
-    spent:free()
-  end
-  pack(odd, parts)
-  pack(larger, parts)
-  pack(smaller, parts)
-end
-
--- The answer if it lies in [low, high], or else nil.
+-- The answer if it lies in [low, high], or else nil. Values that equal a bound can be many, so they are only counted.
 local function search(each, k, low, high)
   local overHigh, fromHigh, fromLow, parts = 0, 0, 0, {}
   each(function(values)
-    local a, b, c = above(values, low, high)
+    local a, b, c, inside = classify(values, low, high)
     overHigh, fromHigh, fromLow = overHigh + countTrue(a), fromHigh + countTrue(b), fromLow + countTrue(c)
-    pack(inside(values, low, high), parts)
+    parts[#parts + 1] = values:maskedSelect(inside)
+    inside:free()
   end)
   if k <= overHigh or k > fromLow then return nil end
   if k <= fromHigh then return high end
-  local kept = parts[1] and sp.cat(parts, 1)
-  if not kept or k - fromHigh > countTrue(kept:gt(0)) then return low end
-  return kthLargest(kept, k - fromHigh)
+  local kept = sp.cat(parts, 1)
+  return k - fromHigh > kept:nElement() and low or kthLargest(kept, k - fromHigh)
 end
 
 --- `each(visit)` calls `visit` with vectors that hold `total` values in all, none of them negative or NaN.
@@ -91,7 +73,11 @@ end
 return function(each, total, k)
   local stride = primeFrom(math.ceil(total / SAMPLE_SIZE))
   local sample = takeSample(each, stride)
-  if stride == 1 then return kthLargest(sample, k) end
+  if stride == 1 then
+    local answer = kthLargest(sample, k)
+    sample:free()
+    return answer
+  end
 
   local size = sample:nElement()
   local rank, margin = math.floor(k / stride), math.ceil(MARGIN * math.sqrt(size))

@@ -2,6 +2,8 @@
 local check = require "statepack.check"
 local files = require "statepack.files"
 local internal = require("statepack.core").internal
+local names = require "statepack.merge.names"
+local refuseQuantized = require "statepack.merge.quantized"
 local sp = require("statepack.core").public
 
 -- Any further files are opened anew for each entry, since a process may hold only so many, shards included.
@@ -39,7 +41,9 @@ function sources.list(list)
   return models
 end
 
-local function listEntries(layout)
+--- Describes each entry of a layout.
+---@return statepack.merge.Entry[]
+function sources.entries(layout)
   local entries, floating = {}, {}
   for index = 1, #layout do
     local shape, dtype, name = layout:get(index)
@@ -54,11 +58,19 @@ local function listEntries(layout)
   return entries
 end
 
+local function isNamed(file) return type(file.keys[1]) == "string" end
+
 -- The keys in `file` of the partners of `first`'s entries: by name if both have names, or else by position.
-local function match(first, file, label)
+local function match(first, firstLabel, file, label)
+  local entries, byName = sources.entries(file.layout), isNamed(first) and isNamed(file)
+  refuseQuantized(entries, label)
   local matched, problem = pcall(internal.matchLayouts, first.layout, file.layout)
-  if not matched then check.fail("%s: %s", label, (problem:gsub("^" .. internal.errorMark, ""))) end
-  return type(first.keys[1]) == "string" and type(file.keys[1]) == "string" and first.keys or file.keys
+  if not matched then
+    local advice = byName and names.advice(sources.entries(first.layout), entries, firstLabel)
+    problem = problem:gsub("^" .. internal.errorMark, "")
+    check.fail("%s: %s%s", label, problem, advice and "; " .. advice or "")
+  end
+  return byName and first.keys or file.keys
 end
 
 local function withFile(path, f)
@@ -83,13 +95,13 @@ function sources.using(models, f)
   end
 
   return files.using(held, function(opened)
-    local entries, all = listEntries(opened[1].layout), {}
+    local entries, all = sources.entries(opened[1].layout), {}
     for i, input in ipairs(inputs) do
       local function use(g)
         if input.place then return g(opened[input.place]) end
         return withFile(input.model, g)
       end
-      local keys = use(function(file) return match(opened[1], file, input.label) end)
+      local keys = use(function(file) return match(opened[1], inputs[1].label, file, input.label) end)
       local function read(index)
         return use(function(file) return file:get(keys[index]) end)
       end

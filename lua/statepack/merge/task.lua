@@ -1,25 +1,31 @@
 --- Merges that add task vectors, the models' differences from a base, to that base.
 local check = require "statepack.check"
+local driver = require "statepack.merge.driver"
 local fold = require "statepack.merge.fold"
-local job = require "statepack.merge.job"
-local kthLargest = require "statepack.merge.select"
 local numeric = require "statepack.numeric"
+local parameters = require "statepack.merge.parameters"
 local sources = require "statepack.merge.sources"
 local sp = require("statepack.core").public
+local trimThreshold = require "statepack.merge.trim"
 
 -- Equal infinities, as in an attention mask, differ by nothing.
 local function change(base, x) return sp.where(x:eq(base), 0, x - base) end
 
+-- Adding a zero would drop the sign of -0.
+local function shifted(base, shift) return sp.where(shift:eq(0), base, base + shift) end
+
 local function startAtZero() return { 0 } end
-local function addToBase(sums, base, scale) return base + sums[1] * scale end
+local function addToBase(sums, base, scale) return shifted(base, sums[1] * scale) end
 
 local sumChanges = fold({
+  sums = 1,
   start = startAtZero,
   add = function(sums, base, x, weight) return { sums[1] + change(base, x) * weight } end,
   finish = addToBase,
 })
 
 local sumKeptChanges = fold({
+  sums = 1,
   start = startAtZero,
   add = function(sums, base, x, weight, kept)
     return { sums[1] + sp.where(kept, change(base, x), 0) * weight }
@@ -29,6 +35,7 @@ local sumKeptChanges = fold({
 
 -- The sign is not known until every model is in, so both signs get their sum and their total weight.
 local meanOfAgreeing = fold({
+  sums = 4,
   start = function() return { 0, 0, 0, 0 } end,
   add = function(sums, base, x, weight, threshold)
     local full = change(base, x)
@@ -44,7 +51,7 @@ local meanOfAgreeing = fold({
     local vote = sums[1] + sums[3]
     local up = vote:gt(0)
     local mean = sp.where(up, sums[1], sums[3]) / sp.where(up, sums[2], sums[4])
-    return base + sp.where(vote:eq(0), 0, mean) * scale
+    return shifted(base, sp.where(vote:eq(0), 0, mean) * scale)
   end,
 })
 
@@ -55,78 +62,94 @@ local magnitude = sp.kernel(function(base, x)
   return sp.where(size:isNan(), math.huge, size)
 end)
 
-local function keptCount(density, total) return math.max(1, math.floor(density * total)) end
-
--- The least magnitude that survives trimming, over the whole of a model's task vector.
-local function modelThreshold(base, model, density)
-  local total = 0
-  for _, entry in ipairs(base.entries) do
-    if entry.floating then total = total + entry.count end
+-- The entries that share a density are trimmed together. Returns each density's threshold.
+---@param densities table<integer, number>
+---@return table<number, number>
+local function modelThresholds(base, model, densities)
+  local groups, thresholds = {}, {}
+  for index, entry in ipairs(base.entries) do
+    if entry.floating then
+      local group = groups[densities[index]] or { total = 0 }
+      groups[densities[index]], group[#group + 1], group.total = group, index, group.total + entry.count
+    end
   end
-  if density == 1 or total == 0 then return 0.0 end
-
-  return kthLargest(function(visit)
-    for index, entry in ipairs(base.entries) do
-      if entry.floating then
+  for density, group in pairs(groups) do
+    local function eachPair(visit)
+      for _, index in ipairs(group) do
         local from, to = base.read(index), model.read(index)
-        local sizes = magnitude(from, to)
-        local values = sizes:flatten()
+        visit(from, to)
         from:free()
         to:free()
-        sizes:free()
-        visit(values)
-        values:free()
       end
     end
-  end, total, keptCount(density, total))
+    thresholds[density] = trimThreshold(magnitude, eachPair, group.total, density)
+  end
+  return thresholds
 end
 
 local function entryThreshold(base, x, density)
-  local total = base:nElement()
-  if density == 1 or total == 0 then return 0.0 end
-  return magnitude(base, x):flatten():kthValue(total - keptCount(density, total) + 1)
+  return trimThreshold(magnitude, function(visit) visit(base, x) end, base:nElement(), density)
 end
 
-local function settings(base, list, given, ...)
-  local models, options = sources.list(list), job.options(given, "weights", "scale", ...)
+-- They stay unscaled, which leaves an even vote exactly even.
+local function votingWeights(weights, place)
+  parameters.shares(weights, place)
+  for i, weight in ipairs(weights) do
+    numeric.nonNegative(("%sweights[%d]"):format(place, i), weight)
+  end
+  return weights
+end
+
+local function arguments(base, list, given, ...)
+  local models, options = sources.list(list), driver.options(given, "weights", "scale", ...)
   models.from, models[0] = 0, base
-  return models, options, job.weights(options.weights, models.to), numeric.finite("scale", options.scale, 1)
+  return models, options
+end
+
+-- Runs a merge whose `prepare` also gets the values of the weights and the scale for each entry.
+local function run(models, options, refineWeights, prepare)
+  local weights = parameters.weights(options.weights, models.to, refineWeights)
+  local scale = parameters.number("scale", options.scale, numeric.finite, 1)
+  return driver.run(models, options, function(base, others)
+    local entries = base.entries
+    return prepare(base, others, parameters.evaluate(weights, entries), parameters.evaluate(scale, entries))
+  end)
 end
 
 local task = {}
 
-function task.taskArithmetic(base, list, given)
-  local models, options, weights, scale = settings(base, list, given)
-  local function term(i) return weights[i] end
-  return job.run(models, options, function(_, others)
-    return function(x, index) return sumChanges(x, index, others, scale, term) end
+function task.taskArithmetic(baseModel, list, given)
+  local models, options = arguments(baseModel, list, given)
+  return run(models, options, nil, function(_, others, weights, scales)
+    return function(x, index)
+      return sumChanges(x, index, others, function(i) return weights[index][i] end, scales[index])
+    end
   end)
 end
 
-function task.ties(base, list, given)
-  local models, options, weights, scale = settings(base, list, given, "density", "perEntry")
-  local density = numeric.aboveZero("density", options.density, 0.2)
+function task.ties(baseModel, list, given)
+  local models, options = arguments(baseModel, list, given, "density", "perEntry")
+  local density = parameters.number("density", options.density, numeric.aboveZero, 0.2)
   local perEntry = numeric.flag("perEntry", options.perEntry)
-  job.shares(weights) -- For its check alone: unscaled weights leave an even vote exactly even.
-  for i, weight in ipairs(weights) do
-    numeric.nonNegative(("weights[%d]"):format(i), weight)
-  end
 
-  return job.run(models, options, function(first, others)
-    local thresholds = {}
+  return run(models, options, votingWeights, function(base, others, weights, scales)
+    local densities, thresholds = parameters.evaluate(density, base.entries), {}
     for i = 1, perEntry and 0 or #others do
-      thresholds[i] = modelThreshold(first, others[i], density)
+      thresholds[i] = modelThresholds(base, others[i], densities)
     end
     return function(x, index)
-      local function term(i, y) return weights[i], thresholds[i] or entryThreshold(x, y, density) end
-      return meanOfAgreeing(x, index, others, scale, term)
+      local kept = densities[index]
+      local function operands(i, y)
+        return weights[index][i], perEntry and entryThreshold(x, y, kept) or thresholds[i][kept]
+      end
+      return meanOfAgreeing(x, index, others, operands, scales[index])
     end
   end)
 end
 
-function task.dare(base, list, given)
-  local models, options, weights, scale = settings(base, list, given, "density", "rng")
-  local density = numeric.aboveZero("density", options.density, 0.1)
+function task.dare(baseModel, list, given)
+  local models, options = arguments(baseModel, list, given, "density", "rng")
+  local density = parameters.number("density", options.density, numeric.aboveZero, 0.1)
   -- The draws come from a copy, so that a merge that fails leaves the caller's generator as it was.
   local rng = sp.rng(0)
   if options.rng ~= nil then
@@ -134,9 +157,13 @@ function task.dare(base, list, given)
     rng:load(options.rng:state())
   end
 
-  local function term(i, x) return weights[i] / density, rng:bernoulli(x:shape(), density) end
-  local merged = job.run(models, options, function(_, others)
-    return function(x, index) return sumKeptChanges(x, index, others, scale, term) end
+  local merged = run(models, options, nil, function(base, others, weights, scales)
+    local densities = parameters.evaluate(density, base.entries)
+    return function(x, index)
+      local chance = densities[index]
+      local function operands(i) return weights[index][i] / chance, rng:bernoulli(x:shape(), chance) end
+      return sumKeptChanges(x, index, others, operands, scales[index])
+    end
   end)
   if options.rng then options.rng:load(rng:state()) end
   return merged

@@ -1,16 +1,15 @@
 --- What every merge does: check its options, and send the result to memory or to a file.
 local check = require "statepack.check"
 local files = require "statepack.files"
-local numeric = require "statepack.numeric"
 local sources = require "statepack.merge.sources"
 local sp = require("statepack.core").public
 
-local job = {}
+local driver = {}
 
 --- Checks the options of a merge, whose own keys are `...`.
 ---@param ... string
 ---@return table
-function job.options(options, ...)
+function driver.options(options, ...)
   local keys = { "out", ... }
   for _, key in ipairs(files.writeOptions) do
     keys[#keys + 1] = key
@@ -25,40 +24,9 @@ function job.options(options, ...)
   return options
 end
 
---- One weight for each model; 1 by default.
----@param given number[]?
----@param count integer
----@return number[]
-function job.weights(given, count)
-  if given ~= nil and check.list(given, "a list of weights") ~= count then
-    check.fail("expected %d weights, one for each model, got %d", count, #given)
-  end
-  local weights = {}
-  for i = 1, count do
-    weights[i] = numeric.finite(("weights[%d]"):format(i), given and given[i], 1)
-  end
-  return weights
-end
-
---- The weights over their sum. Raises if that is zero, or only rounding error.
----@param weights number[]
----@return number[]
-function job.shares(weights)
-  local sum, size, shares = 0, 0, {}
-  for _, weight in ipairs(weights) do
-    sum, size = sum + weight, size + math.abs(weight)
-  end
-  numeric.finite("the sum of the weights", size)
-  if math.abs(sum) <= size * 1e-12 then check.fail("the weights sum to zero") end
-  for i, weight in ipairs(weights) do
-    shares[i] = weight / sum
-  end
-  return shares
-end
-
 --- A tensor that was read from `source`, in memory that no input shares.
 ---@param source statepack.merge.Source
-function job.own(source, tensor) return source.onDisk and tensor or tensor:clone() end
+function driver.own(source, tensor) return source.onDisk and tensor or tensor:clone() end
 
 -- The first model's layout, with any named entries that a merge has appended.
 local function layoutOf(first)
@@ -78,7 +46,7 @@ end
 --- Returns the model of `make(index)` for each of `first.entries`, or writes it to `options.out`.
 ---@param first statepack.merge.Source
 ---@param make fun(index: integer): any
-function job.produce(first, options, make)
+function driver.produce(first, options, make)
   if options.out then return write(first, options, make) end
   local list = {}
   for index, entry in ipairs(first.entries) do
@@ -90,12 +58,12 @@ end
 --- Merges the floating entries with the function that `prepare` returns, and keeps the first model's others.
 ---@param models statepack.merge.Models
 ---@param prepare fun(first: statepack.merge.Source, others: statepack.merge.Source[]): fun(x: any, index: integer): any
-function job.run(models, options, prepare)
+function driver.run(models, options, prepare)
   return sources.using(models, function(first, others)
     local mergeEntry = prepare(first, others)
-    return job.produce(first, options, function(index)
+    return driver.produce(first, options, function(index)
       local x = first.read(index)
-      if not x:isFloat() then return job.own(first, x) end
+      if not x:isFloat() then return driver.own(first, x) end
       local merged = mergeEntry(x, index)
       x:free()
       return merged
@@ -103,4 +71,4 @@ function job.run(models, options, prepare)
   end)
 end
 
-return job
+return driver

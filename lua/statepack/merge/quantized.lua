@@ -1,0 +1,71 @@
+--- Recognises quantized weights: integers or 8-bit floats that mean nothing without a scale or a zero point
+--- stored beside them. Only names, types and shapes are looked at.
+local check = require "statepack.check"
+local set = require("statepack.merge.names").set
+
+-- Words in the last part of a name. GPTQ, AWQ, bitsandbytes, compressed-tensors, MLX, HQQ, Quanto, MXFP4, ONNX
+-- and the FP8 checkpoints all keep to these.
+local SCALE_WORDS = set "scale scales scaling zero zeros qzeros zeropoint zp scb absmax suh svh"
+local WEIGHT_WORDS = set "weight weights qweight w b kernel embedding blocks codes trellis quantized packed"
+-- These mark a learnt gain or a buffer, as in `logit_scale` and `attention_mask`.
+local UNRELATED_WORDS = set "logit layer loss mask index ids idx shape format"
+
+local function hasWord(leaf, words)
+  for word in leaf:lower():gmatch "%w+" do
+    if words[word] then return true end
+  end
+  return false
+end
+
+local function split(name)
+  local module, leaf = name:match "^(.*)%.([^.]*)$"
+  return module or "", leaf or name
+end
+
+local function isEightBit(dtype) return dtype:find "^[iuf]8" ~= nil end
+
+-- The scale that belongs to `entry`, if it has one.
+---@param scales table<string, string[]> The names of the scales in each module.
+local function scaleOf(entry, scales)
+  local name = entry.name:gsub("%._data", "") -- Quanto keeps values and scales below the weight's name.
+  local module, leaf = split(name)
+  if hasWord(leaf, SCALE_WORDS) or hasWord(leaf, UNRELATED_WORDS) then return nil end
+  if scales[name] then return scales[name][1] end
+  local isWeight = hasWord(leaf, WEIGHT_WORDS)
+    or isEightBit(entry.dtype) and #entry.shape > 1 and leaf ~= "bias"
+  for _, scale in ipairs(scales[module] or {}) do
+    if isWeight or scale:sub(1, #name + 1) == name .. "_" then return scale end
+  end
+end
+
+--- Raises if any of a model's entries is a quantized weight.
+---@param entries statepack.merge.Entry[]
+---@param label string Which model this is.
+return function(entries, label)
+  local suspects, scales = {}, {}
+  for _, entry in ipairs(entries) do
+    local narrow = not entry.floating and entry.dtype:find "^[iu]%d" or isEightBit(entry.dtype)
+    if narrow and entry.name and #entry.shape > 0 then suspects[#suspects + 1] = entry end
+  end
+  if #suspects == 0 then return end
+
+  for _, entry in ipairs(entries) do
+    local module, leaf = split(entry.name)
+    if hasWord(leaf, SCALE_WORDS) and not hasWord(leaf, UNRELATED_WORDS) then
+      scales[module] = scales[module] or {}
+      table.insert(scales[module], entry.name)
+    end
+  end
+  for _, entry in ipairs(suspects) do
+    local scale = scaleOf(entry, scales)
+    if scale then
+      check.fail(
+        "%s: %s is quantized (%s, with %s): merge the unquantized models, and quantize the result",
+        label,
+        check.entry(entry.index, entry.name),
+        entry.dtype,
+        check.describe(scale)
+      )
+    end
+  end
+end
