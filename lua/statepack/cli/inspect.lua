@@ -1,0 +1,110 @@
+--- The commands that only read: `ls`, `summary` and `diff`. Each returns its exit status, or nothing for 0.
+local check = require "statepack.check"
+local files = require "statepack.files"
+local internal = require("statepack.core").internal
+local listing = require "statepack.listing"
+local locate = require "statepack.cli.locate"
+local output = require "statepack.cli.output"
+local sp = require "statepack"
+
+local inspect = {}
+
+-- A tokenizer's vocabulary or a chat template would bury the rest. --json has it all.
+local MAX_LISTED_ITEMS, MAX_LISTED_BYTES = 8, 200
+local DIFF_STYLES = { missing = "red", unexpected = "green", mismatched = "magenta", changed = "yellow" }
+
+local function linesOf(text)
+  local lines = {}
+  for line in text:gmatch "[^\n]+" do
+    lines[#lines + 1] = line
+  end
+  return lines
+end
+
+local function selected(entries, pattern)
+  if not pattern then return entries end
+  local kept = {}
+  for _, entry in ipairs(entries) do
+    local valid, found = pcall(string.match, tostring(entry.name), pattern)
+    if not valid then check.fail("--only: %s", found) end
+    if found then kept[#kept + 1] = entry end
+  end
+  return kept
+end
+
+local function metadataText(value)
+  if type(value) == "table" then
+    local items = {}
+    for i = 1, math.min(#value, MAX_LISTED_ITEMS) do
+      items[i] = type(value[i]) == "string" and check.describe(value[i]) or metadataText(value[i])
+    end
+    if #value > #items then items[#items + 1] = "... " .. listing.count(#value) .. " in all" end
+    return "[" .. table.concat(items, ", ") .. "]"
+  end
+  local text = tostring(value)
+  if #text <= MAX_LISTED_BYTES then return internal.escape(text) end
+  local start = text:sub(1, MAX_LISTED_BYTES):gsub("[\192-\255][\128-\191]*$", "")
+  return ("%s... %s bytes in all"):format(internal.escape(start), listing.count(#text))
+end
+
+local function printEntries(entries)
+  local rows, total = { { "name", "type", "shape", "values" } }, 0
+  for _, entry in ipairs(entries) do
+    local count = 1.0
+    for _, size in ipairs(entry.shape) do
+      count = count * size
+    end
+    local name, shape = listing.key(entry.name), listing.shape(entry.shape)
+    rows[#rows + 1] = entry.unreadable and { name, "?", shape, "unreadable: " .. entry.unreadable }
+      or { name, entry.stored, shape, listing.count(count) }
+    total = total + (entry.unreadable and 0 or count)
+  end
+  local lines = listing.align(rows, "lllr")
+  lines[#lines + 1] = ("total: %s, %s"):format(
+    listing.counted(#entries, "entry", "entries"),
+    listing.counted(total, "value", "values")
+  )
+  output.lines(lines, function(_, number) return (number == 1 or number == #lines) and "bold" or nil end)
+end
+
+local function printMetadata(metadata)
+  local rows = {}
+  for key, value in pairs(metadata) do
+    rows[#rows + 1] = { listing.key(key), metadataText(value) }
+  end
+  if #rows == 0 then return end
+  table.sort(rows, function(a, b) return a[1] < b[1] end)
+  output.lines({ "", "metadata" }, function(_, number) return number == 2 and "bold" or nil end)
+  output.lines(listing.align(rows, "ll"), function() return "cyan" end)
+end
+
+function inspect.ls(args)
+  local entries, metadata = files.describe(locate.model(args.model))
+  entries = selected(entries, args.only)
+  if args.json then
+    return output.json { { "entries", entries }, { "metadata", metadata, isObject = true } }
+  end
+  printEntries(entries)
+  printMetadata(metadata)
+end
+
+function inspect.summary(args)
+  local lines = linesOf(sp.load(locate.model(args.model), { only = args.only, mmap = true }):summary())
+  output.lines(lines, function(_, number) return (number == 1 or number == #lines) and "bold" or nil end)
+end
+
+function inspect.diff(args)
+  local diff = sp.diff(locate.model(args.a), locate.model(args.b), { atol = args.atol, rtol = args.rtol })
+  local members, count = {}, 0
+  for i, kind in ipairs { "missing", "unexpected", "mismatched", "changed" } do
+    members[i], count = { kind, diff[kind] }, count + #diff[kind]
+  end
+  if args.json then
+    output.json(members)
+  else
+    output.lines(linesOf(tostring(diff)), function(line) return DIFF_STYLES[line:match "^%a*"] end)
+  end
+  return count == 0 and 0 or 1
+end
+
+return inspect

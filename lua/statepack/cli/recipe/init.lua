@@ -1,0 +1,60 @@
+--- `statepack merge`: runs a mergekit recipe, one entry at a time.
+local changedConfig = require "statepack.cli.recipe.config"
+local describeModel = require "statepack.cli.recipe.model"
+local files = require "statepack.files"
+local locate = require "statepack.cli.locate"
+local makePlan = require "statepack.cli.recipe.plan"
+local readRecipe = require "statepack.cli.recipe.read"
+local sp = require("statepack.core").public
+
+-- Each model once, the reference model first.
+local function listModels(recipe)
+  local list, seen = { recipe.reference }, { [recipe.reference] = true }
+  for _, slice in ipairs(recipe.slices) do
+    for _, source in ipairs(slice.sources) do
+      if not seen[source.model] then list[#list + 1] = source.model end
+      seen[source.model] = true
+    end
+  end
+  return list
+end
+
+---@param step statepack.recipe.Step
+local function run(step, method, rng)
+  local readers = {}
+  for i, input in ipairs(step.inputs) do
+    readers[i] = { onDisk = true, read = function() return input.model.file:get(input.entry.index) end }
+  end
+  local first = table.remove(readers, 1).read()
+  if not step.perModel then return first end
+  local merged = method.merge(step, first, readers, rng)
+  first:free()
+  return merged
+end
+
+---@param path string The recipe.
+---@param out string A folder.
+---@param seed integer For the methods that draw at random.
+---@param options table For writing. `like` and `config` are filled in.
+return function(path, out, seed, options)
+  local recipe = readRecipe(path)
+  local names, paths, rng = listModels(recipe), {}, sp.rng(seed)
+  for i, name in ipairs(names) do
+    paths[i] = locate.model(name)
+  end
+
+  files.using(paths, function(opened)
+    local models, layout = {}, {}
+    for i, name in ipairs(names) do
+      models[name] = describeModel(name, paths[i], opened[i], models[recipe.reference])
+    end
+    local plan, reference = makePlan(recipe, models), models[recipe.reference]
+    for i, step in ipairs(plan.steps) do
+      layout[i] = { step.name, step.inputs[1].entry.shape, step.outDtype }
+    end
+
+    options.like, options.config, options.metadata = reference.folder, changedConfig(plan), {}
+    local function produce(_, index) return run(plan.steps[index], recipe.method, rng) end
+    files.write((out:gsub("/?$", "/", 1)), sp.Layout(layout), produce, options, opened)
+  end)
+end

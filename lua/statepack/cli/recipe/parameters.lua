@@ -1,0 +1,100 @@
+--- A recipe's parameters. Each is a list of cases, and a case is a gradient with a filter. A plain value is one
+--- case, with no filter and a gradient of one point.
+local check = require "statepack.check"
+local document = require "statepack.cli.recipe.document"
+
+local parameters = {}
+
+---@alias statepack.recipe.Parameters table<string, {filter: string?, points: any[]}[]>
+
+local function fraction(node, place)
+  local number = document.number(node, place)
+  if number < 0 or number > 1 then document.fail(place, "a number from 0 to 1", node) end
+  return number
+end
+
+local CONVERTERS = {
+  weight = document.number,
+  density = fraction,
+  scale = document.number,
+  t = document.number,
+  lambda = document.number,
+  normalize = document.boolean,
+  rescale = document.boolean,
+  int8_mask = document.boolean,
+}
+
+local function readCases(node, place, convert)
+  local function points(value, where)
+    return document.isList(value) and document.list(value, where, convert) or { convert(value, where) }
+  end
+  local function case(item, where)
+    local fields = document.mapping(item, where, { "filter", "value" })
+    local filter = fields.filter and document.text(fields.filter, where .. ".filter")
+    return { filter = filter ~= "*" and filter or nil, points = points(fields.value, where .. ".value") }
+  end
+
+  if document.isMapping(node) then return { case(node, place) } end
+  if document.isList(node) and document.isMapping(node[1]) then return document.list(node, place, case) end
+  return { { points = points(node, place) } }
+end
+
+--- Reads a `parameters` mapping that may have the keys in `...`, each of which is a table of defaults.
+---@param place string
+---@param ... table<string, any>
+---@return statepack.recipe.Parameters
+function parameters.read(node, place, ...)
+  local keys = { "int8_mask" } -- It only chooses how mergekit stores a mask, and changes no result.
+  for _, defaults in ipairs({ ... }) do
+    for key in pairs(defaults) do
+      keys[#keys + 1] = key
+    end
+  end
+  table.sort(keys)
+  local fields, read = document.mapping(node, place, keys), {}
+  for _, key in ipairs(keys) do
+    if fields[key] ~= nil then read[key] = readCases(fields[key], place .. "." .. key, CONVERTERS[key]) end
+  end
+  return read
+end
+
+-- The points lie evenly from depth 0 to depth 1. Numbers are interpolated, and booleans change in steps.
+local function valueAt(points, depth)
+  local position = depth * (#points - 1)
+  local before = math.floor(position)
+  local low, high, share = points[before + 1], points[before + 2], position - before
+  if type(low) == "boolean" or high == nil then return low end
+  return (1 - share) * low + share * high
+end
+
+local function lookUp(levels, key, name, depth)
+  for _, level in ipairs(levels) do
+    for _, case in ipairs(level[key] or {}) do
+      if not case.filter or name:find(case.filter, 1, true) then return valueAt(case.points, depth) end
+    end
+  end
+end
+
+--- The default of a parameter that a recipe has to give.
+parameters.REQUIRED = {}
+
+--- The value for an entry of each key of `defaults`, from the first case that fits in the first level that has one.
+---@param defaults table<string, any>
+---@param levels statepack.recipe.Parameters[] The most specific first.
+---@param name string
+---@param depth number From 0 for a slice's first layer to 1 for its last.
+---@param owner string Whose parameters these are, for a message.
+---@return table<string, any>
+function parameters.resolve(defaults, levels, name, depth, owner)
+  local values = {}
+  for key, default in pairs(defaults) do
+    values[key] = lookUp(levels, key, name, depth)
+    if values[key] == nil then values[key] = default end
+    if values[key] == parameters.REQUIRED then
+      check.fail("%s gives no %s for %s", owner, key, check.describe(name))
+    end
+  end
+  return values
+end
+
+return parameters

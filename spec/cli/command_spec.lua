@@ -1,0 +1,189 @@
+local command = require "spec.support.command"
+local internal = require("statepack.core").internal
+local sp = require "statepack"
+local support = require "spec.support.file_support"
+
+local describeWithRocks = command.available and describe or pending
+
+describeWithRocks("the statepack command #once", function()
+  local folder
+  local model = sp.State {
+    { "fc.weight", sp.arange(64):view { 2, 32 } },
+    { "fc.bias", sp.ones({ 2 }, "bf16") },
+    { "steps", sp.tensor(7, "i64") },
+  }
+
+  local function succeeds(line) return command.succeeds(folder, line) end
+  local function fails(line, ...) command.fails(folder, line, ...) end
+  local function load(name) return (sp.load(folder .. "/" .. name)) end
+
+  -- `script` gives the line a terminal, and prints what appears on it.
+  local function onTerminal(variables, arguments)
+    support.write(folder .. "/line", ("TERM=xterm %s %s %s"):format(variables, command.LAUNCH, arguments))
+    return succeeds "script -qc 'sh line' /dev/null </dev/null"
+  end
+
+  before_each(function()
+    folder = support.newFolder()
+    model:save(folder .. "/a.safetensors", { metadata = { note = "two\nlines" } })
+  end)
+  after_each(function() support.removeFolder(folder) end)
+
+  it("has help with examples, a version and completions", function()
+    for _, name in ipairs { "ls", "summary", "diff", "convert", "lora", "merge", "run" } do
+      assert.matches("Examples:\n   statepack " .. name, succeeds("statepack " .. name .. " --help"), 1, true)
+    end
+    assert.matches("Examples:", succeeds "statepack")
+    assert.equal("statepack " .. sp.config().version .. "\n", succeeds "statepack --version")
+    assert.matches("max%-shard%-size", succeeds "statepack --completion zsh")
+    local complete = 'COMP_WORDS=(statepack convert --qu); COMP_CWORD=2; _statepack; echo "${COMPREPLY[@]}"'
+    assert.equal(
+      "--quantize\n",
+      succeeds("statepack --completion bash >c && bash -c '. ./c; " .. complete .. "'")
+    )
+  end)
+
+  it("reports any trouble in one line", function()
+    fails("statepack lss", "unknown command 'lss'", "'ls'")
+    fails("statepack ls", "missing argument", "statepack ls --help")
+    fails("statepack ls absent.safetensors", "absent.safetensors")
+    fails("statepack ls a.safetensors --only '['", "--only", "malformed")
+    fails("statepack diff a.safetensors a.safetensors --atol some", "expected a number")
+    fails("statepack convert a.safetensors b.safetensors --dtype f33", "f33")
+    fails("statepack ls a.safetensors >/dev/full", "cannot write")
+    fails("echo text >t && statepack summary t", '"t"')
+  end)
+
+  it("lists entries and metadata", function()
+    local lines = {
+      "name       type  shape   values",
+      "fc.weight  f32   [2,32]      64",
+      "fc.bias    bf16  [2]          2",
+      "steps      i64   []           1",
+      "total: 3 entries, 67 values",
+      "",
+      "metadata",
+      "format  pt",
+      "note    two\\nlines\n",
+    }
+    assert.equal(table.concat(lines, "\n"), succeeds "statepack ls a.safetensors")
+    assert.same({
+      entries = { { name = "fc.bias", dtype = "bf16", stored = "bf16", shape = { 2 } } },
+      metadata = { format = "pt", note = "two\nlines" },
+    }, (internal.parseJson(succeeds "statepack ls a.safetensors --only bias --json")))
+  end)
+
+  it("keeps names text, on a terminal and in JSON", function()
+    local name = 'x\27[2J\r\n"\\\194\155\226\128\174é'
+    sp.State({ [name] = sp.ones { 1 } }):save(folder .. "/b.safetensors", { metadata = { [name] = name } })
+    for _, line in ipairs { "ls b.safetensors", "summary b.safetensors", "diff a.safetensors b.safetensors" } do
+      local output = command.shell(folder, "statepack " .. line)
+      assert.matches([[x\x1B[2J\x0D\n\"\\\u009b\u202eé]], output, 1, true)
+      assert.is_nil(output:find "[\27\r\155]")
+    end
+    local text = succeeds "statepack ls b.safetensors --json"
+    local parsed = internal.parseJson(text)
+    assert.is_nil(text:find "[\27\r\155]")
+    assert.same({ name, name }, { parsed.entries[1].name, parsed.metadata[name] })
+    fails("statepack ls \"$(printf 'a\\377\\033')\"", "a\\xFF\\x1B")
+  end)
+
+  it(
+    "summarises",
+    function() assert.equal(model:summary() .. "\n", succeeds "statepack summary a.safetensors") end
+  )
+
+  it("compares, and says how in its status", function()
+    model:set("fc.weight", model:get "fc.weight" + 0.5):save(folder .. "/b.safetensors")
+    model:set("fc.weight", model:get "fc.weight" / 0):drop("steps"):save(folder .. "/c.safetensors")
+    assert.equal("no differences\n", succeeds "statepack diff a.safetensors a.safetensors")
+    assert.equal("no differences\n", succeeds "statepack diff a.safetensors b.safetensors --atol 0.5")
+    local output, _, status = command.shell(folder, "statepack diff a.safetensors b.safetensors --atol 0.4")
+    assert.same({ "changed  fc.weight  maxAbs 0.5, in 64 values\ntotal: 1 changed\n", 1 }, { output, status })
+    output, _, status = command.shell(folder, "statepack diff a.safetensors c.safetensors --json")
+    local diff = internal.parseJson(output)
+    assert.same(
+      { 1, "steps", "NaN", {} },
+      { status, diff.missing[1].name, diff.changed[1].maxAbs, diff.unexpected }
+    )
+    fails("statepack diff a.safetensors absent", "absent")
+  end)
+
+  it("converts types, names, formats and shards", function()
+    succeeds "statepack convert a.safetensors b.safetensors --dtype float16 --only ^fc --rename ^fc head --rename %. _"
+    assert.equal(model:drop("steps"):to("f16"):rename("fc%.", "head_"), load "b.safetensors")
+    succeeds "statepack convert a.safetensors shards/ --max-shard-size 256"
+    assert.equal(3, #support.list(folder .. "/shards"))
+    assert.equal(model, load "shards")
+    succeeds "statepack convert a.safetensors b.gguf --quantize q8_0"
+    assert.matches("fc.weight  Q8_0  [2,32]", succeeds "statepack ls b.gguf", 1, true)
+    fails("statepack convert a.safetensors c.safetensors --only nothing", "matches no entry")
+    fails("statepack convert a.safetensors c.safetensors --rename '.+' same", '"same"')
+  end)
+
+  it("finds a model in the hub's cache, and gives a folder for a folder", function()
+    local snapshot = "hub/models--me--tiny/snapshots/abc"
+    succeeds(
+      ("mkdir -p %s hub/models--me--tiny/refs && cp a.safetensors %s/model.safetensors"):format(
+        snapshot,
+        snapshot
+      )
+    )
+    support.write(folder .. "/hub/models--me--tiny/refs/main", "abc")
+    support.write(folder .. "/" .. snapshot .. "/config.json", '{"torch_dtype": "float32", "rope": null}')
+    support.write(folder .. "/" .. snapshot .. "/vocab.txt", "a")
+    succeeds "statepack diff me/tiny me/tiny@abc && statepack convert me/tiny tiny-1.5 --dtype bf16"
+    assert.same({ "config.json", "model.safetensors", "vocab.txt" }, support.list(folder .. "/tiny-1.5"))
+    assert.same({ torch_dtype = "bfloat16" }, sp.readJson(folder .. "/tiny-1.5/config.json"))
+    fails("statepack ls me/other", "Hugging Face cache", "hf download me/other")
+  end)
+
+  it("folds in an adapter", function()
+    local adapter =
+      sp.State { ["fc.lora_A.weight"] = sp.ones { 1, 32 }, ["fc.lora_B.weight"] = sp.ones { 2, 1 } }
+    adapter:push(sp.scalar(3), "fc.alpha"):save(folder .. "/lora.safetensors")
+    succeeds "statepack lora a.safetensors lora.safetensors b.safetensors"
+    assert.equal(model:set("fc.weight", model:get "fc.weight" + 3), load "b.safetensors")
+  end)
+
+  it("runs scripts, which get their own arguments", function()
+    support.write(folder .. "/s.lua", "print(#sp.load(arg[1]), arg[0], select(2, ...))")
+    assert.equal("3\ts.lua\t--help\t-e\n", succeeds "statepack run s.lua a.safetensors --help -e")
+    assert.equal("2\t-x\n", succeeds "statepack run -e 'print(#sp.ones { 2 }, ...)' -x")
+    assert.equal("1\n", succeeds "echo 'print(...)' | statepack run - 1")
+    assert.equal(5, select(3, command.shell(folder, "statepack run -e 'os.exit(5)'")))
+    fails("statepack run -e 'sp.ones { 2 }:view { 3 }'", "(command line):1: view")
+    fails("statepack run", "missing a script")
+  end)
+
+  it("has colour and a progress bar on a terminal only, and heeds NO_COLOR", function()
+    assert.matches("\27[1mname", onTerminal("", "ls a.safetensors"), 1, true)
+    assert.is_nil(onTerminal("NO_COLOR=1", "ls a.safetensors"):find "\27")
+    assert.matches("100%", onTerminal("", "convert a.safetensors b.safetensors"), 1, true)
+    assert.equal("", succeeds "statepack convert a.safetensors b.safetensors")
+  end)
+
+  it("leaves the output as it was when it is interrupted", function()
+    -- The second entry's write is preceded by a real SIGINT, from a child to the command.
+    support.write(
+      folder .. "/interrupt.lua",
+      [[local internal, count = require("statepack.core").internal, 0
+      local writeEntry = internal.writeEntry
+      function internal.writeEntry(...)
+        count = count + 1
+        if count == 2 then io.popen("kill -INT $PPID"):close() end
+        for _ = 1, 1000 do io.stdout:flush() end
+        return writeEntry(...)
+      end]]
+    )
+    succeeds "statepack convert a.safetensors old/ --dtype f16"
+    for _, out in ipairs { "old/", "new/" } do
+      local _, errors, status =
+        command.shell(folder, "LUA_INIT=@interrupt.lua statepack convert a.safetensors " .. out)
+      assert.same({ "statepack: interrupted\n", 130 }, { errors, status })
+    end
+    assert.same({ "a.safetensors", "interrupt.lua", "old" }, support.list(folder))
+    assert.same({ "model.safetensors" }, support.list(folder .. "/old"))
+    assert.equal("f16", load("old"):get("fc.weight"):dtype())
+  end)
+end)
