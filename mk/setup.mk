@@ -43,7 +43,7 @@ endif
 # The Python peers that tests and benchmarks compare with. A target that runs $(PYTHON) depends on
 # $(PYTHON_READY).
 
-PEERS := numpy jax einops safetensors transformers peft huggingface_hub pytest scikit-learn
+PEERS := numpy jax einops safetensors transformers peft huggingface_hub pytest scikit-learn onnx onnxruntime
 PYTHON := $(abspath $(TOOLS))/python/bin/python
 
 PYTHON_READY := $(call stamp,python,$(PEERS))

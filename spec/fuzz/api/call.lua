@@ -1,4 +1,5 @@
 --- Makes one random call, and checks what it did.
+local compiledCall = require "spec.fuzz.api.compiled_call"
 local finds = require("spec.fuzz.api.finds")
 local generate = require("spec.support.generate")
 local hostile = require("spec.fuzz.api.hostile")
@@ -14,7 +15,7 @@ local surface = require("spec.fuzz.api.surface")
 --- `accepted` has the keys of the calls that have succeeded.
 local call = { count = 0, predicted = 0, accepted = {}, keys = {} }
 
-local USUAL_LIMIT, MOST_DEPTH, MOST_SECONDS = 2 ^ 24, 3, 10
+local USUAL_LIMIT, MAX_DEPTH, MAX_SECONDS = 2 ^ 24, 3, 10
 local TRACE = os.getenv("TRACE")
 
 local random = math.random
@@ -151,12 +152,14 @@ local function attempt(key, args)
   mischief.victims = args
   local ok, outcome = underPressure(surface[key], args)
   call.count, call.accepted[key] = call.count + 1, call.accepted[key] or ok
-  if os.clock() - started > MOST_SECONDS then found("slow", os.clock() - started) end
+  if os.clock() - started > MAX_SECONDS then found("slow", os.clock() - started) end
   local fault = not ok and faultOf(key, outcome)
   if fault then found(fault, outcome) end
   if watched and mischief.count == deeds then
     local writes = ok and (mayWrite(key:match("[%w_]+$")) or key:find("dare"))
     if not writes and contentsOf(args) ~= before then found("changed its arguments", outcome) end
+    local apart = ok and not writes and compiledCall(key:match "[%w_]+$", surface[key], args, outcome[1])
+    if apart and mischief.count == deeds then found("differs when compiled", apart) end
     local difference = prediction and mispredicted(prediction, ok, outcome)
     if difference then found("differs from the oracle", difference) end
     call.predicted = call.predicted + (prediction and 1 or 0)
@@ -167,7 +170,7 @@ local function attempt(key, args)
 end
 
 function call.random()
-  if depth == MOST_DEPTH then return end
+  if depth == MAX_DEPTH then return end
   local key = generate.pick(call.keys)
   -- The makers use the pool's values, and fail on those that have been freed.
   local made, args = pcall(argumentsFor, key)

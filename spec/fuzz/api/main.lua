@@ -3,6 +3,7 @@
 require("spec.fuzz.api.stock")
 
 local call = require("spec.fuzz.api.call")
+local compiled = require "spec.fuzz.api.compiled"
 local finds = require("spec.fuzz.api.finds")
 local mischief = require("spec.fuzz.api.mischief")
 local pool = require("spec.fuzz.api.pool")
@@ -44,6 +45,7 @@ local function playRound(seed)
     recorded(seed * SCRIPTS_IN_ROUND + script)
     traced(seed * SCRIPTS_IN_ROUND + script)
     traced(seed * SCRIPTS_IN_ROUND + script)
+    compiled(seed * SCRIPTS_IN_ROUND + script)
   end
   leaked = liveBytes() - before - leaked
   if leaked ~= 0 then finds.add("a leak from recording", leaked .. " bytes") end
@@ -62,7 +64,7 @@ for _, key in ipairs(call.keys) do
   if not call.accepted[key] then refused[#refused + 1] = key end
 end
 print(
-  ("%d calls of %d functions, %d of them against the oracle; %d scripts recorded and as many traced; %d finds"):format(
+  ("%d calls of %d functions, %d of them against the oracle; %d scripts recorded, traced and compiled; %d finds"):format(
     call.count,
     #call.keys,
     call.predicted,

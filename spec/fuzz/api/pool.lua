@@ -4,7 +4,7 @@ local typeOf = require("statepack.core").internal.typeOf
 
 local pool = {}
 
-local PLACES, MOST_ELEMENTS, MOST_ENTRIES = 6, 3000, 40
+local PLACES, MAX_ELEMENTS, MAX_ENTRIES = 6, 3000, 40
 
 local shelves, all = {}, {}
 
@@ -31,13 +31,13 @@ end
 
 local function isLarge(value)
   local kind = typeOf(value)
-  if kind == "Tensor" then return span(value) > MOST_ELEMENTS end
-  if kind == "Storage" then return #value > MOST_ELEMENTS end
+  if kind == "Tensor" then return span(value) > MAX_ELEMENTS end
+  if kind == "Storage" then return #value > MAX_ELEMENTS end
   if kind ~= "State" and kind ~= "TensorPack" then return false end
   for i = 1, #value do
-    if span(value[i]) > MOST_ELEMENTS then return true end
+    if span(value[i]) > MAX_ELEMENTS then return true end
   end
-  return #value > MOST_ENTRIES
+  return #value > MAX_ENTRIES
 end
 
 --- Whether work on it would slow the run. A size of 0 does not make the other sizes small.
