@@ -17,8 +17,8 @@ struct SpRuntime {
   SpJobSystem jobs; /* the host's; OpenMP is used while `jobs.run` is NULL */
   SpDevice *devices;
   bool files_forbidden;
-  bool any_revoked;    /* whether the host has ever taken lent memory back */
-  uint64_t last_epoch; /* each search through storages marks them with the next one */
+  int64_t revoked_count; /* of the storages that exist; while it is 0, no tensor needs checking */
+  uint64_t last_epoch;   /* each search through storages marks them with the next one */
 
   /* These belong to graph/ and ops/elementwise/. */
   struct SpRecording *recording; /* the innermost */

@@ -152,7 +152,7 @@ bool statepack_revoke(lua_State *L, const void *data, size_t bytes) {
     next = loan->next;
     if (!meets(loan->storage, (uintptr_t)data, bytes)) continue;
     if (mid_call) loan->storage->data = loan->stand_in;
-    loan->storage->revoked = host->rt->any_revoked = true;
+    sp_revoke_storage(host->rt, loan->storage);
     end_loan(host->rt, loan);
   }
   return true;

@@ -4,6 +4,7 @@
 #define SP_GRAPH_NODE_H
 
 #include "ops/elementwise/ir.h"
+#include "tensor/tracer.h"
 #include "tensor/write.h"
 
 /* One map call, or one trace of a kernel. Recordings nest, strictly. */
@@ -47,24 +48,60 @@ static inline SpRecording *sp_find_recording(const SpRuntime *rt, uint64_t seria
   return recording;
 }
 
+static inline SpNode *sp_node_retain(SpNode *node) {
+  node->references++;
+  return node;
+}
+
+/* A callback makes several nodes for each entry, so these are inline. */
+static inline SpNode *sp_node_new(SpRuntime *rt, SpOp op, SpDtype dtype, SpCategory category) {
+  SpNode *node = sp_alloc(rt, 1, sizeof *node);
+  if (!node) return NULL;
+  /* Field by field: clearing a struct this large compiles to a slow string instruction. */
+  node->references = 1;
+  node->users = 0;
+  node->op = (uint8_t)op;
+  node->dtype = node->work_dtype = (uint8_t)dtype;
+  node->category = (uint8_t)category;
+  node->expired = false;
+  node->parameter = -1;
+  node->weight = 1;
+  node->epoch = 0;
+  node->operands[0] = node->operands[1] = node->operands[2] = NULL;
+  node->source.tensor = node->value = NULL;
+  node->source.link = NULL;
+  return node;
+}
+
+static inline SpNode *sp_node_number(SpRuntime *rt, SpScalar number) {
+  static const SpDtype by_kind[] = {[SP_BOOLEAN] = SP_BOOL, [SP_INTEGER] = SP_I64, [SP_FLOATING] = SP_F32};
+  SpNode *node = sp_node_new(rt, SP_OP_NUMBER, by_kind[sp_number_kind(number)], SP_LUA_NUMBER);
+  if (!node) return NULL;
+  node->number = number;
+  if (sp_is_traced_number(number)) {
+    node->parameter = 0;
+    node->source.tensor = sp_tensor_retain(number.traced);
+  }
+  return node;
+}
+
 /* Stands for the values that the tensor has now. */
-SpNode *sp_node_input(SpRuntime *rt, SpTensor *tensor);
-SpNode *sp_node_number(SpRuntime *rt, SpScalar number);
+static inline SpNode *sp_node_input(SpRuntime *rt, SpTensor *tensor) {
+  if (tensor->is_number) return sp_node_number(rt, sp_traced_number(tensor));
+  SpNode *latest = (SpNode *)*sp_readers(rt, tensor->storage);
+  if (latest && latest->source.tensor == tensor && !latest->value) return sp_node_retain(latest);
+  SpNode *node = sp_node_new(rt, SP_OP_INPUT, tensor->dtype, tensor->rank ? SP_DIMENSIONED : SP_RANK_ZERO);
+  if (node) sp_set_reader(rt, &node->source, sp_tensor_retain(tensor));
+  return node;
+}
+
 SpNode *sp_node_parameter(SpRuntime *rt, SpRecording *trace, int parameter, SpDtype dtype,
                           SpCategory category);
-
-/* For operation.c: a pending node that holds its operands, and has yet to get a type and shape. */
-SpNode *sp_node_pending(SpRuntime *rt, SpRecording *recording, SpOp op, int count, SpNode *const *operands);
 
 /* Makes a pending node stand for its `value`, which has just been filled. */
 void sp_node_materialize(SpRuntime *rt, SpNode *node);
 
 static inline bool sp_is_pending(const SpNode *node) { return node->operands[0] != NULL; }
-
-static inline SpNode *sp_node_retain(SpNode *node) {
-  node->references++;
-  return node;
-}
 
 void sp_node_destroy(SpRuntime *rt, SpNode *node);
 

@@ -30,28 +30,9 @@ static bool needs_i64(const SpNode *node, SpDtype dtype) {
   return false;
 }
 
-/* The usual case, which needs no promotion or check: tensors of one floating type, and numbers. */
-static SpDtype common_float_dtype(int count, SpNode *const *operands) {
-  SpDtype dtype = SP_ANY_DTYPE;
-  for (int i = 0; i < count; i++) {
-    if (operands[i]->category == SP_LUA_NUMBER) continue;
-    if (operands[i]->dtype > SP_BF16 || (dtype != SP_ANY_DTYPE && operands[i]->dtype != dtype))
-      return SP_ANY_DTYPE;
-    dtype = operands[i]->dtype;
-  }
-  return dtype;
-}
-
 static bool infer_dtype(SpRuntime *rt, SpNode *node) {
   int count = sp_operand_count(node->op), first = node->op == SP_OP_WHERE;
   SpTypeRule rule = sp_type_rule(node->op);
-  SpDtype common =
-      first || rule == SP_RULE_BITWISE ? SP_ANY_DTYPE : common_float_dtype(count, node->operands);
-  if (common != SP_ANY_DTYPE) {
-    node->work_dtype = (uint8_t)common;
-    node->dtype = (uint8_t)(rule == SP_RULE_TEST ? SP_BOOL : common);
-    return true;
-  }
   for (int i = 0; i < count; i++)
     if (!sp_check_computes(rt, node->operands[i]->dtype)) return false;
   if (first && node->operands[0]->dtype != SP_BOOL)
@@ -76,24 +57,47 @@ static bool infer_dtype(SpRuntime *rt, SpNode *node) {
   return true;
 }
 
-static inline bool infer_shape(SpRuntime *rt, SpNode *node) {
-  for (int i = 0; i < 3 && node->operands[i]; i++) {
+static bool broadcast(SpRuntime *rt, SpNode *node, const SpTensor *other) {
+  SpTensor *known = node->source.tensor;
+  SpShape shape = {0};
+  if (!sp_broadcast_shape(rt, &shape, known->rank, known->shape) ||
+      !sp_broadcast_shape(rt, &shape, other->rank, other->shape))
+    return false;
+  node->source.tensor = sp_meta_tensor(rt, SP_ANY_DTYPE, shape.rank, shape.sizes);
+  sp_tensor_release(rt, known);
+  return node->source.tensor != NULL;
+}
+
+/* Gives a new node its next operand, and widens its shape and category for it. */
+static inline bool add_operand(SpRuntime *rt, SpNode *node, int position, const SpOperand *given) {
+  SpNode *operand = given->node     ? sp_node_retain(given->node)
+                    : given->tensor ? sp_node_input(rt, given->tensor)
+                                    : sp_node_number(rt, given->number);
+  if (!operand) return false;
+  node->operands[position] = operand;
+  operand->users++;
+  node->weight += operand->weight;
+  if (operand->category < node->category) node->category = operand->category;
+  SpTensor *known = node->source.tensor, *other = operand->source.tensor;
+  if (other && !known) node->source.tensor = sp_tensor_retain(other);
+  return !other || !known || known == other || sp_same_shape(known, other) || broadcast(rt, node, other);
+}
+
+/* The usual case, which needs no promotion or check: tensors of one floating type, and numbers. */
+static inline bool infer_common_float(SpNode *node, int count) {
+  SpDtype dtype = SP_ANY_DTYPE;
+  for (int i = node->op == SP_OP_WHERE; i < count; i++) {
     const SpNode *operand = node->operands[i];
-    SpTensor *known = node->source.tensor, *other = operand->source.tensor;
-    if (operand->category < node->category) node->category = operand->category;
-    if (!other || (known && (known == other || sp_same_shape(known, other)))) continue;
-    if (!known) {
-      node->source.tensor = sp_tensor_retain(other);
-      continue;
-    }
-    SpShape shape = {0};
-    if (!sp_broadcast_shape(rt, &shape, known->rank, known->shape) ||
-        !sp_broadcast_shape(rt, &shape, other->rank, other->shape))
-      return false;
-    node->source.tensor = sp_meta_tensor(rt, SP_ANY_DTYPE, shape.rank, shape.sizes);
-    sp_tensor_release(rt, known);
-    if (!node->source.tensor) return false;
+    if (operand->category == SP_LUA_NUMBER) continue;
+    if (operand->dtype > SP_BF16 || (dtype != SP_ANY_DTYPE && operand->dtype != dtype)) return false;
+    dtype = operand->dtype;
   }
+  SpTypeRule rule = sp_type_rule(node->op);
+  if (dtype == SP_ANY_DTYPE || rule == SP_RULE_BITWISE ||
+      (node->op == SP_OP_WHERE && node->operands[0]->dtype != SP_BOOL))
+    return false;
+  node->work_dtype = (uint8_t)dtype;
+  node->dtype = (uint8_t)(rule == SP_RULE_TEST ? SP_BOOL : dtype);
   return true;
 }
 
@@ -116,44 +120,44 @@ static bool limit_size(SpRuntime *rt, const SpRecording *recording, SpNode *node
   return sp_evaluate(rt, node->operands, sp_operand_count(node->op));
 }
 
-static SpNode *kept_if(SpRuntime *rt, bool sound, SpNode *node) {
-  if (sound) return node;
+static inline SpNode *finish(SpRuntime *rt, SpRecording *recording, SpNode *node, bool ok) {
+  if (ok && recording) sp_link_reader(&recording->pending, &node->source);
+  if (ok && (node->weight <= SP_MAX_RECORDED || limit_size(rt, recording, node))) return node;
   sp_node_release(rt, node);
   return NULL;
 }
 
 /* The general power function is some twenty times slower than these, which are PyTorch's choice too. */
-static SpOp power_op(const SpNode *base, const SpNode *exponent) {
-  if (exponent->op != SP_OP_NUMBER || exponent->parameter >= 0) return SP_OP_POW;
+static SpOp power_op(const SpOperand *base, const SpOperand *exponent) {
+  if (exponent->node || exponent->tensor || sp_is_traced_number(exponent->number)) return SP_OP_POW;
   double power = sp_as_real(exponent->number);
   if (power == 0.5) return SP_OP_SQRT;
   if (power == -0.5) return SP_OP_RSQRT;
-  if (!sp_is_float(base->dtype)) return SP_OP_POW;
+  if (!sp_is_float(base->node ? base->node->dtype : base->tensor->dtype)) return SP_OP_POW;
   if (power == 2) return SP_OP_MUL;
   if (power == 3) return SP_OP_CUBE;
   if (power == -1) return SP_OP_INVERSE;
   return power == -2 ? SP_OP_INVERSE_SQUARE : SP_OP_POW;
 }
 
-SpNode *sp_node_apply(SpRuntime *rt, SpRecording *recording, SpOp op, SpNode *const *operands) {
-  SpNode *bases[] = {operands[0], operands[0]};
-  if (op == SP_OP_POW) {
-    op = power_op(operands[0], operands[1]);
-    if (op != SP_OP_POW) operands = bases;
+SpNode *sp_node_apply(SpRuntime *rt, SpRecording *recording, SpOp op, const SpOperand *operands) {
+  SpOperand bases[2];
+  if (op == SP_OP_POW && (op = power_op(&operands[0], &operands[1])) != SP_OP_POW) {
+    bases[0] = bases[1] = operands[0];
+    operands = bases;
   }
-  SpNode *node = sp_node_pending(rt, recording, op, sp_operand_count(op), operands);
-  return kept_if(rt,
-                 node && infer_shape(rt, node) && infer_dtype(rt, node) &&
-                     (node->weight <= SP_MAX_RECORDED || limit_size(rt, recording, node)),
-                 node);
+  int count = sp_operand_count(op);
+  SpNode *node = sp_node_new(rt, op, SP_F32, SP_LUA_NUMBER);
+  bool ok = node && add_operand(rt, node, 0, &operands[0]) &&
+            (count < 2 || add_operand(rt, node, 1, &operands[1])) &&
+            (count < 3 || add_operand(rt, node, 2, &operands[2])) &&
+            (infer_common_float(node, count) || infer_dtype(rt, node));
+  return finish(rt, recording, node, ok);
 }
 
-SpNode *sp_node_convert(SpRuntime *rt, SpRecording *recording, SpNode *operand, SpDtype dtype) {
-  if (operand->dtype != dtype && !(sp_check_converts(rt, operand->dtype) && sp_check_converts(rt, dtype)))
-    return NULL;
-  SpNode *node = sp_node_pending(rt, recording, SP_OP_CONVERT, 1, &operand);
-  if (!node) return NULL;
-  node->dtype = node->work_dtype = (uint8_t)dtype;
-  node->category = SP_RANK_ZERO;
-  return kept_if(rt, infer_shape(rt, node) && limit_size(rt, recording, node), node);
+SpNode *sp_node_convert(SpRuntime *rt, SpRecording *recording, const SpOperand *operand, SpDtype dtype) {
+  SpDtype from = operand->node ? operand->node->dtype : operand->tensor->dtype;
+  if (from != dtype && !(sp_check_converts(rt, from) && sp_check_converts(rt, dtype))) return NULL;
+  SpNode *node = sp_node_new(rt, SP_OP_CONVERT, dtype, SP_RANK_ZERO);
+  return finish(rt, recording, node, node && add_operand(rt, node, 0, operand));
 }

@@ -5,10 +5,16 @@
 #include "graph/node.h"
 #include "ops/elementwise/rules.h"
 
-/* The operands are borrowed; none may have been computed or have expired. `recording` may be NULL
- * for a node that is computed or released before any script runs. Where a map's graph would grow
- * too large, the operands are computed first. */
-SpNode *sp_node_apply(SpRuntime *rt, SpRecording *recording, SpOp op, SpNode *const *operands);
-SpNode *sp_node_convert(SpRuntime *rt, SpRecording *recording, SpNode *operand, SpDtype dtype);
+/* A pending node, or else a tensor, or else a number. All are borrowed. */
+typedef struct {
+  SpNode *node;
+  SpTensor *tensor;
+  SpScalar number;
+} SpOperand;
+
+/* `recording` may be NULL for a node that is computed or released before any script runs. Where a map's graph
+ * would grow too large, the operands are computed first. */
+SpNode *sp_node_apply(SpRuntime *rt, SpRecording *recording, SpOp op, const SpOperand *operands);
+SpNode *sp_node_convert(SpRuntime *rt, SpRecording *recording, const SpOperand *operand, SpDtype dtype);
 
 #endif

@@ -209,7 +209,8 @@ bool sp_trace_result(SpRuntime *rt, SpRecorder *recorder, const SpTensor *result
 }
 
 static void expire(SpRuntime *rt, SpStorage *storage) {
-  storage->revoked = storage->expired = rt->any_revoked = true;
+  sp_revoke_storage(rt, storage);
+  storage->expired = true;
   if (storage->release != release_borrowed) return;
   release_borrowed(rt, storage);
   storage->release = NULL;

@@ -41,7 +41,7 @@ static void load_numbers(SpGraphStep *step) {
 
 static bool run_steps(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
                       SpTensor *const *results) {
-  for (int64_t i = 0; rt->any_revoked && i < plan->captured.count; i++)
+  for (int64_t i = 0; rt->revoked_count && i < plan->captured.count; i++)
     if (captured_at(plan, i)->revoked) return sp_fail(rt, "the host has revoked a captured tensor's memory");
   if (!bind_arena(rt, plan, arena)) return false;
   bind_tensors(&plan->arguments, arguments);

@@ -63,6 +63,7 @@ SpStorage *sp_storage_wrap(SpRuntime *rt, void *data, int64_t bytes,
 
 void sp_storage_release(SpRuntime *rt, SpStorage *storage) {
   if (!storage || --storage->references > 0) return;
+  rt->revoked_count -= storage->revoked;
   if (storage->traced) *storage->traced = NULL;
   if (storage->release) storage->release(rt, storage);
   sp_free(rt, storage);

@@ -40,6 +40,11 @@ SpStorage *sp_storage_new(SpRuntime *rt, int64_t bytes, const SpDevice *device);
 SpStorage *sp_storage_wrap(SpRuntime *rt, void *data, int64_t bytes,
                            void (*release)(SpRuntime *rt, SpStorage *storage), void *owner);
 
+static inline void sp_revoke_storage(SpRuntime *rt, SpStorage *storage) {
+  rt->revoked_count += !storage->revoked;
+  storage->revoked = true;
+}
+
 /* Takes NULL too. */
 void sp_storage_release(SpRuntime *rt, SpStorage *storage);
 

@@ -15,23 +15,19 @@ typedef struct {
 static SpNode *entry_node(const SpDriver *driver, int64_t index) {
   SpRuntime *rt = driver->batch->rt;
   const Arithmetic *call = driver->context;
-  SpNode *operands[3] = {NULL};
+  SpOperand operands[3] = {{0}};
   int count = 0;
   for (; count < driver->operand_count; count++)
-    operands[count] = sp_node_input(rt, driver->operands[count]->tensors[index]);
+    operands[count].tensor = driver->operands[count]->tensors[index];
   if (count < sp_operand_count(call->op)) {
     /* Scaling by 2.0 is as good as by 2 for a counter. */
     int64_t whole = 0;
     bool as_integer = !sp_is_traced_number(call->number) &&
                       sp_kind(driver->operands[0]->tensors[index]->dtype) == SP_INTEGER &&
                       sp_store_element(rt, SP_I64, &whole, call->number);
-    operands[count++] = sp_node_number(rt, as_integer ? sp_integer(whole) : call->number);
+    operands[count].number = as_integer ? sp_integer(whole) : call->number;
   }
-  bool ok = true;
-  for (int i = 0; i < count; i++) ok = ok && operands[i];
-  SpNode *node = ok ? sp_node_apply(rt, NULL, call->op, operands) : NULL;
-  for (int i = 0; i < count; i++) sp_node_release(rt, operands[i]);
-  return node;
+  return sp_node_apply(rt, NULL, call->op, operands);
 }
 
 static bool add_node(SpDriver *driver, int64_t index, SpNode *node) {

@@ -13,10 +13,11 @@ typedef struct {
 
 /* spb_test and spb_new for handles. Inline, since a callback takes several for each entry. */
 static inline SpbHandle *spb_test_handle(lua_State *L, const SpbModule *module, int index) {
-  if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) return NULL;
+  SpbHandle *handle = lua_touserdata(L, index);
+  if (!handle || !lua_getmetatable(L, index)) return NULL;
   bool is_handle = lua_topointer(L, -1) == module->types[SPB_TENSOR].address;
   lua_pop(L, 1);
-  return is_handle ? lua_touserdata(L, index) : NULL;
+  return is_handle ? handle : NULL;
 }
 
 static inline SpbHandle *spb_push_handle(lua_State *L, const SpbModule *module) {

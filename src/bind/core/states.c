@@ -22,7 +22,7 @@ SpState *spb_test_container(lua_State *L, int index) {
   if (!spb_is_container(type)) return NULL;
   SpRuntime *rt = spb_runtime(L);
   SpState *state = spb_contents(L, lua_touserdata(L, index), type);
-  for (int64_t i = 0; rt->any_revoked && i < state->count; i++)
+  for (int64_t i = 0; rt->revoked_count && i < state->count; i++)
     if (!sp_check_usable(rt, state->tensors[i])) spb_raise_at(L, state, i);
   return spb_pin_state(L, sp_state_retain(state));
 }

@@ -141,7 +141,7 @@ static void prepare(lua_State *L, int first, Invocation *call) {
   call->trace = find_trace(L, call);
   call->plan = find_plan(L, call);
   /* The function, while it was traced, may have had the host take an argument's memory back. */
-  for (int64_t i = 0; rt->any_revoked && i < call->plan->arguments.count; i++)
+  for (int64_t i = 0; rt->revoked_count && i < call->plan->arguments.count; i++)
     spb_check_ok(L, sp_check_usable(rt, call->tensors[i]));
 }
 

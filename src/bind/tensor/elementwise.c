@@ -9,8 +9,8 @@
 typedef struct {
   int count;
   SpbHandle *handles[3]; /* NULL for a number */
-  SpScalar numbers[3];
-  bool current; /* whether every handle is part of the innermost recording */
+  SpOperand values[3];   /* the numbers at first, and what the handles hold once that cannot change */
+  bool current;          /* whether every handle is part of the innermost recording */
 } Operands;
 
 static void read_number(lua_State *L, int index, SpOp op, SpScalar *number) {
@@ -27,28 +27,31 @@ static inline void read_operands(lua_State *L, const SpbModule *module, SpOp op,
   bool any_handle = false;
   for (int i = 0; i < operands->count; i++) {
     const SpbHandle *handle = operands->handles[i] = spb_test_handle(L, module, i + 1);
-    if (!handle) read_number(L, i + 1, op, &operands->numbers[i]);
+    if (!handle) read_number(L, i + 1, op, &operands->values[i].number);
     if (handle && recording && handle->recording != recording->serial) operands->current = false;
     any_handle |= handle != NULL;
   }
   if (!any_handle) spb_expected(L, 1, "a Tensor");
 }
 
-/* Whether each handle is a tensor or a pending value of the current recording, which needs no more checks. */
-static inline bool are_current(const SpRuntime *rt, const Operands *operands) {
-  if (!rt->recording || rt->any_revoked) return false;
+/* Takes what the handles hold. Returns whether each is a tensor or a pending value, of this recording. */
+static inline bool take_values(Operands *operands, const SpRecording *recording) {
+  bool current = recording != NULL;
   for (int i = 0; i < operands->count; i++) {
     const SpbHandle *handle = operands->handles[i];
-    if (handle &&
-        (handle->recording != rt->recording->serial || (handle->node && !sp_is_pending(handle->node))))
-      return false;
+    SpOperand *value = &operands->values[i];
+    value->node = handle ? handle->node : NULL;
+    value->tensor = handle ? handle->tensor : NULL;
+    current =
+        current &&
+        (!handle || (handle->recording == recording->serial && (!value->node || sp_is_pending(value->node))));
   }
-  return true;
+  return current;
 }
 
 /* Checks what the handles hold, so nothing may allocate in Lua between this and their use.
  * Returns the innermost recording that any of them is part of, or NULL. */
-static SpRecording *check_operands(lua_State *L, SpRuntime *rt, const Operands *operands) {
+static SpRecording *check_operands(lua_State *L, SpRuntime *rt, Operands *operands) {
   SpRecording *innermost = NULL;
   for (int i = 0; i < operands->count; i++) {
     SpbHandle *handle = operands->handles[i];
@@ -63,29 +66,17 @@ static SpRecording *check_operands(lua_State *L, SpRuntime *rt, const Operands *
     if (innermost->tracing || (handle->node && !handle->node->source.tensor))
       spb_check_ok(L, spb_captured_tensor(rt));
   }
+  take_values(operands, NULL);
   return innermost;
 }
 
-static inline SpNode *apply_to(SpRuntime *rt, SpRecording *recording, SpOp op, const Operands *operands,
+static inline bool fill_result(lua_State *L, SpRuntime *rt, SpbHandle *result, SpOp op, Operands *operands,
                                SpDtype dtype) {
-  SpNode *nodes[3] = {NULL}, *result = NULL;
-  bool ok = true;
-  for (int i = 0; ok && i < operands->count; i++) {
-    nodes[i] = operands->handles[i] ? spb_node_of(rt, operands->handles[i])
-                                    : sp_node_number(rt, operands->numbers[i]);
-    ok = nodes[i] != NULL;
-  }
-  if (ok)
-    result = op == SP_OP_CONVERT ? sp_node_convert(rt, recording, nodes[0], dtype)
-                                 : sp_node_apply(rt, recording, op, nodes);
-  for (int i = 0; i < 3; i++) sp_node_release(rt, nodes[i]);
-  return result;
-}
-
-static bool fill_result(lua_State *L, SpRuntime *rt, SpbHandle *result, SpOp op, const Operands *operands,
-                        SpDtype dtype) {
-  SpRecording *recording = are_current(rt, operands) ? rt->recording : check_operands(L, rt, operands);
-  SpNode *node = apply_to(rt, recording, op, operands, dtype);
+  SpRecording *recording = rt->recording;
+  if (!operands->current || rt->revoked_count || !take_values(operands, recording))
+    recording = check_operands(L, rt, operands);
+  SpNode *node = op == SP_OP_CONVERT ? sp_node_convert(rt, recording, operands->values, dtype)
+                                     : sp_node_apply(rt, recording, op, operands->values);
   if (node && recording) {
     *result = (SpbHandle){.node = node, .recording = recording->serial};
     return true;
@@ -104,8 +95,8 @@ static int operate(lua_State *L, SpOp op, SpDtype dtype) {
   if (lua_gettop(L) > operands.count) spb_check_max_arguments(L, operands.count);
   if (!operands.current) spb_collect_if_due(L);
   SpbHandle *result = spb_push_handle(L, module);
-  if (fill_result(L, module->rt, result, op, &operands, dtype)) return 1;
-  spb_check_ok(L, spb_made_room(L) && fill_result(L, module->rt, result, op, &operands, dtype));
+  for (bool retried = false; !fill_result(L, module->rt, result, op, &operands, dtype); retried = true)
+    spb_check_ok(L, !retried && spb_made_room(L));
   return 1;
 }
 
@@ -168,7 +159,7 @@ static int operate_in_place(lua_State *L, SpOp op) {
   Operands operands;
   read_operands(L, spb_module(L), op, &operands);
   check_operands(L, rt, &operands);
-  SpNode *node = apply_to(rt, NULL, op, &operands, SP_ANY_DTYPE);
+  SpNode *node = sp_node_apply(rt, NULL, op, operands.values);
   bool added = node && sp_batch_add_node(batch, destination, node, 0);
   sp_node_release(rt, node);
   spb_check_ok(L, added);

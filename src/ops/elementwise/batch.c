@@ -103,7 +103,7 @@ static bool check_usable(SpBatch *batch) {
 bool sp_batch_run(SpBatch *batch) {
   batch->failed_label = -1;
   if (batch->job_count == 0) return true;
-  if (batch->rt->any_revoked && !check_usable(batch)) return false;
+  if (batch->rt->revoked_count && !check_usable(batch)) return false;
   if (batch->in_place && !sp_resolve_hazards(batch)) return false;
   if (batch->rt->tracer) return record_jobs(batch);
   if (!sp_batch_plan(batch)) return false;

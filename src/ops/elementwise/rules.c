@@ -5,23 +5,16 @@
 #define TEST_ROW(id, name, operands, ...) [SP_OP_##id] = {operands, SP_RULE_TEST},
 #define BITWISE_ROW(id, name, operands, ...) [SP_OP_##id] = {operands, SP_RULE_BITWISE},
 
-static const struct {
-  int operands;
-  SpTypeRule rule;
-} operations[SP_OP_OUTPUT + 1] = {[SP_OP_POW] = {2, SP_RULE_PROMOTED},
-                                  [SP_OP_WHERE] = {3, SP_RULE_PROMOTED},
-                                  [SP_OP_CONVERT] = {1, SP_RULE_PROMOTED},
-                                  [SP_OP_OUTPUT] = {1, SP_RULE_PROMOTED},
-                                  SP_ARITHMETIC(PROMOTED_ROW) SP_DIVISIONS(PROMOTED_ROW) SP_VARIANTS(REAL_ROW)
-                                      SP_SHIFTS(BITWISE_ROW) SP_REAL_ARITHMETIC(REAL_ROW)
-                                          SP_TRANSCENDENTALS(REAL_ROW) SP_COMBINED(REAL_ROW)
-                                              SP_TESTS(TEST_ROW) SP_BITWISE(BITWISE_ROW)};
+const SpOpTraits sp_op_traits[SP_OP_OUTPUT + 1] = {
+    [SP_OP_POW] = {2, SP_RULE_PROMOTED},
+    [SP_OP_WHERE] = {3, SP_RULE_PROMOTED},
+    [SP_OP_CONVERT] = {1, SP_RULE_PROMOTED},
+    [SP_OP_OUTPUT] = {1, SP_RULE_PROMOTED},
+    SP_ARITHMETIC(PROMOTED_ROW) SP_DIVISIONS(PROMOTED_ROW) SP_VARIANTS(REAL_ROW) SP_SHIFTS(BITWISE_ROW)
+        SP_REAL_ARITHMETIC(REAL_ROW) SP_TRANSCENDENTALS(REAL_ROW) SP_COMBINED(REAL_ROW) SP_TESTS(TEST_ROW)
+            SP_BITWISE(BITWISE_ROW)};
 
-int sp_operand_count(SpOp op) { return operations[op].operands; }
-
-SpTypeRule sp_type_rule(SpOp op) { return operations[op].rule; }
-
-bool sp_is_test(SpOp op) { return operations[op].rule == SP_RULE_TEST; }
+bool sp_is_test(SpOp op) { return sp_type_rule(op) == SP_RULE_TEST; }
 
 bool sp_check_storable(SpRuntime *rt, SpDtype result, SpDtype destination) {
   if (result == destination) return true;

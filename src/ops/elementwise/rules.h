@@ -8,8 +8,15 @@
 /* One for each table in kernel/operations.h. */
 typedef enum { SP_RULE_PROMOTED, SP_RULE_REAL, SP_RULE_TEST, SP_RULE_BITWISE } SpTypeRule;
 
-int sp_operand_count(SpOp op);
-SpTypeRule sp_type_rule(SpOp op);
+typedef struct {
+  int operands;
+  SpTypeRule rule;
+} SpOpTraits;
+
+extern const SpOpTraits sp_op_traits[SP_OP_OUTPUT + 1];
+
+static inline int sp_operand_count(SpOp op) { return sp_op_traits[op].operands; }
+static inline SpTypeRule sp_type_rule(SpOp op) { return sp_op_traits[op].rule; }
 
 /* Whether the operation gives bool, whatever it works on. */
 bool sp_is_test(SpOp op);
