@@ -5,8 +5,9 @@
 test-luajit:
 	$(MAKE) setup test test-host check-rocks LUA_VERSION=jit BUILD=$(dir $(BUILD))luajit
 
+# Debian has no busted for Lua 5.5, so the manual's examples and the API fuzzer stand in for the specs.
 test-lua5.5:
-	$(MAKE) setup test test-host check-rocks LUA_VERSION=5.5 BUILD=$(dir $(BUILD))lua5.5
+	$(MAKE) setup check-docs examples fuzz-api-plain test-host check-rocks LUA_VERSION=5.5 BUILD=$(dir $(BUILD))lua5.5
 
 DIGEST := $(BUILD)/digest.txt
 
