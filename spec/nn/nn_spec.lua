@@ -44,6 +44,19 @@ describe("nn", function()
     expect.same(nn.linear(x, w, b):view { 2, 3, 4 }, nn.linear(x:view { 2, 3, 5 }, w, b))
   end)
 
+  it("linear has the bits of a product and then a sum, whatever the bias's type and strides", function()
+    for _, size in ipairs { { 1, 300, 70 }, { 9, 300, 70 }, { 20, 7, 1 }, { 3, 0, 5 } } do
+      local x, w = rng:normal { 2, size[1], size[2] }, rng:normal { 2, size[3], size[2] }
+      local wide = rng:normal { 2, size[3], 2 }
+      for _, b in ipairs { wide:select(3, 1), wide:select(3, 1):clone(), wide:select(3, 1):to "f16" } do
+        expect.same(x[1]:matmul(w[1]:transpose(1, 2)) + b[1], nn.linear(x[1], w[1], b[1]))
+        expect.same(x:matmul(w:transpose(2, 3)) + b:unsqueeze(2), nn.linear(x, w, b))
+        local shared = w[1]:expand(w:shape())
+        expect.same(x:matmul(shared:transpose(2, 3)) + b:unsqueeze(2), nn.linear(x, shared, b))
+      end
+    end
+  end)
+
   it("embedding counts ids from 1", function()
     local w = sp.matrix { { 1, 2 }, { 3, 4 }, { 5, 6 } }
     assert.same({ { { 5, 6 }, { 1, 2 } } }, nn.embedding(sp.tensor({ { 3, 1 } }, "i64"), w):toTable())
@@ -131,7 +144,7 @@ describe("nn", function()
   end)
 
   it("conv2d has the bits of a product with its windows, at any size and thread count", function()
-    for _, size in ipairs { { 31, 70, 9 }, { 2, 5, 27 }, { 1, 1, 40 } } do
+    for _, size in ipairs { { 31, 70, 9 }, { 2, 5, 27 }, { 1, 1, 40 }, { 30, 1, 7 } } do
       local inputs, outputs, side = size[1], size[2], size[3]
       local x, w = rng:normal { 2, inputs, side, side }, rng:normal { outputs, inputs, 3, 3 }
       local windows = x:unfold(3, 3, 1):unfold(4, 3, 1):rearrange "b c y x i j -> b (c i j) (y x)"

@@ -34,13 +34,17 @@ typedef struct {
   int64_t b_row_stride, b_panel_stride;
   char *c;
   int64_t c_row_stride;
-  bool accumulate; /* adds to c, as every block but the first must */
+  bool accumulate;  /* adds to c, as every block but the first must */
+  const char *bias; /* a dense row to add to each row of c after that, or NULL */
 } SpPanelProduct;
 
 typedef struct {
   int lanes, panel_width;
 
   void (*multiply_panels)(const SpPanelProduct *product);
+
+  /* The same for one dense column of c, as in a depthwise convolution. `a_rows` must ascend, mostly by 1. */
+  void (*multiply_windows)(const SpPanelProduct *product);
 
   /* Copies a matrix into panels of `width` columns, one after another, widening halves. `width` is a
    * multiple of `lanes`, and a row is written to the end of its last vector. */

@@ -65,26 +65,30 @@ SP_SPECIALISED void TYPED(tile)(const SpPanelProduct *x, int64_t i, int64_t j, i
     a[r] = (const T *)x->a + x->a_rows[i + r];
     UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = (Vector){0};
   }
-  const int64_t *column = x->a_columns, *end = column + x->k, b_stride = x->b_row_stride;
-  TWICE do {
+  const int64_t *columns = x->a_columns, *end = columns + x->k, b_stride = x->b_row_stride;
+  TWICE for (const int64_t *column = columns; column < end; column++, b += b_stride) {
     Vector row[TILE_VECTORS];
     UNROLLED for (int64_t v = 0; v < vectors; v++) row[v] = TYPED(load)(b + v * LANES, DTYPE);
     UNROLLED for (int r = 0; r < rows; r++) {
       Vector scale = TYPED(splat)(a[r][*column]);
       UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = MULTIPLY_ADD(scale, row[v], sums[r][v]);
     }
-    b += b_stride;
   }
-  while (++column < end)
-    ;
 
   const int64_t c_stride = x->c_row_stride;
   const bool accumulate = x->accumulate;
-  T *c = (T *)x->c + i * c_stride + j;
-  UNROLLED for (int r = 0; r < rows; r++) {
-    UNROLLED for (int64_t v = 0; v < vectors; v++) {
-      TYPED(store_sums)(c + r * c_stride + v * LANES, sums[r][v], v < vectors - 1 ? LANES : last, accumulate);
+  const T *bias = (const T *)x->bias;
+  UNROLLED for (int64_t v = 0; v < vectors; v++) {
+    int count = v < vectors - 1 ? LANES : last;
+    T *c = (T *)x->c + i * c_stride + j + v * LANES;
+    if (accumulate) {
+      UNROLLED for (int r = 0; r < rows; r++) sums[r][v] += TYPED(load_part)(c + r * c_stride, count, DTYPE);
     }
+    if (bias) {
+      Vector added = TYPED(load_part)(bias + j + v * LANES, count, DTYPE);
+      UNROLLED for (int r = 0; r < rows; r++) sums[r][v] += added;
+    }
+    UNROLLED for (int r = 0; r < rows; r++) TYPED(store)(c + r * c_stride, sums[r][v], count);
   }
 }
 
@@ -111,6 +115,24 @@ static void TYPED(multiply_panels)(const SpPanelProduct *x) {
   if (i < x->m) TYPED(strip)(x, i, 1);
 }
 
+static void TYPED(multiply_windows)(const SpPanelProduct *x) {
+  const T *b = (const T *)x->b;
+  for (int64_t i = 0; i < x->m;) {
+    int count = (int)sp_min(x->m - i, LANES);
+    while (x->a_rows[i + count - 1] - x->a_rows[i] >= count) count--;
+    const T *a = (const T *)x->a + x->a_rows[i];
+    T *c = (T *)x->c + i;
+    Vector sums = {0};
+    for (int64_t p = 0; p < x->k; p++) {
+      Vector scale = TYPED(splat)(b[p * x->b_row_stride]);
+      sums = MULTIPLY_ADD(TYPED(load_part)(a + x->a_columns[p], count, DTYPE), scale, sums);
+    }
+    if (x->accumulate) sums += TYPED(load_part)(c, count, DTYPE);
+    TYPED(store)(c, x->bias ? sums + *(const T *)x->bias : sums, count);
+    i += count;
+  }
+}
+
 /* Packing */
 
 SP_SPECIALISED void TYPED(pack_rows)(T *to, int64_t width, const char *from, int64_t stride, int64_t rows,
@@ -122,9 +144,8 @@ SP_SPECIALISED void TYPED(pack_rows)(T *to, int64_t width, const char *from, int
       for (int64_t j = first, end = sp_min(first + width, columns); j < end; j += LANES) {
         int count = (int)sp_min(end - j, LANES);
         T *column = to + first * rows + (j - first);
-        for (int64_t p = top; p < sp_min(top + ROWS_AT_ONCE, rows); p++)
-          TYPED(store)
-          (column + p * width, TYPED(load_part)(from + (p * stride + j) * size, count, source), LANES);
+        for (int64_t p = top; p < sp_min(top + ROWS_AT_ONCE, rows); p++) TYPED(store)
+        (column + p * width, TYPED(load_part)(from + (p * stride + j) * size, count, source), LANES);
       }
     }
   }
@@ -147,9 +168,8 @@ SP_SPECIALISED void TYPED(transpose_lines)(T *to, int64_t to_stride, int count, 
                                            int64_t from_stride, int lines, int64_t length, SpDtype source) {
   const int64_t size = TYPED(size_of)(source);
   int64_t p = 0;
-  for (; lines == LANES && p + LANES <= length; p += LANES)
-    TYPED(transpose_part)
-    (to + p * to_stride, to_stride, LANES, from + p * size, from_stride, LANES, LANES, source);
+  for (; lines == LANES && p + LANES <= length; p += LANES) TYPED(transpose_part)
+  (to + p * to_stride, to_stride, LANES, from + p * size, from_stride, LANES, LANES, source);
   for (; p < length; p += LANES) {
     int rest = (int)sp_min(length - p, LANES);
     TYPED(transpose_part)
@@ -209,7 +229,13 @@ static void TYPED(transpose)(void *to, int64_t to_stride, const void *from, int6
 #include "kernel/matmul_row.inc"
 
 static const SpMatmulLoops TYPED(loops) = {
-    LANES, PANEL_WIDTH, TYPED(multiply_panels), TYPED(pack), TYPED(transpose), TYPED(multiply_row),
+    .lanes = LANES,
+    .panel_width = PANEL_WIDTH,
+    .multiply_panels = TYPED(multiply_panels),
+    .multiply_windows = TYPED(multiply_windows),
+    .pack = TYPED(pack),
+    .transpose = TYPED(transpose),
+    .multiply_row = TYPED(multiply_row),
 };
 
 #undef SIZE

@@ -1,5 +1,6 @@
 --- Linear layers, and the recurrent cells that are made of them.
 local check = require "statepack.check"
+local internal = require("statepack.core").internal
 local operands = require "statepack.nn.operands"
 
 local dense = {}
@@ -16,15 +17,11 @@ end
 
 local function project(x, w, b)
   local population = w:nDimension() - 2
-  if population == 0 then
-    local y = x:matmul(w:transpose(1, 2))
-    return b and y + b or y
-  end
+  if population == 0 then return internal.matmulWithBias(x, w:transpose(1, 2), b) end
   -- Each member's batch, of any rank, becomes the rows of one matrix.
   local shape = x:shape()
   local rows = x:unsqueeze(population + 1):flatten(population + 1, -2)
-  local y = rows:matmul(w:transpose(-1, -2))
-  if b then y = y + b:unsqueeze(-2) end
+  local y = internal.matmulWithBias(rows, w:transpose(-1, -2), b)
   return y:reshape(leading(shape, #shape - 1, w:size(-2)))
 end
 
@@ -40,7 +37,7 @@ function dense.embedding(ids, w)
 end
 
 --- Checks a cell's arguments. Returns two functions that give the share of x, and of h, in gate number i.
---- A product for each gate lets the compiler apply that gate's activation while it is in the cache.
+--- With a product for each gate, the elementwise work that follows reads dense tensors.
 local function gates(count, x, h, wIh, wHh, bIh, bHh)
   local xShape, wShape = checkLinear("x", x, "wIh", wIh, "bIh", bIh)
   local size = operands.shapeOf("h", h, 1)[h:nDimension()]

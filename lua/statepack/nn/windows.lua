@@ -72,13 +72,11 @@ local function convolution(spatial, x, w, ...)
   local y = padForKernel(widened(x), { shape[3], shape[4] }, options.padding, stride, dilation)
   if not batched then y = y:unsqueeze(1) end
   if spatial == 1 then
-    y = internal.convolve(y:unsqueeze(3), w:unsqueeze(3), groups, 1, 1, stride[1], dilation[1]):flatten(3)
+    y = internal.convolve(y:unsqueeze(3), w:unsqueeze(3), b, groups, 1, 1, stride[1], dilation[1]):flatten(3)
   else
-    y = internal.convolve(y, w, groups, stride[1], dilation[1], stride[2], dilation[2])
+    y = internal.convolve(y, w, b, groups, stride[1], dilation[1], stride[2], dilation[2])
   end
-  if not batched then y = y:flatten(1, 2) end
-  if b then y = y + b:reshape(spatial == 1 and { shape[1], 1 } or { shape[1], 1, 1 }) end
-  return like(x, y)
+  return like(x, batched and y or y:flatten(1, 2))
 end
 
 function windows.conv1d(x, w, ...) return convolution(1, x, w, ...) end

@@ -1,7 +1,6 @@
 /* For each image and group, the output pixels are the rows of a matrix product and the filters its columns.
  * A row of the left operand is a window of the image, which the loops read in place, through offsets. */
 #include "ops/matmul/convolution.h"
-#include "ops/elementwise/eager.h"
 #include "ops/matmul/gemm.h"
 #include "tensor/copy/copy.h"
 
@@ -34,6 +33,8 @@ static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *result) {
   const SpConvolution *options = call->attributes;
   const SpTensor *images = call->inputs[0], *filters = call->inputs[1];
   if (!check_channels(rt, images, filters, options->groups)) return false;
+  if (call->inputs[2] && !sp_check_shape(rt, call->inputs[2], 1, filters->shape))
+    return sp_context(rt, "bias");
   *result = (SpResultType){images->dtype, {4, {images->shape[0], filters->shape[0]}}};
   for (int d = 0; d < 2; d++) {
     if (!count_windows(rt, images->shape[2 + d], filters->shape[2 + d], options->stride[d],
@@ -43,20 +44,21 @@ static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *result) {
   return true;
 }
 
-/* Lists the offsets of a grid's points in row-major order, and returns the end of the list. */
-static int64_t *list_grid(int64_t *offsets, int64_t first, const int64_t *sizes, const int64_t *steps,
-                          const int64_t *strides) {
+/* Lists the offsets in an image of a grid's points, in row-major order, and returns the end of the list. */
+static int64_t *list_grid(int64_t *offsets, const SpTensor *images, int64_t channel, const int64_t *sizes,
+                          const int64_t *steps) {
+  int64_t first = channel * sp_gemm_stride(images, 1), down = sp_gemm_stride(images, 2),
+          across = sp_gemm_stride(images, 3);
   for (int64_t y = 0; y < sizes[0]; y++)
-    for (int64_t x = 0; x < sizes[1]; x++)
-      *offsets++ = first + y * steps[0] * strides[0] + x * steps[1] * strides[1];
+    for (int64_t x = 0; x < sizes[1]; x++) *offsets++ = first + y * steps[0] * down + x * steps[1] * across;
   return offsets;
 }
 
 static bool plan(SpRuntime *rt, SpCall *call) {
   const SpConvolution *options = call->attributes;
   const SpTensor *images = call->inputs[0], *filters = call->inputs[1], *result = call->results[0];
-  int64_t pixels = result->shape[2] * result->shape[3], taps = filters->count / filters->shape[0],
-          *table = NULL;
+  int64_t channels = filters->shape[1], width = result->shape[3];
+  int64_t pixels = result->shape[2] * width, taps = filters->count / filters->shape[0], *table = NULL;
   SpGemm *g = sp_new_gemm(rt, call, pixels + taps, &table);
   if (!g) return false;
   g->m = pixels, g->n = filters->shape[0] / options->groups, g->k = taps;
@@ -64,14 +66,14 @@ static bool plan(SpRuntime *rt, SpCall *call) {
   g->b = (SpMatrix){NULL, filters->dtype, 1, taps};
 
   g->a_rows = table;
-  g->a_columns = table = list_grid(table, 0, result->shape + 2, options->stride, images->strides + 2);
-  for (int64_t c = 0; c < filters->shape[1]; c++)
-    table =
-        list_grid(table, c * images->strides[1], filters->shape + 2, options->dilation, images->strides + 2);
+  g->a_columns = table = list_grid(table, images, 0, result->shape + 2, options->stride);
+  for (int64_t c = 0; c < channels; c++)
+    table = list_grid(table, images, c, filters->shape + 2, options->dilation);
+  g->adjacent_rows = width > 1 && g->a_rows[1] == 1 && (pixels == width || g->a_rows[width] >= width);
 
-  sp_iterator_add_axis(&g->batch, options->groups,
-                       (int64_t[]){filters->shape[1] * images->strides[1], g->n * taps});
-  sp_iterator_add_axis(&g->batch, images->shape[0], (int64_t[]){images->strides[0], 0});
+  int64_t per_group[] = {channels * sp_gemm_stride(images, 1), g->n * taps, g->n * g->bias.column_stride};
+  sp_iterator_add_axis(&g->batch, options->groups, per_group);
+  sp_iterator_add_axis(&g->batch, images->shape[0], (int64_t[]){sp_gemm_stride(images, 0), 0, 0});
   sp_plan_gemm(rt, call);
   if (!filters->contiguous) call->scratch_bytes += sp_byte_count(filters);
   return true;
@@ -104,20 +106,25 @@ static const SpOperator convolution = {
     .runs_epilogue = true,
 };
 
-static bool check_operand(SpRuntime *rt, const SpTensor *tensor) {
+static bool check_operand(SpRuntime *rt, const SpTensor *tensor, int rank) {
   if (!sp_check_computes(rt, tensor->dtype) || !sp_check_repeats(rt, tensor)) return false;
-  return (tensor->rank == 4 && sp_is_float(tensor->dtype)) ||
-         sp_fail(rt, "expected floats with 4 dimensions, got %s%s", sp_dtype_name(tensor->dtype),
+  return (tensor->rank == rank && sp_is_float(tensor->dtype)) ||
+         sp_fail(rt, "expected floats of rank %d, got %s%s", rank, sp_dtype_name(tensor->dtype),
                  sp_shape_of(tensor).text);
 }
 
-SpTensor *sp_convolve(SpRuntime *rt, SpTensor *images, SpTensor *filters, const SpConvolution *options) {
-  if (!check_operand(rt, images) || !check_operand(rt, filters)) return NULL;
-  SpDtype sums = sp_sum_type(sp_promote(images->dtype, filters->dtype));
-  SpTensor *operands[2] = {images->dtype == sums ? sp_tensor_retain(images) : sp_convert(rt, images, sums)};
-  if (operands[0]) operands[1] = sp_gemm_operand(rt, filters, sums);
-  SpTensor *result = operands[1] ? sp_apply(rt, &convolution, options, operands, 2) : NULL;
-  sp_tensor_release(rt, operands[0]);
-  sp_tensor_release(rt, operands[1]);
+SpTensor *sp_convolve(SpRuntime *rt, SpTensor *images, SpTensor *filters, SpTensor *bias,
+                      const SpConvolution *options) {
+  if (!check_operand(rt, images, 4) || !check_operand(rt, filters, 4) ||
+      (bias && !check_operand(rt, bias, 1)))
+    return NULL;
+  if (sp_is_half(images->dtype)) {
+    sp_report(rt, "expected f32 or f64 images, got %s", sp_dtype_name(images->dtype));
+    return NULL;
+  }
+  SpTensor *operands[3];
+  if (!sp_gemm_operands(rt, (SpTensor *[]){images, filters, bias}, images->dtype, operands)) return NULL;
+  SpTensor *result = sp_apply(rt, &convolution, options, operands, 3);
+  for (int i = 0; i < 3; i++) sp_tensor_release(rt, operands[i]);
   return result;
 }

@@ -9,7 +9,9 @@ typedef struct {
   int64_t stride[2], dilation[2], groups;
 } SpConvolution;
 
-/* Both must be floating. The result has the type of the sums, which for halves is f32. */
-SpTensor *sp_convolve(SpRuntime *rt, SpTensor *images, SpTensor *filters, const SpConvolution *options);
+/* Images are f32 or f64, as the result is. Filters and the bias, which may be NULL, are of any floating type.
+ */
+SpTensor *sp_convolve(SpRuntime *rt, SpTensor *images, SpTensor *filters, SpTensor *bias,
+                      const SpConvolution *options);
 
 #endif

@@ -1,5 +1,4 @@
 #include "ops/matmul/matmul.h"
-#include "ops/elementwise/eager.h"
 #include "ops/elementwise/rules.h"
 #include "ops/matmul/gemm.h"
 #include "tensor/view.h"
@@ -21,12 +20,23 @@ static bool find_shape(SpRuntime *rt, const SpTensor *a, const SpTensor *b, SpSh
   return true;
 }
 
-/* The attribute is the result's type. */
+static bool check_bias(SpRuntime *rt, const SpTensor *bias, const SpTensor *a, const SpTensor *b,
+                       SpShape shape) {
+  if (b->rank < 2) return sp_fail(rt, "a bias needs a matrix on the right");
+  if (a->rank > 1) {
+    shape.sizes[shape.rank - 2] = shape.sizes[shape.rank - 1];
+    shape.rank--;
+  }
+  return sp_check_broadcasts(rt, bias, shape.rank, shape.sizes) || sp_context(rt, "bias");
+}
+
+/* The inputs are a, b and an optional bias. The attribute is the result's type. */
 static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *result) {
   const SpTensor *a = call->inputs[0], *b = call->inputs[1];
   result->dtype = *(const SpDtype *)call->attributes;
-  return find_shape(rt, a, b, &result->shape) ||
-         sp_context(rt, "cannot multiply %s by %s", sp_shape_of(a).text, sp_shape_of(b).text);
+  if (!find_shape(rt, a, b, &result->shape))
+    return sp_context(rt, "cannot multiply %s by %s", sp_shape_of(a).text, sp_shape_of(b).text);
+  return !call->inputs[2] || check_bias(rt, call->inputs[2], a, b, result->shape);
 }
 
 static SpMatrix transposed(SpMatrix x) { return (SpMatrix){x.data, x.dtype, x.column_stride, x.row_stride}; }
@@ -39,10 +49,19 @@ static void swap_operands(SpGemm *g) {
   g->swapped = true;
 }
 
-/* Items that share b, and whose rows of a are evenly spaced, are more rows of one product. */
-static bool add_rows(SpGemm *g, int64_t items, int64_t a_stride, int64_t b_stride) {
-  if (b_stride != 0 || g->batch.count > 1 || (g->m > 1 && a_stride != g->m * g->a.row_stride)) return false;
-  if (g->m == 1) g->a.row_stride = a_stride;
+/* The strides of a, b and the bias along a batch dimension, which counts back from -1. */
+static void batch_strides(const SpCall *call, const SpGemm *g, int d, int64_t *strides) {
+  strides[0] = sp_gemm_stride(call->inputs[g->swapped], d - 2);
+  strides[1] = sp_gemm_stride(call->inputs[!g->swapped], d - 2);
+  strides[2] = sp_gemm_stride(call->inputs[2], d - 1);
+}
+
+/* Items that share b and the bias, and whose rows of a are evenly spaced, are more rows of one product. */
+static bool add_rows(SpGemm *g, int64_t items, const int64_t *strides) {
+  if (items == 1) return true;
+  if (strides[1] != 0 || strides[2] != 0 || g->batch.count > 1) return false;
+  if (g->m > 1 && strides[0] != g->m * g->a.row_stride) return false;
+  if (g->m == 1) g->a.row_stride = strides[0];
   g->m *= items;
   return true;
 }
@@ -55,23 +74,19 @@ static bool plan(SpRuntime *rt, SpCall *call) {
   g->m = rows ? a->shape[a->rank - 2] : 1;
   g->n = columns ? b->shape[b->rank - 1] : 1;
   g->k = a->shape[a->rank - 1];
-  g->a = (SpMatrix){NULL, a->dtype, rows ? a->strides[a->rank - 2] : 0, a->strides[a->rank - 1]};
-  g->b = (SpMatrix){NULL, b->dtype, b->strides[batch_rank(b)], columns ? b->strides[b->rank - 1] : 0};
+  g->a = (SpMatrix){NULL, a->dtype, sp_gemm_stride(a, -2), sp_gemm_stride(a, -1)};
+  g->b = (SpMatrix){NULL, b->dtype, sp_gemm_stride(b, batch_rank(b)), columns ? sp_gemm_stride(b, -1) : 0};
 
   int rank = result->rank - rows - columns, d = rank - 1;
+  int64_t strides[3];
   for (; d >= 0; d--) {
-    int64_t size = result->shape[d];
-    if (size > 1 &&
-        !add_rows(g, size, sp_broadcast_stride(a, rank + 2, d), sp_broadcast_stride(b, rank + 2, d)))
-      break;
+    batch_strides(call, g, d - rank, strides);
+    if (!add_rows(g, result->shape[d], strides)) break;
   }
   if (g->n == 1 && g->m > 1) swap_operands(g);
   for (; d >= 0; d--) {
-    int64_t size = result->shape[d];
-    int64_t strides[] = {sp_broadcast_stride(call->inputs[g->swapped], rank + 2, d),
-                         sp_broadcast_stride(call->inputs[!g->swapped], rank + 2, d)};
-    if (size > 1 && !add_rows(g, size, strides[0], strides[1]))
-      sp_iterator_add_axis(&g->batch, size, strides);
+    batch_strides(call, g, d - rank, strides);
+    if (!add_rows(g, result->shape[d], strides)) sp_iterator_add_axis(&g->batch, result->shape[d], strides);
   }
   sp_plan_gemm(rt, call);
   return true;
@@ -100,20 +115,20 @@ static bool check_operand(SpRuntime *rt, const SpTensor *tensor) {
 }
 
 /* Into `out`, or if that is NULL, into new memory. Returns a reference to either. */
-static SpTensor *multiply(SpRuntime *rt, SpTensor *out, SpTensor *a, SpTensor *b, SpDtype dtype) {
-  SpTensor *operands[2] = {sp_gemm_operand(rt, a, dtype)}, *result = NULL;
-  if (operands[0]) operands[1] = sp_gemm_operand(rt, b, dtype);
-  if (operands[1] && !out) result = sp_apply(rt, &matmul, &dtype, operands, 2);
-  if (operands[1] && out && sp_apply_into(rt, &matmul, &dtype, operands, 2, out))
+static SpTensor *multiply(SpRuntime *rt, SpTensor *out, SpTensor *const *inputs, SpDtype dtype) {
+  SpTensor *operands[3], *result = NULL;
+  if (!sp_gemm_operands(rt, inputs, dtype, operands)) return NULL;
+  if (!out)
+    result = sp_apply(rt, &matmul, &dtype, operands, 3);
+  else if (sp_apply_into(rt, &matmul, &dtype, operands, 3, out))
     result = sp_tensor_retain(out);
-  sp_tensor_release(rt, operands[0]);
-  sp_tensor_release(rt, operands[1]);
+  for (int i = 0; i < 3; i++) sp_tensor_release(rt, operands[i]);
   return result;
 }
 
-SpTensor *sp_matmul(SpRuntime *rt, SpTensor *a, SpTensor *b) {
-  if (!check_operand(rt, a) || !check_operand(rt, b)) return NULL;
-  return multiply(rt, NULL, a, b, sp_promote(a->dtype, b->dtype));
+SpTensor *sp_matmul(SpRuntime *rt, SpTensor *a, SpTensor *b, SpTensor *bias) {
+  if (!check_operand(rt, a) || !check_operand(rt, b) || (bias && !check_operand(rt, bias))) return NULL;
+  return multiply(rt, NULL, (SpTensor *[]){a, b, bias}, sp_promote(a->dtype, b->dtype));
 }
 
 bool sp_matmul_into(SpRuntime *rt, SpTensor *out, SpTensor *a, SpTensor *b) {
@@ -123,7 +138,7 @@ bool sp_matmul_into(SpRuntime *rt, SpTensor *out, SpTensor *a, SpTensor *b) {
     return sp_context(rt, "destination");
   /* Integers on their way to a float are summed exactly. */
   dtype = sp_kind(dtype) == sp_kind(out->dtype) ? sp_promote(dtype, out->dtype) : SP_I64;
-  SpTensor *result = multiply(rt, out, a, b, dtype);
+  SpTensor *result = multiply(rt, out, (SpTensor *[]){a, b, NULL}, dtype);
   sp_tensor_release(rt, result);
   return result != NULL;
 }

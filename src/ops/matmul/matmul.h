@@ -5,8 +5,9 @@
 
 #include "tensor/tensor.h"
 
-/* The result has the promoted type. */
-SpTensor *sp_matmul(SpRuntime *rt, SpTensor *a, SpTensor *b);
+/* The result has the promoted type of a and b. `bias` may be NULL. Otherwise it is {..., n}, and is added to
+ * each row of its matrix while that is still in registers. */
+SpTensor *sp_matmul(SpRuntime *rt, SpTensor *a, SpTensor *b, SpTensor *bias);
 
 /* Sums in the type of `out` if that is wider than the promoted one. Writes through the write barrier,
  * however the three overlap. On failure `out` is as it was. */

@@ -1,0 +1,49 @@
+/* What gemm_plan.c decides and gemm_run.c carries out.
+ *
+ * The unit of work is a block of one result. For each block of k, its columns of b are packed into panels
+ * that stay in the second-level cache, and its rows of a, read where they lie, pass over those in tiles. */
+#ifndef SP_OPS_MATMUL_GEMM_PLAN_H
+#define SP_OPS_MATMUL_GEMM_PLAN_H
+
+#include "base/thresholds.h"
+#include "kernel/loop.h"
+#include "ops/matmul/gemm.h"
+
+/* Packed panels of b: for many rows of a, and for so few that the second-level cache would slow them. */
+#define SP_GEMM_PACKED_BYTES SP_THRESHOLD(256 << 10, 1024)
+#define SP_GEMM_SMALL_PACKED_BYTES SP_THRESHOLD(16 << 10, 256)
+#define SP_GEMM_FEW_ROWS SP_THRESHOLD(12, 3)
+
+/* A block has up to this many rows, to repay packing. If b is packed only once, it has about this many bytes
+ * instead, so that the epilogue finds it in the cache. */
+#define SP_GEMM_BLOCK_ROWS SP_THRESHOLD(576, 12)
+#define SP_GEMM_BLOCK_BYTES SP_THRESHOLD(16 << 10, 256)
+
+/* Rows of a that go to the kernel in one call, and are packed together if they are packed. */
+#define SP_GEMM_STEP_ROWS SP_THRESHOLD(48, 6)
+
+typedef struct {
+  SpGemm gemm;
+  const SpMatmulLoops *loops;
+  void (*multiply)(const SpPanelProduct *product);
+  int64_t size;    /* of a sum */
+  SpLoop add;      /* for the bias of a single row */
+  SpLoop narrow;   /* from the sums to the result, if their types differ */
+  bool single_row; /* for multiply_row */
+  bool stages;     /* a block is summed in scratch memory, and then narrowed or transposed */
+  bool packs_a, packs_b, packs_bias;
+  bool keeps_b; /* all k rows of a block's columns are packed at once, and may serve the next block */
+  int64_t a_width, b_width; /* of packed rows */
+  int64_t block_rows, block_columns, row_blocks;
+  int64_t packed_columns;                       /* of b, at one time */
+  int64_t a_offset, bias_offset, staged_offset; /* in scratch memory, which starts with b */
+  SpParallelLoop loop;                          /* over column blocks, then items, then row blocks */
+  int64_t a_rows[SP_GEMM_STEP_ROWS], a_columns[SP_MATMUL_DEPTH];
+  int64_t table[];
+} SpGemmPlan;
+
+static inline int64_t round_up(int64_t value, int64_t multiple) {
+  return sp_ceil_div(value, multiple) * multiple;
+}
+
+#endif

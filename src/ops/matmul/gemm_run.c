@@ -1,0 +1,190 @@
+#include "ops/matmul/gemm_plan.h"
+
+/* What one worker knows as it goes through a range of blocks. */
+typedef struct {
+  const SpGemmPlan *plan;
+  const SpCall *call;
+  char *scratch;
+  const char *packed_from;        /* the corner of b that the packed panels hold, if they are kept */
+  int64_t finished, finished_end; /* elements of the result that the epilogue has yet to get */
+} Worker;
+
+typedef struct {
+  int64_t item, row, column, rows, columns;
+  SpMatrix a, b;    /* the item's */
+  const char *bias; /* dense, from the block's first column; or NULL */
+  char *sums;
+  int64_t sums_stride;
+} Block;
+
+static SpMatrix from_corner(SpMatrix x, int64_t row, int64_t column) {
+  x.data += (row * x.row_stride + column * x.column_stride) * sp_dtype_size(x.dtype);
+  return x;
+}
+
+/* Points the product at rows `p` onwards of b, from this column. */
+static void prepare_b(Worker *worker, const Block *block, int64_t p, int64_t column, SpPanelProduct *x) {
+  const SpGemmPlan *plan = worker->plan;
+  SpMatrix b = from_corner(block->b, p, column);
+  if (!plan->packs_b) {
+    x->b = b.data, x->b_row_stride = b.row_stride, x->b_panel_stride = plan->loops->panel_width;
+    return;
+  }
+  char *panels = worker->scratch;
+  if (plan->keeps_b && p > 0) panels += p * round_up(x->n, plan->b_width) * plan->size;
+  if (worker->packed_from != from_corner(block->b, 0, column).data)
+    plan->loops->pack(panels, plan->b_width, &b, x->k, x->n);
+  x->b = panels, x->b_row_stride = plan->b_width, x->b_panel_stride = x->k * plan->b_width;
+}
+
+/* Points the product at columns `p` onwards of a, from this row. */
+static void prepare_a(const Worker *worker, const Block *block, int64_t row, int64_t p, SpPanelProduct *x) {
+  const SpGemmPlan *plan = worker->plan;
+  if (plan->gemm.a_rows) {
+    x->a = block->a.data, x->a_rows = plan->gemm.a_rows + row, x->a_columns = plan->gemm.a_columns + p;
+    return;
+  }
+  SpMatrix a = from_corner(block->a, row, p);
+  if (plan->packs_a) plan->loops->pack(worker->scratch + plan->a_offset, plan->a_width, &a, x->m, x->k);
+  x->a = plan->packs_a ? worker->scratch + plan->a_offset : a.data;
+  x->a_rows = plan->a_rows, x->a_columns = plan->a_columns;
+}
+
+static void multiply_block(Worker *worker, const Block *block) {
+  const SpGemmPlan *plan = worker->plan;
+  SpPanelProduct x;
+  x.c_row_stride = block->sums_stride;
+  for (int64_t j = 0; j < block->columns; j += plan->packed_columns) {
+    x.n = sp_min(plan->packed_columns, block->columns - j);
+    for (int64_t p = 0; p == 0 || p < plan->gemm.k; p += SP_MATMUL_DEPTH) {
+      x.k = sp_min(SP_MATMUL_DEPTH, plan->gemm.k - p);
+      x.accumulate = p > 0;
+      x.bias = block->bias && p + x.k == plan->gemm.k ? block->bias + j * plan->size : NULL;
+      prepare_b(worker, block, p, block->column + j, &x);
+      for (int64_t i = 0; i < block->rows; i += SP_GEMM_STEP_ROWS) {
+        x.m = sp_min(SP_GEMM_STEP_ROWS, block->rows - i);
+        x.c = block->sums + (i * block->sums_stride + j) * plan->size;
+        prepare_a(worker, block, block->row + i, p, &x);
+        plan->multiply(&x);
+      }
+    }
+  }
+  if (plan->keeps_b) worker->packed_from = from_corner(block->b, 0, block->column).data;
+}
+
+static void multiply_single_row(const Worker *worker, const Block *block) {
+  const SpGemmPlan *plan = worker->plan;
+  const char *a = block->a.data;
+  if (plan->packs_a) {
+    plan->loops->pack(worker->scratch, plan->a_width, &block->a, 1, plan->gemm.k);
+    a = worker->scratch;
+  }
+  SpMatrix b = from_corner(block->b, 0, block->column);
+  plan->loops->multiply_row(block->sums, a, &b, block->columns, plan->gemm.k);
+  if (block->bias) plan->add(block->sums, block->sums, block->bias, NULL, block->columns);
+}
+
+static void run_epilogue(Worker *worker) {
+  const SpEpilogue *epilogue = &worker->call->epilogue;
+  if (worker->finished < worker->finished_end)
+    epilogue->run(epilogue->context, worker->finished, worker->finished_end);
+  worker->finished = worker->finished_end;
+}
+
+/* Joins neighbouring runs, since each call of the epilogue has its cost. */
+static void finish_run(Worker *worker, int64_t first, int64_t count) {
+  if (first != worker->finished_end) {
+    run_epilogue(worker);
+    worker->finished = first;
+  }
+  worker->finished_end = first + count;
+  if ((worker->finished_end - worker->finished) * worker->plan->size >= SP_GEMM_BLOCK_BYTES / 2)
+    run_epilogue(worker);
+}
+
+static void compute_block(Worker *worker, Block *block, char *result) {
+  const SpGemmPlan *plan = worker->plan;
+  const SpGemm *g = &plan->gemm;
+
+  /* The block's place in the result: `runs` runs of `length` elements, `stride` apart. */
+  int64_t runs = block->rows, length = block->columns, stride = g->n,
+          first = block->row * stride + block->column;
+  if (g->a_rows)
+    runs = block->columns, length = block->rows, stride = g->m, first = block->column * stride + block->row;
+  first += block->item * g->m * g->n;
+
+  block->sums = plan->stages ? worker->scratch + plan->staged_offset : result + first * plan->size;
+  block->sums_stride = plan->stages ? block->columns : g->n;
+  if (plan->single_row)
+    multiply_single_row(worker, block);
+  else
+    multiply_block(worker, block);
+
+  if (g->a_rows && plan->stages)
+    plan->loops->transpose(result + first * plan->size, stride, block->sums, block->rows, block->columns);
+  if (length == stride) length *= runs, runs = 1;
+  for (int64_t i = 0; i < runs; i++, first += stride) {
+    if (plan->narrow) {
+      char *to = result + first * sp_dtype_size(worker->call->results[0]->dtype);
+      plan->narrow(to, block->sums + i * length * plan->size, NULL, NULL, length);
+    }
+    if (worker->call->epilogue.run) finish_run(worker, first, length);
+  }
+}
+
+static const char *prepare_bias(const Worker *worker, const Block *block, int64_t offset) {
+  const SpGemmPlan *plan = worker->plan;
+  SpMatrix bias = plan->gemm.bias;
+  bias.data = sp_data(worker->call->inputs[2]) + offset * sp_dtype_size(bias.dtype);
+  bias = from_corner(bias, 0, block->column);
+  if (!plan->packs_bias) return bias.data;
+  char *packed = worker->scratch + plan->bias_offset;
+  plan->loops->pack(packed, plan->loops->lanes, &bias, 1, block->columns);
+  return packed;
+}
+
+typedef struct {
+  const SpCall *call;
+  const char *a, *b;
+} Operands;
+
+static void compute_blocks(void *context, int64_t first, int64_t end, void *scratch) {
+  const Operands *operands = context;
+  const SpCall *call = operands->call;
+  const SpGemmPlan *plan = call->plan;
+  const SpGemm *g = &plan->gemm;
+  char *result = sp_data(call->results[0]);
+  Worker worker = {.plan = plan, .call = call, .scratch = scratch};
+  Block block = {.a = g->a, .b = g->b};
+  if (first > 0) {
+    block.row = first % plan->row_blocks * plan->block_rows;
+    block.item = first / plan->row_blocks % g->batch.count;
+    block.column = first / plan->row_blocks / g->batch.count * plan->block_columns;
+  }
+  SpPosition at;
+  sp_iterator_seek(&g->batch, &at, block.item);
+  for (int64_t i = first; i < end; i++) {
+    block.item = at.element;
+    block.rows = sp_min(plan->block_rows, g->m - block.row);
+    block.columns = sp_min(plan->block_columns, g->n - block.column);
+    block.a.data = operands->a + sp_iterator_offset(&g->batch, &at, 0) * sp_dtype_size(g->a.dtype);
+    block.b.data = operands->b + sp_iterator_offset(&g->batch, &at, 1) * sp_dtype_size(g->b.dtype);
+    if (g->has_bias) block.bias = prepare_bias(&worker, &block, sp_iterator_offset(&g->batch, &at, 2));
+    compute_block(&worker, &block, result);
+
+    block.row += block.rows;
+    if (block.row < g->m) continue;
+    block.row = 0;
+    sp_iterator_step(&g->batch, &at);
+    if (at.element < g->batch.count) continue;
+    sp_iterator_seek(&g->batch, &at, 0);
+    block.column += block.columns;
+    worker.packed_from = NULL;
+  }
+  run_epilogue(&worker);
+}
+
+void sp_run_gemm(const SpRuntime *rt, const SpCall *call, const char *a, const char *b) {
+  const SpGemmPlan *plan = call->plan;
+  sp_parallel_for(rt, &plan->loop, call->scratch, compute_blocks, &(Operands){call, a, b});
+}
