@@ -4,7 +4,10 @@ local newOptimizer = require "statepack.optim.optimizer"
 local rules = require "statepack.optim.rules"
 
 local function constructor(name)
-  return check.export(name, function(options) return newOptimizer(rules[name](options)) end)
+  return check.export(name, function(options)
+    local rule = rules[name](options)
+    return newOptimizer(rule, options ~= nil and options.lr ~= nil)
+  end)
 end
 
 ---@alias statepack.AdamOptions {lr: number?, betas: number[]?, eps: number?, weightDecay: number?}

@@ -4,6 +4,7 @@ local check = require "statepack.check"
 local numeric = require "statepack.numeric"
 local slots = require "statepack.optim.slots"
 local sp = require("statepack.core").public
+local torch = require "statepack.optim.torch"
 
 local unpack = table.unpack or unpack
 
@@ -14,7 +15,7 @@ local PRIVATE = {}
 ---@field lr number The learning rate, which may be assigned between steps.
 local Optimizer = {}
 
----@return {rule: statepack.optim.Rule, kernel: any, lr: number, steps: integer, held: statepack.optim.Slots|false, binding: statepack.optim.Binding|false}
+---@return {rule: statepack.optim.Rule, kernel: any, lr: number, lrGiven: boolean, steps: integer, held: statepack.optim.Slots|false, binding: statepack.optim.Binding|false}
 local function fields(optimizer)
   check.expect(type(optimizer) == "table" and rawget(optimizer, PRIVATE), "an optimizer", optimizer)
   return optimizer[PRIVATE]
@@ -47,13 +48,22 @@ Optimizer.state = check.export("state", function(optimizer)
   return slots.save(self.rule, self.held or nil, self.steps)
 end)
 
---- Takes a copy of what `state` returned, and returns the optimizer.
----@type fun(self: statepack.Optimizer, state: statepack.State): statepack.Optimizer
-Optimizer.load = check.export("load", function(optimizer, state)
+--- Takes a copy of what `state` returned, or of a `state_dict` of `torch.optim`, and returns the optimizer.
+---@type fun(self: statepack.Optimizer, state: statepack.State, metadata: table?): statepack.Optimizer
+Optimizer.load = check.export("load", function(optimizer, state, metadata)
   local self = fields(optimizer)
   check.expect(check.typeOf(state) == "State", "a State", state)
-  local held, steps = slots.load(self.rule, state)
-  if #state == 0 and self.held then check.fail("the optimizer has slots, but the state is empty") end
+  local prefix = type(metadata) == "table" and torch.findPrefix(metadata)
+  local held, steps, lr
+  if prefix then
+    held, steps, lr = torch.load(self.rule, state, metadata, prefix)
+    if not (lr or self.lrGiven) then
+      check.fail "the parameter groups have different learning rates; give one as lr"
+    end
+  else
+    held, steps = slots.load(self.rule, state)
+    if #state == 0 and self.held then check.fail("the optimizer has slots, but the state is empty") end
+  end
   if held and self.binding then
     held = slots.fit(self.rule, held, self.binding.layout)
     self.binding:attach(held)
@@ -61,6 +71,7 @@ Optimizer.load = check.export("load", function(optimizer, state)
     self.binding = false
   end
   self.held, self.steps = held or false, steps
+  if lr and not self.lrGiven then self.lr = lr end
   return optimizer
 end)
 
@@ -69,7 +80,7 @@ local metatable = {
   __index = function(optimizer, key) return key == "lr" and optimizer[PRIVATE].lr or Optimizer[key] end,
   __newindex = check.export("optimizer", function(optimizer, key, value)
     if key ~= "lr" then check.fail("only lr can be assigned, not %s", check.describe(key)) end
-    optimizer[PRIVATE].lr = numeric.nonNegative("lr", value)
+    optimizer[PRIVATE].lr, optimizer[PRIVATE].lrGiven = numeric.nonNegative("lr", value), true
   end),
   __tostring = function(optimizer)
     return ("Optimizer(%s, lr = %g)"):format(optimizer[PRIVATE].rule.name, optimizer.lr)
@@ -77,13 +88,22 @@ local metatable = {
 }
 
 ---@param rule statepack.optim.Rule
+---@param lrGiven boolean Whether the script chose the learning rate, so that a loaded one does not replace it.
 ---@return statepack.Optimizer
-return function(rule)
+return function(rule, lrGiven)
   local kernel = sp.kernel(function(p, g, ...)
     local wide = numeric.wideType(p)
     return unpack({ rule.update(numeric.as(p, wide), numeric.as(g, wide), ...) }, 1, 1 + #rule.slots)
   end)
   -- Every field is there from the start, so that setting one after a step needs no memory.
-  local self = { rule = rule, kernel = kernel, lr = rule.lr, steps = 0, held = false, binding = false }
+  local self = {
+    rule = rule,
+    kernel = kernel,
+    lr = rule.lr,
+    lrGiven = lrGiven,
+    steps = 0,
+    held = false,
+    binding = false,
+  }
   return setmetatable({ [PRIVATE] = self }, metatable)
 end

@@ -8,7 +8,14 @@ local numeric = require "statepack.numeric"
 ---@field slots string[] What follows a parameter's name in the names of its slots.
 ---@field counter string? The saved name of the step count.
 ---@field derived {suffix: string, compute: function}? A saved entry that is a function of the slots.
+---@field torch statepack.optim.TorchRule
 ---@field update function From `p, g, lr, step` and the slots, to the new `p` and slots.
+
+--- The same rule in a `state_dict` of `torch.optim`.
+---@class statepack.optim.TorchRule
+---@field slots string[] In the order of the rule's own.
+---@field options table[] The `{name, value}` of each option that must agree.
+---@field countsSteps boolean?
 
 local rules = {}
 
@@ -27,6 +34,16 @@ function rules.sgd(options)
     lr = numeric.nonNegative("lr", options.lr, 1e-3),
     slots = { momentum > 0 and "momentum_buffer" or nil },
     counter = "sgd.step",
+    torch = {
+      slots = { momentum > 0 and "momentum_buffer" or nil },
+      options = {
+        { "nesterov", nesterov },
+        { "momentum", momentum },
+        { "dampening", 0 },
+        { "weight_decay", weightDecay },
+        { "maximize", false },
+      },
+    },
     update = function(p, g, lr, _, velocity)
       g = decayed(g, p, weightDecay)
       if not velocity then return p - lr * g end
@@ -48,9 +65,13 @@ function rules.rmsprop(options)
   local weightDecay = numeric.nonNegative("weightDecay", options.weightDecay, 0)
   local centered = numeric.flag("centered", options.centered)
 
-  local slots = { "square_avg.square_avg" }
-  if centered then slots[#slots + 1] = "centered.grad_avg" end
-  if momentum > 0 then slots[#slots + 1] = "momentum.buf" end
+  local slots, torchSlots = { "square_avg.square_avg" }, { "square_avg" }
+  if centered then
+    slots[2], torchSlots[2] = "centered.grad_avg", "grad_avg"
+  end
+  if momentum > 0 then
+    slots[#slots + 1], torchSlots[#slots + 1] = "momentum.buf", "momentum_buffer"
+  end
 
   -- Returns the new parameter, and the new velocity if there is one.
   local function move(p, g, lr, spread, velocity)
@@ -64,6 +85,18 @@ function rules.rmsprop(options)
     name = "rmsprop",
     lr = numeric.nonNegative("lr", options.lr, 1e-2),
     slots = slots,
+    torch = {
+      slots = torchSlots,
+      countsSteps = true,
+      options = {
+        { "alpha", alpha },
+        { "eps", eps },
+        { "momentum", momentum },
+        { "centered", centered },
+        { "weight_decay", weightDecay },
+        { "maximize", false },
+      },
+    },
     derived = {
       suffix = "centered.avg",
       compute = function(square, mean) return centered and variance(square, mean) or square:clone() end,
@@ -102,6 +135,19 @@ local function adam(name, decoupled, options)
     lr = numeric.nonNegative("lr", options.lr, 1e-3),
     slots = { "exp_avg", "exp_avg_sq" },
     counter = name .. ".step",
+    torch = {
+      slots = { "exp_avg", "exp_avg_sq" },
+      countsSteps = true,
+      options = {
+        { "amsgrad", false },
+        { "betas.0", beta1 },
+        { "betas.1", beta2 },
+        { "eps", eps },
+        { "weight_decay", weightDecay },
+        { "maximize", false },
+        weightDecay > 0 and { "decoupled_weight_decay", decoupled } or nil,
+      },
+    },
     update = function(p, g, lr, step, mean, square)
       if not decoupled then
         g = decayed(g, p, weightDecay)

@@ -7,8 +7,9 @@ local sp = require("statepack.core").public
 local unpack = table.unpack or unpack
 
 --- One State for each of a rule's slots, all with the same names in the same order: those of the floating
---- parameters, or their positions as text.
----@alias statepack.optim.Slots any[]
+--- parameters, or their positions as text. Those from PyTorch go by position until they are fitted, and
+--- `positions` says for how many parameters they are.
+---@alias statepack.optim.Slots {[integer]: any, positions: integer?}
 
 local slots = {}
 
@@ -36,12 +37,31 @@ function slots.new(rule, layout)
   return made
 end
 
+local function nameByPosition(rule, held, layout)
+  if held.positions ~= #layout then
+    local problem =
+      "the state_dict is for %d parameters, but there are %d floating ones; drop buffers and tied names"
+    check.fail(problem, held.positions, #layout)
+  end
+  if not held[1] then return slots.new(rule, layout) end
+  local named = {}
+  for i, slot in ipairs(held) do
+    local list = {}
+    for position, entry in ipairs(layout) do
+      list[position] = { entry[1], slot:get(position) }
+    end
+    named[i] = sp.State(list)
+  end
+  return named
+end
+
 --- The slots of `held` in the order and types of `layout`. Raises unless they correspond.
 ---@param rule statepack.optim.Rule
 ---@param held statepack.optim.Slots
 ---@param layout table[] The `{key, shape, dtype}` of each slot.
 ---@return statepack.optim.Slots
 function slots.fit(rule, held, layout)
+  if held.positions then held = nameByPosition(rule, held, layout) end
   local fitted = {}
   for i, suffix in ipairs(rule.slots) do
     local list = {}
@@ -114,6 +134,7 @@ local function readKeys(rule, state, suffixes)
     local key = ownerOf(name, suffixes)
     if not key and name ~= rule.counter then
       local hint = "the state is from another optimizer, or one with other options"
+      if name:find "^state%.%d+%." then hint = "with a state_dict of torch.optim, give its metadata too" end
       check.fail("this %s has no slot %s: %s", rule.name, check.describe(name), hint)
     elseif key and not seen[key] then
       keys[#keys + 1], seen[key] = key, true

@@ -9,7 +9,7 @@ list.declare("sp.optim", {
 list.declare("Optimizer", {
   [""] = "state __tostring",
   ["data match"] = "step",
-  ["saved"] = "load",
+  ["saved metadata?"] = "load",
   ["field"] = "__index",
   ["field fraction"] = "__newindex",
 })
