@@ -36,9 +36,9 @@ describe("npy", function()
 
   it("refuses other types by name, and malformed files", function()
     for _, case in ipairs {
-      { "object arrays", header("'|O'", "False", "(1,)") },
-      { "structured arrays", header("[('a', '<f4')]", "False", "(1,)") },
-      { '"<U3", and string arrays', header("'<U3'", "False", "(1,)") },
+      { "a structured or raw array", header("[('a]', '<f4', (2,))]", "False", "(1,)") },
+      { "a wide complex array", header("'<c16'", "False", "(1,)") },
+      { '"<U3", and string', header("'<U3'", "False", "(1,)") },
       { "cut short: 5 bytes are missing", header("'<f4'", "False", "(2,)"), "123" },
       { "2 bytes follow", header("'|u1'", "False", "()"), "123" },
       { "malformed", header("'|u1'", "False", "(-1,)") },
@@ -111,7 +111,12 @@ describe("npz", function()
     refuses("cut short", sp.decode, bytes:sub(1, -30))
     refuses("encrypted", sp.decode, replace(bytes, directory + 8, "\1"))
     refuses("compression method 14", sp.decode, replace(bytes, directory + 10, "\14"))
-    refuses("neither .npy arrays nor", sp.decode, (bytes:gsub("w%.npy", "w.txt")))
+    refuses("neither .npy arrays nor", sp.decode, (bytes:gsub("w%.npy", "w.txt"):gsub("NUMPY", "OTHER")))
+  end)
+
+  it("knows an array by its contents, whatever its member is called", function()
+    local bytes = sp.State({ w = tensors[1] }):encode { format = "npz" }
+    assert.equal(sp.State { w_raw = tensors[1] }, (sp.decode((bytes:gsub("w%.npy", "w_raw")))))
   end)
 
   it("refuses a size that deflate cannot reach, before allocating it", function()

@@ -30,6 +30,10 @@ local function legacy(opcodes)
   return start .. "\128\2]" .. text "0" .. "a." .. little(6, 8) .. "\1\2\3\4\5\6"
 end
 
+local function metadataOf(opcodes) return (select(2, sp.decode(legacy(opcodes)))) end
+
+local grid = sp.tensor({ { 0, 100, 200 }, { 300, 400, 500 } }, "i16")
+
 describe("PyTorch files", function()
   for _, name in ipairs { "zipped.pt", "legacy.pt" } do
     local path = "spec/fixtures/" .. name
@@ -84,21 +88,120 @@ describe("PyTorch files", function()
     refuses("the limit for a file of", sp.decode, legacy(tensor(0, { 2 ^ 40 }, { 0 })))
   end)
 
+  it(
+    "let an empty view start anywhere",
+    function() assert.same({ 0, 2 }, sp.decode(legacy(tensor(100, { 0, 2 }, { 5, 1 })))[1]:shape()) end
+  )
+
   it("read integers of any length, and Python 2's dictionaries", function()
-    local items = "](](U\1aJ\254\255\255\255e](K\7\138\1\255e](N\138\9" .. ("\0"):rep(8) .. "\1ee"
-    local _, metadata = sp.decode(legacy("ccollections\nOrderedDict\n" .. items .. "\133R"))
-    assert.same({ a = -2, ["7"] = -1, None = 2 ^ 64 }, metadata)
+    local items = "](](U\1aJ\254\255\255\255e](K\7\138\1\255e](N\138\9" .. ("\0"):rep(8) .. "\1e"
+    items = items .. "](U\1b\138\9" .. ("\0"):rep(8) .. "\255e](U\1cI-5000000000\nee"
+    assert.same({
+      a = -2,
+      ["7"] = -1,
+      None = 2 ^ 64,
+      ["None.digits"] = "18446744073709551616",
+      b = -2 ^ 64,
+      ["b.digits"] = "-18446744073709551616",
+      c = -5000000000,
+    }, metadataOf("ccollections\nOrderedDict\n" .. items .. "\133R"))
+    assert.same({ [""] = math.huge }, metadataOf("\139" .. little(513, 4) .. ("\1"):rep(513)))
   end)
 
-  it("name a class that they would need, and say what to save instead", function()
-    refuses('"my.models.Net", and statepack runs no code', sp.decode, legacy "cmy.models\nNet\n)\129")
-    refuses("torch.save(model.state_dict(), path)", sp.decode, legacy "\140\2my\140\3Net\147")
-    refuses("TorchScript", sp.decode, legacy "c__torch__\nNet\n")
+  it("take foreign objects as data, and give a module's state_dict", function()
+    local state, metadata = sp.load("spec/fixtures/objects.pt", { only = "^[mg]" })
+    local expected = sp.State {
+      { "model.weight", sp.tensor { 1, 2 } },
+      { "model.count", sp.tensor(7, "i64") },
+      { "grid", grid:transpose(1, 2) },
+    }
+    assert.equal(expected, state)
+    for key, value in pairs {
+      ["args.__class__"] = "argparse.Namespace",
+      ["args.lr"] = 0.5,
+      ["args.out"] = "/runs/a",
+      ["args.stage"] = 3,
+      ["args.stage.__class__"] = "__main__.Stage",
+      ["args.seed.digits"] = "18446744073709551617",
+      ["args.parent.__class__"] = "argparse.Namespace",
+      ["model.width"] = 2,
+      ["model.cache.__class__"] = "torch.Tensor",
+      ["model.mask.__class__"] = "torch.Tensor",
+      ["(1, 'a')"] = 4,
+    } do
+      assert.equal(value, metadata[key], key)
+    end
+    assert.is_nil(metadata["args.parent.lr"])
+  end)
+
+  it("name every part of an object", function()
+    local parts = "(K\1e(" .. text "k" .. "K\2uN}" .. text "slot" .. "K\3s\134b"
+    assert.same(
+      { __class__ = "m.C", ["0"] = 1, k = 2, ["args.0"] = 9, slot = 3 },
+      metadataOf("cm\nC\nK\9\133R" .. parts)
+    )
+    assert.same({ __class__ = "m.C", ["0"] = 1, ["1"] = 2 }, metadataOf "(cm\nC\noK\1K\2\134b")
+    assert.same({ __class__ = "m.C", k = 1 }, metadataOf("cm\nC\n)}" .. text "k" .. "K\1s\146"))
+  end)
+
+  it("keep no metadata that would stop a load, or a save", function()
+    local items = "K\1K\1" .. text "1" .. "K\2" .. text "raw" .. "U\1\255" .. text "a\0" .. "K\3"
+    assert.same({ ["1"] = 1 }, metadataOf("}(" .. items .. "u"))
+  end)
+
+  it("refuse weights that they cannot read, unless those are left out", function()
+    refuses('entry "sparse" is a sparse tensor', sp.load, "spec/fixtures/objects.pt")
+    assert.equal("a sparse tensor", select(2, sp.inspect "spec/fixtures/objects.pt")["sparse.unreadable"])
+    refuses('made by "torch._utils._rebuild_new"', sp.decode, legacy "ctorch._utils\n_rebuild_new\n)R")
+  end)
+
+  it("give a TorchScript module's state_dict", function()
+    local state, metadata = sp.load "spec/fixtures/script.pt"
+    assert.same({ "weight", "count", "inner.weight", "inner.count" }, state:names())
+    assert.same({ 1, 2 }, state:get("inner.weight"):toTable())
+    assert.equal("torch.Tensor", metadata["inner.cache.__class__"])
+  end)
+
+  it("may be plain pickles, if those hold weights", function()
+    assert.equal(sp.State { grid = grid, w = sp.tensor { 1, 2 } }, (sp.load "spec/fixtures/plain.pkl"))
     refuses("plain Python pickle", sp.decode, "\128\2}q\0.")
   end)
 
-  it("refuse a value that contains itself, nests too deep, or would blow up", function()
-    refuses("contains itself", sp.decode, legacy "]q\0h\0a")
+  it("may be members of a zip archive", function()
+    local expected = sp.State {
+      { "policy.w", sp.tensor { 1, 2 } },
+      { "critic", sp.tensor(7, "i64") },
+      { "objects.grid", grid },
+    }
+    local path = "spec/fixtures/agent.zip"
+    assert.same({ expected, { ["policy.step"] = 3 } }, { sp.load(path) })
+    assert.equal(expected, (sp.load(path, { mmap = true })))
+    assert.equal(expected, (sp.decode(support.read(path))))
+  end)
+
+  it("are not tar archives", function() refuses("a tar archive", sp.decode, ("\0"):rep(257) .. "ustar\0") end)
+
+  it("pass over references back, and a foreign object's depths unless weights lie there", function()
+    assert.same({ ["1"] = 5 }, metadataOf "]q\0(h\0K\5e")
+    local function chain(leaf) return legacy(("cm\nLink\n"):rep(100) .. leaf .. ("K\0\134R"):rep(100)) end
+    assert.equal(0, #sp.decode(chain "N"))
+    refuses("limit of 64 levels", sp.decode, chain(tensor(0, {}, {})))
+  end)
+
+  it("name each of a web of objects once", function()
+    local objects, links = "(", ""
+    for i = 0, 29 do
+      objects = objects .. "cm\nNode\n)Rq" .. string.char(i)
+      links = links .. "h" .. string.char(i)
+    end
+    for i = 0, 29 do
+      objects = objects .. "h" .. string.char(i) .. "(" .. links .. "tb0"
+    end
+    local state = sp.decode(legacy(objects .. "h\29" .. tensor(0, {}, {}) .. "a1h\0"))
+    assert.equal(1, #state)
+  end)
+
+  it("refuse a value that nests too deep, or would blow up", function()
     assert.equal(0, #sp.decode(legacy("N" .. ("\133"):rep(64))))
     refuses("limit of 64 levels", sp.decode, legacy("N" .. ("\133"):rep(65)))
     refuses("limit of 64 levels", sp.decode, legacy("N" .. ("\133"):rep(200000)))
@@ -126,13 +229,51 @@ describe("PyTorch files", function()
       ["}(Nu"] = "items for what cannot hold them",
       ["N)R"] = "a call of what is no class",
       ["NN\147"] = "a bad name",
-      ["I1\n"] = "an unsupported opcode",
-      ["X\255\255\255\255"] = "past the limit",
+      ["F1\n"] = "an unsupported opcode",
+      ["I1x\n"] = "a bad integer",
+      ["X\255\255\255\255"] = "cut short",
       ["NQ"] = "a bad reference to a storage",
-      ["})Ns"] = "no string or number",
-      ["ctorch\nTensor\n)R"] = "makes no tensor",
     } do
       refuses(problem, sp.decode, legacy(opcodes))
     end
+  end)
+end)
+
+describe("saving for PyTorch", function()
+  local function roundTrip(state) return (sp.decode(state:encode { format = "pytorch" })) end
+
+  it("keeps order, types, names and the lack of names", function()
+    local tensors =
+      { grid:transpose(1, 2), sp.zeros({ 0, 2 }, "bool"), sp.tensor(7, "u64"), grid:to "f8_e5m2" }
+    local named = sp.State.fromTensorPack(sp.TensorPack(tensors), { "z", "é.0", "", "a" })
+    for _, state in ipairs { named, sp.State(tensors), sp.State.empty() } do
+      assert.equal(state, roundTrip(state))
+    end
+  end)
+
+  it("keeps tied entries tied, and no others", function()
+    local base, other = sp.arange(12, "f32"), sp.arange(12, "f32"):view { 3, 4 }
+    local state = sp.State {
+      { "part", base:narrow(1, 3, 6):view({ 2, 3 }):transpose(1, 2) },
+      { "base", base:narrow(1, 2, 10) },
+      { "tied", base:narrow(1, 2, 10) },
+      { "column", other:select(2, 2) },
+      { "same column", other:select(2, 2) },
+      { "equal", other:select(2, 2):clone() },
+    }
+    local loaded = roundTrip(state)
+    assert.equal(state, loaded)
+    assert.equal(3, loaded:get("column"):storage():size())
+    for _, copy in ipairs { state, loaded } do
+      copy:get("base"):fill_(-1)
+      copy:get("column"):fill_(-2)
+    end
+    assert.equal(state, loaded)
+  end)
+
+  it("refuses what the format has no place for", function()
+    local function encode(state, metadata) sp.State(state):encode { format = "pytorch", metadata = metadata } end
+    refuses("no place for metadata", encode, { w = grid }, { a = "b" })
+    refuses("not valid UTF-8", encode, { ["\255"] = grid })
   end)
 end)

@@ -72,16 +72,35 @@ def test_npy_round_trip(tmp_path, version):
 @pytest.mark.parametrize(
     ("array", "word"),
     [
-        (np.array([{}, None]), "object arrays"),
-        (np.zeros(2, [("a", "f4"), ("b", "i2")]), "structured arrays"),
-        (np.array(["text"]), "string arrays"),
-        (np.zeros(2, "c16"), "<c16"),
+        (np.zeros(2, [("a", "f4"), ("b", "i2")]), "structured"),
+        (np.zeros(2, "c16"), "wide complex.*c16"),
     ],
 )
 def test_other_types_are_refused_by_name(tmp_path, array, word):
     np.savez(tmp_path / "a.npz", good=np.zeros(1), bad=array)
-    with pytest.raises(LuaError, match=f'entry "bad": .*{word}'):
+    with pytest.raises(LuaError, match=f'entry "bad" is .*{word}'):
         run_lua("sp.load(arg[1])", tmp_path / "a.npz")
+    run_lua(
+        "assert(#sp.load(arg[1], { only = 'good' }) == 1 and #sp.inspect(arg[1]) == 2)", tmp_path / "a.npz"
+    )
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_strings_and_objects_do_not_stop_the_arrays(tmp_path, save):
+    ragged = np.array([np.ones(1), np.full(2, 2.0)], dtype=object)
+    others = {"names": np.array(["a"]), "when": np.datetime64("2020"), "config": {"depth": 3}}
+    save(tmp_path / "a.npz", w=np.zeros(1), ragged=ragged, **others)
+    run_lua(
+        """local state, metadata = sp.load(arg[1])
+        assert(table.concat(state:names(), " ") == "w ragged.0 ragged.1" and state:get("ragged.1"):sum() == 4)
+        assert(metadata["config.depth"] == 3 and metadata["names.__class__"] == "numpy.ndarray")""",
+        tmp_path / "a.npz",
+    )
+
+
+def test_a_dictionary_that_np_save_pickled(tmp_path):
+    np.save(tmp_path / "a.npy", {"conv": [np.float32([1, 2]), np.int8(3)]})
+    run_lua("assert(sp.load(arg[1]) == sp.State { ['conv.0'] = sp.tensor { 1, 2 } })", tmp_path / "a.npy")
 
 
 @pytest.mark.parametrize("count", [0, 66000])

@@ -1,6 +1,5 @@
 """PyTorch's files, as torch.save writes them."""
 
-import argparse
 import collections
 import os
 import pickle
@@ -130,25 +129,14 @@ class MakesAFolder:
         return os.mkdir, (str(self.path),)
 
 
-@pytest.mark.parametrize(
-    ("value", "message"),
-    [
-        (torch.nn.Linear(2, 2), r"torch.nn.modules.linear.Linear.*state_dict\(\)"),
-        ({"args": argparse.Namespace(lr=1)}, "argparse.Namespace"),
-        ({"w": np.zeros(3)}, "numpy.*torch.from_numpy"),
-        ({"w": torch.eye(2).to_sparse()}, "_rebuild_sparse_tensor.*dense"),
-        ({"w": torch.ones(2, dtype=torch.complex64).conj()}, 'entry "w".*conjugated'),
-        ({"w": torch.ones(1).expand(2**40)}, "the limit for a file of"),
-    ],
-)
-def test_refusals(save, value, message):
-    with pytest.raises(LuaError, match=message):
-        run_lua("sp.load(arg[1])", save(value))
+def test_a_vast_view_is_refused(save):
+    with pytest.raises(LuaError, match="the limit for a file of"):
+        run_lua("sp.load(arg[1])", save({"w": torch.ones(1).expand(2**40)}))
 
 
 def test_nothing_is_executed(save, tmp_path):
-    with pytest.raises(LuaError, match=r"\.mkdir"):
-        run_lua("sp.load(arg[1])", save({"w": MakesAFolder(tmp_path / "made")}))
+    _, metadata = through_lua(save({"w": MakesAFolder(tmp_path / "made")}))
+    assert metadata["w.__class__"].endswith(".mkdir")
     assert not (tmp_path / "made").exists()
 
 
@@ -168,3 +156,61 @@ def test_a_plain_pickle_says_what_it_is(tmp_path):
     (tmp_path / "a.pt").write_bytes(pickle.dumps({"w": [1.0]}))
     with pytest.raises(LuaError, match="plain Python pickle"):
         run_lua("sp.load(arg[1])", tmp_path / "a.pt")
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.pth", "pytorch_model.bin"])
+def test_pytorch_opens_what_we_save(tmp_path, name):
+    tensors = every_type()
+    torch.save(tensors, tmp_path / "theirs.pt")
+    run_lua("sp.load(arg[1]):save(arg[2])", tmp_path / "theirs.pt", tmp_path / name)
+    for mmap in [False, True]:
+        loaded = torch.load(tmp_path / name, weights_only=True, mmap=mmap)
+        assert list(loaded) == list(tensors)
+        assert_same_bits(loaded, tensors)
+    assert all(t.data_ptr() % 64 == 0 for t in loaded.values())
+    with zipfile.ZipFile(tmp_path / name) as archive:
+        assert archive.testzip() is None
+
+
+def test_tied_weights_stay_tied(tmp_path):
+    table, bits = torch.randn(301, 17), torch.arange(9).to(torch.uint16)
+    tensors = {"head": table.T, "embedding": table, "rows": table[5:9], "copy": table.clone()}
+    tensors |= {"bits": bits, "last bits": bits[4:]}
+    torch.save(tensors, tmp_path / "theirs.pt")
+    run_lua("sp.load(arg[1]):save(arg[2])", tmp_path / "theirs.pt", tmp_path / "ours.pt")
+    loaded = torch.load(tmp_path / "ours.pt", weights_only=True)
+    assert_same_bits(loaded, tensors)
+    storages = [t.untyped_storage().data_ptr() for t in loaded.values()]
+    assert [storages.index(storage) for storage in storages] == [0, 0, 0, 3, 4, 4]
+
+
+def test_pytorch_opens_the_most_entries_that_we_save(tmp_path):
+    run_lua(
+        """local list = {}
+        for i = 1, 65000 do list[i] = { "w" .. i, sp.tensor(i, "i32") } end
+        sp.State(list):save(arg[1])""",
+        tmp_path / "a.pt",
+    )
+    reader = torch._C.PyTorchFileReader(str(tmp_path / "a.pt"))  # torch.load would take many seconds.
+    assert reader.get_record("data/64999") == (65000).to_bytes(4, "little")
+
+
+def test_a_stream_past_four_gigabytes(tmp_path):
+    path, length = tmp_path / "large.pt", 2**32 + 5
+    try:
+        peak = run_lua(
+            """local huge = sp.tensor({ 7 }, "u8"):expand { tonumber(arg[2]) }
+            local state = sp.State { { "before", sp.ones { 3 } }, { "huge", huge }, { "after", sp.tensor { 1, 2 } } }
+            sp.stream({ state }, arg[1], function(x) return x end)
+            assert(sp.load(arg[1], { only = "after" })[1] == state:get "after")
+            print(sp.memory().peak)""",
+            path,
+            length,
+        )
+        assert int(peak) < 2**26
+        loaded = torch.load(path, weights_only=True, mmap=True)
+        assert loaded["huge"].shape == (length,)
+        assert loaded["huge"][[0, 2**31, -1]].tolist() == [7, 7, 7]
+        assert loaded["after"].tolist() == [1, 2]
+    finally:
+        path.unlink(missing_ok=True)

@@ -16,12 +16,6 @@ static const struct {
     {"\x28\xB5\x2F\xFD", "a Zstandard file; unpack it first"},
 };
 
-/* A protocol buffer whose first field is a small version number, and whose next is one of a model's. */
-static bool is_onnx(SpString head) {
-  return head.length > 3 && head.bytes[0] == 0x08 && head.bytes[1] > 0 && head.bytes[1] < 32 &&
-         head.bytes[2] && strchr("\x12\x1A\x22\x28\x32\x3A\x42", head.bytes[2]);
-}
-
 static bool is_text(SpString head) {
   for (size_t i = 0; i < head.length; i++)
     if ((unsigned char)head.bytes[i] < ' ' && !(head.bytes[i] >= '\t' && head.bytes[i] <= '\r')) return false;
@@ -34,9 +28,6 @@ bool sp_diagnose(SpRuntime *rt, SpString head) {
     if (sp_starts_with(head, other_formats[i].magic)) return sp_fail(rt, "this is %s", other_formats[i].what);
   if (head.length >= TAR_MAGIC_AT + 5 && memcmp(head.bytes + TAR_MAGIC_AT, "ustar", 5) == 0)
     return sp_fail(rt, "this is a tar archive; unpack it first, or if PyTorch 0.1 wrote it, save it again");
-  if (is_onnx(head))
-    return sp_fail(rt,
-                   "this is an ONNX model, which statepack does not read; export the weights as safetensors");
 
   SpString start = {head.bytes, (size_t)sp_min((int64_t)head.length, 60)};
   if (is_text(head)) {

@@ -1,12 +1,15 @@
 /* NumPy's .npy: a magic number, a version, a header that is a Python dictionary, and the values. */
 #include "format/npy.h"
 #include "format/blob.h"
+#include "format/pickle_flatten.h"
+#include "format/pytorch.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #define MAGIC "\x93NUMPY"
 #define MAGIC_SIZE 6
-#define LONGEST_HEADER (1 << 20)
+#define MAX_HEADER (1 << 20)
 #define HEADER_ALIGNMENT 64
 
 static const char *const type_codes[SP_DTYPE_COUNT] = {
@@ -63,14 +66,25 @@ static bool read_shape(SpRuntime *rt, Cursor *c, SpShape *shape) {
   return true;
 }
 
+/* A structured type is a list of fields, and all that we need is to get past it. */
+static bool skip_fields(Cursor *c) {
+  SpString name;
+  for (int depth = 1; depth > 0;) {
+    if (accept_string(c, &name)) continue;
+    if (c->at == c->end) return false;
+    depth += (*c->at == '[') - (*c->at == ']');
+    c->at++;
+  }
+  return true;
+}
+
 static bool read_field(SpRuntime *rt, Cursor *c, Header *header) {
   SpString key;
   if (!accept_string(c, &key) || !accept(c, ":")) return malformed(rt, c);
   if (sp_same_string(key, sp_string("shape"))) return header->has_shape = read_shape(rt, c, &header->shape);
   if (sp_same_string(key, sp_string("descr"))) {
-    if (accept(c, "["))
-      return sp_fail(rt, "structured arrays are not supported; save each field as an array");
-    return accept_string(c, &header->type) || malformed(rt, c);
+    header->type = sp_string("V");
+    return (accept(c, "[") ? skip_fields(c) : accept_string(c, &header->type)) || malformed(rt, c);
   }
   if (!sp_same_string(key, sp_string("fortran_order")))
     return sp_fail(rt, "corrupt: the array's header has the unknown key %s", sp_quote(key).text);
@@ -94,23 +108,14 @@ SpDtype sp_npy_type(SpString code) {
   return dtype;
 }
 
-static bool read_type(SpRuntime *rt, SpString type, SpDtype *dtype, int *swapped) {
-  size_t marked = type.bytes[0] && strchr("<>|=", type.bytes[0]);
-  SpString code = {type.bytes + marked, type.length - marked};
-  *dtype = sp_npy_type(code);
-  if (*dtype != SP_ANY_DTYPE) {
-    int width = sp_dtype_size(*dtype) / (*dtype == SP_C64 ? 2 : 1);
-    *swapped = type.bytes[0] == '>' && width > 1 ? width : 0;
-    return true;
-  }
-  static const char *const kinds[][2] = {
-      {"O", "object"},   {"U", "string"},    {"S", "string"},      {"V", "structured or raw"},
-      {"M", "datetime"}, {"m", "timedelta"}, {"c", "wide complex"}};
-  const char *kind = "such";
-  for (size_t i = 0; i < SP_COUNT_OF(kinds); i++)
-    if (sp_starts_with(code, kinds[i][0])) kind = kinds[i][1];
-  return sp_fail(rt, "the type is %s, and %s arrays are not supported; save arrays of numbers",
-                 sp_quote(type).text, kind);
+static bool add_unreadable(SpRuntime *rt, SpCatalog *catalog, SpString name, const SpNpyArray *array) {
+  char kind[sizeof(SpPhrase) + 64];
+  snprintf(kind, sizeof kind, "%s array of NumPy's type %s",
+           sp_starts_with(array->code, "V")   ? "a structured or raw"
+           : sp_starts_with(array->code, "c") ? "a wide complex"
+                                              : "an",
+           sp_quote(array->code).text);
+  return sp_catalog_add_unreadable(rt, catalog, name, kind, array->shape.rank, array->shape.sizes);
 }
 
 static bool check_size(SpRuntime *rt, const SpBlob *blob, int64_t needed) {
@@ -119,20 +124,72 @@ static bool check_size(SpRuntime *rt, const SpBlob *blob, int64_t needed) {
                  needed - blob->size, blob->size, needed);
 }
 
-static bool add_array(SpRuntime *rt, SpCatalog *catalog, SpString name, SpBlob *blob, const Header *header) {
-  const SpShape *shape = &header->shape;
-  SpDtype dtype = SP_ANY_DTYPE;
+static bool transpose(SpRuntime *rt, SpGeometry *geometry, const SpShape *axes) {
+  SpGeometry stored = *geometry;
+  uint64_t taken = 0;
+  for (int d = 0; d < axes->rank; d++) {
+    int64_t axis = axes->sizes[d];
+    if (axes->rank != stored.rank || axis >= stored.rank || taken >> axis & 1)
+      return sp_fail(rt, "corrupt: the array's order of axes is no permutation");
+    taken |= (uint64_t)1 << axis;
+    geometry->shape[d] = stored.shape[axis];
+    geometry->strides[d] = stored.strides[axis];
+  }
+  return true;
+}
+
+bool sp_npy_add_values(SpRuntime *rt, SpCatalog *catalog, SpString name, SpBlob blob,
+                       const SpNpyArray *array) {
+  if (array->dtype == SP_ANY_DTYPE) return add_unreadable(rt, catalog, name, array);
+  const SpShape *shape = &array->shape;
   SpGeometry geometry;
   int64_t count = 0;
-  if (!read_type(rt, header->type, &dtype, &blob->swapped) ||
-      !sp_count_elements(rt, shape->rank, shape->sizes, &count) ||
+  if (!sp_count_elements(rt, shape->rank, shape->sizes, &count) ||
       !sp_dense_geometry(rt, shape->rank, shape->sizes, &geometry))
     return false;
-  int64_t stride = 1, end = blob->skipped + count * sp_dtype_size(dtype);
-  for (int d = 0; header->fortran_order && d < shape->rank; stride *= sp_max(shape->sizes[d++], 1))
+  int width = sp_dtype_size(array->dtype) / (array->dtype == SP_C64 ? 2 : 1);
+  blob.swapped = array->big_endian && width > 1 ? width : 0;
+  int64_t stride = 1, end = blob.skipped + count * sp_dtype_size(array->dtype);
+  for (int d = 0; array->fortran_order && d < shape->rank; stride *= sp_max(shape->sizes[d++], 1))
     geometry.strides[d] = stride;
-  if (end < blob->size) return sp_fail(rt, "%" PRId64 " bytes follow the array's data", blob->size - end);
-  return check_size(rt, blob, end) && sp_catalog_add(rt, catalog, name, blob, dtype, &geometry);
+  if (end < blob.size) return sp_fail(rt, "%" PRId64 " bytes follow the array's data", blob.size - end);
+  return check_size(rt, &blob, end) && transpose(rt, &geometry, &array->axes) &&
+         sp_catalog_add(rt, catalog, name, &blob, array->dtype, &geometry);
+}
+
+/* An array of objects is a pickle of itself. np.save makes one of a dictionary of arrays. */
+static bool add_objects(SpRuntime *rt, SpCatalog *catalog, SpString name, const SpBlob *blob) {
+  SpPickles pickles = {0};
+  SpPyValue *array = sp_unpickle_blob(rt, blob, &pickles);
+  bool added = array && sp_torch_locate_embedded(rt, &pickles) &&
+               sp_pickle_flatten(rt, &pickles, array, name, true, catalog);
+  sp_pickles_clear(rt, &pickles);
+  return added;
+}
+
+static bool add_array(SpRuntime *rt, SpCatalog *catalog, SpString name, const SpBlob *blob,
+                      const Header *header) {
+  SpString type = header->type;
+  size_t marked = type.bytes[0] && strchr("<>|=", type.bytes[0]);
+  SpString code = {type.bytes + marked, type.length - marked};
+  if (sp_starts_with(code, "O")) return add_objects(rt, catalog, name, blob);
+  if (sp_npy_is_text_or_time(code))
+    return name.bytes ? sp_note_class(rt, catalog, name, sp_string("numpy.ndarray"))
+                      : sp_fail(rt,
+                                "the type is %s, and string, datetime and timedelta arrays are not "
+                                "supported; save arrays of numbers",
+                                sp_quote(type).text);
+  SpNpyArray array = {sp_npy_type(code),     code, type.bytes[0] == '>', header->shape,
+                      header->fortran_order, {0}};
+  return sp_npy_add_values(rt, catalog, name, *blob, &array);
+}
+
+bool sp_npy_recognise_blob(SpRuntime *rt, const SpBlob *blob, bool *is_array) {
+  char magic[MAGIC_SIZE] = "";
+  if (blob->size > MAGIC_SIZE && !sp_check_fetched(rt, sp_fetch_blob(blob, 0, magic, MAGIC_SIZE)))
+    return false;
+  *is_array = memcmp(magic, MAGIC, MAGIC_SIZE) == 0;
+  return true;
 }
 
 /* Sets `skipped`, and `*start` to where the dictionary begins. */
@@ -145,9 +202,8 @@ static bool read_prefix(SpRuntime *rt, SpBlob *blob, int64_t *start) {
   if (version < 1 || version > 3)
     return sp_fail(rt, ".npy version %d is not supported (1 to 3 are)", version);
   int64_t length = (int64_t)sp_little_endian(prefix + MAGIC_SIZE + 2, width);
-  if (length > LONGEST_HEADER)
-    return sp_fail(rt, "an array's header of %" PRId64 " bytes is past the limit of %d", length,
-                   LONGEST_HEADER);
+  if (length > MAX_HEADER)
+    return sp_fail(rt, "an array's header of %" PRId64 " bytes is past the limit of %d", length, MAX_HEADER);
   *start = MAGIC_SIZE + 2 + width;
   blob->skipped = *start + length;
   return blob->skipped <= blob->size || sp_fail(rt, "cut short: the array's header is incomplete");

@@ -1,5 +1,5 @@
 /* NumPy's .npz: a zip archive with a member NAME.npy for each array. */
-#include "format/blob.h"
+#include "format/archive.h"
 #include "format/npy.h"
 #include "io/utf8.h"
 
@@ -7,7 +7,7 @@
 #define NAME_LENGTH_AT 26 /* in a zip member's header */
 #define NAME_AT 30
 
-/* Any other zip archive goes to PyTorch's parser, which hands back those that are not its own. */
+/* Any other zip archive goes to PyTorch's parser, which treats those that are not its own as we do here. */
 static bool recognise(SpString head) {
   if (!sp_is_zip(head) || head.length < NAME_AT) return false;
   size_t length = sp_little_endian(head.bytes + NAME_LENGTH_AT, 2);
@@ -18,33 +18,18 @@ static bool recognise(SpString head) {
 const SpFormat sp_npz = {"npz", ".npz ", SP_NEEDS_MINIZIP, recognise, NULL, NULL};
 #else
 
-#define LONGEST_NAME 65000
-
-static bool add_members(SpRuntime *rt, const SpZip *zip, SpCatalog *catalog) {
-  for (int64_t i = 0; i < zip->count; i++) {
-    SpString name = sp_name_at(zip->names, i);
-    if (!sp_ends_with(name, SUFFIX)) continue;
-    name.length -= strlen(SUFFIX);
-    if (!sp_npy_add(rt, catalog, name, sp_member_blob(zip, i)))
-      return sp_context(rt, "entry %s", sp_quote(name).text);
-  }
-  catalog->unnamed = strcmp(zip->comment, SP_UNNAMED) == 0;
-  return catalog->entries->count > 0 || zip->count == 0 ||
-         sp_fail(rt,
-                 "this zip archive holds neither .npy arrays nor PyTorch's data.pkl; its first member is %s",
-                 sp_quote(sp_name_at(zip->names, 0)).text);
-}
+#define MAX_NAME 65000
 
 static bool parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
   SpZip zip;
-  bool parsed = sp_zip_read(rt, source, &zip) && add_members(rt, &zip, catalog);
+  bool parsed = sp_zip_read(rt, source, &zip) && sp_archive_add(rt, &zip, catalog);
   sp_zip_clear(rt, &zip);
   return parsed;
 }
 
 static bool check_name(SpRuntime *rt, SpString name) {
-  if (name.length > LONGEST_NAME)
-    return sp_fail(rt, "the name is past an .npz file's limit of %d bytes", LONGEST_NAME);
+  if (name.length > MAX_NAME)
+    return sp_fail(rt, "the name is past an .npz file's limit of %d bytes", MAX_NAME);
   return sp_check_stored_name(rt, name);
 }
 

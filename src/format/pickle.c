@@ -1,69 +1,25 @@
 #include "format/pickle.h"
-#include "format/catalog.h"
+#include "format/blob.h"
+#include "format/pickle_opcodes.h"
+#include "io/limits.h"
 
-#include <inttypes.h>
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
 
 /* Of values made and items stored, which bounds both time and memory. A tensor takes about 30. */
 #define MAX_VALUES 16000000
-#define LONGEST_GLOBAL 200
+#define MAX_GLOBAL 1000 /* bytes of a name, with one to end it */
+#define MAX_LONG 512    /* bytes of an integer whose digits are kept */
 
-/* The opcodes that protocols 2 to 5 use, by Python's names for them. */
-enum {
-  MARK = '(',
-  STOP = '.',
-  POP = '0',
-  POP_MARK = '1',
-  NONE = 'N',
-  BININT = 'J',
-  BININT1 = 'K',
-  BININT2 = 'M',
-  BINFLOAT = 'G',
-  BINSTRING = 'T',
-  SHORT_BINSTRING = 'U',
-  BINUNICODE = 'X',
-  BINBYTES = 'B',
-  SHORT_BINBYTES = 'C',
-  EMPTY_TUPLE = ')',
-  TUPLE = 't',
-  EMPTY_LIST = ']',
-  APPEND = 'a',
-  APPENDS = 'e',
-  EMPTY_DICT = '}',
-  SETITEM = 's',
-  SETITEMS = 'u',
-  BINGET = 'h',
-  LONG_BINGET = 'j',
-  BINPUT = 'q',
-  LONG_BINPUT = 'r',
-  GLOBAL = 'c',
-  REDUCE = 'R',
-  BUILD = 'b',
-  BINPERSID = 'Q',
-  PROTO = 0x80,
-  NEWOBJ = 0x81,
-  TUPLE1 = 0x85,
-  TUPLE2 = 0x86,
-  TUPLE3 = 0x87,
-  NEWTRUE = 0x88,
-  NEWFALSE = 0x89,
-  LONG1 = 0x8A,
-  SHORT_BINUNICODE = 0x8C,
-  BINUNICODE8 = 0x8D,
-  BINBYTES8 = 0x8E,
-  EMPTY_SET = 0x8F,
-  ADDITEMS = 0x90,
-  FROZENSET = 0x91,
-  STACK_GLOBAL = 0x93,
-  MEMOIZE = 0x94,
-  FRAME = 0x95,
-  BYTEARRAY8 = 0x96,
-};
+/* A text is copied when it is read, again if it stands for bytes, and again if those are another pickle. */
+#define MAX_COPIES 3
 
 typedef struct {
   SpRuntime *rt;
-  SpScanner *scanner;
+  SpSource *source;
+  SpScanner scanner;
   int64_t start;
-  SpPyTagOf tag_of;
   SpPickles *pickles;
   SpPyValue **stack; /* NULL is a mark */
   int64_t height;
@@ -73,19 +29,50 @@ typedef struct {
 
 static bool corrupt(const Machine *m, const char *problem) {
   return sp_fail(m->rt, "corrupt: the pickle has %s at byte %" PRId64, problem,
-                 m->scanner->position - m->start);
+                 m->scanner.position - m->start);
 }
 
 static bool spend(const Machine *m, int64_t count) {
-  return (m->pickles->spent += count) <= MAX_VALUES ||
+  return (m->pickles->values += count) <= MAX_VALUES ||
          sp_fail(m->rt, "the pickle's values are past the limit of %d", MAX_VALUES);
 }
 
-static bool read_number(const Machine *m, int width, uint64_t *number) {
+/* Reads anything but the contents of a string, which do not count toward the limit on a pickle's size. */
+static bool read_bytes(Machine *m, void *bytes, int64_t count) {
+  return sp_check_max_header(m->rt, "a pickle", (uint64_t)(m->pickles->opcode_bytes += count)) &&
+         sp_scan(m->rt, &m->scanner, bytes, count);
+}
+
+static bool read_number(Machine *m, int width, uint64_t *number) {
   char bytes[8];
-  if (!sp_scan(m->rt, m->scanner, bytes, width)) return false;
+  if (!read_bytes(m, bytes, width)) return false;
   *number = sp_little_endian(bytes, width);
   return true;
+}
+
+/* Reads a length, and checks that so many bytes follow. */
+static bool read_length(Machine *m, int width, int64_t *length) {
+  uint64_t number = 0;
+  if (!read_number(m, width, &number)) return false;
+  *length = number < SP_MAX_BYTES ? (int64_t)number : SP_MAX_BYTES;
+  return sp_source_reaches(m->rt, m->source, m->scanner.position + *length);
+}
+
+/* Appends a line to `text`, which holds MAX_GLOBAL bytes, with `end` in the place of its newline. */
+static bool read_line(Machine *m, char *text, size_t *length, char end) {
+  do {
+    if (*length == MAX_GLOBAL) return corrupt(m, "an overlong name");
+    if (!read_bytes(m, text + *length, 1)) return false;
+  } while (text[(*length)++] != '\n');
+  text[*length - 1] = end;
+  return true;
+}
+
+static char *alloc_copy(const Machine *m, int64_t count) {
+  bool allowed =
+      (m->pickles->copied_bytes += count) <= MAX_COPIES * m->pickles->source->size + SP_MAX_HEADER ||
+      corrupt(m, "the same long text again and again");
+  return allowed ? sp_alloc(m->rt, count, 1) : NULL;
 }
 
 static bool push(Machine *m, SpPyValue *value) {
@@ -138,7 +125,7 @@ static bool extend(const Machine *m, SpPyValue *container, SpPyValue *const *ite
   if (!grown) return false;
   memcpy(grown + container->count, items, (size_t)count * sizeof(SpPyValue *));
   container->items = grown;
-  container->count += (int32_t)count;
+  container->count += count;
   return true;
 }
 
@@ -151,14 +138,28 @@ static bool wrap(Machine *m, SpPyKind kind, int64_t count) {
   return push(m, container);
 }
 
-/* Moves the top `count` values into the one below them. */
+/* Moves the top `count` values into the one below them, which is of this kind or an object. */
 static bool store(Machine *m, SpPyKind kind, int64_t count) {
   SpPyValue **values = top(m, count + 1);
   if (!values) return false;
-  if (values[0]->kind != kind || (kind == SP_PY_DICT && count % 2))
+  SpPyValue *container = values[0];
+  if (container->kind == SP_PY_OBJECT) {
+    SpPyValue **part = &container->items[kind == SP_PY_DICT ? SP_PY_DICT_ITEMS : SP_PY_LIST_ITEMS];
+    if (!*part) *part = make(m, kind);
+    if (!(container = *part)) return false;
+  }
+  if (container->kind != kind || (kind == SP_PY_DICT && count % 2))
     return corrupt(m, "items for what cannot hold them");
   m->height -= count;
-  return extend(m, values[0], values + 1, count);
+  return extend(m, container, values + 1, count);
+}
+
+/* With `count` bytes for the caller to fill. */
+static SpPyValue *push_string(Machine *m, SpPyKind kind, int64_t count) {
+  SpPyValue *value = push_new(m, kind);
+  if (!value || !(value->bytes = alloc_copy(m, count))) return NULL;
+  value->count = count;
+  return value;
 }
 
 static bool load_integer(Machine *m, int width) {
@@ -167,19 +168,31 @@ static bool load_integer(Machine *m, int width) {
          push_scalar(m, sp_integer(width == 4 ? (int32_t)bits : (int64_t)bits));
 }
 
-/* Two's complement of any length. One too large for an integer becomes the nearest float. */
-static bool load_long(Machine *m) {
-  uint64_t length = 0;
-  unsigned char bytes[255];
-  if (!read_number(m, 1, &length) || !sp_scan(m->rt, m->scanner, bytes, (int64_t)length)) return false;
-  bool negative = length > 0 && bytes[length - 1] >= 0x80;
-  uint64_t bits = negative ? UINT64_MAX : 0;
-  double real = negative ? -1 : 0;
-  for (uint64_t i = length; i-- > 0;) {
-    bits = bits << 8 | bytes[i];
-    real = real * 256 + bytes[i];
+/* Python 2 writes an integer of 33 to 64 bits as a line of digits. */
+static bool load_text_integer(Machine *m) {
+  char text[MAX_GLOBAL], *end = NULL;
+  size_t length = 0;
+  if (!read_line(m, text, &length, '\0')) return false;
+  errno = 0;
+  long long integer = strtoll(text, &end, 10);
+  return errno || end == text || *end ? corrupt(m, "a bad integer") : push_scalar(m, sp_integer(integer));
+}
+
+static bool load_long(Machine *m, int width) {
+  int64_t length = 0;
+  if (!read_length(m, width, &length)) return false;
+  if (length > 8 && length <= MAX_LONG) {
+    SpPyValue *value = push_string(m, SP_PY_LONG, length);
+    return value && read_bytes(m, value->bytes, length);
   }
-  return push_scalar(m, length <= 8 ? sp_integer((int64_t)bits) : sp_real(real));
+  int top_bytes = (int)sp_min(length, 8);
+  uint64_t bits = 0;
+  m->scanner.position += length - top_bytes;
+  if (!read_number(m, top_bytes, &bits)) return false;
+  bool negative = top_bytes > 0 && bits >> (8 * top_bytes - 1);
+  if (length > MAX_LONG) return push_scalar(m, sp_real(negative ? -INFINITY : INFINITY));
+  if (negative && top_bytes < 8) bits |= UINT64_MAX << 8 * top_bytes;
+  return push_scalar(m, sp_integer((int64_t)bits));
 }
 
 static bool load_float(Machine *m) {
@@ -191,45 +204,67 @@ static bool load_float(Machine *m) {
   return push_scalar(m, sp_real(real));
 }
 
-static bool load_string(Machine *m, SpPyKind kind, int width) {
-  uint64_t length = 0;
-  if (!read_number(m, width, &length) || !sp_check_header_size(m->rt, "a pickled string", length))
-    return false;
-  if ((int64_t)length > m->scanner->source->size - m->scanner->position)
-    return sp_source_reaches(m->rt, m->scanner->source, m->scanner->position + (int64_t)length);
-  SpPyValue *value = push_new(m, kind);
+static bool load_text(Machine *m, int width) {
+  int64_t length = 0;
+  SpPyValue *value = read_length(m, width, &length) ? push_string(m, SP_PY_TEXT, length) : NULL;
   if (!value) return false;
-  value->bytes = sp_alloc(m->rt, (int64_t)length, 1);
-  value->count = (int32_t)length;
-  return value->bytes && sp_scan(m->rt, m->scanner, value->bytes, (int64_t)length);
+  value->offset = m->scanner.position;
+  return sp_scan(m->rt, &m->scanner, value->bytes, length);
+}
+
+/* Takes a reference of its own to `source`. */
+static bool push_bytes(Machine *m, SpSource *source, int64_t offset, int64_t count) {
+  SpPyValue *value = push_new(m, SP_PY_BYTES);
+  if (!value) return false;
+  source->references++;
+  value->source = source;
+  value->offset = offset;
+  value->count = count;
+  return true;
+}
+
+static bool load_bytes(Machine *m, int width) {
+  int64_t length = 0;
+  if (!read_length(m, width, &length)) return false;
+  m->scanner.position += length;
+  return push_bytes(m, m->source, m->scanner.position - length, length);
+}
+
+static bool push_latin1(Machine *m, SpString text) {
+  char *bytes = alloc_copy(m, (int64_t)text.length);
+  int64_t count = 0;
+  for (size_t i = 0; bytes && i < text.length; i++) {
+    unsigned char byte = (unsigned char)text.bytes[i];
+    if (byte >= 0x80 && i + 1 < text.length) byte = (unsigned char)(byte << 6 | (text.bytes[++i] & 0x3F));
+    bytes[count++] = (char)byte;
+  }
+  SpSource *source = sp_source_adopt(m->rt, bytes, count);
+  bool pushed = source && push_bytes(m, source, 0, count);
+  sp_source_release(m->rt, source);
+  return pushed;
 }
 
 static bool push_global(Machine *m, SpString name) {
-  int tag = m->tag_of(m->rt, name);
-  SpPyValue *value = tag ? push_new(m, SP_PY_GLOBAL) : NULL;
-  if (value) value->tag = tag;
-  return value;
+  SpPyValue *value = push_string(m, SP_PY_GLOBAL, (int64_t)name.length);
+  if (!value) return false;
+  memcpy(value->bytes, name.bytes, name.length);
+  value->tag = (int16_t)sp_py_tag(name);
+  return true;
 }
 
 static bool load_global(Machine *m) {
-  char name[LONGEST_GLOBAL];
+  char name[MAX_GLOBAL];
   size_t length = 0;
-  for (int lines = 0; lines < 2; length++) {
-    if (length == sizeof name) return corrupt(m, "an overlong name");
-    if (!sp_scan(m->rt, m->scanner, name + length, 1)) return false;
-    if (name[length] != '\n') continue;
-    name[length] = '.';
-    lines++;
-  }
-  return push_global(m, (SpString){name, length - 1});
+  return read_line(m, name, &length, '.') && read_line(m, name, &length, '\0') &&
+         push_global(m, (SpString){name, length - 1});
 }
 
 static bool load_stack_global(Machine *m) {
   SpPyValue **parts = top(m, 2);
   if (!parts) return false;
-  char name[LONGEST_GLOBAL];
+  char name[MAX_GLOBAL];
   if (parts[0]->kind != SP_PY_TEXT || parts[1]->kind != SP_PY_TEXT ||
-      parts[0]->count + parts[1]->count >= LONGEST_GLOBAL)
+      parts[0]->count + parts[1]->count + 1 >= MAX_GLOBAL)
     return corrupt(m, "a bad name");
   SpString module = sp_py_text(parts[0]), member = sp_py_text(parts[1]);
   memcpy(name, module.bytes, module.length);
@@ -243,7 +278,7 @@ static bool load_stack_global(Machine *m) {
 static bool copy_items(const Machine *m, SpPyValue *container, const SpPyValue *from) {
   if (from->kind == container->kind)
     return spend(m, from->count) && extend(m, container, from->items, from->count);
-  for (int32_t i = 0; from->kind == SP_PY_LIST && i < from->count; i++) {
+  for (int64_t i = 0; from->kind == SP_PY_LIST && i < from->count; i++) {
     const SpPyValue *pair = from->items[i];
     if (pair->kind != SP_PY_LIST || pair->count != 2)
       return corrupt(m, "a dictionary made of other than pairs");
@@ -252,17 +287,58 @@ static bool copy_items(const Machine *m, SpPyValue *container, const SpPyValue *
   return true;
 }
 
+static bool push_object(Machine *m, SpPyValue *callable, SpPyValue *arguments, int tag) {
+  SpPyValue *object = spend(m, SP_PY_PARTS) ? push_new(m, SP_PY_OBJECT) : NULL;
+  if (!object) return false;
+  object->tag = (int16_t)tag;
+  return extend(m, object, (SpPyValue *[SP_PY_PARTS]){callable, arguments}, SP_PY_PARTS);
+}
+
 static bool load_call(Machine *m) {
   SpPyValue **parts = top(m, 2);
   if (!parts) return false;
-  const SpPyValue *global = parts[0], *arguments = parts[1];
-  if (global->kind != SP_PY_GLOBAL || arguments->kind != SP_PY_LIST)
-    return corrupt(m, "a call of what is no class");
-  if (global->tag >= SP_PY_FIRST_TAG) return wrap(m, SP_PY_CALL, 2);
+  SpPyValue *callable = parts[0], *arguments = parts[1], *first = sp_py_item(arguments, 0);
   m->height -= 2;
-  SpPyValue *container = push_new(m, global->tag == SP_PY_DICT_CLASS ? SP_PY_DICT : SP_PY_LIST);
-  return container &&
-         (arguments->count == 0 || copy_items(m, container, arguments->items[arguments->count - 1]));
+  /* Before version 1.6, PyTorch saved a module's class as ("module", class, its file, its source). */
+  if (callable->kind == SP_PY_PERSISTENT) callable = sp_py_item(callable->items[0], 1);
+  if (!(sp_py_is(callable, SP_PY_GLOBAL) || sp_py_is(callable, SP_PY_OBJECT)) ||
+      arguments->kind != SP_PY_LIST)
+    return corrupt(m, "a call of what is no class");
+  int tag = callable->kind == SP_PY_GLOBAL ? callable->tag : SP_PY_FOREIGN;
+  switch (tag) {
+  case SP_PY_DICT_CLASS:
+  case SP_PY_LIST_CLASS: {
+    SpPyValue *container = push_new(m, tag == SP_PY_DICT_CLASS ? SP_PY_DICT : SP_PY_LIST);
+    return container && (!first || copy_items(m, container, arguments->items[arguments->count - 1]));
+  }
+  case SP_PY_BYTES_CLASS:
+  case SP_PY_ENCODE:
+    if (sp_py_is(first, SP_PY_BYTES)) return push(m, first);
+    return push_latin1(m, sp_py_is(first, SP_PY_TEXT) ? sp_py_text(first) : sp_string(""));
+  case SP_PY_WRAPPER: return first ? push(m, first) : push_object(m, callable, arguments, SP_PY_OTHER_TENSOR);
+  default: return push_object(m, callable, arguments, tag >= SP_PY_ELEMENT_TYPE ? SP_PY_FOREIGN : tag);
+  }
+}
+
+/* The keywords go where the items of a dictionary would. */
+static bool load_call_with_keywords(Machine *m) {
+  SpPyValue **parts = top(m, 3);
+  if (!parts) return false;
+  SpPyValue *keywords = m->stack[--m->height];
+  if (keywords->kind != SP_PY_DICT) return corrupt(m, "keywords that are no dictionary");
+  if (!load_call(m)) return false;
+  SpPyValue *object = m->stack[m->height - 1];
+  if (object->kind == SP_PY_OBJECT) object->items[SP_PY_DICT_ITEMS] = keywords;
+  return true;
+}
+
+/* Only objects keep their state. That of a dictionary, such as a state_dict's _metadata, is not its items. */
+static bool load_state(Machine *m) {
+  SpPyValue **parts = top(m, 2);
+  if (!parts) return false;
+  if (parts[0]->kind == SP_PY_OBJECT) parts[0]->items[SP_PY_STATE] = parts[1];
+  m->height--;
+  return true;
 }
 
 /* Python numbers the memo's places in order, from 0 or 1. */
@@ -297,6 +373,7 @@ static bool execute(Machine *m, int opcode) {
   case FRAME: return read_number(m, 8, &number);
   case MARK: return push(m, NULL);
   case POP: return drop(m, 1);
+  case DUP: return top(m, 1) && push(m, m->stack[m->height - 1]);
   case POP_MARK: return unmark(m, &count) && drop(m, count);
   case NONE: return push_new(m, SP_PY_NONE);
   case NEWTRUE:
@@ -304,17 +381,19 @@ static bool execute(Machine *m, int opcode) {
   case BININT1: return load_integer(m, 1);
   case BININT2: return load_integer(m, 2);
   case BININT: return load_integer(m, 4);
-  case LONG1: return load_long(m);
+  case TEXT_INT: return load_text_integer(m);
+  case LONG1: return load_long(m, 1);
+  case LONG4: return load_long(m, 4);
   case BINFLOAT: return load_float(m);
   case SHORT_BINSTRING:
-  case SHORT_BINUNICODE: return load_string(m, SP_PY_TEXT, 1);
+  case SHORT_BINUNICODE: return load_text(m, 1);
   case BINSTRING:
-  case BINUNICODE: return load_string(m, SP_PY_TEXT, 4);
-  case BINUNICODE8: return load_string(m, SP_PY_TEXT, 8);
-  case SHORT_BINBYTES: return load_string(m, SP_PY_BYTES, 1);
-  case BINBYTES: return load_string(m, SP_PY_BYTES, 4);
+  case BINUNICODE: return load_text(m, 4);
+  case BINUNICODE8: return load_text(m, 8);
+  case SHORT_BINBYTES: return load_bytes(m, 1);
+  case BINBYTES: return load_bytes(m, 4);
   case BINBYTES8:
-  case BYTEARRAY8: return load_string(m, SP_PY_BYTES, 8);
+  case BYTEARRAY8: return load_bytes(m, 8);
   case EMPTY_TUPLE:
   case EMPTY_LIST:
   case EMPTY_SET: return push_new(m, SP_PY_LIST);
@@ -338,8 +417,10 @@ static bool execute(Machine *m, int opcode) {
   case STACK_GLOBAL: return load_stack_global(m);
   case REDUCE:
   case NEWOBJ: return load_call(m);
-  case BUILD:
-    return top(m, 2) && drop(m, 1); /* attributes, such as a state_dict's _metadata, are not items */
+  case NEWOBJ_EX: return load_call_with_keywords(m);
+  case OBJ: /* a class of Python 2's old kind, and its arguments */
+    return unmark(m, &count) && wrap(m, SP_PY_LIST, sp_max(count - 1, 0)) && load_call(m);
+  case BUILD: return load_state(m);
   case BINPERSID: return wrap(m, SP_PY_PERSISTENT, 1);
   default: return corrupt(m, "an unsupported opcode");
   }
@@ -348,28 +429,50 @@ static bool execute(Machine *m, int opcode) {
 static SpPyValue *run(Machine *m) {
   for (uint64_t opcode = 0; read_number(m, 1, &opcode);) {
     if (opcode == STOP) return top(m, 1) ? m->stack[m->height - 1] : NULL;
-    if (!execute(m, (int)opcode) ||
-        !sp_check_header_size(m->rt, "a pickle", (uint64_t)(m->scanner->position - m->start)))
-      break;
+    if (!execute(m, (int)opcode)) break;
   }
   return NULL;
 }
 
-SpPyValue *sp_unpickle(SpRuntime *rt, SpScanner *scanner, SpPyTagOf tag_of, SpPickles *pickles) {
-  Machine m = {
-      .rt = rt, .scanner = scanner, .start = scanner->position, .tag_of = tag_of, .pickles = pickles};
+SpPyValue *sp_unpickle(SpRuntime *rt, SpSource *source, int64_t *offset, SpPickles *pickles) {
+  if (!pickles->source) {
+    pickles->source = source;
+    source->references++;
+  }
+  Machine m = {rt, source, {.source = source, .position = *offset}, .start = *offset, .pickles = pickles};
   SpPyValue *value = run(&m);
+  *offset = m.scanner.position;
   sp_free(rt, m.stack);
   sp_free(rt, m.memo);
   return value;
 }
 
+SpPyValue *sp_unpickle_blob(SpRuntime *rt, const SpBlob *blob, SpPickles *pickles) {
+  int64_t offset = blob->skipped;
+  if (blob->deflated) {
+    SpSource *source = sp_source_adopt(rt, sp_read_blob(rt, blob, blob->size), blob->size);
+    SpPyValue *value = source ? sp_unpickle(rt, source, &offset, pickles) : NULL;
+    sp_source_release(rt, source);
+    return value;
+  }
+  /* Reading no bytes at the end holds all of them to the checksum. */
+  if (blob->has_checksum && !sp_check_fetched(rt, sp_fetch_blob(blob, blob->size, NULL, 0))) return NULL;
+  offset += blob->offset;
+  SpPyValue *value = sp_unpickle(rt, blob->source, &offset, pickles);
+  bool inside = offset <= blob->offset + blob->size;
+  return value && (inside || sp_fail(rt, "corrupt: the pickle runs past its end")) ? value : NULL;
+}
+
 void sp_pickles_clear(SpRuntime *rt, SpPickles *pickles) {
   for (SpPyValue *value = pickles->newest, *older = NULL; value; value = older) {
     older = value->older;
-    if (value->kind >= SP_PY_LIST) sp_free(rt, value->items);
-    if (value->kind == SP_PY_TEXT || value->kind == SP_PY_BYTES) sp_free(rt, value->bytes);
+    if (value->kind == SP_PY_BYTES) sp_source_release(rt, value->source);
+    if (value->kind == SP_PY_GLOBAL) sp_names_release(rt, value->weights);
+    if (value->kind == SP_PY_PERSISTENT) sp_storage_release(rt, value->storage);
+    if (value->kind >= SP_PY_LONG)
+      sp_free(rt, value->kind >= SP_PY_LIST ? (void *)value->items : value->bytes);
     sp_free(rt, value);
   }
+  sp_source_release(rt, pickles->source);
   *pickles = (SpPickles){0};
 }

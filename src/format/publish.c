@@ -165,11 +165,3 @@ bool sp_publish_as(SpRuntime *rt, const char *path, const char *index_path, cons
   sp_free(rt, p.shard_paths);
   return published;
 }
-
-bool sp_publish(SpRuntime *rt, const char *path, const SpState *layout, int64_t count, SpSink *const *sinks,
-                const int64_t *ends) {
-  char *index_path = sp_index_path(rt, path, false);
-  bool published = index_path && sp_publish_as(rt, path, index_path, layout, count, sinks, ends);
-  sp_free(rt, index_path);
-  return published;
-}

@@ -12,7 +12,4 @@
 bool sp_publish_as(SpRuntime *rt, const char *path, const char *index_path, const SpState *layout,
                    int64_t count, SpSink *const *sinks, const int64_t *ends);
 
-bool sp_publish(SpRuntime *rt, const char *path, const SpState *layout, int64_t count, SpSink *const *sinks,
-                const int64_t *ends);
-
 #endif

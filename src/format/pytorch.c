@@ -1,151 +1,203 @@
 /* PyTorch's files: a pickle that describes tensors, and the storages that they view. Since version 1.6
  * both are members of a zip archive; before it, five pickles were followed by the storages. */
+#include "format/pytorch.h"
+#include "format/archive.h"
 #include "format/blob.h"
-#include "format/format.h"
-#include "format/torch_objects.h"
-#include "io/zip.h"
-
-#include <inttypes.h>
+#include "format/pickle_flatten.h"
+#include "format/torch_tensors.h"
+#include "io/limits.h"
 
 #define PICKLE_NAME "data.pkl"
 #define LEGACY_MAGIC "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19"
 #define FRAME_SIZE 9 /* protocol 4 puts this much more before the magic number */
 #define COUNT_SIZE 8 /* before each storage of a legacy file */
 
+/* The distinct storages that a pickle refers to. */
 typedef struct {
-  SpRuntime *rt;
-  SpPickles pickles;
-  SpPyValue *root;
   int64_t count;
   SpNames *keys;
-  SpTorchStorage *storages;
-  SpStorage **hollows;
-} Archive;
+  struct {
+    SpTorchStorage reference;
+    SpStorage *unloaded; /* once it has been located */
+  } * items;
+  const SpPyValue *before; /* the newest value that is not of this pickle */
+} Storages;
 
-static bool list_storages(Archive *a) {
-  a->keys = sp_names_new(a->rt);
-  if (!a->keys) return false;
-  for (const SpPyValue *value = a->pickles.newest; value; value = value->older) {
+static bool list_storages(SpRuntime *rt, const SpPickles *pickles, Storages *storages) {
+  storages->keys = sp_names_new(rt);
+  if (!storages->keys) return false;
+  for (const SpPyValue *value = pickles->newest; value != storages->before; value = value->older) {
     SpTorchStorage storage;
-    if (value->kind != SP_PY_PERSISTENT) continue;
-    if (!sp_torch_storage(a->rt, value, &storage)) return false;
-    if (sp_names_find(a->keys, storage.key) >= 0) continue;
-    SpTorchStorage *storages = sp_grow(a->rt, a->storages, a->count + 1, sizeof storage);
-    if (!storages) return false;
-    a->storages = storages;
-    if (!sp_names_add(a->rt, a->keys, storage.key)) return false;
-    storages[a->count++] = storage;
-  }
-  a->hollows = sp_alloc_zeroed(a->rt, a->count, sizeof(SpStorage *));
-  return a->hollows;
-}
-
-static int64_t byte_count(const SpTorchStorage *storage) {
-  return storage->count * sp_dtype_size(storage->dtype);
-}
-
-/* The member FOLDER/SUBFOLDER/NAME. Sets `*member` to NULL if there is none. */
-static bool find_member(SpRuntime *rt, const SpZip *zip, SpString folder, const char *subfolder,
-                        SpString name, const SpZipMember **member) {
-  SpText path = {.rt = rt};
-  sp_append(&path, folder);
-  sp_append(&path, sp_string(subfolder));
-  sp_append(&path, name);
-  int64_t found = path.failed ? -1 : sp_names_find(zip->names, (SpString){path.bytes, path.length});
-  *member = found < 0 ? NULL : &zip->members[found];
-  sp_free(rt, path.bytes);
-  return !path.failed;
-}
-
-static bool read_zipped_pickle(Archive *a, SpBlob blob) {
-  blob.has_checksum = blob.checksum != 0; /* PyTorch can be told to leave checksums out */
-  char *bytes = sp_check_header_size(a->rt, "a pickle", (uint64_t)blob.size)
-                    ? sp_read_blob(a->rt, &blob, blob.size)
-                    : NULL;
-  SpSource *source = bytes ? sp_source_over(a->rt, (SpString){bytes, (size_t)blob.size}) : NULL;
-  if (source) a->root = sp_unpickle(a->rt, &(SpScanner){.source = source}, sp_torch_tag, &a->pickles);
-  sp_source_release(a->rt, source);
-  sp_free(a->rt, bytes);
-  return a->root;
-}
-
-static bool check_byte_order(SpRuntime *rt, const SpZip *zip, SpString folder) {
-  const SpZipMember *order = NULL;
-  return find_member(rt, zip, folder, "", sp_string("byteorder"), &order) &&
-         (!order || order->size != (int64_t)strlen("big") ||
-          sp_fail(rt,
-                  "PyTorch saved this on a big-endian machine; load and save it again with PyTorch here"));
-}
-
-static bool locate_zipped_storages(Archive *a, const SpZip *zip, SpString folder) {
-  for (int64_t i = 0; i < a->count; i++) {
-    const SpZipMember *member = NULL;
-    SpString key = a->storages[i].key;
-    if (!find_member(a->rt, zip, folder, "data/", key, &member)) return false;
-    if (!member || member->size < byte_count(&a->storages[i]))
-      return sp_fail(a->rt, "corrupt: storage %s is %s", sp_quote(key).text,
-                     member ? "too short" : "missing");
-    SpBlob blob = sp_member_blob(zip, member - zip->members);
-    blob.has_checksum = blob.deflated && blob.checksum != 0; /* as in PyTorch, stored values go unchecked */
-    a->hollows[i] = sp_unloaded_storage(a->rt, &blob);
-    if (!a->hollows[i]) return false;
+    if (!sp_is_torch_storage(value)) continue;
+    if (!sp_torch_storage(rt, value, &storage)) return false;
+    if (sp_names_find(storages->keys, storage.key) >= 0) continue;
+    void *items = sp_grow(rt, storages->items, storages->count + 1, sizeof *storages->items);
+    if (!items) return false;
+    storages->items = items;
+    if (!sp_names_add(rt, storages->keys, storage.key)) return false;
+    storages->items[storages->count].reference = storage;
+    storages->items[storages->count++].unloaded = NULL;
   }
   return true;
 }
 
-static int64_t find_pickle(const SpZip *zip) {
-  for (int64_t i = 0; i < zip->count; i++)
-    if (strcmp(sp_base_name(sp_name_at(zip->names, i).bytes), PICKLE_NAME) == 0) return i;
-  return -1;
+/* Gives each reference its storage. */
+static bool attach_storages(SpRuntime *rt, SpPickles *pickles, const Storages *storages) {
+  for (SpPyValue *value = pickles->newest; value != storages->before; value = value->older) {
+    SpTorchStorage storage;
+    if (!sp_is_torch_storage(value)) continue;
+    if (!sp_torch_storage(rt, value, &storage)) return false;
+    value->storage = storages->items[sp_names_find(storages->keys, storage.key)].unloaded;
+    value->storage->references++;
+  }
+  return true;
 }
 
-static bool read_zipped(Archive *a, const SpZip *zip, int64_t pickle) {
-  SpString folder = sp_name_at(zip->names, pickle);
-  folder.length = (size_t)sp_folder_length(folder.bytes);
-  return check_byte_order(a->rt, zip, folder) && read_zipped_pickle(a, sp_member_blob(zip, pickle)) &&
-         list_storages(a) && locate_zipped_storages(a, zip, folder);
+static void clear_storages(SpRuntime *rt, Storages *storages) {
+  for (int64_t i = 0; i < storages->count; i++) sp_storage_release(rt, storages->items[i].unloaded);
+  sp_free(rt, storages->items);
+  sp_names_release(rt, storages->keys);
 }
 
 /* Each storage, in the order of `keys`, is a count of elements and then the elements. */
-static bool locate_legacy_storages(Archive *a, SpSource *source, int64_t offset, const SpPyValue *keys) {
-  if (keys->kind != SP_PY_LIST || keys->count != a->count)
-    return sp_fail(a->rt, "corrupt: the list of storages is wrong");
+static bool locate_legacy_storages(SpRuntime *rt, Storages *storages, SpSource *source, int64_t offset,
+                                   const SpPyValue *keys) {
+  if (keys->kind != SP_PY_LIST || keys->count != storages->count)
+    return sp_fail(rt, "corrupt: the list of storages is wrong");
   int64_t end = offset;
-  for (int64_t i = 0; i < a->count; i++)
-    if (!sp_add(end, COUNT_SIZE + byte_count(&a->storages[i]), &end)) end = INT64_MAX;
-  if (!sp_source_reaches(a->rt, source, end)) return false;
+  for (int64_t i = 0; i < storages->count; i++)
+    if (!sp_add(end, COUNT_SIZE + storages->items[i].reference.bytes, &end)) end = INT64_MAX;
+  if (!sp_source_reaches(rt, source, end)) return false;
 
-  for (int32_t k = 0; k < keys->count; k++) {
-    int64_t i = keys->items[k]->kind == SP_PY_TEXT ? sp_names_find(a->keys, sp_py_text(keys->items[k])) : -1;
+  for (int64_t k = 0; k < keys->count; k++) {
+    const SpPyValue *key = keys->items[k];
+    int64_t i = key->kind == SP_PY_TEXT ? sp_names_find(storages->keys, sp_py_text(key)) : -1;
+    if (i < 0 || storages->items[i].unloaded) return sp_fail(rt, "corrupt: the list of storages is wrong");
+    const SpTorchStorage *storage = &storages->items[i].reference;
     char count[COUNT_SIZE];
-    if (i < 0 || a->hollows[i]) return sp_fail(a->rt, "corrupt: the list of storages is wrong");
-    if (!sp_source_read(a->rt, source, offset, count, sizeof count)) return false;
-    if (sp_little_endian(count, sizeof count) != (uint64_t)a->storages[i].count)
-      return sp_fail(a->rt, "corrupt: storage %s has the wrong size", sp_quote(a->storages[i].key).text);
-    SpBlob blob = sp_plain_blob(source, offset + COUNT_SIZE, byte_count(&a->storages[i]));
-    a->hollows[i] = sp_unloaded_storage(a->rt, &blob);
-    if (!a->hollows[i]) return false;
+    if (!sp_source_read(rt, source, offset, count, sizeof count)) return false;
+    if (sp_little_endian(count, sizeof count) != (uint64_t)storage->count)
+      return sp_fail(rt, "corrupt: storage %s has the wrong size", sp_quote(storage->key).text);
+    SpBlob blob = sp_plain_blob(source, offset + COUNT_SIZE, storage->bytes);
+    if (!(storages->items[i].unloaded = sp_unloaded_storage(rt, &blob))) return false;
     offset = blob.offset + blob.size;
   }
   return true;
 }
 
-static bool read_legacy(Archive *a, SpSource *source) {
-  char head[2 + FRAME_SIZE + sizeof LEGACY_MAGIC] = {0};
-  if (!sp_source_read(a->rt, source, 0, head, sp_min(source->size, sizeof head))) return false;
-  if (memcmp(head + 2 + (head[1] >= 4 ? FRAME_SIZE : 0), LEGACY_MAGIC, strlen(LEGACY_MAGIC)) != 0)
-    return sp_fail(a->rt,
-                   "this is a plain Python pickle, not a PyTorch file; save its tensors with torch.save");
+/* Returns the checkpoint's value, or NULL on failure. */
+static SpPyValue *read_legacy(SpRuntime *rt, SpSource *source, int64_t offset, SpPickles *pickles) {
+  enum { MAGIC, VERSION, MACHINE, CHECKPOINT, KEYS, PARTS };
+  Storages storages = {.before = pickles->newest};
+  SpPyValue *parts[PARTS];
+  for (int i = 0; i < PARTS; i++)
+    if (!(parts[i] = sp_unpickle(rt, source, &offset, pickles))) return NULL;
+  bool read = list_storages(rt, pickles, &storages) &&
+              locate_legacy_storages(rt, &storages, source, offset, parts[KEYS]) &&
+              attach_storages(rt, pickles, &storages);
+  clear_storages(rt, &storages);
+  return read ? parts[CHECKPOINT] : NULL;
+}
 
-  /* The magic number, a version, facts about the machine, the checkpoint, and its storages' keys. */
-  SpPyValue *pickles[5];
-  SpScanner scanner = {.source = source};
-  for (size_t i = 0; i < SP_COUNT_OF(pickles); i++) {
-    pickles[i] = sp_unpickle(a->rt, &scanner, sp_torch_tag, &a->pickles);
-    if (!pickles[i]) return false;
+/* This goes toward older values, so it does not meet those that it adds. */
+bool sp_torch_locate_embedded(SpRuntime *rt, SpPickles *pickles) {
+  for (SpPyValue *value = pickles->newest; value; value = value->older) {
+    if (value->kind != SP_PY_OBJECT || value->tag != SP_PY_EMBEDDED_STORAGE) continue;
+    const SpPyValue *file = sp_py_argument(value, 0);
+    if (!sp_py_is(file, SP_PY_BYTES)) return sp_fail(rt, "corrupt: a storage in the pickle has no bytes");
+    if (!(value->items[SP_PY_STATE] = read_legacy(rt, file->source, file->offset, pickles))) return false;
   }
-  a->root = pickles[3];
-  return list_storages(a) && locate_legacy_storages(a, source, scanner.position, pickles[4]);
+  return true;
+}
+
+static bool parse_unzipped(SpRuntime *rt, SpSource *source, SpPickles *pickles, SpCatalog *catalog) {
+  char head[2 + FRAME_SIZE + sizeof LEGACY_MAGIC] = {0};
+  if (!sp_source_read(rt, source, 0, head, sp_min(source->size, sizeof head))) return false;
+  bool legacy = memcmp(head + 2 + (head[1] >= 4 ? FRAME_SIZE : 0), LEGACY_MAGIC, strlen(LEGACY_MAGIC)) == 0;
+  SpPyValue *root =
+      legacy ? read_legacy(rt, source, 0, pickles) : sp_unpickle(rt, source, &(int64_t){0}, pickles);
+  return root && sp_torch_locate_embedded(rt, pickles) &&
+         sp_pickle_flatten(rt, pickles, root, SP_NO_NAME, true, catalog) &&
+         (legacy || catalog->entries->count > 0 ||
+          sp_fail(rt, "this is a plain Python pickle with no tensors or arrays in it"));
+}
+
+bool sp_torch_find_member(SpRuntime *rt, const SpTorchArchive *archive, const char *subfolder, SpString name,
+                          int64_t *index) {
+  SpText path = {.rt = rt};
+  sp_append(&path, archive->folder);
+  sp_append(&path, sp_string(subfolder));
+  sp_append(&path, name);
+  *index = path.failed ? -1 : sp_names_find(archive->zip->names, (SpString){path.bytes, path.length});
+  sp_free(rt, path.bytes);
+  return !path.failed;
+}
+
+static bool check_byte_order(SpRuntime *rt, const SpTorchArchive *archive) {
+  int64_t order = -1;
+  return sp_torch_find_member(rt, archive, "", sp_string("byteorder"), &order) &&
+         (order < 0 || archive->zip->members[order].size != (int64_t)strlen("big") ||
+          sp_fail(rt,
+                  "PyTorch saved this on a big-endian machine; load and save it again with PyTorch here"));
+}
+
+static bool locate_zipped_storages(SpRuntime *rt, const SpTorchArchive *archive, const char *subfolder,
+                                   Storages *storages) {
+  for (int64_t i = 0; i < storages->count; i++) {
+    const SpTorchStorage *storage = &storages->items[i].reference;
+    int64_t member = -1;
+    if (!sp_torch_find_member(rt, archive, subfolder, storage->key, &member)) return false;
+    if (member < 0 || archive->zip->members[member].size < storage->bytes)
+      return sp_fail(rt, "corrupt: storage %s is %s", sp_quote(storage->key).text,
+                     member < 0 ? "missing" : "too short");
+    SpBlob blob = sp_member_blob(archive->zip, member);
+    blob.has_checksum = blob.deflated && blob.checksum != 0; /* as in PyTorch, stored values go unchecked */
+    if (!(storages->items[i].unloaded = sp_unloaded_storage(rt, &blob))) return false;
+  }
+  return true;
+}
+
+/* Adds what the pickle in one member holds, under `name`. Its storages lie in `subfolder`. */
+static bool add_zipped(SpRuntime *rt, const SpTorchArchive *archive, int64_t member, const char *subfolder,
+                       SpString name, SpCatalog *catalog) {
+  SpBlob blob = sp_member_blob(archive->zip, member);
+  blob.has_checksum = blob.checksum != 0; /* PyTorch can be told to leave checksums out */
+  SpPickles pickles = {0};
+  Storages storages = {0};
+  SpPyValue *root = sp_unpickle_blob(rt, &blob, &pickles);
+  bool added = root && list_storages(rt, &pickles, &storages) &&
+               locate_zipped_storages(rt, archive, subfolder, &storages) &&
+               attach_storages(rt, &pickles, &storages) && sp_torch_locate_embedded(rt, &pickles) &&
+               sp_torch_script_read_classes(rt, archive, &pickles) &&
+               sp_pickle_flatten(rt, &pickles, root, name, catalog->entries->count == 0, catalog);
+  clear_storages(rt, &storages);
+  sp_pickles_clear(rt, &pickles);
+  return added;
+}
+
+/* Freezing a TorchScript module turns all its weights into constants of its code. So if the module has no
+ * entries, its constants are; otherwise, like its other tensors outside the state_dict, they are only noted.
+ */
+static bool parse_zipped(SpRuntime *rt, const SpZip *zip, int64_t pickle, SpCatalog *catalog) {
+  const char *path = sp_name_at(zip->names, pickle).bytes;
+  SpTorchArchive archive = {zip, {path, (size_t)sp_folder_length(path)}};
+  int64_t constants = -1;
+  catalog->unnamed = strcmp(zip->comment, SP_UNNAMED) == 0;
+  return check_byte_order(rt, &archive) && add_zipped(rt, &archive, pickle, "data/", SP_NO_NAME, catalog) &&
+         sp_torch_find_member(rt, &archive, "", sp_string("constants.pkl"), &constants) &&
+         (constants < 0 ||
+          add_zipped(rt, &archive, constants, "constants/", sp_string("CONSTANTS"), catalog));
+}
+
+/* The one nearest the top, since an archive may hold others below its own. */
+static int64_t find_pickle(const SpZip *zip) {
+  int64_t found = -1;
+  for (int64_t i = 0; i < zip->count; i++) {
+    SpString name = sp_name_at(zip->names, i);
+    if (strcmp(sp_base_name(name.bytes), PICKLE_NAME) != 0) continue;
+    if (found < 0 || name.length < sp_name_at(zip->names, found).length) found = i;
+  }
+  return found;
 }
 
 static bool is_pickle(SpString head) {
@@ -157,24 +209,19 @@ static bool recognise(SpString head) { return sp_is_zip(head) || is_pickle(head)
 static bool parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
   char head[2];
   if (!sp_source_read(rt, source, 0, head, sizeof head)) return false;
-  bool legacy = is_pickle((SpString){head, sizeof head});
-  SpZip zip = {0};
-  Archive a = {.rt = rt};
-  bool parsed = legacy || sp_zip_read(rt, source, &zip);
+  if (is_pickle((SpString){head, sizeof head})) {
+    SpPickles pickles = {0};
+    bool parsed = parse_unzipped(rt, source, &pickles, catalog);
+    sp_pickles_clear(rt, &pickles);
+    return parsed;
+  }
+  SpZip zip;
+  bool parsed = sp_zip_read(rt, source, &zip);
   int64_t pickle = parsed ? find_pickle(&zip) : -1;
-  if (parsed && !legacy && pickle < 0)
-    parsed = sp_npz.parse(rt, source, catalog);
-  else if (parsed)
-    parsed = (legacy ? read_legacy(&a, source) : read_zipped(&a, &zip, pickle)) &&
-             sp_torch_flatten(rt, a.root, a.keys, a.hollows, catalog);
-
-  for (int64_t i = 0; a.hollows && i < a.count; i++) sp_storage_release(rt, a.hollows[i]);
-  sp_free(rt, a.hollows);
-  sp_free(rt, a.storages);
-  sp_names_release(rt, a.keys);
-  sp_pickles_clear(rt, &a.pickles);
+  parsed =
+      parsed && (pickle < 0 ? sp_archive_add(rt, &zip, catalog) : parse_zipped(rt, &zip, pickle, catalog));
   sp_zip_clear(rt, &zip);
   return parsed;
 }
 
-const SpFormat sp_pytorch = {"pytorch", ".pt .pth .bin .ckpt ", NULL, recognise, parse, NULL};
+const SpFormat sp_pytorch = {"pytorch", ".pt .pth .bin .ckpt ", NULL, recognise, parse, &sp_pytorch_encoder};

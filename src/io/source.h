@@ -16,6 +16,7 @@ typedef struct SpSource {
   char *mapping;
   const struct SpSource *whole; /* what this is a part of, or NULL */
   int64_t start;                /* in `whole` */
+  bool in_archive;              /* whether it is a member of a zip archive */
 } SpSource;
 
 /* Each returns one reference, or NULL. `bytes` must outlast the source. */
@@ -35,8 +36,6 @@ void sp_source_release(SpRuntime *rt, SpSource *source);
  * Reopening fails if the file has changed meanwhile. */
 void sp_source_close(SpSource *source);
 bool sp_source_reopen(SpRuntime *rt, SpSource *source);
-#define sp_source_rest sp_source_close
-#define sp_source_wake sp_source_reopen
 
 /* Finds out whether the path of an open file now leads to another file, or to none. */
 bool sp_source_is_replaced(SpRuntime *rt, const SpSource *source, bool *replaced);

@@ -1,0 +1,129 @@
+/* ONNX: a protocol buffer that holds a graph, whose initializers are the weights. The graph's nodes matter
+ * only because those of control flow hold graphs of their own. The numbers of fields are onnx.proto's. */
+#include "format/onnx.h"
+#include "io/limits.h"
+
+enum { MODEL_PRODUCER_NAME = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7, MODEL_METADATA = 14 };
+enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_SPARSE_INITIALIZER = 15 };
+enum { NODE_OUTPUT = 2, NODE_NAME = 3, NODE_ATTRIBUTE = 5 };
+enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_GRAPH = 6 };
+enum { PAIR_KEY = 1, PAIR_VALUE = 2 };
+
+bool sp_onnx_append(SpOnnxReader *reader, SpProtoRange string, SpText *text) {
+  reader->text_bytes += (int64_t)text->length + (string.end - string.at);
+  return sp_check_max_header(reader->rt, "the text of names and metadata", (uint64_t)reader->text_bytes) &&
+         sp_proto_append(&reader->scanner, string, text);
+}
+
+/* Leaves `body` as it is if the message has no such field. */
+static bool find_field(SpOnnxReader *reader, SpProtoRange message, uint64_t number, SpProtoRange *body) {
+  for (SpProtoField field; sp_proto_has_more(message);) {
+    if (!sp_proto_field(reader->rt, &reader->scanner, &message, &field)) return false;
+    if (field.number == number && sp_proto_has_more(field.body)) *body = field.body;
+  }
+  return true;
+}
+
+static bool append_field(SpOnnxReader *reader, SpProtoRange message, uint64_t number, SpText *text) {
+  SpProtoRange string = {0};
+  return find_field(reader, message, number, &string) && sp_onnx_append(reader, string, text);
+}
+
+bool sp_onnx_read_pair(SpOnnxReader *reader, SpProtoRange pair, SpText *key, SpText *value) {
+  return append_field(reader, pair, PAIR_KEY, key) && append_field(reader, pair, PAIR_VALUE, value);
+}
+
+static bool add_graph(SpOnnxReader *reader, SpProtoRange graph, int depth);
+
+/* The two branches of an If may use the same names, so each gets the prefix NODE.ATTRIBUTE. A node need not
+ * have a name, and then goes by an output's. */
+static bool add_subgraphs(SpOnnxReader *reader, SpProtoRange node, int depth) {
+  size_t length = reader->name.length;
+  SpProtoRange label = {0};
+  for (SpProtoRange rest = node; sp_proto_has_more(rest); reader->name.length = length) {
+    SpProtoField field;
+    SpProtoRange graph = {0};
+    if (!sp_proto_field(reader->rt, &reader->scanner, &rest, &field) ||
+        (field.number == NODE_ATTRIBUTE && !find_field(reader, field.body, ATTRIBUTE_GRAPH, &graph)))
+      return false;
+    if (!sp_proto_has_more(graph)) continue;
+    if (label.end == 0) {
+      label = (SpProtoRange){node.end, node.end};
+      if (!find_field(reader, node, NODE_OUTPUT, &label) || !find_field(reader, node, NODE_NAME, &label))
+        return false;
+    }
+    if (!sp_onnx_append(reader, label, &reader->name)) return false;
+    sp_append(&reader->name, sp_string("."));
+    if (!append_field(reader, field.body, ATTRIBUTE_NAME, &reader->name)) return false;
+    sp_append(&reader->name, sp_string("."));
+    if (!add_graph(reader, graph, depth + 1)) return false;
+  }
+  return true;
+}
+
+/* A graph's own initializers come before those of its nodes' graphs. */
+static bool add_graph(SpOnnxReader *reader, SpProtoRange graph, int depth) {
+  if (depth > SP_MAX_NESTING)
+    return sp_fail(reader->rt, "graphs nest past the limit of %d levels", SP_MAX_NESTING);
+  size_t length = reader->name.length;
+  SpProtoField field;
+  for (SpProtoRange rest = graph; sp_proto_has_more(rest); reader->name.length = length)
+    if (!sp_proto_field(reader->rt, &reader->scanner, &rest, &field) ||
+        (field.number == GRAPH_INITIALIZER && !sp_onnx_add_tensor(reader, field.body)) ||
+        (field.number == GRAPH_SPARSE_INITIALIZER && !sp_onnx_add_sparse_tensor(reader, field.body)))
+      return false;
+  for (SpProtoRange rest = graph; sp_proto_has_more(rest);)
+    if (!sp_proto_field(reader->rt, &reader->scanner, &rest, &field) ||
+        (field.number == GRAPH_NODE && !add_subgraphs(reader, field.body, depth)))
+      return false;
+  return true;
+}
+
+static bool add_metadata(SpOnnxReader *reader, const SpProtoField *field) {
+  SpMetadata *metadata = &reader->catalog->metadata;
+  SpText key = {.rt = reader->rt}, value = {.rt = reader->rt};
+  bool pair = field->number == MODEL_METADATA;
+  if (!pair) sp_appendf(&key, field->number == MODEL_PRODUCER_NAME ? "producer_name" : "producer_version");
+  bool added = !key.failed && sp_check_max_entries(reader->rt, metadata->count + 1) &&
+               (pair ? sp_onnx_read_pair(reader, field->body, &key, &value)
+                     : sp_onnx_append(reader, field->body, &value));
+  SpString name = {key.bytes, key.length};
+  added = added && (sp_metadata_has(metadata, name) ||
+                    sp_metadata_add_text(reader->rt, metadata, name, (SpString){value.bytes, value.length}));
+  sp_free(reader->rt, key.bytes);
+  sp_free(reader->rt, value.bytes);
+  return added;
+}
+
+static bool add_model(SpOnnxReader *reader) {
+  bool has_graph = false;
+  for (SpProtoRange rest = {0, reader->source->size}; sp_proto_has_more(rest);) {
+    SpProtoField field;
+    if (!sp_proto_field(reader->rt, &reader->scanner, &rest, &field)) return false;
+    bool is_metadata = field.number == MODEL_PRODUCER_NAME || field.number == MODEL_PRODUCER_VERSION ||
+                       field.number == MODEL_METADATA;
+    has_graph |= field.number == MODEL_GRAPH;
+    if (is_metadata && !add_metadata(reader, &field)) return false;
+    if (field.number == MODEL_GRAPH && !add_graph(reader, field.body, 1)) return false;
+  }
+  return has_graph ||
+         sp_fail(reader->rt, "cut short or corrupt: this starts as an ONNX model, but has no graph");
+}
+
+static bool parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
+  SpOnnxReader reader = {rt, source, {.source = source}, catalog, .name = {.rt = rt}};
+  bool parsed = (reader.locations = sp_names_new(rt)) && add_model(&reader);
+  for (int64_t i = 0; i < reader.file_count; i++) sp_source_release(rt, reader.files[i]);
+  sp_free(rt, reader.files);
+  sp_names_release(rt, reader.locations);
+  sp_free(rt, reader.name.bytes);
+  return parsed;
+}
+
+/* There is no magic number. The first field is a small version number, and the next is one of a model's. */
+static bool recognise(SpString head) {
+  return head.length > 3 && head.bytes[0] == 0x08 && head.bytes[1] > 0 && head.bytes[1] < 32 &&
+         head.bytes[2] && strchr("\x12\x1A\x22\x28\x32\x3A\x42", head.bytes[2]);
+}
+
+const SpFormat sp_onnx = {"onnx", ".onnx ", NULL, recognise, parse, NULL};

@@ -1,0 +1,32 @@
+/* What the two files of the ONNX reader share. */
+#ifndef SP_FORMAT_ONNX_H
+#define SP_FORMAT_ONNX_H
+
+#include "format/format.h"
+#include "format/protobuf.h"
+
+typedef struct {
+  SpRuntime *rt;
+  SpSource *source;
+  SpScanner scanner;
+  SpCatalog *catalog;
+  SpText name;        /* the prefix of the graph in hand, and then an initializer's name */
+  int64_t text_bytes; /* of all names and metadata so far */
+
+  /* The files of external data. */
+  int64_t file_count;
+  SpNames *locations;
+  SpSource **files;
+} SpOnnxReader;
+
+/* Appends a string of the file to `text`, within the limit on all of them. */
+bool sp_onnx_append(SpOnnxReader *reader, SpProtoRange string, SpText *text);
+
+/* Reads a StringStringEntryProto into two empty texts, which the caller frees. */
+bool sp_onnx_read_pair(SpOnnxReader *reader, SpProtoRange pair, SpText *key, SpText *value);
+
+/* Each adds an entry, from a TensorProto or a SparseTensorProto, and appends its name to the reader's. */
+bool sp_onnx_add_tensor(SpOnnxReader *reader, SpProtoRange message);
+bool sp_onnx_add_sparse_tensor(SpOnnxReader *reader, SpProtoRange message);
+
+#endif
