@@ -12,7 +12,7 @@ local files = {}
 local SAVE_OPTIONS =
   { "metadata", "format", "maxShardSize", "quantize", "metadataTypes", "like", "config", "variant" }
 
---- The keys that `files.write` and `files.stream` read from their options. They ignore any other.
+--- The keys that `files.write` reads from its options. It ignores any other.
 files.writeOptions = { unpack(SAVE_OPTIONS) }
 table.insert(files.writeOptions, "progress")
 
@@ -158,7 +158,7 @@ local function writeSteps(path, layout, step, options, sources, grows)
   local file, plan = folder.plan(path, options)
   local writer = internal.openWriter(layout, options, file, plan, sources[1] and sources[1].metadata, grows)
   local function put(key, tensor)
-    internal.writeEntry(writer, tensor, quantize, key)
+    internal.writeEntry(writer, quantize, tensor, key)
     tensor:free()
   end
   finally(function()
@@ -218,7 +218,7 @@ end
 ---@param inputs any[]
 ---@param path string
 ---@param f any a function or a kernel
----@param options table?
+---@param options table the write options, `only` and `dtype`
 function files.stream(inputs, path, f, options)
   files.using(inputs, function(sources)
     local first = sources[1]
@@ -235,7 +235,7 @@ function files.stream(inputs, path, f, options)
         return internal.zipEntry(first.layout, index, f, unpack(tensors))
       end)
     end, options, sources)
-  end)
+  end, options)
 end
 
 --- `flatMap` from a path or a container to a file.

@@ -24,10 +24,8 @@
 ---@field config? table<string, any> for a folder: keys to set in config.json
 ---@field variant? string for a folder: "fp16" gives model.fp16.safetensors
 
----@class statepack.StreamOptions: statepack.SaveOptions
+---@class statepack.StreamOptions: statepack.SaveOptions, statepack.DecodeOptions
 ---@field progress? boolean|fun(done: integer, total: integer, key: any)
-
----@class statepack.TransformOptions: statepack.StreamOptions, statepack.DecodeOptions
 
 ---@class statepack
 local sp = {}
@@ -64,7 +62,7 @@ function sp.stream(inputs, outPath, f, opts) end
 ---@param input string|statepack.Container
 ---@param outPath string
 ---@param f fun(tensor: statepack.Tensor, key: any): statepack.Tensor|statepack.Container|table|false
----@param opts? statepack.TransformOptions
+---@param opts? statepack.StreamOptions
 function sp.transform(input, outPath, f, opts) end
 
 ---@class statepack.Container

@@ -72,6 +72,8 @@ describe("reading", function()
 
     it("is no obstacle once only leaves it out", function()
       assert.same({ readable, {} }, { sp.load(path, { only = "^w" }) })
+      sp.stream({ path }, path .. "2", same, { only = "^w" })
+      assert.equal(readable, (sp.load(path .. "2")))
       sp.transform(path, path, same, { only = "^w" })
       assert.equal(readable, (sp.load(path)))
     end)

@@ -63,6 +63,14 @@ static void read_alone(SpRuntime *rt, const SpState *entries, int64_t index, con
   sp_state_release(rt, wanted);
 }
 
+static void read_cast(SpRuntime *rt, const SpState *entries) {
+  SpState *state = sp_read_entries_as(rt, entries, &(SpReadOptions){.casts = true, .dtype = SP_BF16});
+  for (int64_t i = 0; state && i < state->count; i++)
+    REQUIRE(rt, sp_is_float(entries->tensors[i]->dtype) == (state->tensors[i]->dtype == SP_BF16));
+  explained(rt, state);
+  sp_state_release(rt, state);
+}
+
 void try_catalog(SpRuntime *rt, SpCatalog *catalog) {
   if (!explained(rt, catalog)) return;
   const SpState *entries = catalog->entries;
@@ -72,6 +80,7 @@ void try_catalog(SpRuntime *rt, SpCatalog *catalog) {
   bool compared = explained(rt, state) && bytes <= MAX_BYTES_WRITTEN;
   if (entries->count) read_alone(rt, entries, entries->count / 2, compared ? state : NULL);
   if (compared) {
+    read_cast(rt, entries);
     SpText listing = {.rt = rt};
     sp_print_entries(&listing, state, 0);
     sp_free(rt, listing.bytes);

@@ -1,25 +1,29 @@
 #include "format/folder.h"
 #include "format/catalog.h"
 
+#include <errno.h>
+
 typedef struct SpPendingFile {
   char *path;
   SpSink *sink;
   bool replaces, published;
 } PendingFile;
 
-/* Takes over `path`. */
+/* Takes over `path`. Another process may make the same folder meanwhile, which is no failure. */
 static bool make_folder(SpRuntime *rt, SpFolder *folder, char *path) {
   char **made = sp_grow(rt, folder->made, folder->made_count + 1, sizeof *made);
   if (made) folder->made = made;
   SpFileKind kind = SP_ABSENT;
   bool looked = made && sp_look_up(rt, path, &kind);
-  if (looked && kind == SP_ABSENT && sp_check_system(rt, sp_sys_make_folder(path), "make the folder")) {
+  int error = looked && kind == SP_ABSENT ? sp_sys_make_folder(path) : EEXIST;
+  if (!error) {
     made[folder->made_count++] = path;
     return true;
   }
   sp_free(rt, path);
-  return looked && kind != SP_ABSENT &&
-         (kind == SP_FOLDER || sp_fail(rt, "a file is in the place of its folder"));
+  if (error != EEXIST) return sp_check_system(rt, error, "make the folder");
+  return looked &&
+         (kind == SP_FOLDER || kind == SP_ABSENT || sp_fail(rt, "a file is in the place of its folder"));
 }
 
 bool sp_folder_make(SpRuntime *rt, SpFolder *folder, const char *path) {

@@ -51,8 +51,9 @@ static int check_quantize(lua_State *L, int options) {
   return lua_gettop(L);
 }
 
-/* The blocks that the value at `quantize` gives a pinned tensor, or NULL. Its key is on top of the stack. */
-static const SpBlockType *choose_blocks(lua_State *L, int quantize, SpTensor *tensor) {
+/* The blocks that the value at `quantize` gives a pinned tensor, or NULL. A handle on the tensor and its key
+ * are on top of the stack, and stay there. */
+static const SpBlockType *choose_blocks(lua_State *L, int quantize, const SpTensor *tensor) {
   SpRuntime *rt = spb_runtime(L);
   if (lua_isnil(L, quantize)) return NULL;
   if (lua_type(L, quantize) != LUA_TFUNCTION) {
@@ -63,19 +64,17 @@ static const SpBlockType *choose_blocks(lua_State *L, int quantize, SpTensor *te
     return suits ? type : NULL;
   }
   int key = lua_gettop(L);
-  SpbHandle *handle = spb_push_tensor(L, tensor);
   lua_pushvalue(L, quantize);
-  lua_pushvalue(L, -2);
+  lua_pushvalue(L, key - 1);
   lua_pushvalue(L, key);
   spb_callback(L, 2, 1);
-  spb_clear_handle(rt, handle); /* or a stream's entries would wait for the collector */
   const SpBlockType *type = NULL;
   if (lua_type(L, -1) == LUA_TSTRING)
     type = sp_quantization_named(rt, spb_check_string(L, -1, "a type's name"));
   else if (lua_toboolean(L, -1))
     sp_fail(rt, "expected quantize to return a type's name, false or nil, got %s", spb_describe(L, -1).text);
   spb_check_ok(L, type || !lua_toboolean(L, -1) || sp_context(rt, "entry %s", spb_describe(L, key).text));
-  lua_settop(L, key);
+  lua_pop(L, 1);
   return type;
 }
 
@@ -140,7 +139,8 @@ static SpWriter *write_container(lua_State *L, const SpWriteOptions *options) {
   const SpState *state = spb_check_container(L, ENTRIES);
   const SpBlockType **blocks = spb_scratch(L, state->count, sizeof(SpBlockType *));
   int quantize = check_quantize(L, OPTIONS);
-  for (int64_t i = 0; !lua_isnil(L, quantize) && i < state->count; i++, lua_pop(L, 1)) {
+  for (int64_t i = 0; !lua_isnil(L, quantize) && i < state->count; i++, lua_pop(L, 2)) {
+    spb_push_tensor(L, state->tensors[i]);
     spb_push_key(L, state, i);
     blocks[i] = choose_blocks(L, quantize, state->tensors[i]);
   }
@@ -190,12 +190,12 @@ static int end_step(lua_State *L, bool succeeded) {
   spb_raise(L);
 }
 
-/* (writer, tensor, the option quantize, key) */
+/* (writer, the option quantize, tensor, key) */
 static int write_entry(lua_State *L) {
   SpRuntime *rt = spb_runtime(L);
   lua_settop(L, 4);
-  SpTensor *tensor = spb_check_tensor(L, 2);
-  const SpBlockType *blocks = choose_blocks(L, 3, tensor);
+  SpTensor *tensor = spb_check_tensor(L, 3);
+  const SpBlockType *blocks = choose_blocks(L, 2, tensor);
   SpString name = lua_type(L, 4) == LUA_TSTRING ? spb_check_string(L, 4, "a name") : SP_NO_NAME;
   SpWriter *writer = spb_unbox(L, 1, SPB_WRITER);
   sp_writer_quantize(writer, blocks);

@@ -157,8 +157,12 @@ static bool check_dtype(SpRuntime *rt, SpDtype dtype) {
 
 static bool check(SpRuntime *rt, const SpState *layout, const SpMetadata *metadata) {
   (void)metadata;
-  for (int64_t i = 0; layout->names && i < layout->count; i++)
-    if (!check_name(rt, sp_entry_name(layout, i))) return sp_entry_context(rt, layout, i);
+  for (int64_t i = 0; i < layout->count; i++) {
+    SpDtype dtype = layout->tensors[i]->dtype; /* a floating one may yet be quantized */
+    if ((layout->names && !check_name(rt, sp_entry_name(layout, i))) ||
+        (!sp_is_float(dtype) && !check_dtype(rt, dtype)))
+      return sp_entry_context(rt, layout, i);
+  }
   return true;
 }
 

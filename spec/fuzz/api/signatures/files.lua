@@ -45,7 +45,7 @@ list.declare("sp", {
   ["target {only=filter,mmap=boolean,dtype=dtype}"] = "load",
   ["target"] = "inspect readJson",
   ["file {only=filter,dtype=dtype}"] = "decode",
-  ["models path mapper {progress=predicate," .. SAVING .. "}"] = "stream",
+  ["models path mapper {only=filter,dtype=dtype,progress=predicate," .. SAVING .. "}"] = "stream",
   ["checkpoint target surgeon saving?"] = "transform",
 })
 
