@@ -11,7 +11,8 @@ local LAYOUT = { w1 = { HIDDEN, 4 }, b1 = { HIDDEN }, w2 = { 1, HIDDEN } }
 -- pole leans 12 degrees.
 local tick = sp.compile(function(nets, carts, upright, ticks)
   local gravity, totalMass, poleMass, halfLength, dt = 9.8, 1.1, 0.1, 0.5, 0.02
-  local push = sp.nn.linear(sp.nn.linear(carts, nets:get "w1", nets:get "b1"):tanh(), nets:get "w2"):squeeze(2)
+  local push =
+    sp.nn.linear(sp.nn.linear(carts, nets:get "w1", nets:get "b1"):tanh(), nets:get "w2"):squeeze(2)
   local x, speed, angle, spin = carts:select(2, 1), carts:select(2, 2), carts:select(2, 3), carts:select(2, 4)
   local sin, cos = angle:sin(), angle:cos()
   local thrust = (10 * push:tanh() + poleMass * halfLength * spin * spin * sin) / totalMass
@@ -41,7 +42,10 @@ local function generation(run)
   local noise, starts = run.rng:normal(centre), drawStarts(run.rng, PAIRS)
   local loss = play(centre - noise * SIGMA, starts) - play(centre + noise * SIGMA, starts)
   local weights = loss / (loss:norm() + 1e-6) / PAIRS
-  run.optimizer:step(run.net, noise:flatMap(function(x) return sp.einsum(weights, x, "pair, pair ... -> ...") end))
+  run.optimizer:step(
+    run.net,
+    noise:flatMap(function(x) return sp.einsum(weights, x, "pair, pair ... -> ...") end)
+  )
 end
 
 local function newRun()

@@ -140,7 +140,7 @@ NEOVIM_ROCKS := $(abspath $(dir $(BUILD)))/neovim
 test-neovim:
 	$(call need,neovim luarocks lua5.1 liblua5.1-0-dev)
 	luarocks --lua-version 5.1 --tree $(NEOVIM_ROCKS) make --deps-mode none $(ROCKSPEC) \
-	  CC="$(CC)" LUA_INCDIR=/usr/include/lua5.1 >/dev/null
+	  CC="$(CC)" CFLAGS="$(CFLAGS)" LUA_INCDIR=/usr/include/lua5.1 >/dev/null
 	eval "$$(luarocks --lua-version 5.1 --tree $(NEOVIM_ROCKS) path)" && \
 	  nvim --headless --clean -n -c 'luafile spec/host/neovim.lua' </dev/null && \
 	  lua5.1 -l statepack -e '' 2>&1 | grep -q 'needs Lua 5.4, Lua 5.5 or LuaJIT'

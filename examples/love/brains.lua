@@ -21,11 +21,16 @@ function Brains.new(count, seed)
     { "b2", { count, ACTIONS } },
   }
   local senses, choices = sp.zeros { count, INPUTS }, sp.zeros({ count }, "i64")
-  return setmetatable({ rng = rng, genes = genes:normal_(rng, 0, 0.5), senses = senses, choices = choices }, Brains)
+  return setmetatable(
+    { rng = rng, genes = genes:normal_(rng, 0, 0.5), senses = senses, choices = choices },
+    Brains
+  )
 end
 
 --- Reads everyone's senses from one flat list, and writes their actions to another. Makes no garbage.
-function Brains:think(senses, actions) policy:into(self.choices, self.genes, self.senses:copy_(senses)):toList(actions) end
+function Brains:think(senses, actions)
+  policy:into(self.choices, self.genes, self.senses:copy_(senses)):toList(actions)
+end
 
 --- `ranking` lists the individuals, best first. The best few survive as they are, and the others make way
 --- for mutated children of good parents.
@@ -37,9 +42,12 @@ function Brains:evolve(ranking)
     strengths[i] = survives and 0 or 0.2 * self.rng:random() ^ 2
   end
   local chosen, strength = sp.vector(parents, "i64"), sp.vector(strengths)
-  self.genes:zipWith_(self.rng:normal(self.genes), function(genes, noise)
-    return genes:take(1, chosen) + sp.einsum(noise, strength, "car ..., car -> car ...")
-  end)
+  self.genes:zipWith_(
+    self.rng:normal(self.genes),
+    function(genes, noise)
+      return genes:take(1, chosen) + sp.einsum(noise, strength, "car ..., car -> car ...")
+    end
+  )
 end
 
 return Brains

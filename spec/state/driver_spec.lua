@@ -64,7 +64,8 @@ describe("a State that grows", function()
     local states, tensor = { [0] = sp.State.empty() }, sp.ones { 1 }
     for i = 1, 200 do
       local name = ("layer.%d.%s"):format(i, ("w"):rep(i))
-      states[i] = i % 2 == 0 and states[i - 1]:push(tensor * i, name) or states[i - 1]:append { [name] = tensor * i }
+      states[i] = i % 2 == 0 and states[i - 1]:push(tensor * i, name)
+        or states[i - 1]:append { [name] = tensor * i }
       assert.is_false(states[i - 1]:has(name))
     end
     for i, name in ipairs(states[200]:names()) do

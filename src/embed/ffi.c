@@ -14,16 +14,18 @@ static void **check_cell(lua_State *L, int index) {
  * our own, which never runs, under the address of its Anchor. */
 typedef struct {
   SpbHost *host;
+  bool stored;
 } Anchor;
 
 static void drop_anchor(void *user) {
-  SpbHost *host = ((Anchor *)user)->host;
-  if (host->ffi_owners) {
-    lua_pushlightuserdata(host->ffi_owners, user);
-    lua_pushnil(host->ffi_owners);
-    lua_rawset(host->ffi_owners, 1);
+  const Anchor *anchor = user;
+  lua_State *owners = anchor->host->ffi_owners;
+  if (owners && anchor->stored) { /* so this allocates nothing, and cannot raise */
+    lua_pushlightuserdata(owners, user);
+    lua_pushnil(owners);
+    lua_rawset(owners, 1);
   }
-  sp_free(host->rt, user);
+  sp_free(anchor->host->rt, user);
 }
 
 static void drop_unused_anchor(SpRuntime *rt, void *slot) {
@@ -32,18 +34,19 @@ static void drop_unused_anchor(SpRuntime *rt, void *slot) {
 }
 
 /* Keeps the value at `index` alive until the call ends, or longer if the caller empties the returned slot. */
-static Anchor **anchor(lua_State *L, int index) {
+static Anchor **keep_alive(lua_State *L, int index) {
   SpbHost *host = spb_module(L)->host;
   Anchor **slot = spb_pin(L, sp_alloc_zeroed(host->rt, 1, sizeof(Anchor *)), drop_unused_anchor);
   lua_pushvalue(host->ffi_owners, 1);
   lua_xmove(host->ffi_owners, L, 1);
   Anchor *key = sp_alloc(host->rt, 1, sizeof *key);
   spb_check_ok(L, key);
-  *key = (Anchor){host};
+  *key = (Anchor){host, false};
   *slot = key;
   lua_pushlightuserdata(L, key);
   lua_pushvalue(L, index);
   lua_rawset(L, -3);
+  key->stored = true;
   lua_pop(L, 1);
   return slot;
 }
@@ -63,7 +66,7 @@ static int wrap_address(lua_State *L) {
     spb_fail(L, "expected at least %" PRId64 " bytes for %s %s, got %" PRId64, needed, sp_dtype_name(dtype),
              sp_shape_text(shape.rank, shape.sizes).text, size);
   StatepackView view = {data, sp_dtype_name(dtype), shape.rank, shape.sizes, NULL, lua_toboolean(L, 5)};
-  Anchor **slot = anchor(L, 6);
+  Anchor **slot = keep_alive(L, 6);
   spb_lend(L, &view, drop_anchor, *slot);
   *slot = NULL;
   return 1;

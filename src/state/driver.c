@@ -13,7 +13,8 @@ typedef struct {
 SpTensor *sp_entry_result(const SpDriver *driver, int result, int64_t index, SpDtype dtype) {
   SpTensor **tensor = &driver->results[result]->tensors[index];
   const SpTensor *entry = driver->operands[0]->tensors[index];
-  if (!*tensor) *tensor = sp_tensor_new_on(driver->batch->rt, driver->device, dtype, entry->rank, entry->shape);
+  if (!*tensor)
+    *tensor = sp_tensor_new_on(driver->batch->rt, driver->device, dtype, entry->rank, entry->shape);
   return *tensor;
 }
 
@@ -80,8 +81,9 @@ static bool run_step(SpDriver *driver, int64_t index, Template *template) {
                                                                       : driver->step(driver, index);
   if (!added) return false;
   template->program = NULL;
-  bool repeats = !driver->step_every_entry &&
-                 (driver->kept || (driver->batch->job_count == jobs + 1 && learn_job(driver, index, template)));
+  bool repeats =
+      !driver->step_every_entry &&
+      (driver->kept || (driver->batch->job_count == jobs + 1 && learn_job(driver, index, template)));
   template->entry = repeats ? index : -1;
   return true;
 }
@@ -130,8 +132,8 @@ static bool add_jobs_keeping_ties(SpDriver *driver) {
   SpRuntime *rt = driver->batch->rt;
   const SpState *first = driver->operands[0];
   int64_t *first_tied = sp_alloc(rt, first->count, sizeof *first_tied);
-  bool added =
-      first_tied && sp_find_ties(rt, first->tensors, first->count, first_tied) && add_jobs(driver, first_tied);
+  bool added = first_tied && sp_find_ties(rt, first->tensors, first->count, first_tied) &&
+               add_jobs(driver, first_tied);
   sp_free(rt, first_tied);
   return added;
 }

@@ -48,7 +48,8 @@ static SpTensor *stack_entry(SpRuntime *rt, const SpShape *leading, const SpTens
   int rank = leading->rank + reference->rank;
   for (int d = 0; d < rank; d++)
     shape[d] = d < leading->rank ? leading->sizes[d] : reference->shape[d - leading->rank];
-  if (count == 0) return sp_tensor_new(rt, reference->dtype == SP_ANY_DTYPE ? SP_F32 : reference->dtype, rank, shape);
+  if (count == 0)
+    return sp_tensor_new(rt, reference->dtype == SP_ANY_DTYPE ? SP_F32 : reference->dtype, rank, shape);
   SpTensor *flat = sp_join_flat(rt, pieces, count), *stacked = flat ? sp_view(rt, flat, rank, shape) : NULL;
   sp_tensor_release(rt, flat);
   return stacked;

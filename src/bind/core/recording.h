@@ -2,7 +2,8 @@
 #ifndef SP_BIND_CORE_RECORDING_H
 #define SP_BIND_CORE_RECORDING_H
 
-#include "bind/container/container.h"
+#include "bind/core/handle.h"
+#include "bind/core/states.h"
 #include "graph/evaluate.h"
 
 /* Each is pinned: the recording ends, and the batch is cleared, when it is unpinned. */
