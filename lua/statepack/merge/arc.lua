@@ -1,20 +1,7 @@
 --- The geometry of SLERP.
-local sp = require("statepack.core").public
 
 -- Nearer to parallel than this, the sines that SLERP divides are mostly rounding error.
 local PARALLEL_COSINE = 0.9995
-
-local arc = {}
-
---- The cosine of the angle between two tensors, or NaN if one is all zeros or is not finite.
----@return number
-function arc.cosine(a, b)
-  local first, second = sp.TensorPack({ a }), sp.TensorPack({ b })
-  local dot = first:dot(second)
-  first:free()
-  second:free()
-  return dot / (a:norm() * b:norm())
-end
 
 --- The weights of the two ends for the point at `t`.
 ---@param cosine number
@@ -22,12 +9,10 @@ end
 ---@return number ofFirst
 ---@return number ofSecond
 ---@return boolean straight Whether the path is a line, as it is for parallel ends and for a cosine of NaN.
-function arc.weights(cosine, t)
+return function(cosine, t)
   if math.abs(cosine) <= PARALLEL_COSINE then
     local angle = math.acos(cosine)
     return math.sin((1 - t) * angle) / math.sin(angle), math.sin(t * angle) / math.sin(angle), false
   end
   return 1 - t, t, true
 end
-
-return arc

@@ -1,5 +1,5 @@
 --- Merges that are a weighted sum of the models: the mean and SLERP.
-local arc = require "statepack.merge.arc"
+local arcWeights = require "statepack.merge.arc"
 local driver = require "statepack.merge.driver"
 local fold = require "statepack.merge.fold"
 local numeric = require "statepack.numeric"
@@ -42,7 +42,8 @@ function average.slerp(a, b, t, options)
     local positions = parameters.evaluate(t, first.entries)
     return function(x, index)
       local y = others[1].read(index)
-      local ofX, ofY, straight = arc.weights(arc.cosine(x, y), positions[index])
+      local cosine = x:dot(y) / (x:norm() * y:norm()) -- NaN if either is all zeros, or is not finite
+      local ofX, ofY, straight = arcWeights(cosine, positions[index])
       local held = { read = function() return y end }
       return (straight and weightedMean or weightedSum)(x, index, { held }, function() return ofY end, ofX)
     end

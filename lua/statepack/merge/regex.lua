@@ -153,7 +153,7 @@ local function parseAtom(parser, depth)
     return oneCharacter(function() return true end)
   end
   local mark = take(parser, "%^") and "A" or take(parser, "%$") and "Z" or take(parser, "\\[AZbB]")
-  if mark then return ANCHORS[mark:sub(-1)] end
+  if mark then return not parseBounds(parser) and ANCHORS[mark:sub(-1)] or nil end
   local test = parseMember(parser)
   return test and oneCharacter(test)
 end

@@ -31,6 +31,7 @@
   X(matmul) \
   X(random) \
   X(reduce) \
+  X(lane_norm) \
   X(measure) \
   X(load) \
   X(save) \

@@ -1,8 +1,9 @@
 --- mergekit's `linear`, `slerp` and `passthrough`: weighted sums of the models themselves.
-local arc = require "statepack.merge.arc"
+local arcWeights = require "statepack.merge.arc"
 local check = require "statepack.check"
 local fold = require "statepack.merge.fold"
 local forPrecision = require "statepack.cli.recipe.precision"
+local internal = require("statepack.core").internal
 local numeric = require "statepack.numeric"
 local sp = require("statepack.core").public
 
@@ -43,10 +44,21 @@ function blend.linear(step, first, others)
   return weightedSum(step, first, others, weights, step.shared.normalize and total or 1.0)
 end
 
+-- As PyTorch has it: see src/bind/tensor/lane_norm.c.
+local function norm(x, dtype)
+  if dtype == "f64" then return x:norm() end
+  local dense = x:contiguous()
+  local length = internal.laneNorm(dense)
+  dense:free()
+  return length
+end
+
+-- To mergekit, a tensor of zeros is at a right angle to any other.
 local function cosineIn(dtype, a, b)
-  if dtype == "f32" or dtype == "f64" then return arc.cosine(a, b) end
-  local x, y = numeric.as(a, dtype), numeric.as(b, dtype)
-  local cosine = arc.cosine(x, y)
+  local half = dtype == "f16" or dtype == "bf16"
+  local x, y = half and numeric.as(a, dtype) or a, half and numeric.as(b, dtype) or b
+  local lengths = norm(x, dtype) * norm(y, dtype)
+  local cosine = lengths == 0 and 0 or x:dot(y) / lengths
   if not rawequal(x, a) then x:free() end
   if not rawequal(y, b) then y:free() end
   return cosine
@@ -55,10 +67,7 @@ end
 ---@param step statepack.recipe.Step
 function blend.slerp(step, base, others)
   local other = others[1].read()
-  local cosine = cosineIn(step.dtype, base, other)
-  -- To mergekit, a tensor of zeros is at a right angle to any other.
-  if cosine ~= cosine and not (base:any() and other:any()) then cosine = 0 end
-  local ofBase, ofOther = arc.weights(cosine, step.shared.t)
+  local ofBase, ofOther = arcWeights(cosineIn(step.dtype, base, other), step.shared.t)
   return weightedSum(step, base, { { read = function() return other end } }, { ofBase, ofOther }, 1.0)
 end
 
