@@ -121,6 +121,7 @@ describe("files", function()
         ["a.NPY"] = "npy",
         ["a.npz"] = "npz",
         ["a.gguf"] = "gguf",
+        ["a.pth"] = "pytorch",
         ["a.b"] = "safetensors",
         a = "safetensors",
       } do
@@ -181,7 +182,7 @@ describe("files", function()
     end
     for _, name in ipairs(list(folder)) do
       -- Versions of minizip differ in what they write, so archives need only load.
-      if not name:find "%.npz$" then
+      if not (name:find "%.npz$" or name:find "%.pt$") then
         assert.equal(support.read("spec/fixtures/" .. name), support.read(folder .. "/" .. name), name)
       end
     end

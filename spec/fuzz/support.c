@@ -42,7 +42,7 @@ static void write_and_read(SpRuntime *rt, const SpState *state, const char *form
     written = sp_writer_put(rt, writer, state->tensors[i]);
   if (explained(rt, written && sp_writer_finish(rt, writer))) {
     SpCatalog *catalog = sp_open_bytes(rt, sp_writer_bytes(writer));
-    SpState *again = catalog ? sp_read_entries(rt, catalog->entries, false) : NULL;
+    SpState *again = catalog ? sp_read_entries(rt, catalog->entries, &(SpReadOptions){0}) : NULL;
     REQUIRE(rt, again || rt->error.out_of_memory);
     REQUIRE(rt, !again || sp_states_equal(state, again) ||
                     (strcmp(format, "npy") == 0 && sp_tensors_equal(state->tensors[0], again->tensors[0])));
@@ -54,8 +54,9 @@ static void write_and_read(SpRuntime *rt, const SpState *state, const char *form
 
 static void read_alone(SpRuntime *rt, const SpState *entries, int64_t index, const SpState *whole) {
   SpState *wanted = sp_state_new(rt);
-  SpState *alone =
-      wanted && sp_state_extend(rt, wanted, entries, index, 1) ? sp_read_entries(rt, wanted, true) : NULL;
+  SpState *alone = wanted && sp_state_extend(rt, wanted, entries, index, 1)
+                       ? sp_read_entries(rt, wanted, &(SpReadOptions){.mapped = true})
+                       : NULL;
   if (whole)
     REQUIRE(rt, alone ? sp_tensors_equal(alone->tensors[0], whole->tensors[index]) : rt->error.out_of_memory);
   explained(rt, alone);
@@ -64,7 +65,7 @@ static void read_alone(SpRuntime *rt, const SpState *entries, int64_t index, con
 }
 
 static void read_cast(SpRuntime *rt, const SpState *entries) {
-  SpState *state = sp_read_entries_as(rt, entries, &(SpReadOptions){.casts = true, .dtype = SP_BF16});
+  SpState *state = sp_read_entries(rt, entries, &(SpReadOptions){.casts = true, .dtype = SP_BF16});
   for (int64_t i = 0; state && i < state->count; i++)
     REQUIRE(rt, sp_is_float(entries->tensors[i]->dtype) == (state->tensors[i]->dtype == SP_BF16));
   explained(rt, state);
@@ -76,7 +77,7 @@ void try_catalog(SpRuntime *rt, SpCatalog *catalog) {
   const SpState *entries = catalog->entries;
   int64_t bytes = 0;
   for (int64_t i = 0; i < entries->count; i++) bytes += sp_byte_count(entries->tensors[i]);
-  SpState *state = sp_read_entries(rt, entries, false);
+  SpState *state = sp_read_entries(rt, entries, &(SpReadOptions){0});
   bool compared = explained(rt, state) && bytes <= MAX_BYTES_WRITTEN;
   if (entries->count) read_alone(rt, entries, entries->count / 2, compared ? state : NULL);
   if (compared) {
@@ -84,7 +85,7 @@ void try_catalog(SpRuntime *rt, SpCatalog *catalog) {
     SpText listing = {.rt = rt};
     sp_print_entries(&listing, state, 0);
     sp_free(rt, listing.bytes);
-    static const char *const formats[] = {"safetensors", "gguf", "npy", "npz"};
+    static const char *const formats[] = {"safetensors", "gguf", "npy", "npz", "pytorch"};
     for (size_t i = 0; i < SP_COUNT_OF(formats); i++)
       write_and_read(rt, state, formats[i], catalog->metadata);
   }

@@ -1,7 +1,5 @@
 #include "format/catalog.h"
 
-#include <inttypes.h>
-
 static void release_blob(SpRuntime *rt, SpStorage *unloaded) {
   sp_source_release(rt, sp_blob_of(unloaded)->source);
   sp_free(rt, unloaded->owner);
@@ -39,19 +37,9 @@ void sp_catalog_free(SpRuntime *rt, SpCatalog *catalog) {
   sp_free(rt, catalog);
 }
 
-bool sp_check_entry_count(SpRuntime *rt, int64_t count) {
-  return count <= SP_MAX_ENTRIES ||
-         sp_fail(rt, "%" PRId64 " entries are past the limit of %d", count, SP_MAX_ENTRIES);
-}
-
-bool sp_check_header_size(SpRuntime *rt, const char *what, uint64_t bytes) {
-  return bytes <= SP_MAX_HEADER ||
-         sp_fail(rt, "%s of %" PRIu64 " bytes is past the limit of %d", what, bytes, SP_MAX_HEADER);
-}
-
 bool sp_catalog_add_view(SpRuntime *rt, SpCatalog *catalog, SpString name, SpStorage *unloaded, SpDtype dtype,
                          const SpGeometry *geometry) {
-  if (!sp_check_entry_count(rt, catalog->entries->count + 1)) return false;
+  if (!sp_check_max_entries(rt, catalog->entries->count + 1)) return false;
   SpTensor *tensor = sp_tensor_over(rt, unloaded, dtype, geometry);
   bool added = tensor && sp_state_add(rt, catalog->entries, name, tensor);
   sp_tensor_release(rt, tensor);

@@ -46,9 +46,6 @@ SpCatalog *sp_catalog_new(SpRuntime *rt);
 /* Takes NULL too. */
 void sp_catalog_free(SpRuntime *rt, SpCatalog *catalog);
 
-bool sp_check_entry_count(SpRuntime *rt, int64_t count);
-bool sp_check_header_size(SpRuntime *rt, const char *what, uint64_t bytes);
-
 /* Adds an entry that is a view of an unloaded storage, or of a blob that it has to itself. */
 bool sp_catalog_add_view(SpRuntime *rt, SpCatalog *catalog, SpString name, SpStorage *unloaded, SpDtype dtype,
                          const SpGeometry *geometry);
@@ -85,10 +82,6 @@ static inline SpDtype sp_dtype_when_read(const SpReadOptions *options, SpDtype d
 
 /* Reads `wanted`, which is a catalog's entries or some of them, and returns a state with their values.
  * NULL on failure. */
-SpState *sp_read_entries_as(SpRuntime *rt, const SpState *wanted, const SpReadOptions *options);
-
-static inline SpState *sp_read_entries(SpRuntime *rt, const SpState *wanted, bool mapped) {
-  return sp_read_entries_as(rt, wanted, &(SpReadOptions){.mapped = mapped});
-}
+SpState *sp_read_entries(SpRuntime *rt, const SpState *wanted, const SpReadOptions *options);
 
 #endif

@@ -13,12 +13,8 @@ static const SpFormat *const formats[] = {
 #undef SP_FORMAT
 };
 
-bool sp_fail_without(SpRuntime *rt, const char *what, const char *library) {
-  return sp_fail(rt, "%s files need %s, and statepack was built without it", what, library);
-}
-
 static const SpFormat *if_built(SpRuntime *rt, const SpFormat *format) {
-  return !format->missing || sp_fail_without(rt, format->name, format->missing) ? format : NULL;
+  return !format->missing || sp_fail_missing(rt, format->name, format->missing) ? format : NULL;
 }
 
 const SpFormat *sp_recognise(SpRuntime *rt, const SpSource *source) {
@@ -59,7 +55,7 @@ const SpFormat *sp_format_to_write(SpRuntime *rt, SpString name, const char *pat
       format = formats[i];
   if (format && (format->encoder || format->missing)) return if_built(rt, format);
   if (name.bytes) return refuse_to_write(rt, "format", name);
-  if (format || lists_extension(".onnx .h5 .hdf5 .keras .msgpack .pkl .zip .gz ", path))
+  if (format || lists_extension(".h5 .hdf5 .keras .msgpack .pkl .zip .gz ", path))
     return refuse_to_write(rt, "extension", sp_string(sp_extension(path)));
   return if_built(rt, &sp_safetensors);
 }

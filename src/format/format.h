@@ -49,9 +49,6 @@ typedef struct {
 #include "format/formats.def"
 #undef SP_FORMAT
 
-/* Fails, naming the library that this build lacks. */
-bool sp_fail_without(SpRuntime *rt, const char *what, const char *library);
-
 /* The format of a source, by its content. Fails, saying what it is instead, with NULL. */
 const SpFormat *sp_recognise(SpRuntime *rt, const SpSource *source);
 

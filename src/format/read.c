@@ -283,7 +283,7 @@ static bool make_tensors(const Reading *reading, SpState *state) {
   return true;
 }
 
-SpState *sp_read_entries_as(SpRuntime *rt, const SpState *wanted, const SpReadOptions *options) {
+SpState *sp_read_entries(SpRuntime *rt, const SpState *wanted, const SpReadOptions *options) {
   if (!sp_check_readable(rt, wanted)) return NULL;
   Reading reading = {
       .rt = rt, .wanted = wanted, .options = options, .spans = sp_alloc(rt, wanted->count, sizeof(Span))};

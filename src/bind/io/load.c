@@ -80,7 +80,7 @@ static int load(lua_State *L) {
   /* Of many shards only some stay open, so a save may replace the others before they are read. */
   for (int64_t attempt = 1, mark = spb_module(L)->pin_count;; attempt++, spb_unpin(spb_module(L), mark)) {
     const SpCatalog *catalog = open_path(L, 1);
-    SpState *state = sp_read_entries_as(rt, choose_entries(L, catalog->entries, only), &options);
+    SpState *state = sp_read_entries(rt, choose_entries(L, catalog->entries, only), &options);
     if (state || attempt == SP_MAX_LOAD_ATTEMPTS || !sp_files_have_changed(catalog->entries))
       return push_checkpoint(L, state, catalog);
   }
@@ -122,7 +122,7 @@ static int decode(lua_State *L) {
   const SpCatalog *catalog = spb_pin(L, sp_open_bytes(rt, bytes), free_catalog);
   const SpState *wanted = choose_entries(L, catalog->entries, only);
   spb_check_ok(L, !tensor || sp_check_usable(rt, tensor));
-  return push_checkpoint(L, sp_read_entries_as(rt, wanted, &options), catalog);
+  return push_checkpoint(L, sp_read_entries(rt, wanted, &options), catalog);
 }
 
 static int inspect(lua_State *L) {
@@ -233,7 +233,7 @@ static int read_entry(lua_State *L) {
   SpState *wanted = spb_pin_state(L, sp_state_new(rt));
   int64_t index = spb_check_index(L, 2, reader->entries->count, "an entry's position");
   spb_check_ok(L, sp_state_extend(rt, wanted, reader->entries, index, 1));
-  spb_push_tensor(L, spb_pin_state(L, sp_read_entries_as(rt, wanted, &reader->options))->tensors[0]);
+  spb_push_tensor(L, spb_pin_state(L, sp_read_entries(rt, wanted, &reader->options))->tensors[0]);
   return 1;
 }
 
