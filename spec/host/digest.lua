@@ -103,6 +103,29 @@ for _, sizes in ipairs { { 200, 1, 8, 16 }, { 200, 1, 16, 4 }, { 3, 37, 29, 41 }
   end)
 end
 
+-- Every 2^20th bit pattern or so: all exponents, both signs, denormals and NaNs.
+local everyFloat = (sp.arange(4099, "i64") * 1047811):to("i32"):bitcast "f32"
+for _, dtype in ipairs { "f32", "f16", "bf16" } do
+  local x = sp.cat { everyFloat, (sample("f32", true) / 8):flatten() }:to(dtype)
+  each("exp expm1 log log1p sin cos tanh erf sigmoid silu softplus gelu", function(op) show(op, x[op](x)) end)
+  show("gelu by tanh", x:gelu { tanh = true })
+  show("short division", sample(dtype):idiv(sample(dtype)))
+  show("short remainder", sample(dtype) % sample(dtype))
+  show("normal", rng:normal(x))
+  show("softmax", (sample(dtype) / 8):softmax(2))
+end
+
+for _, dtype in ipairs(FLOATS) do
+  local function random(shape) return (rng:uniform(sp.zeros(shape, "f64")) - 0.5):to(dtype) end
+  local a, b = random { 15, 300 }, random { 300, 70 }
+  show("matmul", a:matmul(b))
+  show("matmul by a transpose", a:matmul(random({ 70, 300 }):transpose(1, 2)))
+  show("row by matrix", a[1]:matmul(b))
+  show("matrix by vector", a:matmul(random { 300 }))
+  show("vector by vector", random({ 4500 }):matmul(random { 4500 }))
+  show("conv2d", sp.nn.conv2d(random { 2, 3, 9, 9 }, random { 5, 3, 3, 3 }, nil, { padding = 1 }))
+end
+
 local function tanh(x) return 1 - 2 / (math.exp(2 * x) + 1) end
 for name, oracle in pairs { exp = math.exp, log = math.log, sin = math.sin, cos = math.cos, tanh = tanh } do
   for dtype, tolerance in pairs { f32 = 1e-6, f64 = 1e-14 } do

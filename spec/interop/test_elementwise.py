@@ -22,6 +22,7 @@ HALVES = (torch.float16, torch.bfloat16)
 UNARY = {
     name: getattr(torch, name.lower())
     for name in "neg abs sign relu floor ceil round sqrt rsqrt exp log sin cos tanh erf sigmoid".split()
+    + ["expm1", "log1p"]
     + ["isNan", "isFinite"]
 } | {"bnot": torch.bitwise_not}
 BINARY = {
@@ -32,9 +33,11 @@ BINARY = {
     "band": torch.bitwise_and,
     "bor": torch.bitwise_or,
     "bxor": torch.bitwise_xor,
+    "shl": torch.bitwise_left_shift,
+    "shr": torch.bitwise_right_shift,
 }
 # PyTorch's roots may come from a vector library that does not round them correctly.
-INEXACT = {"exp", "log", "sin", "cos", "tanh", "erf", "sigmoid", "pow", "sqrt", "rsqrt"}
+INEXACT = {"exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "sigmoid", "pow", "sqrt", "rsqrt"}
 # Either zero is a right answer here, and PyTorch's depends on an element's place.
 ANY_ZERO = {"relu", "minimum", "maximum", "clamp", "mod"}
 COUNT = 509
@@ -132,6 +135,8 @@ def defined(name, *arguments):
 def second_operand(name, dtype):
     """Without the integers for which PyTorch raises: a divisor of 0, and a negative exponent."""
     values = sample(dtype, 2)
+    if name in ("shl", "shr") and dtype != torch.bool:
+        return torch.where(torch.arange(COUNT) % 2 == 0, values, values % 8)
     if dtype.is_floating_point or name not in ("idiv", "mod", "pow"):
         return values
     return (
@@ -154,7 +159,7 @@ def test_binary_operation_on_every_pair_of_types(compare, name):
         if name in ("idiv", "mod") and second.is_floating_point:
             operand = torch.where((operand != 0) & (operand.abs() < 1e-4), 3, operand)
         cases += defined(name, sample(first, 1), operand)
-    assert len(cases) >= 36
+    assert len(cases) >= 35
     compare(cases)
 
 
@@ -179,7 +184,7 @@ def test_a_factor_of_rank_zero_is_not_rounded_to_a_half(compare):
 
 def test_special_powers(compare):
     bases = [sample(dtype, 1) for dtype in (torch.float32, torch.float64)]
-    compare([("pow", (x, power), x**power) for x in bases for power in (2, 3, 0.5)])
+    compare([("pow", (x, power), x**power) for x in bases for power in (2, 3, 0.5, -0.5, -1, -2)])
 
 
 def test_where_and_clamp(compare):

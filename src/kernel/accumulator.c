@@ -5,7 +5,7 @@
 #define CHUNK ((int64_t)VECTORS * SP_LANES)
 
 /* Far enough ahead that memory has answered by the time the arithmetic gets there. */
-#define PREFETCH_BYTES 2048
+#define PREFETCH_BYTES 4096
 
 /* Either operand's NaN comes through. */
 static inline SpFloats lesser(SpFloats a, SpFloats b) { return sp_select(a != a, a, sp_lesser(a, b)); }
@@ -57,6 +57,13 @@ static inline void store(char *to, ptrdiff_t k, SpFloats x, SP_UNUSED bool past_
   else
 #endif
     memcpy(to + k * SP_VECTOR_BYTES, &x, sizeof x);
+}
+
+/* Into the second-level cache. Prefetching into the first takes the buffers that the loads themselves need,
+ * and measured slower than no prefetching at all. */
+SP_SPECIALISED void prefetch(const char *chunk, int bytes) {
+  for (int line = 0; line < bytes; line += SP_CACHE_LINE)
+    __builtin_prefetch(chunk + PREFETCH_BYTES + line, 0, 2);
 }
 
 /* Unrolled, so that `held` stays in registers. */
@@ -128,8 +135,10 @@ op_STORE_BF16 : {
 }
 
 op_PREFETCH:
-  for (int64_t line = 0; line < CHUNK * op->a.step; line += SP_CACHE_LINE)
-    __builtin_prefetch(first + PREFETCH_BYTES + line);
+  if (op->a.step < 4)
+    prefetch(first, CHUNK * 2);
+  else
+    prefetch(first, CHUNK * 4);
   NEXT_OP;
 
 op_CALL:

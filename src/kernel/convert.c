@@ -69,7 +69,7 @@ SP_SPECIALISED void clamp_doubles(int32_t *out, const double *in, double min, do
   ((Type)((((x) > (Real)(min)) & ((x) < (Real)(max))) ? (x) : 0) | ((x) <= (Real)(min) ? (min) : 0) |        \
    ((x) >= (Real)(max) ? (max) : 0))
 
-#define BLOCK 256
+#define BLOCK 512
 
 static void by_way_of_f32(char *out, const char *in, int64_t n, SpLoop first, int64_t in_size, SpLoop second,
                           int64_t out_size) {

@@ -59,16 +59,19 @@
 
 #define SUFFIX f64
 #define T double
+#define U uint64_t
 #define EPSILON DBL_EPSILON
 #define MATH(function) function
 #include "kernel/elementwise_real.inc"
 
 #define SUFFIX f32
 #define T float
+#define U uint32_t
 #define EPSILON FLT_EPSILON
 #define MATH(function) function##f
 #include "kernel/elementwise_real.inc"
 
+#define POWER_GROUP 128
 #define ALL_BITS (T)(-1)
 #define WIDTH (8 * (U)sizeof(T))
 #define U uint64_t

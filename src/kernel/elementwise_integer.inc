@@ -21,14 +21,30 @@ static inline T LANE(floor_div)(SP_UNUSED T a, T b, T whole, T rest) {
   return (T)(((U)whole - LANE(rounded_up)(b, rest)) * (U)(((b == 0) | LANE(is_minus_one)(b)) ? b : 1));
 }
 
-static inline T LANE(power)(T base, T exponent) {
-  /* A negative exponent leaves a fraction, which truncates to 0, unless the base is 1 or -1. */
-  if (exponent < 1 && exponent != 0)
-    return base == 1 || LANE(is_minus_one)(base) ? (exponent & 1 ? base : 1) : 0;
-  U result = 1, factor = (U)base;
-  for (U rest = (U)exponent; rest; rest >>= 1, factor *= factor)
-    if (rest & 1) result *= factor;
-  return (T)result;
+/* By squaring, a bit of the exponents at a time, so that each step vectorises. */
+static void LANE(raise)(T *out, const T *as, const T *bs, int64_t n) {
+  U results[POWER_GROUP], factors[POWER_GROUP], exponents[POWER_GROUP], all = 0;
+  for (int64_t i = 0; i < n; i++) {
+    /* A negative exponent leaves a fraction, which truncates to 0, unless the base is 1 or -1. */
+    T a = OPERAND(as, true), b = OPERAND(bs, true);
+    bool negative = (b < 1) & (b != 0);
+    results[i] = !negative | (a == 1) | LANE(is_minus_one)(a);
+    factors[i] = (U)a;
+    all |= exponents[i] = (U)b & (negative ? 1 : ~(U)0);
+  }
+  for (U bit = 1; all; all >>= 1, bit <<= 1) {
+    for (int64_t i = 0; i < n; i++) {
+      results[i] *= exponents[i] & bit ? factors[i] : 1;
+      factors[i] *= factors[i];
+    }
+  }
+  for (int64_t i = 0; i < n; i++) out[i] = (T)results[i];
+}
+
+SP_LOOP(LANE(pow)) {
+  for (int64_t at = 0; at < n; at += POWER_GROUP)
+    LANE(raise)
+    ((T *)out + at, (const T *)as + at, (const T *)bs + at, n - at < POWER_GROUP ? n - at : POWER_GROUP);
 }
 
 #define INTEGER_COLUMN(id, name, operands, real, integer) DEFINE_LOOP(name, operands, T, integer)
@@ -44,7 +60,6 @@ SP_DIVISIONS(INTEGER_DIVISION)
 SP_SHIFTS(SAME_TYPE)
 SP_TESTS(INTEGER_TEST)
 SP_BITWISE(SAME_TYPE)
-DEFINE_LOOP(pow, 2, T, LANE(power)(a, b))
 DEFINE_WHERE
 
 static const SpLoop LANE(loops)[SP_OP_COUNT] = {[SP_OP_POW] = LANE(pow),

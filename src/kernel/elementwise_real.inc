@@ -1,12 +1,23 @@
-/* The loops of one floating type. Expects SUFFIX, T, EPSILON and MATH(function). */
+/* The loops of one floating type. Expects SUFFIX, T, U (an unsigned type as wide), EPSILON and
+ * MATH(function). */
 
 /* Either operand's NaN comes through. */
 static inline T LANE(lesser)(T a, T b) { return ((a != a) | (a < b)) ? a : b; }
 static inline T LANE(greater)(T a, T b) { return ((a != a) | (a > b)) ? a : b; }
 
-/* lesser(greater(a, low), high), spelt so that the compiler vectorises it. */
+/* `condition ? yes : no` on bits. Of a series of such choices, GCC would otherwise compute every path. */
+static inline T LANE(pick)(bool condition, T yes, T no) {
+  union {
+    T real;
+    U bits;
+  } a = {yes}, b = {no};
+  a.bits = b.bits ^ ((a.bits ^ b.bits) & (0 - (U)condition));
+  return a.real;
+}
+
+/* lesser(greater(a, low), high) */
 static inline T LANE(clamped)(T a, T low, T high) {
-  T raised = a > low ? a : low, lowered = raised < high ? raised : high;
+  T raised = LANE(pick)(a > low, a, low), lowered = LANE(pick)(raised < high, raised, high);
   return __builtin_isunordered(a, low) ? (T)NAN : lowered;
 }
 
@@ -61,5 +72,6 @@ static const SpLoop LANE(loops)[SP_OP_COUNT] = {[SP_OP_WHERE] = LANE(where),
 
 #undef SUFFIX
 #undef T
+#undef U
 #undef EPSILON
 #undef MATH

@@ -44,7 +44,7 @@ typedef struct {
 
   /* Set by sp_batch_plan. */
   int64_t cost;
-  bool streams, prefetches, transposes;
+  bool streams, uncached, transposes;
 } SpBatch;
 
 /* Adds a job. `tensors` are its outputs, all of one shape, and then its inputs. With `numbers` NULL,

@@ -105,7 +105,7 @@ static int64_t accumulate(Machine *m, int64_t at, int64_t end) {
     if (!m->tensors[i]) return at;
     m->slots[i] = element_at(m->tensors[i], at);
   }
-  m->accumulator->run(program->accumulator + (m->batch->prefetches ? 0 : program->inputs), m->slots, n,
+  m->accumulator->run(program->accumulator + (m->batch->uncached ? 0 : program->inputs), m->slots, n,
                       m->streaming);
   return at + n;
 }
@@ -117,8 +117,10 @@ static inline void point_at(Machine *m, int64_t at) {
 }
 
 static void run_dense(Machine *m, int64_t first, int64_t end) {
+  /* Shorter blocks let more of the wait for memory overlap arithmetic. */
+  int64_t block = m->batch->uncached ? sp_ceil_div(m->program->block, 2) : m->program->block;
   for (int64_t at = accumulate(m, first, end), n = 0; at < end; at += n) {
-    n = sp_min(m->program->block, end - at);
+    n = sp_min(block, end - at);
     point_at(m, at);
     run_block(m, n);
     if (m->streaming) stream_outputs(m, at, n);
@@ -191,30 +193,22 @@ static char *locate(Machine *m, const SpIterator *it, int operand, Access access
   return element_at(tensor, sp_iterator_offset_of(it, at, operand));
 }
 
-/* Blocks mostly run on across the ends of rows, and so stay whole and aligned. But a step or two cost less
- * than gathering does, so on long rows they stop at each end. */
-static bool goes_by_rows(const Machine *m, const SpIterator *it, const Access *access) {
-  if (suits_accumulator(m) || it->shape[0] < m->program->block) return false;
-  for (int i = 0; i < it->operands; i++)
-    if (!access[i].dense && !access[i].period) return true;
-  return false;
-}
-
+/* Blocks run on across the ends of rows, and so stay whole and aligned. */
 static void run_strided(Machine *m, const SpIterator *it, int64_t first, int64_t end) {
   int outputs = m->program->outputs;
   Access access[SP_MAX_SLOTS];
   choose_access(m, it, end - first, access);
-  bool by_rows = goes_by_rows(m, it, access);
   int64_t row = it->shape[0];
   for (int64_t at = first, n = 0; at < end; at += n) {
     int64_t column = at < row ? at : at % row;
-    bool same_row = column >= n && n == m->program->block; /* as all of a whole block before this one */
-    n = sp_min(m->program->block, by_rows ? sp_min(row - column, end - at) : end - at);
+    n = sp_min(m->program->block, end - at);
     bool in_one_row = column + n <= row;
+    bool in_last_row =
+        in_one_row && at > first && column >= m->program->block; /* with all of the last block */
     for (int i = 0; i < it->operands; i++) {
       m->slots[i] = locate(m, it, i, access[i], at, in_one_row);
       if (i < outputs || m->slots[i] != own_slot(m, i)) continue;
-      bool unchanged = same_row && in_one_row && sp_iterator_stride(it, 0, i) == 0;
+      bool unchanged = in_last_row && sp_iterator_stride(it, 0, i) == 0;
       if (!unchanged) move_elements(m, it, i, m->slots[i], at, n);
     }
     run_block(m, n);

@@ -7,8 +7,8 @@
 /* Below this many elements, reading a transposed input where it lies stays within the cache. */
 #define SP_MIN_TRANSPOSED_INPUT SP_THRESHOLD(4096, 8)
 
-/* Elementwise work that costs this much is unlikely to find its inputs in a core's own caches. */
-#define SP_MIN_PREFETCHING_COST SP_THRESHOLD(2 << 20, 256)
+/* Elementwise work that costs this much is unlikely to find its inputs in any cache. */
+#define SP_MIN_UNCACHED_COST SP_THRESHOLD(32 << 20, 2048)
 
 static int tensor_count(const SpJob *job) { return job->program->outputs + job->program->inputs; }
 
@@ -108,7 +108,7 @@ bool sp_batch_plan(SpBatch *batch) {
   }
   batch->cost = cost;
   batch->streams = new_bytes >= SP_STREAMING_BYTES;
-  batch->prefetches = cost >= SP_MIN_PREFETCHING_COST;
+  batch->uncached = cost >= SP_MIN_UNCACHED_COST;
   return true;
 }
 

@@ -1,0 +1,63 @@
+local dense = require "spec.support.dense"
+local expect = require "spec.support.expect"
+local generate = require "spec.support.generate"
+local sp = require "statepack"
+
+local unpack = table.unpack or unpack
+
+describe("elementwise work on views", function()
+  -- Rows that are shorter than a vector, than a block, and than the room for a gathered row; and longer.
+  local SHAPES =
+    { { 700, 3 }, { 90, 47 }, { 9, 512 }, { 7, 1045 }, { 3, 7001 }, { 50, 3, 5 }, { 6, 11, 130 } }
+
+  local function with(shape, d, size)
+    local changed = { unpack(shape) }
+    changed[d] = size
+    return changed
+  end
+
+  local VIEWS = {
+    function(shape, dtype) return generate.dense(shape, dtype) end,
+    function(shape, dtype) return generate.dense({ shape[#shape] }, dtype) end,
+    function(shape, dtype) return generate.dense(with(shape, 1, 1), dtype) end,
+    function(shape, dtype) return generate.dense(with(shape, #shape, 1), dtype) end,
+    function(_, dtype) return generate.dense({ 1 }, dtype) end,
+    function(shape, dtype)
+      return generate.dense(with(shape, #shape, shape[#shape] + 3), dtype):narrow(#shape, 2, shape[#shape])
+    end,
+    function(shape, dtype)
+      return generate.dense(with(with(shape, 1, shape[#shape]), #shape, shape[1]), dtype):transpose(1, #shape)
+    end,
+  }
+
+  -- For the steps' own loops, for the accumulator, and for the accumulator with calls.
+  local KERNELS = {
+    sp.kernel(function(a, b, c) return a * b + c end),
+    sp.kernel(function(a, b, c) return ((a - b):abs() * c):clamp(a, b):minimum(c) + a:maximum(b * 2) end),
+    sp.kernel(function(a, b, c) return ((a * 3 - b):floor():abs() * c - a):relu() * 2 + b:minimum(c) end),
+  }
+
+  it(
+    "gives what it gives on small pieces of their copies",
+    expect.always(150, function(round)
+      local shape, kernel = SHAPES[round % #SHAPES + 1], generate.pick(KERNELS)
+      local dtype = generate.pick { "f32", "f32", "f64", "f16", "bf16", "u8" }
+      local views, pieces, expected = {}, {}, {}
+      for i = 1, 3 do
+        views[i] = generate.pick(VIEWS)(shape, dtype)
+        if i == 1 then views[i] = views[i]:expand(shape) end
+        -- Too short for the accumulator, so each step takes its own loop.
+        pieces[i] = views[i]:expand(shape):clone():flatten():split(31)
+      end
+      for i = 1, #pieces[1] do
+        expected[i] = kernel(pieces[1][i], pieces[2][i], pieces[3][i])
+      end
+      expected = sp.cat(expected):view(shape)
+      expect.same(expected, dense.withThreads(3, function() return kernel(unpack(views)) end))
+
+      local out = VIEWS[generate.pick { 1, 6, 7 }](shape, dtype)
+      kernel:into(out, unpack(views))
+      expect.same(expected, out)
+    end)
+  )
+end)
