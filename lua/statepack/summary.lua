@@ -19,14 +19,14 @@ local function byteText(bytes)
 end
 
 -- Only an empty bin is blank, so that a lone outlier shows.
-local function histogram(survey)
-  if not survey.bins then return NONE end
-  if survey.least == survey.most then return "constant" end
+local function histogram(statistics)
+  if not statistics.bins then return NONE end
+  if statistics.min == statistics.max then return "constant" end
   local tallest, bars = 0, {}
-  for _, count in ipairs(survey.bins) do
+  for _, count in ipairs(statistics.bins) do
     tallest = math.max(tallest, count)
   end
-  for i, count in ipairs(survey.bins) do
+  for i, count in ipairs(statistics.bins) do
     bars[i] = count == 0 and " " or BARS[math.ceil(count / tallest * #BARS)]
   end
   return table.concat(bars)
@@ -39,19 +39,19 @@ end
 
 local function countText(n) return n and listing.count(n) or NONE end
 
-local function row(key, tensor, survey)
+local function row(key, tensor, statistics)
   local integral = not tensor:isFloat()
   return {
     listing.key(key),
     tensor:dtype(),
     listing.shape(tensor:shape()),
-    byteText(survey.bytes),
-    valueText(survey.least, integral),
-    valueText(survey.mean, integral),
-    valueText(survey.most, integral),
-    countText(survey.nans),
-    countText(survey.infinities),
-    histogram(survey),
+    byteText(statistics.bytes),
+    valueText(statistics.min, integral),
+    valueText(statistics.mean, integral),
+    valueText(statistics.max, integral),
+    countText(statistics.nans),
+    countText(statistics.infinities),
+    histogram(statistics),
   }
 end
 
@@ -71,11 +71,11 @@ local function summary(state)
   check.expect(check.typeOf(state) == "State", "a State", state)
   local rows, totals = { HEADINGS }, { values = 0, bytes = 0, nans = 0, infinities = 0 }
   for key, tensor in state:entries() do
-    local survey = internal.survey(tensor)
-    survey.values = tensor:nElement()
-    rows[#rows + 1] = row(key, tensor, survey)
+    local statistics = internal.statistics(tensor)
+    statistics.values = tensor:nElement()
+    rows[#rows + 1] = row(key, tensor, statistics)
     for field, total in pairs(totals) do
-      totals[field] = total + (survey[field] or 0)
+      totals[field] = total + (statistics[field] or 0)
     end
   end
   local lines = listing.align(rows, ALIGNMENT)

@@ -1,5 +1,5 @@
 /* The inner loops of reductions. Floats accumulate in f64, in an order that no vector width changes:
- * SP_LANES running totals take the values in turn and are folded in halves, and then the values left
+ * SP_FOLD_LANES running totals take the values in turn and are added in halves, and then the values left
  * over are added one by one. A line shorter than SP_SHORT_LINE has only values left over. */
 #ifndef SP_KERNEL_FOLD_H
 #define SP_KERNEL_FOLD_H
@@ -7,10 +7,9 @@
 #include "base/dtype.h"
 #include "kernel/isa.h"
 
-#define SP_LANES 16
+#define SP_FOLD_LANES 16
 #define SP_SHORT_LINE 32
-#define SP_BLOCK 2048     /* the most values that a loop takes at once */
-#define SP_ROWS_AT_ONCE 4 /* the most rows */
+#define SP_BLOCK 2048 /* the longest line whose floats are added in one go */
 
 /* An accumulator: a real for arithmetic on floats, and otherwise an integer. */
 typedef union {
@@ -18,31 +17,48 @@ typedef union {
   int64_t integer;
 } SpCell;
 
-/* A key is a signed integer of its value's width that sorts as the value does, with NaN last. */
 typedef enum {
+  /* The totals of these are cells. */
   SP_FOLD_SUM,
   SP_FOLD_PRODUCT,
+  SP_FOLD_DOT,     /* for lines alone */
   SP_FOLD_SQUARES, /* these four are for floats alone */
-  SP_FOLD_SCALED_SQUARES,
-  SP_FOLD_OFFSETS, /* from a centre */
+  SP_FOLD_OFFSETS, /* from the operand */
   SP_FOLD_SQUARED_OFFSETS,
-  SP_FOLD_GREATEST,       /* the greatest key */
-  SP_FOLD_MIN,            /* the same, with the order of all but NaN reversed */
-  SP_FOLD_FIRST_GREATEST, /* as those two, but the two zeros tie, and the position counts */
-  SP_FOLD_ARGMIN,
+  SP_FOLD_SCALED_SQUARES, /* of the values times the operand; for lines alone */
+
+  /* The loops of these are in keys.h. The totals of the first two are values of the input's type. */
+  SP_FOLD_MAX,
+  SP_FOLD_MIN,
+  SP_FOLD_ARGMAX, /* the greatest rank, as a cell, and where it first occurs */
 } SpFold;
 
-static inline bool sp_fold_has_keys(SpFold fold) { return fold >= SP_FOLD_GREATEST; }
-static inline bool sp_fold_has_position(SpFold fold) { return fold >= SP_FOLD_FIRST_GREATEST; }
-
-/* Rows of `width` values, to be folded in their order into as many accumulators. */
+/* A matrix whose rows are packed. A `lines` loop folds each of its rows into one total. A `rows` loop folds
+ * the rows together, in order, into a total for each column. */
 typedef struct {
-  const void *rows[SP_ROWS_AT_ONCE];
-  int64_t count, width;
-  int64_t position; /* of the first row */
-  const SpCell *centres;
-  SpCell *totals, *positions;
-} SpRows;
+  SpFold fold;
+  const char *values;
+  int64_t rows, length;
+  int64_t pitch; /* in bytes, from one row to the next */
+  void *totals;
+
+  const SpCell *operands;       /* one for each total */
+  const char *partner;          /* the other matrix of a dot product, with the same pitch */
+  const struct SpKeyCode *code; /* for the loops of keys.h */
+  SpCell *positions;            /* for argmax: one for each total, */
+  int64_t first_position;       /* counted from this */
+
+  /* For `rows` alone. */
+  bool resumes; /* adds to the totals, rather than setting them */
+  int merges;   /* for floats: how many subtotals to add afterwards; the last of them gets the result */
+  void *const *subtotals;
+} SpFoldTask;
+
+typedef void (*SpFoldLoop)(const SpFoldTask *task);
+
+typedef struct {
+  SpFoldLoop lines, rows;
+} SpFoldLoops;
 
 typedef struct {
   double absolute, relative;
@@ -54,34 +70,22 @@ typedef struct {
   double largest; /* absolute difference; NaN if a NaN meets a number */
 } SpDifference;
 
-/* Counts by digit the keys from `least` to `least + range`: a digit is (key - least) >> shift. */
+typedef SpDifference (*SpCompareLoop)(const void *a, const void *b, int64_t count, SpTolerance tolerance);
+
+/* x from `min` to `max` is in bin (x * scale - origin) * count / width, or else in the last. */
 typedef struct {
-  int64_t least;
-  uint64_t range;
-  int shift;
-} SpDigits;
-
-/* The loops for one working type. */
-typedef struct {
-  /* `operand` is the fold's centre or scale. */
-  SpCell (*line)(SpFold fold, const void *values, int64_t count, double operand);
-  int64_t (*find)(SpFold fold, const void *values, int64_t count, int64_t key);
-
-  /* Accumulators are started, take rows, and are combined. None of these takes SP_FOLD_SCALED_SQUARES. */
-  void (*start)(SpFold fold, SpCell *totals, int64_t count);
-  void (*rows)(SpFold fold, const SpRows *rows);
-  void (*combine)(SpFold fold, SpCell *totals, const SpCell *others, int64_t count);
-
-  void (*to_keys)(const void *values, int64_t count, SpCell *keys);
-  void (*from_keys)(SpFold fold, SpCell *cells, int64_t count);
-  void (*tally)(const void *values, int64_t count, SpDigits digits, int64_t *counts);
-
-  SpCell (*dot)(const void *a, const void *b, int64_t count);
-  SpDifference (*compare)(const void *a, const void *b, int64_t count, const SpTolerance *tolerance);
-} SpFoldLoops;
+  double min, max;
+  double scale, origin, width;
+  int32_t count;
+} SpBins;
 
 typedef struct {
-  const SpFoldLoops *of[SP_COMPUTING_DTYPES]; /* for f64, f32, i64, i32 and u8 */
+  /* Both have loops for f64, f32, i64, i32 and u8. `of` also has them for a half that widens cheaply. */
+  SpFoldLoops of[SP_COMPUTING_DTYPES];
+  SpCompareLoop compare[SP_COMPUTING_DTYPES];
+
+  /* A value that is in no bin gets `bins->count`. */
+  void (*find_bins)(const SpBins *bins, const double *values, int64_t count, int32_t *indices);
 } SpFoldKernels;
 
 SP_DECLARE_KERNELS(SpFoldKernels, sp_fold_kernels);

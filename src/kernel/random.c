@@ -1,13 +1,10 @@
 #include "kernel/random.h"
 #include "base/checked.h"
 #include "base/minifloat.h"
+#include "kernel/polynomials.h"
 #include "kernel/sleef_names.h"
 
 #include <math.h>
-
-#ifdef __SSE2__
-#include <immintrin.h>
-#endif
 
 /* Values are made in batches of whole vectors, so that none depends on where in a loop it falls. */
 #define BATCH 256
@@ -75,19 +72,28 @@ static void block(const SpRng *rng, uint32_t words[4]) { make_words(rng, words, 
 /* Box and Muller's transform, but for its square root: x becomes log x, and y gives the cosine and sine
  * of y half turns. */
 
-#ifdef SP_SLEEF_F32
-
-typedef float Floats __attribute__((vector_size(SP_VECTOR_BYTES), aligned(4)));
-typedef double Doubles __attribute__((vector_size(SP_VECTOR_BYTES), aligned(8)));
-
+/* Whole quarter turns come off the angle exactly. For the rest, Taylor's series need few terms. No library's
+ * function is used, so that every build gives the same bits. */
 static void polar_f32(float *x, float *y, float *sines, int64_t count) {
-  for (int64_t i = 0; i < count; i += SP_VECTOR_BYTES / sizeof *x) {
-    *(Floats *)(x + i) = SP_SLEEF_F32(log, u35)(*(Floats *)(x + i));
-    __auto_type pair = SP_SLEEF_F32(sincospi, u35)(*(Floats *)(y + i));
-    *(Floats *)(sines + i) = pair.x;
-    *(Floats *)(y + i) = pair.y;
+  for (int64_t i = 0; i < count; i += SP_LANES) {
+    sp_store_floats(x + i, sp_log(sp_load_floats(x + i)));
+    SpFloats angle = sp_load_floats(y + i), rounded = 2 * angle + SP_ROUNDER;
+    SpFloats r = angle - 0.5F * (rounded - SP_ROUNDER), s = r * r;
+    SpFloats sine =
+        r * (3.14159265F + s * (-5.16771278F + s * (2.55016404F + s * (-0.599264529F + s * 0.0821458866F))));
+    SpFloats cosine =
+        1 +
+        s * (-4.93480220F + s * (4.05871213F + s * (-1.33526277F + s * (0.235330630F - s * 0.0258068914F))));
+    SpWords quarters = (SpWords)rounded;
+    SpInts odd = (quarters & 1) != 0;
+    sp_store_floats(y + i, (SpFloats)((SpWords)sp_select(odd, sine, cosine) ^ ((quarters + 1) & 2) << 30));
+    sp_store_floats(sines + i, (SpFloats)((SpWords)sp_select(odd, cosine, sine) ^ (quarters & 2) << 30));
   }
 }
+
+#ifdef SP_SLEEF_F64
+
+typedef double Doubles __attribute__((vector_size(SP_VECTOR_BYTES), aligned(8)));
 
 static void polar_f64(double *x, double *y, double *sines, int64_t count) {
   for (int64_t i = 0; i < count; i += SP_VECTOR_BYTES / sizeof *x) {
@@ -101,13 +107,6 @@ static void polar_f64(double *x, double *y, double *sines, int64_t count) {
 #else
 
 #define PI 3.14159265358979323846
-
-static void polar_f32(float *x, float *y, float *sines, int64_t count) {
-  for (int64_t i = 0; i < count; i++) {
-    float angle = (float)PI * y[i];
-    x[i] = logf(x[i]), y[i] = cosf(angle), sines[i] = sinf(angle);
-  }
-}
 
 static void polar_f64(double *x, double *y, double *sines, int64_t count) {
   for (int64_t i = 0; i < count; i++) {
@@ -124,28 +123,29 @@ static inline double fraction(const uint32_t *words) {
          (double)(int32_t)((words[1] & 1) << 21 | words[0] >> 11) * 0x1p-53;
 }
 
-static void uniform_f32(const SpRecipe *recipe, const uint32_t *words, float *restrict out, int64_t count) {
-  float shift = (float)recipe->shift, scale = (float)recipe->scale;
-  float least = (float)recipe->least, most = (float)recipe->most;
+static void uniform_f32(const SpSampler *sampler, const uint32_t *words, float *restrict out, int64_t count) {
+  float shift = (float)sampler->shift, scale = (float)sampler->scale;
+  float min = (float)sampler->min, max = (float)sampler->max;
   for (int64_t i = 0; i < count; i++) {
     float value = shift + scale * ((float)(int32_t)(words[i] >> 8) * 0x1p-24F);
-    value = value > least ? value : least;
-    out[i] = value < most ? value : most;
+    value = value > min ? value : min;
+    out[i] = value < max ? value : max;
   }
 }
 
-static void uniform_f64(const SpRecipe *recipe, const uint32_t *words, double *restrict out, int64_t count) {
-  double shift = recipe->shift, scale = recipe->scale, least = recipe->least, most = recipe->most;
+static void uniform_f64(const SpSampler *sampler, const uint32_t *words, double *restrict out,
+                        int64_t count) {
+  double shift = sampler->shift, scale = sampler->scale, min = sampler->min, max = sampler->max;
   for (int64_t i = 0; i < count; i++) {
     double value = shift + scale * fraction(words + 2 * i);
-    value = value > least ? value : least;
-    out[i] = value < most ? value : most;
+    value = value > min ? value : min;
+    out[i] = value < max ? value : max;
   }
 }
 
-static void normal_f32(const SpRecipe *recipe, const uint32_t *words, float *restrict out, int64_t count) {
+static void normal_f32(const SpSampler *sampler, const uint32_t *words, float *restrict out, int64_t count) {
   float x[BATCH / 2], y[BATCH / 2], sines[BATCH / 2];
-  float shift = (float)recipe->shift, scale = (float)recipe->scale;
+  float shift = (float)sampler->shift, scale = (float)sampler->scale;
   for (int64_t i = 0; i < count / 2; i++) {
     x[i] = ((float)(int32_t)(words[2 * i] >> 1) + 0.5F) * 0x1p-31F;
     y[i] = (float)(int32_t)words[2 * i + 1] * 0x1p-31F;
@@ -158,9 +158,9 @@ static void normal_f32(const SpRecipe *recipe, const uint32_t *words, float *res
   }
 }
 
-static void normal_f64(const SpRecipe *recipe, const uint32_t *words, double *restrict out, int64_t count) {
+static void normal_f64(const SpSampler *sampler, const uint32_t *words, double *restrict out, int64_t count) {
   double x[BATCH / 2], y[BATCH / 2], sines[BATCH / 2];
-  double shift = recipe->shift, scale = recipe->scale;
+  double shift = sampler->shift, scale = sampler->scale;
   for (int64_t i = 0; i < count / 2; i++) {
     x[i] = fraction(words + 4 * i) + 0x1p-53;
     y[i] = 2 * fraction(words + 4 * i + 2);
@@ -190,28 +190,28 @@ static void store_floats(SpDtype dtype, const float *values, void *restrict out,
     memcpy(out, values, (size_t)count * sizeof *values);
 }
 
-static void draw_batch(const SpRecipe *recipe, SpRng *rng, void *out, int64_t count) {
+static void draw_batch(const SpSampler *sampler, SpRng *rng, void *out, int64_t count) {
   uint32_t words[2 * BATCH];
   int64_t padded = sp_ceil_div(count, WHOLE_VECTORS) * WHOLE_VECTORS;
-  int64_t blocks = recipe->dtype == SP_F64 ? padded / 2 : padded / 4;
+  int64_t blocks = sampler->dtype == SP_F64 ? padded / 2 : padded / 4;
   make_words(rng, words, 4 * blocks);
   sp_rng_skip(rng, (uint64_t)blocks);
-  if (recipe->law == SP_BERNOULLI) {
-    bernoulli(recipe->scale, words, out, count);
-  } else if (recipe->dtype == SP_F64) {
+  if (sampler->kind == SP_BERNOULLI) {
+    bernoulli(sampler->scale, words, out, count);
+  } else if (sampler->dtype == SP_F64) {
     double values[BATCH];
-    (recipe->law == SP_NORMAL ? normal_f64 : uniform_f64)(recipe, words, values, padded);
+    (sampler->kind == SP_NORMAL ? normal_f64 : uniform_f64)(sampler, words, values, padded);
     memcpy(out, values, (size_t)count * sizeof *values);
   } else {
     float values[BATCH];
-    (recipe->law == SP_NORMAL ? normal_f32 : uniform_f32)(recipe, words, values, padded);
-    store_floats(recipe->dtype, values, out, count);
+    (sampler->kind == SP_NORMAL ? normal_f32 : uniform_f32)(sampler, words, values, padded);
+    store_floats(sampler->dtype, values, out, count);
   }
 }
 
-static void draw(const SpRecipe *recipe, SpRng rng, void *values, int64_t count) {
+static void draw(const SpSampler *sampler, SpRng rng, void *values, int64_t count) {
   for (int64_t done = 0; done < count; done += BATCH)
-    draw_batch(recipe, &rng, (char *)values + done * sp_dtype_size(recipe->dtype),
+    draw_batch(sampler, &rng, (char *)values + done * sp_dtype_size(sampler->dtype),
                sp_min(count - done, BATCH));
 }
 

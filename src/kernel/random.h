@@ -23,19 +23,19 @@ static inline void sp_rng_skip(SpRng *rng, uint64_t blocks) {
 
 static inline int64_t sp_values_in_block(SpDtype dtype) { return dtype == SP_F64 ? 2 : 4; }
 
-typedef enum { SP_UNIFORM, SP_NORMAL, SP_BERNOULLI } SpLaw;
+typedef enum { SP_UNIFORM, SP_NORMAL, SP_BERNOULLI } SpDistributionKind;
 
 /* A value is shift + scale * x, for a standard uniform or normal x. A Bernoulli value is x < scale. */
 typedef struct {
-  SpLaw law;
+  SpDistributionKind kind;
   SpDtype dtype; /* bool for Bernoulli, and otherwise a floating type that computes */
   double shift, scale;
-  double least, most; /* values of the type, between which a uniform value is held */
-} SpRecipe;
+  double min, max; /* values of the type, between which a uniform value is held */
+} SpSampler;
 
 typedef struct {
   void (*block)(const SpRng *rng, uint32_t words[4]);
-  void (*draw)(const SpRecipe *recipe, SpRng rng, void *values, int64_t count);
+  void (*draw)(const SpSampler *sampler, SpRng rng, void *values, int64_t count);
 } SpRandomKernels;
 
 SP_DECLARE_KERNELS(SpRandomKernels, sp_random_kernels);

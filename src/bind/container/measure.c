@@ -5,14 +5,13 @@
 #include "ops/reduce/statistics.h"
 #include "tensor/view.h"
 
+#define SUMMARY_BINS 12
+
 static int tensor_dot(lua_State *L) {
   spb_check_max_arguments(L, 2);
   SpTensor *a = spb_check_tensor(L, 1), *b = spb_check_tensor(L, 2);
-  SpScalar result = {0};
-  spb_check_ok(L,
-               sp_check_shape(spb_runtime(L), b, a->rank, a->shape) && sp_dot(spb_runtime(L), a, b, &result));
-  spb_push_scalar(L, result);
-  return 1;
+  spb_check_ok(L, sp_check_shape(spb_runtime(L), b, a->rank, a->shape));
+  return spb_return_item(L, sp_dot(spb_runtime(L), a, b));
 }
 
 static double opt_bound(lua_State *L, int options, const char *key, double fallback) {
@@ -48,45 +47,33 @@ static int tensor_all_close(lua_State *L) {
     a = spb_pin_tensor(L, sp_expand(rt, a, shape.rank, shape.sizes));
     b = spb_pin_tensor(L, sp_expand(rt, b, shape.rank, shape.sizes));
   }
-  SpDifference difference;
-  spb_check_ok(L, sp_compare(rt, &(SpPairs){.a = &a, .b = &b, .count = 1}, tolerance, false, &difference));
-  lua_pushboolean(L, difference.count == 0);
-  return 1;
+  return spb_return_item(L, sp_all_close(rt, &(SpPairs){.a = &a, .b = &b, .count = 1}, tolerance));
 }
 
-static void must_measure(lua_State *L, const SpState *state, const SpPairs *pairs, bool succeeded) {
-  if (!succeeded && pairs->culprit >= 0) spb_raise_at(L, state, pairs->culprit);
-  spb_check_ok(L, succeeded);
+static int return_measure(lua_State *L, const SpState *state, const SpPairs *pairs, SpTensor *result) {
+  if (!result && pairs->culprit >= 0) spb_raise_at(L, state, pairs->culprit);
+  return spb_return_item(L, result);
 }
 
 static int container_norm(lua_State *L) {
   spb_check_max_arguments(L, 1);
   SpState *state = spb_check_container(L, 1);
   SpPairs pairs = {.a = state->tensors, .count = state->count};
-  double norm = 0;
-  must_measure(L, state, &pairs, sp_total_norm(spb_runtime(L), &pairs, &norm));
-  lua_pushnumber(L, norm);
-  return 1;
+  return return_measure(L, state, &pairs, sp_total_norm(spb_runtime(L), &pairs));
 }
 
 static int container_dot(lua_State *L) {
   spb_check_max_arguments(L, 2);
   SpState *state = spb_check_container(L, 1);
   SpPairs pairs = {.a = state->tensors, .b = spb_check_matching(L, 2, state)->tensors, .count = state->count};
-  double dot = 0;
-  must_measure(L, state, &pairs, sp_total_dot(spb_runtime(L), &pairs, &dot));
-  lua_pushnumber(L, dot);
-  return 1;
+  return return_measure(L, state, &pairs, sp_total_dot(spb_runtime(L), &pairs));
 }
 
 static int container_all_close(lua_State *L) {
   SpState *state = spb_check_container(L, 1);
   SpPairs pairs = {.a = state->tensors, .b = spb_check_matching(L, 2, state)->tensors, .count = state->count};
   SpTolerance tolerance = opt_tolerance(L, 3, usual_tolerance);
-  SpDifference difference = {0};
-  must_measure(L, state, &pairs, sp_compare(spb_runtime(L), &pairs, tolerance, false, &difference));
-  lua_pushboolean(L, difference.count == 0);
-  return 1;
+  return return_measure(L, state, &pairs, sp_all_close(spb_runtime(L), &pairs, tolerance));
 }
 
 /* (a, b, tolerance) -> how many values are not close, and the largest difference. A NaN matches a NaN.
@@ -95,12 +82,12 @@ static int internal_compare(lua_State *L) {
   SpRuntime *rt = spb_runtime(L);
   SpTensor *a = spb_check_tensor(L, 1), *b = spb_check_tensor(L, 2);
   SpTolerance tolerance = opt_tolerance(L, 3, (SpTolerance){.nans_match = true});
-  if (sp_kind(a->dtype) == SP_OPAQUE) return 0;
-  SpDifference difference = {0};
-  spb_check_ok(L, sp_check_shape(rt, b, a->rank, a->shape) &&
-                      sp_compare(rt, &(SpPairs){.a = &a, .b = &b, .count = 1}, tolerance, true, &difference));
-  spb_push_scalar(L, sp_integer(difference.count));
-  lua_pushnumber(L, difference.largest);
+  if (sp_kind(a->dtype) == SP_OPAQUE || sp_kind(b->dtype) == SP_OPAQUE) return 0;
+  spb_check_ok(L, sp_check_shape(rt, b, a->rank, a->shape));
+  const SpDifference *difference =
+      (SpDifference *)sp_data(spb_pin_tensor(L, sp_compare(rt, a, b, tolerance)));
+  spb_push_scalar(L, sp_integer(difference->count));
+  lua_pushnumber(L, difference->largest);
   return 2;
 }
 
@@ -109,21 +96,23 @@ static void set_field(lua_State *L, const char *key, SpScalar value) {
   lua_setfield(L, -2, key);
 }
 
-/* (tensor) -> a table with its `bytes` and, if its values can be read, the fields of an SpSurvey. */
-static int internal_survey(lua_State *L) {
+/* (tensor) -> a table with its `bytes` and, if its values can be read, `nans` and `infinities`. If any is
+ * finite, it also has their `min`, `mean` and `max`, and a histogram's `bins`. */
+static int internal_statistics(lua_State *L) {
   SpTensor *tensor = spb_check_tensor(L, 1);
   lua_newtable(L);
   set_field(L, "bytes", sp_integer(sp_byte_count(tensor)));
   if (sp_kind(tensor->dtype) == SP_OPAQUE) return 1;
-  SpSurvey survey;
-  spb_check_ok(L, sp_survey(spb_runtime(L), tensor, &survey));
-  set_field(L, "nans", sp_integer(survey.nans));
-  set_field(L, "infinities", sp_integer(survey.infinities));
-  if (survey.finite == 0) return 1;
-  set_field(L, "least", sp_real(survey.least));
-  set_field(L, "mean", sp_real(survey.mean));
-  set_field(L, "most", sp_real(survey.most));
-  spb_push_integers(L, SP_SURVEY_BINS, survey.bins);
+  const SpStatistics *statistics =
+      (SpStatistics *)sp_data(spb_pin_tensor(L, sp_statistics(spb_runtime(L), tensor)));
+  set_field(L, "nans", sp_integer(statistics->nans));
+  set_field(L, "infinities", sp_integer(statistics->infinities));
+  if (statistics->finite == 0) return 1;
+  set_field(L, "min", sp_real(statistics->min));
+  set_field(L, "mean", sp_real(statistics->mean));
+  set_field(L, "max", sp_real(statistics->max));
+  SpTensor *bins = sp_histogram(spb_runtime(L), tensor, SUMMARY_BINS, statistics->min, statistics->max);
+  spb_push_integers(L, SUMMARY_BINS, (const int64_t *)sp_data(spb_pin_tensor(L, bins)));
   lua_setfield(L, -2, "bins");
   return 1;
 }
@@ -135,7 +124,7 @@ static const SpbFunction container_methods[] = {
     {"norm", container_norm}, {"dot", container_dot}, {"allClose", container_all_close}, {NULL, NULL}};
 
 static const SpbFunction internal_functions[] = {
-    {"compare", internal_compare}, {"survey", internal_survey}, {NULL, NULL}};
+    {"compare", internal_compare}, {"statistics", internal_statistics}, {NULL, NULL}};
 
 void spb_open_measure(lua_State *L) {
   spb_add_methods(L, SPB_TENSOR, tensor_methods);

@@ -5,9 +5,10 @@
 
 #include "tensor/tensor.h"
 
-bool sp_kth_whole(SpRuntime *rt, const SpTensor *tensor, int64_t k, SpScalar *result);
+/* Of all elements, at rank 0, as f64, i64 or bool. */
+SpTensor *sp_kth_whole(SpRuntime *rt, SpTensor *tensor, int64_t k);
 
-/* Of each line along dimension d. The result is new and contiguous, and has the other dimensions. */
-SpTensor *sp_kth_along(SpRuntime *rt, const SpTensor *tensor, int64_t k, int d);
+/* Of each line along dimension d. The result has the other dimensions. */
+SpTensor *sp_kth_along(SpRuntime *rt, SpTensor *tensor, int64_t k, int d);
 
 #endif

@@ -1,5 +1,7 @@
 #include "ops/random/random.h"
 #include "base/fenv.h"
+#include "base/runtime.h"
+#include "ops/operator.h"
 #include "tensor/copy/copy.h"
 
 #include <float.h>
@@ -7,8 +9,10 @@
 
 #define BLOCK_COST 128 /* bytes that move in the time that a block's values take */
 
-SpRng sp_rng_seeded(int64_t seed) {
-  return (SpRng){.key = {(uint32_t)seed, (uint32_t)((uint64_t)seed >> 32)}};
+SpTensor *sp_new_generator(SpRuntime *rt, int64_t seed) {
+  SpTensor *generator = sp_tensor_new(rt, SP_U32, 1, &(int64_t){sizeof(SpRng) / sizeof(uint32_t)});
+  if (generator) *sp_rng_of(generator) = (SpRng){.key = {(uint32_t)seed, (uint32_t)((uint64_t)seed >> 32)}};
+  return generator;
 }
 
 static uint64_t next_bits(const SpRuntime *rt, SpRng *rng) {
@@ -22,19 +26,19 @@ double sp_random_fraction(const SpRuntime *rt, SpRng *rng) {
   return (double)(next_bits(rt, rng) >> 11) * 0x1p-53;
 }
 
-int64_t sp_random_integer(const SpRuntime *rt, SpRng *rng, int64_t least, int64_t most) {
-  uint64_t span = (uint64_t)most - (uint64_t)least;
+int64_t sp_random_integer(const SpRuntime *rt, SpRng *rng, int64_t min, int64_t max) {
+  uint64_t span = (uint64_t)max - (uint64_t)min;
   uint64_t mask = span ? UINT64_MAX >> __builtin_clzll(span) : 0, offset = 0;
   do offset = next_bits(rt, rng) & mask;
   while (offset > span);
-  return (int64_t)((uint64_t)least + offset);
+  return (int64_t)((uint64_t)min + offset);
 }
 
 static SpPhrase number(double value) { return sp_number_text(value, 14); }
 
 bool sp_check_distribution(SpRuntime *rt, const SpDistribution *distribution) {
   double first = distribution->first, second = distribution->second;
-  switch (distribution->law) {
+  switch (distribution->kind) {
   case SP_UNIFORM:
     return (isfinite(first) && isfinite(second) && first <= second) ||
            sp_fail(rt, "expected finite bounds, the lower one first, got %s and %s", number(first).text,
@@ -80,11 +84,11 @@ static double successor(SpRuntime *rt, SpDtype dtype, double value) {
 }
 
 bool sp_check_draws(SpRuntime *rt, const SpDistribution *distribution, SpDtype dtype) {
-  if (distribution->law == SP_BERNOULLI) return true;
+  if (distribution->kind == SP_BERNOULLI) return true;
   if (!sp_is_float(dtype)) return sp_fail(rt, "expected a floating type, got %s", sp_dtype_name(dtype));
   if (!sp_check_computes(rt, dtype)) return false;
   double first = distribution->first, second = distribution->second;
-  double width = distribution->law == SP_UNIFORM ? second - first : 0;
+  double width = distribution->kind == SP_UNIFORM ? second - first : 0;
   return (isfinite(nearest(rt, dtype, first)) && isfinite(nearest(rt, dtype, second)) &&
           width <= (dtype == SP_F64 ? DBL_MAX : FLT_MAX)) ||
          sp_fail(rt, "%s and %s are past the range of %s", number(first).text, number(second).text,
@@ -92,94 +96,153 @@ bool sp_check_draws(SpRuntime *rt, const SpDistribution *distribution, SpDtype d
 }
 
 /* Rounding would take some uniform values to the upper bound, or below the lower. */
-static void keep_within(SpRuntime *rt, SpRecipe *recipe, double low, double high) {
-  SpDtype dtype = recipe->dtype;
-  double least = nearest(rt, dtype, low), most = nearest(rt, dtype, high);
-  recipe->least = least < low ? successor(rt, dtype, least) : least;
-  recipe->most = most >= high ? -successor(rt, dtype, -most) : most;
-  if (recipe->least > recipe->most) recipe->least = recipe->most = least;
+static void keep_within(SpRuntime *rt, SpSampler *sampler, double low, double high) {
+  SpDtype dtype = sampler->dtype;
+  double min = nearest(rt, dtype, low), max = nearest(rt, dtype, high);
+  sampler->min = min < low ? successor(rt, dtype, min) : min;
+  sampler->max = max >= high ? -successor(rt, dtype, -max) : max;
+  if (sampler->min > sampler->max) sampler->min = sampler->max = min;
 }
 
-static void write_recipe(SpRuntime *rt, SpRecipe *recipe, const SpDistribution *from, SpDtype dtype) {
+static void init_sampler(SpRuntime *rt, SpSampler *sampler, const SpDistribution *from, SpDtype dtype) {
   SpFloatMode host = sp_enter_ieee();
-  *recipe = (SpRecipe){.law = from->law, .dtype = dtype, .shift = from->first, .scale = from->second};
-  if (from->law == SP_BERNOULLI) recipe->scale = from->first;
-  if (from->law == SP_UNIFORM) {
-    recipe->scale = from->second - from->first;
-    keep_within(rt, recipe, from->first, from->second);
+  *sampler = (SpSampler){.kind = from->kind, .dtype = dtype, .shift = from->first, .scale = from->second};
+  if (from->kind == SP_BERNOULLI) sampler->scale = from->first;
+  if (from->kind == SP_UNIFORM) {
+    sampler->scale = from->second - from->first;
+    keep_within(rt, sampler, from->first, from->second);
   }
   sp_leave_ieee(host);
 }
 
+/* One tensor's part in a draw. */
 typedef struct {
   SpTensor *dense; /* the destination, or what stands in for one with gaps */
-  SpRecipe recipe;
+  SpSampler sampler;
   int64_t end; /* the blocks that this tensor and the earlier ones use */
 } Draw;
 
 typedef struct {
   const SpRandomKernels *kernels;
   SpRng rng;
-  Draw *draws;
-  int64_t count, blocks, blocks_per_task;
-} Job;
+  const Draw *draws;
+  int64_t count;
+} DrawList;
 
-static const Draw *draw_of_block(const Job *job, int64_t block) {
-  int64_t low = 0, high = job->count - 1;
+static int64_t block_count(const SpTensor *tensor) {
+  return sp_ceil_div(tensor->count, sp_values_in_block(tensor->dtype));
+}
+
+static const Draw *draw_of_block(const DrawList *list, int64_t block) {
+  int64_t low = 0, high = list->count - 1;
   while (low < high) {
     int64_t middle = low + (high - low) / 2;
-    if (job->draws[middle].end <= block)
+    if (list->draws[middle].end <= block)
       low = middle + 1;
     else
       high = middle;
   }
-  return job->draws + low;
+  return list->draws + low;
 }
 
-static void draw_part(void *context, int64_t index) {
-  const Job *job = context;
-  int64_t block = index * job->blocks_per_task, end = sp_min(block + job->blocks_per_task, job->blocks);
-  for (const Draw *draw = draw_of_block(job, block); block < end; block = draw++->end) {
+static void draw_blocks(void *context, int64_t block, int64_t end, void *scratch) {
+  (void)scratch;
+  const DrawList *list = context;
+  for (const Draw *draw = draw_of_block(list, block); block < end; block = draw++->end) {
     const SpTensor *dense = draw->dense;
-    int64_t begin = draw > job->draws ? draw[-1].end : 0, each = sp_values_in_block(dense->dtype);
+    int64_t begin = draw > list->draws ? draw[-1].end : 0, each = sp_values_in_block(dense->dtype);
     int64_t first = (block - begin) * each, last = sp_min((end - begin) * each, dense->count);
-    SpRng rng = job->rng;
+    SpRng rng = list->rng;
     sp_rng_skip(&rng, (uint64_t)block);
-    job->kernels->draw(&draw->recipe, rng, sp_data(dense) + first * sp_dtype_size(dense->dtype),
-                       last - first);
+    list->kernels->draw(&draw->sampler, rng, sp_data(dense) + first * sp_dtype_size(dense->dtype),
+                        last - first);
   }
 }
 
-static bool add_draw(SpRuntime *rt, Job *job, const SpDistribution *distribution, SpTensor *tensor) {
-  Draw *draw = &job->draws[job->count];
-  draw->dense = tensor->contiguous ? sp_tensor_retain(tensor)
-                                   : sp_tensor_new(rt, tensor->dtype, tensor->rank, tensor->shape);
-  if (!draw->dense) return false;
-  if (job->count++ > 0 && draw[-1].recipe.dtype == tensor->dtype)
-    draw->recipe = draw[-1].recipe;
-  else
-    write_recipe(rt, &draw->recipe, distribution, tensor->dtype);
-  draw->end = job->blocks += sp_ceil_div(tensor->count, sp_values_in_block(tensor->dtype));
+static void run_draws(const SpRuntime *rt, SpRng *rng, const Draw *draws, int64_t count) {
+  DrawList list = {SP_KERNELS(rt->isa, sp_random_kernels), *rng, draws, count};
+  int64_t blocks = count > 0 ? draws[count - 1].end : 0;
+  sp_parallel_for(rt, &(SpParallelLoop){.count = blocks, .cost = blocks * BLOCK_COST}, NULL, draw_blocks,
+                  &list);
+  sp_rng_skip(rng, (uint64_t)blocks);
+}
+
+/* The operator, whose one input is the generator. */
+
+typedef struct {
+  SpSampler sampler;
+  SpShape shape;
+} Attributes;
+
+static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *results) {
+  (void)rt;
+  const Attributes *attributes = call->attributes;
+  results[0] = (SpResultType){attributes->sampler.dtype, attributes->shape};
   return true;
 }
 
-bool sp_draw(SpRuntime *rt, SpRng *rng, const SpDistribution *distribution, SpTensor *const *tensors,
-             int64_t count) {
-  Job job = {.kernels = SP_KERNELS(rt->isa, sp_random_kernels),
-             .rng = *rng,
-             .draws = sp_alloc(rt, count, sizeof(Draw))};
-  bool ok = job.draws != NULL;
-  for (int64_t i = 0; ok && i < count; i++) ok = add_draw(rt, &job, distribution, tensors[i]);
-  if (ok && job.blocks > 0) {
-    int64_t cost = job.blocks * BLOCK_COST;
-    job.blocks_per_task = sp_ceil_div(job.blocks, sp_task_count(rt, cost));
-    sp_parallel(rt, sp_ceil_div(job.blocks, job.blocks_per_task), cost, draw_part, &job);
-    sp_rng_skip(rng, (uint64_t)job.blocks);
+static bool run(SpRuntime *rt, const SpCall *call) {
+  const Attributes *attributes = call->attributes;
+  Draw draw = {call->results[0], attributes->sampler, block_count(call->results[0])};
+  run_draws(rt, sp_rng_of(call->inputs[0]), &draw, 1);
+  return true;
+}
+
+static const SpOperator draw_operator = {.name = "draw",
+                                         .attribute_bytes = sizeof(Attributes),
+                                         .result_count = 1,
+                                         .infer = infer,
+                                         .run = run,
+                                         .updates_first_input = true};
+
+SpTensor *sp_draw(SpRuntime *rt, SpTensor *generator, const SpDistribution *distribution, SpDtype dtype,
+                  const SpShape *shape) {
+  Attributes attributes = {.shape = *shape};
+  init_sampler(rt, &attributes.sampler, distribution, dtype);
+  return sp_apply(rt, &draw_operator, &attributes, &generator, 1);
+}
+
+/* Filling many tensors */
+
+static bool trace_fill(SpRuntime *rt, SpTensor *generator, const SpDistribution *distribution,
+                       SpTensor *tensor) {
+  Attributes attributes = {.shape.rank = tensor->rank};
+  for (int d = 0; d < tensor->rank; d++) attributes.shape.sizes[d] = tensor->shape[d];
+  init_sampler(rt, &attributes.sampler, distribution, tensor->dtype);
+  return sp_apply_into(rt, &draw_operator, &attributes, &generator, 1, tensor);
+}
+
+static bool add_draw(SpRuntime *rt, Draw *draws, int64_t index, const SpDistribution *distribution,
+                     SpTensor *tensor) {
+  Draw *draw = &draws[index];
+  if (index > 0 && draw[-1].sampler.dtype == tensor->dtype)
+    draw->sampler = draw[-1].sampler;
+  else
+    init_sampler(rt, &draw->sampler, distribution, tensor->dtype);
+  draw->end = (index > 0 ? draw[-1].end : 0) + block_count(tensor);
+  draw->dense = tensor->contiguous ? sp_tensor_retain(tensor)
+                                   : sp_tensor_new(rt, tensor->dtype, tensor->rank, tensor->shape);
+  return draw->dense != NULL;
+}
+
+/* A compiled function records the operator once for each tensor. Otherwise they all share one parallel
+ * loop, so that a model of small tensors uses the threads too. */
+bool sp_draw_into(SpRuntime *rt, SpTensor *generator, const SpDistribution *distribution,
+                  SpTensor *const *tensors, int64_t count) {
+  if (rt->tracer) {
+    for (int64_t i = 0; i < count; i++)
+      if (!trace_fill(rt, generator, distribution, tensors[i])) return false;
+    return true;
   }
-  for (int64_t i = 0; i < job.count; i++) {
-    if (ok && job.draws[i].dense != tensors[i]) sp_copy(rt, tensors[i], job.draws[i].dense);
-    sp_tensor_release(rt, job.draws[i].dense);
+  Draw *draws = sp_alloc(rt, count, sizeof *draws);
+  if (!draws) return false;
+  int64_t added = 0;
+  while (added < count && add_draw(rt, draws, added, distribution, tensors[added])) added++;
+  if (added == count) run_draws(rt, sp_rng_of(generator), draws, count);
+  for (int64_t i = 0; i < added; i++) {
+    if (added == count && draws[i].dense != tensors[i]) sp_copy(rt, tensors[i], draws[i].dense);
+    sp_tensor_release(rt, draws[i].dense);
   }
-  sp_free(rt, job.draws);
-  return ok;
+  sp_free(rt, draws);
+  return added == count;
 }

@@ -2,7 +2,6 @@
 
 #include "base/thresholds.h"
 #include "kernel/convert.h"
-#define SpAhead SpPrefetch /* until the copy kernels take this name */
 #include "kernel/copy.h"
 
 /* The longest side of a matrix that is transposed in one call, which bounds its tables of offsets. */
@@ -122,17 +121,33 @@ void *sp_begin_write(const SpAccess *access, const SpIterator *it, char *data, i
   return sp_is_direct(access, it) ? data + first * access->stored_size : buffer;
 }
 
+static char *to_stored(const SpAccess *access, char *buffer, int64_t count) {
+  if (!access->convert) return buffer;
+  char *packed = buffer + sp_padded(count * access->working_size);
+  access->convert(packed, buffer, NULL, NULL, count);
+  return packed;
+}
+
+void sp_write_patch(const SpAccess *access, char *start, SpPatch patch, char *buffer) {
+  int64_t count = patch.rows * patch.length;
+  if (!is_packed(patch))
+    scatter(access, start, to_stored(access, buffer, count), patch);
+  else if (access->convert)
+    access->convert(start, buffer, NULL, NULL, count);
+  else
+    memcpy(start, buffer, (size_t)(count * access->stored_size));
+}
+
 void sp_end_write(const SpAccess *access, const SpIterator *it, char *data, int64_t first, int64_t count,
                   char *buffer) {
   if (sp_is_direct(access, it)) return;
   int64_t size = access->stored_size;
-  char *packed = buffer;
-  if (access->convert) {
-    bool dense = sp_iterator_is_dense(it, 0);
-    packed = dense ? data + first * size : buffer + sp_padded(count * access->working_size);
-    access->convert(packed, buffer, NULL, NULL, count);
-    if (dense) return;
+  if (it->rank == 1) {
+    SpPatch run = patch_of(it, (SpRuns){1, count});
+    sp_write_patch(access, data + first * run.stride * size, run, buffer);
+    return;
   }
+  char *packed = to_stored(access, buffer, count);
   SpPosition at;
   sp_iterator_seek(it, &at, first);
   for (int64_t done = 0; done < count; done = at.element - first) {

@@ -16,6 +16,9 @@ typedef struct {
 SpAccess sp_reading(SpIsa isa, SpDtype stored, SpDtype working);
 SpAccess sp_writing(SpIsa isa, SpDtype working, SpDtype stored);
 
+/* The type in which kernel/keys.h compares values. Any byte but 0 is a true bool, so those are converted. */
+static inline SpDtype sp_comparing_type(SpDtype dtype) { return dtype == SP_BOOL ? SP_U8 : dtype; }
+
 /* Rounds up to whole cache lines, so that a buffer of this size leaves the next one aligned. */
 static inline int64_t sp_padded(int64_t bytes) {
   return (bytes + SP_CACHE_LINE - 1) & -(int64_t)SP_CACHE_LINE;
@@ -48,6 +51,9 @@ const void *sp_read_patch(const SpAccess *access, const char *start, SpPatch pat
 void *sp_begin_write(const SpAccess *access, const SpIterator *it, char *data, int64_t first, char *buffer);
 void sp_end_write(const SpAccess *access, const SpIterator *it, char *data, int64_t first, int64_t count,
                   char *buffer);
+
+/* Moves the values at the start of `buffer` to the elements of a patch. */
+void sp_write_patch(const SpAccess *access, char *start, SpPatch patch, char *buffer);
 
 /* A matrix in memory whose rows are packed, and `pitch` elements apart. */
 typedef struct {

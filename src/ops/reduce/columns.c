@@ -1,122 +1,167 @@
 #include "ops/reduce/columns.h"
 
-#define WIDEST_INTERLEAVED (SP_BLOCK / SP_LANES)
+#define MAX_INTERLEAVED_WIDTH (SP_BLOCK / SP_FOLD_LANES)
 
-/* One block of each line, and the scratch memory for it. */
+/* How many subtotals of the lanes wait at once, beside the result. */
+#define LANE_LEVELS 4
+_Static_assert(1 << LANE_LEVELS == SP_FOLD_LANES, "the lanes are added in halves");
+
+/* One block of each line in a tile, and the scratch memory for it. */
 typedef struct {
-  const SpColumns *columns;
+  const SpTile *tile;
   int64_t first, count;
-  SpCell *lanes, *centres, *buffers;
+  int64_t row_bytes; /* of a row of totals, padded */
+  char *lanes, *centers, *buffer;
 } Block;
 
-bool sp_columns_interleave(const SpColumns *columns) {
-  const SpRoute *line = columns->line;
-  return line->rank == 1 && line->count >= SP_SHORT_LINE && columns->width <= WIDEST_INTERLEAVED &&
-         line->strides[0] == columns->width * columns->stride &&
-         !sp_fold_has_position(columns->reducer->fold);
+bool sp_columns_interleave(const SpTile *tile) {
+  const SpIterator *line = tile->line;
+  return line->rank == 1 && line->count >= SP_SHORT_LINE && tile->width <= MAX_INTERLEAVED_WIDTH &&
+         sp_iterator_stride(line, 0, 0) == tile->width * tile->stride &&
+         tile->reducer->fold != SP_FOLD_ARGMAX;
 }
 
-static int64_t lane_cells(const SpColumns *columns) {
-  return columns->line->count < SP_SHORT_LINE ? columns->width : SP_LANES * columns->width;
+static int64_t row_bytes(const SpTile *tile) { return sp_partials_bytes(tile->reducer, tile->width) / 2; }
+
+/* A narrower tile may be interleaved where this one is not. */
+static int64_t interleaved_bytes(const SpTile *tile) {
+  if (tile->line->count < SP_SHORT_LINE) return 0;
+  return SP_FOLD_LANES * sp_padded(sp_min(tile->width, MAX_INTERLEAVED_WIDTH) * (int64_t)sizeof(SpCell));
 }
 
-static int64_t row_cells(const SpColumns *columns) { return sp_min(lane_cells(columns), SP_BLOCK); }
-
-int64_t sp_columns_cells(const SpColumns *columns) {
-  int64_t buffers = sp_max(SP_ROWS_AT_ONCE * 2 * row_cells(columns), sp_buffer_cells(columns->line->count));
-  return 2 * columns->width + lane_cells(columns) + row_cells(columns) + buffers;
+static int64_t lanes_bytes(const SpTile *tile) {
+  return tile->line->count < SP_SHORT_LINE ? 0
+                                           : sp_max(LANE_LEVELS * row_bytes(tile), interleaved_bytes(tile));
 }
 
-/* Reads `rows->count` rows that are `step` apart, and folds them in. */
-static void take_rows(const Block *block, SpFold fold, SpRows *rows, int64_t first, int64_t step) {
-  const SpColumns *columns = block->columns;
-  const SpReader *reader = &columns->reducer->reader;
-  rows->position = block->first + first;
-  for (int64_t i = 0; i < rows->count; i++) {
-    const char *start = columns->base + sp_route_offset(columns->line, rows->position + i * step);
-    rows->rows[i] =
-        sp_read_run(reader, start, columns->stride, rows->width, block->buffers + 2 * i * rows->width);
+/* How many elements are gathered or converted at once. */
+static int64_t buffer_length(const SpTile *tile) {
+  return sp_min(sp_max(4 * tile->width, 2 * (int64_t)SP_BLOCK), tile->width * tile->line->count);
+}
+
+int64_t sp_columns_scratch_bytes(const SpTile *tile) {
+  return 2 * row_bytes(tile) + lanes_bytes(tile) + interleaved_bytes(tile) +
+         sp_buffer_bytes(&tile->reducer->access, buffer_length(tile));
+}
+
+/* Folds in `count` rows of task.length values, which are `step` elements of the line apart from `first` on.
+ * Only the last call of the loop merges. */
+static void fold_rows(const Block *block, SpFoldTask task, int64_t first, int64_t count, int64_t step) {
+  const SpTile *tile = block->tile;
+  const SpIterator *line = tile->line;
+  const SpAccess *access = &tile->reducer->access;
+  bool direct = !access->convert && tile->stride == 1;
+  int merges = task.merges;
+  SpPatch patch = {
+      .length = task.length, .row_stride = step * sp_iterator_stride(line, 0, 0), .stride = tile->stride};
+  for (int64_t at = block->first + first; count > 0; at += patch.rows * step, task.resumes = true) {
+    const char *start = tile->data + sp_iterator_offset_of(line, at, 0) * access->stored_size;
+    patch.rows =
+        line->rank == 1 ? count : sp_min(count, sp_ceil_div(line->shape[0] - at % line->shape[0], step));
+    if (!direct && patch.rows * patch.length > buffer_length(tile))
+      patch.rows = buffer_length(tile) / patch.length;
+    count -= patch.rows;
+    task.values = direct ? start : sp_read_patch(access, start, patch, block->buffer);
+    task.pitch = (direct ? patch.row_stride : patch.length) * access->working_size;
+    task.rows = patch.rows;
+    task.first_position = at;
+    task.merges = count == 0 ? merges : 0;
+    tile->reducer->loops.rows(&task);
   }
-  reader->loops->rows(fold, rows);
 }
 
-/* Sets `totals` from the rows that fill whole rounds of the lanes, and returns how many those are. */
-static int64_t fold_lanes(const Block *block, SpFold fold, const SpCell *centres, SpCell *totals) {
-  const SpFoldLoops *loops = block->columns->reducer->reader.loops;
-  int64_t width = block->columns->width, rounds = block->count / SP_LANES;
-  int64_t together = sp_columns_interleave(block->columns) ? SP_LANES : 1;
-  for (int64_t lane = 0; centres && lane < together; lane++)
-    memcpy(block->centres + lane * width, centres, (size_t)width * sizeof *centres);
-
-  loops->start(fold, block->lanes, SP_LANES * width);
-  SpRows rows = {.width = together * width, .centres = block->centres};
-  for (int64_t round = 0; round < rounds; round += SP_ROWS_AT_ONCE) {
-    rows.count = sp_min(rounds - round, SP_ROWS_AT_ONCE);
-    for (int64_t lane = 0; lane < SP_LANES; lane += together) {
-      rows.totals = block->lanes + lane * width;
-      take_rows(block, fold, &rows, round * SP_LANES + lane, SP_LANES);
-    }
+/* Takes a row for each lane as one wide row, and then adds the lanes in halves. */
+static void fold_interleaved_lanes(const Block *block, SpFoldTask task, int64_t rounds) {
+  const SpReducer *reducer = block->tile->reducer;
+  int64_t width = task.length, bytes = width * sp_dtype_size(reducer->total_type);
+  void *totals = task.totals;
+  if (task.fold == SP_FOLD_OFFSETS || task.fold == SP_FOLD_SQUARED_OFFSETS) {
+    for (int lane = 0; lane < SP_FOLD_LANES; lane++)
+      memcpy(block->centers + lane * bytes, task.operands, (size_t)bytes);
+    task.operands = (const SpCell *)block->centers;
   }
-  for (int64_t half = SP_LANES / 2 * width; half >= width; half /= 2)
-    loops->combine(fold, block->lanes, block->lanes + half, half);
-  memcpy(totals, block->lanes, (size_t)width * sizeof *totals);
-  return rounds * SP_LANES;
+  task.length = SP_FOLD_LANES * width;
+  task.totals = block->lanes;
+  fold_rows(block, task, 0, rounds, SP_FOLD_LANES);
+  for (int half = SP_FOLD_LANES / 2; half > 0; half /= 2)
+    sp_merge_totals(reducer, block->lanes, block->lanes + half * bytes, half * width);
+  memcpy(totals, block->lanes, (size_t)bytes);
 }
 
-static void fold_block(const Block *block, SpFold fold, const SpCell *centres, SpPartials results) {
-  const SpColumns *columns = block->columns;
-  bool ordered = sp_is_float(columns->reducer->working) && !sp_fold_has_keys(fold);
-  int64_t done = 0;
-  if (block->count >= SP_SHORT_LINE && (ordered || sp_columns_interleave(columns)))
-    done = fold_lanes(block, fold, centres, results.value);
+/* Takes one lane after another. Adding them in halves is a binary tree, and its leaves in this order are
+ * neighbours. So only a stack of subtotals is kept, which stays in the cache. */
+static void fold_separate_lanes(const Block *block, SpFoldTask task, int64_t rounds) {
+  static const int leaves[SP_FOLD_LANES] = {0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15};
+  void *stack[LANE_LEVELS + 1]; /* grows towards index 0 */
+  for (int level = 0; level < LANE_LEVELS; level++) stack[level] = block->lanes + level * block->row_bytes;
+  stack[LANE_LEVELS] = task.totals;
+  for (unsigned leaf = 0, top = LANE_LEVELS; leaf < SP_FOLD_LANES; leaf++) {
+    task.totals = stack[top];
+    task.subtotals = stack + top + 1;
+    task.merges = __builtin_ctz(~leaf);
+    fold_rows(block, task, leaves[leaf], rounds, SP_FOLD_LANES);
+    top += (unsigned)task.merges - 1;
+  }
+}
+
+static void fold_block(const Block *block, SpFold fold, SpPartials results) {
+  const SpTile *tile = block->tile;
+  SpFoldTask task = {.fold = fold,
+                     .length = tile->width,
+                     .totals = results.totals,
+                     .operands = results.extras,
+                     .code = &tile->reducer->code,
+                     .positions = results.extras};
+  int64_t rounds = block->count < SP_SHORT_LINE ? 0 : block->count / SP_FOLD_LANES;
+  if (rounds > 0 && sp_columns_interleave(tile))
+    fold_interleaved_lanes(block, task, rounds);
+  else if (rounds > 0 && sp_rounds(tile->reducer))
+    fold_separate_lanes(block, task, rounds);
   else
-    columns->reducer->reader.loops->start(fold, results.value, columns->width);
-
-  SpRows rows = {
-      .width = columns->width, .centres = centres, .totals = results.value, .positions = results.extra};
-  for (; done < block->count; done += rows.count) {
-    rows.count = sp_min(block->count - done, SP_ROWS_AT_ONCE);
-    take_rows(block, fold, &rows, done, 1);
-  }
+    rounds = 0;
+  task.resumes = rounds > 0;
+  fold_rows(block, task, rounds * SP_FOLD_LANES, block->count - rounds * SP_FOLD_LANES, 1);
 }
 
-static void deviate(const Block *block, SpPartials results) {
+/* As in partial.c. */
+static void find_deviations(const Block *block, SpPartials results) {
   Block first_row = *block;
   first_row.count = 1;
-  fold_block(&first_row, SP_FOLD_SUM, NULL, (SpPartials){results.extra, NULL});
-  fold_block(block, SP_FOLD_OFFSETS, results.extra, results);
-  for (int64_t j = 0; j < block->columns->width; j++)
-    results.extra[j].real += results.value[j].real / (double)block->count;
-  fold_block(block, SP_FOLD_SQUARED_OFFSETS, results.extra, results);
+  fold_block(&first_row, SP_FOLD_SUM, (SpPartials){results.extras, NULL});
+  fold_block(block, SP_FOLD_OFFSETS, results);
+  for (int64_t j = 0; j < block->tile->width; j++)
+    results.extras[j].real += ((double *)results.totals)[j] / (double)block->count;
+  fold_block(block, SP_FOLD_SQUARED_OFFSETS, results);
 }
 
-static void reduce_block(const Block *block, SpPartials results) {
-  const SpColumns *columns = block->columns;
-  const SpReducer *reducer = columns->reducer;
-  if (reducer->op == SP_STD) {
-    deviate(block, results);
-    return;
+/* A line whose squares need scaling is taken again by itself. */
+static void rescale_squares(const Block *block, SpPartials results) {
+  const SpTile *tile = block->tile;
+  const SpReducer *reducer = tile->reducer;
+  for (int64_t j = 0; j < tile->width; j++) {
+    results.extras[j].integer = 0;
+    if (!sp_is_ordinary(((double *)results.totals)[j]))
+      sp_reduce_span(reducer, tile->line, tile->data + j * tile->stride * reducer->access.stored_size,
+                     block->first, block->count, block->buffer, sp_partials_from(reducer, results, j));
   }
-  int64_t extra = sp_fold_has_position(reducer->fold) ? block->first : 0;
-  for (int64_t j = 0; j < columns->width; j++) results.extra[j].integer = extra;
-  fold_block(block, reducer->fold, NULL, results);
-  if (reducer->op != SP_NORM || reducer->working != SP_F64) return;
-  for (int64_t j = 0; j < columns->width; j++)
-    if (!sp_is_ordinary(results.value[j].real))
-      sp_reduce_span(reducer, columns->line, columns->base + j * columns->stride, block->first, block->count,
-                     block->buffers, sp_partials_at(results, j));
 }
 
-void sp_reduce_columns(const SpColumns *columns, int64_t first, int64_t count, SpCell *scratch,
-                       SpPartials results) {
-  SpPartials next = {scratch, scratch + columns->width};
-  Block block = {.columns = columns, .lanes = scratch + 2 * columns->width};
-  block.centres = block.lanes + lane_cells(columns);
-  block.buffers = block.centres + row_cells(columns);
+void sp_reduce_columns(const SpTile *tile, int64_t first, int64_t count, char *scratch, SpPartials results) {
+  const SpReducer *reducer = tile->reducer;
+  SpPartials next = sp_partials_in(reducer, scratch, tile->width);
+  Block block = {.tile = tile, .row_bytes = row_bytes(tile)};
+  block.lanes = scratch + 2 * block.row_bytes;
+  block.centers = block.lanes + lanes_bytes(tile);
+  block.buffer = block.centers + interleaved_bytes(tile);
   for (int64_t done = 0; done < count; done += SP_BLOCK) {
+    SpPartials partials = done == 0 ? results : next;
     block.first = first + done;
     block.count = sp_min(count - done, SP_BLOCK);
-    reduce_block(&block, done == 0 ? results : next);
-    if (done > 0) sp_merge_partials(columns->reducer, results, next, columns->width, done, block.count);
+    if (reducer->fold == SP_FOLD_SQUARED_OFFSETS)
+      find_deviations(&block, partials);
+    else
+      fold_block(&block, reducer->fold, partials);
+    if (sp_scales_squares(reducer)) rescale_squares(&block, partials);
+    if (done > 0) sp_merge_partials(reducer, results, next, tile->width, done, block.count);
   }
 }

@@ -5,22 +5,22 @@
 
 #include "ops/reduce/partial.h"
 
+/* Neighbouring lines. */
 typedef struct {
   const SpReducer *reducer;
-  const SpRoute *line;
-  const char *base; /* of the first line */
-  int64_t stride;   /* in bytes, from one line to the next */
-  int64_t width;    /* how many lines: at most SP_BLOCK */
-} SpColumns;
+  const SpIterator *line;
+  const char *data; /* of the first line */
+  int64_t stride;   /* from one line to the next */
+  int64_t width;    /* how many lines */
+} SpTile;
 
 /* Whether rows are so narrow, and so tightly packed, that one for each lane is best taken as a single row. */
-bool sp_columns_interleave(const SpColumns *columns);
+bool sp_columns_interleave(const SpTile *tile);
 
-/* Enough scratch memory for these columns, and for fewer. */
-int64_t sp_columns_cells(const SpColumns *columns);
+/* Enough scratch memory for this tile, and for narrower ones. */
+int64_t sp_columns_scratch_bytes(const SpTile *tile);
 
-/* As sp_reduce_span, for each line. */
-void sp_reduce_columns(const SpColumns *columns, int64_t first, int64_t count, SpCell *scratch,
-                       SpPartials results);
+/* As sp_reduce_span, for each line. Lines must not be empty. */
+void sp_reduce_columns(const SpTile *tile, int64_t first, int64_t count, char *scratch, SpPartials results);
 
 #endif

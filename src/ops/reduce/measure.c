@@ -1,228 +1,266 @@
 /* The tensors are laid end to end and cut into spans, so a span may hold part of one, or hundreds. */
 #include "ops/reduce/measure.h"
 
-#include "ops/reduce/crew.h"
+#include "base/runtime.h"
 #include "ops/reduce/partial.h"
 
-typedef enum { NORM, FLOAT_DOT, INTEGER_DOT, COMPARE } Measure;
+typedef enum { NORM, FLOAT_DOT, INTEGER_DOT, ALL_CLOSE, COMPARE } Measure;
+
+/* The inputs are each pair's first tensor, and then, but for a norm, each pair's second. */
+typedef struct {
+  Measure measure;
+  bool floats_only; /* pairs whose first tensor is not floating are passed over */
+  SpTolerance tolerance;
+  int64_t pairs, elements;
+} Attributes;
 
 typedef struct {
   SpCell value, extra; /* a partial norm, a sum, or an SpDifference's largest and count */
 } Total;
 
 typedef struct {
-  int64_t pair, first; /* where it starts */
-  Total total;
-} Span;
-
-typedef struct {
-  Measure measure;
-  bool floats_only, any_converting;
-  SpTolerance tolerance;
   SpIsa isa;
-  const SpPairs *pairs;
-  int64_t elements, span_length, span_count;
-  Span *spans;
-} Job;
+  SpReducer wide_norm; /* of f64 values, whose squares may need scaling */
+  SpParallelLoop spans;
+  int64_t span_length;
+  int64_t buffer_bytes, totals_bytes; /* for one operand of a worker, and for every span's Total */
+  struct {
+    int64_t pair, first;
+  } starts[]; /* of each span */
+} MeasurePlan;
 
-static int64_t counted_elements(const Job *job, int64_t pair) {
-  const SpTensor *a = job->pairs->a[pair];
-  return job->floats_only && !sp_is_float(a->dtype) ? 0 : a->count;
+static int64_t counted_elements(const Attributes *attributes, const SpTensor *first) {
+  return attributes->floats_only && !sp_is_float(first->dtype) ? 0 : first->count;
 }
 
-static inline void add_total(const Job *job, const SpReducer *norm, Total *total, Total next) {
-  switch (job->measure) {
+static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *results) {
+  (void)rt;
+  Measure measure = ((const Attributes *)call->attributes)->measure;
+  results->dtype = measure <= FLOAT_DOT ? SP_F64 : measure == ALL_CLOSE ? SP_BOOL : SP_I64;
+  results->shape.rank = measure == COMPARE;
+  results->shape.sizes[0] = sizeof(SpDifference) / sizeof(int64_t);
+  return true;
+}
+
+static bool plan(SpRuntime *rt, SpCall *call) {
+  const Attributes *a = call->attributes;
+  int64_t count = sp_span_count(a->elements), operands = a->measure == NORM ? 1 : 2;
+  MeasurePlan *p = sp_new_plan(rt, call, sizeof *p + (size_t)count * sizeof *p->starts);
+  if (!p) return false;
+  p->isa = rt->isa;
+  sp_init_reducer(&p->wide_norm, rt->isa, SP_NORM, SP_F64);
+  p->span_length = sp_span_length(a->elements);
+  for (int64_t pair = 0, before = 0, next = 1; next < count; pair++) {
+    int64_t end = before + counted_elements(a, call->inputs[pair]);
+    for (; next * p->span_length < end; next++) {
+      p->starts[next].pair = pair;
+      p->starts[next].first = next * p->span_length - before;
+    }
+    before = end;
+  }
+  /* Room to gather and to convert, for any type. */
+  p->buffer_bytes = 2 * sp_padded(sp_min(a->elements, SP_BLOCK) * (int64_t)sizeof(SpCell));
+  p->totals_bytes = sp_padded(count * (int64_t)sizeof(Total));
+  p->spans = (SpParallelLoop){.count = count,
+                              .cost = operands * a->elements * (int64_t)sizeof(float),
+                              .scratch_bytes = operands * p->buffer_bytes};
+  call->scratch_bytes = p->totals_bytes + sp_plan_loop(rt, &p->spans);
+  return true;
+}
+
+static inline void add_total(const SpCall *call, Total *total, Total next) {
+  switch (((const Attributes *)call->attributes)->measure) {
   case NORM:
-    sp_merge_partials(norm, (SpPartials){&total->value, &total->extra},
-                      (SpPartials){&next.value, &next.extra}, 1, 0, 0);
+    sp_merge_partials(&((const MeasurePlan *)call->plan)->wide_norm,
+                      (SpPartials){&total->value, &total->extra}, (SpPartials){&next.value, &next.extra}, 1,
+                      0, 0);
     break;
   case FLOAT_DOT: total->value.real += next.value.real; break;
   case INTEGER_DOT:
     total->value.integer = (int64_t)((uint64_t)total->value.integer + (uint64_t)next.value.integer);
     break;
-  case COMPARE:
+  default:
     /* Distances are not negative, so their bits sort as they do, with NaN last. */
     total->value.integer = sp_max(total->value.integer, next.value.integer);
     total->extra.integer += next.extra.integer;
   }
 }
 
-/* One that holds the values of both, as far as any does. */
-static inline SpDtype common_type(SpDtype a, SpDtype b) {
-  if (a == SP_F32 && b == SP_F32) return SP_F32;
+/* A type that this measure has loops for, and that holds the values of both, as far as any does. */
+static SpDtype working_type(SpIsa isa, Measure measure, SpDtype a, SpDtype b) {
   if (a >= SP_COMPUTING_DTYPES || b >= SP_COMPUTING_DTYPES || sp_is_float(a) != sp_is_float(b)) return SP_F64;
-  return sp_working_type(a == b ? a : sp_promote(a, b));
+  return measure >= ALL_CLOSE ? sp_widened_type(sp_promote(a, b)) : sp_arithmetic_type(isa, sp_promote(a, b));
 }
 
-/* One side of the pair in hand. Neighbouring entries mostly share a type, so the reader is kept. */
+/* One side of the pair in hand. */
 typedef struct {
-  SpDtype dtype, working;
-  SpReader reader;
+  SpDtype dtype;
+  SpAccess access;
   const SpTensor *tensor;
-  const char *data;
-  SpRoute route; /* unless the tensor is contiguous */
+  char *buffer;
+  SpIterator order; /* unless the tensor is contiguous */
 } Operand;
 
-static inline void take_operand(const Job *job, Operand *operand, const SpTensor *tensor, SpDtype working) {
-  if (tensor->dtype != operand->dtype || working != operand->working)
-    operand->reader = sp_reader(job->isa, operand->dtype = tensor->dtype, operand->working = working);
-  operand->tensor = tensor;
-  operand->data = sp_data(tensor);
-  if (!tensor->contiguous) sp_route_tensor(&operand->route, tensor);
-}
-
-static inline const void *read_block(const Operand *operand, int64_t first, int64_t count, SpCell *buffer) {
-  const SpReader *reader = &operand->reader;
-  if (!operand->tensor->contiguous)
-    return sp_read_route(reader, &operand->route, operand->data, first, count, buffer);
-  const char *start = operand->data + (first << reader->size_shift);
-  return reader->convert ? sp_read_run(reader, start, (int64_t)1 << reader->size_shift, count, buffer)
-                         : start;
-}
-
 typedef struct {
-  Operand a, b;
-  SpReducer wide_norm;
+  SpDtype working;
   Total total;
   double narrow_squares; /* of types below f64, which need no scaling */
-} Tally;
+  Operand a, b;
+} SpanState;
 
-static inline void measure_block(const Job *job, Tally *tally, int64_t first, int64_t count,
-                                 SpCell *scratch) {
-  const SpFoldLoops *loops = tally->a.reader.loops;
-  const void *x = read_block(&tally->a, first, count, scratch);
-  Total next = {0};
-  if (job->measure == NORM && tally->a.working != SP_F64) {
-    tally->narrow_squares += loops->line(SP_FOLD_SQUARES, x, count, 0).real;
-    return;
+/* Neighbouring entries mostly share their types, so what was chosen for those is kept. */
+static inline void take_pair(const SpCall *call, SpanState *s, int64_t pair) {
+  const Attributes *attributes = call->attributes;
+  const SpTensor *a = s->a.tensor = call->inputs[pair];
+  const SpTensor *b = s->b.tensor = attributes->measure == NORM ? a : call->inputs[attributes->pairs + pair];
+  if (a->dtype != s->a.dtype || b->dtype != s->b.dtype) {
+    SpIsa isa = ((const MeasurePlan *)call->plan)->isa;
+    s->working = working_type(isa, attributes->measure, s->a.dtype = a->dtype, s->b.dtype = b->dtype);
+    s->a.access = sp_reading(isa, a->dtype, s->working);
+    s->b.access = sp_reading(isa, b->dtype, s->working);
   }
-  if (job->measure == NORM) {
-    sp_reduce_block(&tally->wide_norm, x, first, count, (SpPartials){&next.value, &next.extra});
-  } else {
-    const void *y = read_block(&tally->b, first, count, scratch + sp_buffer_cells(count));
-    if (job->measure == COMPARE) {
-      SpDifference difference = loops->compare(x, y, count, &job->tolerance);
-      next = (Total){{.real = difference.largest}, {.integer = difference.count}};
-    } else {
-      next.value = loops->dot(x, y, count);
-    }
-  }
-  add_total(job, &tally->wide_norm, &tally->total, next);
+  if (!a->contiguous) sp_iterate_tensor(&s->a.order, a, SP_ALL_DIMENSIONS);
+  if (!b->contiguous) sp_iterate_tensor(&s->b.order, b, SP_ALL_DIMENSIONS);
 }
 
-static void measure_span(void *context, int64_t index, SpCell *scratch) {
-  const Job *job = context;
-  Span *span = &job->spans[index];
-  Tally tally = {
-      .a.dtype = SP_ANY_DTYPE, .b.dtype = SP_ANY_DTYPE, .wide_norm = sp_reducer(job->isa, SP_NORM, SP_F64)};
-  int64_t left = sp_min(job->span_length, job->elements - index * job->span_length);
-  for (int64_t pair = span->pair, first = span->first; left > 0; pair++, first = 0) {
-    int64_t end = sp_min(counted_elements(job, pair), first + left);
+static inline const char *read_block(const Operand *operand, int64_t first, int64_t count) {
+  const SpAccess *access = &operand->access;
+  const char *data = sp_data(operand->tensor);
+  if (!operand->tensor->contiguous)
+    return sp_read(access, &operand->order, data, first, count, operand->buffer);
+  data += first * access->stored_size;
+  SpPatch run = {.rows = 1, .length = count, .stride = 1};
+  return access->convert ? sp_read_patch(access, data, run, operand->buffer) : data;
+}
+
+static inline void measure_block(const SpCall *call, SpanState *s, int64_t first, int64_t count) {
+  const Attributes *attributes = call->attributes;
+  const MeasurePlan *p = call->plan;
+  const SpFoldKernels *kernels = SP_KERNELS(p->isa, sp_fold_kernels);
+  const char *x = read_block(&s->a, first, count);
+  const char *y = attributes->measure == NORM ? NULL : read_block(&s->b, first, count);
+  Total next = {0};
+  if (attributes->measure >= ALL_CLOSE) {
+    SpDifference difference = kernels->compare[s->working](x, y, count, attributes->tolerance);
+    next = (Total){{.real = difference.largest}, {.integer = difference.count}};
+  } else if (attributes->measure == NORM && s->working == SP_F64) {
+    sp_reduce_blocks(&p->wide_norm, (SpBlocks){.values = x, .count = 1, .length = count},
+                     (SpPartials){&next.value, &next.extra});
+  } else {
+    kernels->of[s->working].lines(
+        &(SpFoldTask){.fold = attributes->measure == NORM ? SP_FOLD_SQUARES : SP_FOLD_DOT,
+                      .values = x,
+                      .partner = y,
+                      .rows = 1,
+                      .length = count,
+                      .totals = &next.value});
+  }
+  if (attributes->measure == NORM && s->working != SP_F64)
+    s->narrow_squares += next.value.real;
+  else
+    add_total(call, &s->total, next);
+}
+
+static Total measure_span(const SpCall *call, int64_t span, char *scratch) {
+  const Attributes *attributes = call->attributes;
+  const MeasurePlan *p = call->plan;
+  SpanState s;
+  s.total = (Total){0};
+  s.narrow_squares = 0;
+  s.working = s.a.dtype = s.b.dtype = SP_ANY_DTYPE;
+  s.a.buffer = scratch;
+  s.b.buffer = scratch + p->buffer_bytes;
+  int64_t left = sp_min(p->span_length, attributes->elements - span * p->span_length);
+  for (int64_t pair = p->starts[span].pair, first = p->starts[span].first; left > 0; pair++, first = 0) {
+    int64_t end = sp_min(counted_elements(attributes, call->inputs[pair]), first + left);
     if (end == first) continue;
     left -= end - first;
-    const SpTensor *a = job->pairs->a[pair], *b = job->pairs->b ? job->pairs->b[pair] : a;
-    SpDtype working = common_type(a->dtype, b->dtype);
-    take_operand(job, &tally.a, a, working);
-    if (job->measure != NORM) take_operand(job, &tally.b, b, working);
-    for (; first < end; first += SP_BLOCK)
-      measure_block(job, &tally, first, sp_min(end - first, SP_BLOCK), scratch);
+    take_pair(call, &s, pair);
+    for (; first < end; first += SP_BLOCK) measure_block(call, &s, first, sp_min(end - first, SP_BLOCK));
   }
-  if (job->measure == NORM)
-    add_total(job, &tally.wide_norm, &tally.total, (Total){.value.real = tally.narrow_squares});
-  span->total = tally.total;
+  if (attributes->measure == NORM) add_total(call, &s.total, (Total){.value.real = s.narrow_squares});
+  return s.total;
 }
 
-/* A task, so that it runs in the IEEE mode. The first span gets the result. */
-static void merge_spans(void *context, int64_t unused) {
-  (void)unused;
-  const Job *job = context;
-  SpReducer norm = sp_reducer(job->isa, SP_NORM, SP_F64);
-  Total *total = &job->spans[0].total;
-  for (int64_t i = 1; i < job->span_count; i++) add_total(job, &norm, total, job->spans[i].total);
-  if (job->measure == NORM)
-    sp_finish_partials(&norm, (SpPartials){&total->value, &total->extra}, 1, job->elements);
+static void measure_spans(void *context, int64_t span, int64_t end, void *scratch) {
+  const SpCall *call = context;
+  for (; span < end; span++) ((Total *)call->scratch)[span] = measure_span(call, span, scratch);
 }
 
-static bool check_type(SpRuntime *rt, const Job *job, SpDtype dtype) {
-  return dtype < SP_COMPUTING_DTYPES ||
-         (job->any_converting ? sp_check_converts : sp_check_computes)(rt, dtype);
+static bool run(SpRuntime *rt, const SpCall *call) {
+  const MeasurePlan *p = call->plan;
+  Measure measure = ((const Attributes *)call->attributes)->measure;
+  sp_parallel_for(rt, &p->spans, call->scratch + p->totals_bytes, measure_spans, (void *)call);
+  Total *totals = (Total *)call->scratch;
+  for (int64_t span = 1; span < p->spans.count; span++) add_total(call, totals, totals[span]);
+  if (measure == NORM) sp_finish_partials(&p->wide_norm, (SpPartials){&totals->value, &totals->extra}, 1, 0);
+  char *result = sp_data(call->results[0]);
+  if (measure == COMPARE)
+    *(SpDifference *)result = (SpDifference){totals->extra.integer, totals->value.real};
+  else if (measure == ALL_CLOSE)
+    *result = (char)(totals->extra.integer == 0);
+  else
+    memcpy(result, &totals->value, sizeof totals->value);
+  return true;
 }
 
-static bool check_pairs(SpRuntime *rt, Job *job, SpPairs *pairs) {
+/* This is apart from `infer` so that it can name the pair. It counts the elements, too. */
+static bool check_pairs(SpRuntime *rt, Attributes *attributes, SpPairs *pairs) {
+  bool (*check_type)(SpRuntime *, SpDtype) =
+      attributes->measure == COMPARE ? sp_check_converts : sp_check_computes;
   for (int64_t i = 0; i < pairs->count; i++) {
-    const SpTensor *a = pairs->a[i];
-    if (job->floats_only && !sp_is_float(a->dtype)) continue;
+    const SpTensor *a = pairs->a[i], *b = pairs->b ? pairs->b[i] : a;
+    if (attributes->floats_only && !sp_is_float(a->dtype)) continue;
     pairs->culprit = i;
-    if (!check_type(rt, job, a->dtype) || (pairs->b && !check_type(rt, job, pairs->b[i]->dtype)))
-      return false;
+    bool compute = a->dtype < SP_COMPUTING_DTYPES && b->dtype < SP_COMPUTING_DTYPES;
+    if (!compute && (!check_type(rt, a->dtype) || !check_type(rt, b->dtype))) return false;
     if (!sp_check_repeats(rt, a)) return false;
-    job->elements += a->count;
-    if (job->elements > SP_MAX_ELEMENTS) return sp_fail(rt, "too many elements in all: the limit is 2^48");
+    attributes->elements += a->count;
+    if (attributes->elements > SP_MAX_ELEMENTS)
+      return sp_fail(rt, "too many elements in all: the limit is 2^48");
   }
   pairs->culprit = -1;
   return true;
 }
 
-static void cut_spans(Job *job) {
-  job->spans[0] = (Span){0};
-  for (int64_t pair = 0, before = 0, next = 1; next < job->span_count; pair++) {
-    int64_t end = before + counted_elements(job, pair);
-    for (; next * job->span_length < end; next++)
-      job->spans[next] = (Span){.pair = pair, .first = next * job->span_length - before};
-    before = end;
+#define MEASURE(its_name)                                                                                    \
+  {                                                                                                          \
+    .name = (its_name), .attribute_bytes = sizeof(Attributes), .result_count = 1, .infer = infer,            \
+    .plan = plan, .run = run                                                                                 \
   }
+
+static SpTensor *apply(SpRuntime *rt, Attributes attributes, SpPairs *pairs) {
+  static const SpOperator norm = MEASURE("norm"), dot = MEASURE("dot"), compare = MEASURE("compare");
+  int64_t count = attributes.pairs = pairs->count;
+  if (!check_pairs(rt, &attributes, pairs)) return NULL;
+  if (attributes.measure == NORM) return sp_apply(rt, &norm, &attributes, pairs->a, count);
+  SpTensor **inputs = sp_alloc(rt, 2 * count, sizeof(SpTensor *));
+  if (!inputs) return NULL;
+  for (int64_t i = 0; i < count; i++) inputs[i] = pairs->a[i], inputs[count + i] = pairs->b[i];
+  SpTensor *result =
+      sp_apply(rt, attributes.measure >= ALL_CLOSE ? &compare : &dot, &attributes, inputs, 2 * count);
+  sp_free(rt, inputs);
+  return result;
 }
 
-static bool run(SpRuntime *rt, Job job, SpPairs *pairs, Total *result) {
-  job.isa = rt->isa;
-  job.pairs = pairs;
-  if (!check_pairs(rt, &job, pairs)) return false;
-  job.span_length = sp_span_length(job.elements);
-  job.span_count = sp_span_count(job.elements);
-  job.spans = sp_alloc(rt, job.span_count, sizeof *job.spans);
-  if (!job.spans) return false;
-  cut_spans(&job);
-  int64_t operands = job.measure == NORM ? 1 : 2;
-  SpCrew crew = {.units = job.span_count,
-                 .cost = operands * job.elements * (int64_t)sizeof(float),
-                 .cells = operands * sp_buffer_cells(job.elements)};
-  bool done = sp_share_work(rt, crew, measure_span, &job);
-  if (done) {
-    sp_parallel(rt, 1, 0, merge_spans, &job);
-    *result = job.spans[0].total;
-  }
-  sp_free(rt, job.spans);
-  return done;
+SpTensor *sp_total_norm(SpRuntime *rt, SpPairs *pairs) {
+  return apply(rt, (Attributes){.measure = NORM, .floats_only = true}, pairs);
 }
 
-bool sp_total_norm(SpRuntime *rt, SpPairs *pairs, double *result) {
-  Total total;
-  if (!run(rt, (Job){.measure = NORM, .floats_only = true}, pairs, &total)) return false;
-  *result = total.value.real;
-  return true;
+SpTensor *sp_total_dot(SpRuntime *rt, SpPairs *pairs) {
+  return apply(rt, (Attributes){.measure = FLOAT_DOT, .floats_only = true}, pairs);
 }
 
-bool sp_total_dot(SpRuntime *rt, SpPairs *pairs, double *result) {
-  Total total;
-  if (!run(rt, (Job){.measure = FLOAT_DOT, .floats_only = true}, pairs, &total)) return false;
-  *result = total.value.real;
-  return true;
+SpTensor *sp_dot(SpRuntime *rt, SpTensor *a, SpTensor *b) {
+  Measure measure = sp_is_float(a->dtype) || sp_is_float(b->dtype) ? FLOAT_DOT : INTEGER_DOT;
+  return apply(rt, (Attributes){.measure = measure}, &(SpPairs){.a = &a, .b = &b, .count = 1});
 }
 
-bool sp_dot(SpRuntime *rt, SpTensor *a, SpTensor *b, SpScalar *result) {
-  bool floating = sp_is_float(a->dtype) || sp_is_float(b->dtype);
-  SpPairs pair = {.a = &a, .b = &b, .count = 1};
-  Total total;
-  if (!run(rt, (Job){.measure = floating ? FLOAT_DOT : INTEGER_DOT}, &pair, &total)) return false;
-  *result = floating ? sp_real(total.value.real) : sp_integer(total.value.integer);
-  return true;
+SpTensor *sp_all_close(SpRuntime *rt, SpPairs *pairs, SpTolerance tolerance) {
+  return apply(rt, (Attributes){.measure = ALL_CLOSE, .tolerance = tolerance}, pairs);
 }
 
-bool sp_compare(SpRuntime *rt, SpPairs *pairs, SpTolerance tolerance, bool any_converting,
-                SpDifference *result) {
-  Job job = {.measure = COMPARE, .any_converting = any_converting, .tolerance = tolerance};
-  Total total;
-  if (!run(rt, job, pairs, &total)) return false;
-  *result = (SpDifference){.count = total.extra.integer, .largest = total.value.real};
-  return true;
+SpTensor *sp_compare(SpRuntime *rt, SpTensor *a, SpTensor *b, SpTolerance tolerance) {
+  return apply(rt, (Attributes){.measure = COMPARE, .tolerance = tolerance},
+               &(SpPairs){.a = &a, .b = &b, .count = 1});
 }

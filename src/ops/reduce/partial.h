@@ -4,7 +4,8 @@
 #ifndef SP_OPS_REDUCE_PARTIAL_H
 #define SP_OPS_REDUCE_PARTIAL_H
 
-#include "ops/reduce/reader.h"
+#include "kernel/keys.h"
+#include "ops/reduce/access.h"
 #include "ops/reduce/reduce.h"
 
 /* A whole number of blocks, and enough that a line has at most 4096 spans. */
@@ -17,46 +18,88 @@ static inline int64_t sp_span_count(int64_t line) {
   return sp_max(sp_ceil_div(line, sp_span_length(line)), 1);
 }
 
+/* The narrowest type with arithmetic and comparisons in fold.h that holds every value of a computing type. */
+SpDtype sp_widened_type(SpDtype dtype);
+
+/* The same, but a half stays as it is if fold.h has arithmetic for it. */
+SpDtype sp_arithmetic_type(SpIsa isa, SpDtype dtype);
+
+/* The loops of one reduction, for one type. */
 typedef struct {
   SpReduction op;
   SpFold fold;
-  SpDtype working;
-  SpReader reader;
+  SpDtype working;    /* of the values that the loops take */
+  SpDtype total_type; /* of what they give */
+  SpAccess access;
+  SpKeyCode code;
+  SpFoldLoops loops;
+  SpFoldLoop merge_rows; /* the `rows` loop that takes totals as its values */
 } SpReducer;
 
-SpReducer sp_reducer(SpIsa isa, SpReduction op, SpDtype dtype);
+void sp_init_reducer(SpReducer *reducer, SpIsa isa, SpReduction op, SpDtype dtype);
 
-/* The partial results of neighbouring lines.
- *
- *                     value                   extra
- *   std               squared deviations      their mean
- *   norm              scaled squares          -1, 0 or 1 for tiny, ordinary or huge values
- *   argmin, argmax    key                     its position, from 0
- *   others            total or key            unused */
-typedef struct {
-  SpCell *value, *extra;
-} SpPartials;
-
-static inline SpPartials sp_partials_at(SpPartials partials, int64_t index) {
-  return (SpPartials){partials.value + index, partials.extra + index};
+/* Whether its results round, and so depend on the order of the values. */
+static inline bool sp_rounds(const SpReducer *reducer) {
+  return reducer->fold < SP_FOLD_MAX && reducer->total_type == SP_F64;
 }
 
-/* Whether a block's squares can be added to others as they are. Only those of f64 values may not. */
+/* The partial results of neighbouring lines. `totals` has the reducer's total_type.
+ *
+ *                     totals                  extras
+ *   std, var          squared deviations      their mean
+ *   norm of f64       scaled squares          -1, 0 or 1 for tiny, ordinary or huge values
+ *   argmin, argmax    rank                    its position, from 0
+ *   others            total or extreme        unused */
+typedef struct {
+  void *totals;
+  SpCell *extras;
+} SpPartials;
+
+/* The size of partial results for so many lines, and those results in memory of that size. */
+static inline int64_t sp_partials_bytes(const SpReducer *reducer, int64_t width) {
+  return 2 * sp_padded(width * sp_dtype_size(reducer->total_type));
+}
+
+static inline SpPartials sp_partials_in(const SpReducer *reducer, char *memory, int64_t width) {
+  return (SpPartials){memory, (SpCell *)(memory + sp_partials_bytes(reducer, width) / 2)};
+}
+
+static inline SpPartials sp_partials_from(const SpReducer *reducer, SpPartials partials, int64_t line) {
+  int64_t bytes = line * sp_dtype_size(reducer->total_type);
+  return (SpPartials){(char *)partials.totals + bytes, (SpCell *)((char *)partials.extras + bytes)};
+}
+
+/* The squares of f64 values can overflow or vanish where their norm does not. */
+static inline bool sp_scales_squares(const SpReducer *reducer) {
+  return reducer->op == SP_NORM && reducer->working == SP_F64;
+}
+
+/* Whether a block's squares can be added to others as they are. */
 static inline bool sp_is_ordinary(double squares) { return !(squares < 0x1p-900 || squares > 0x1p900); }
 
-/* The partial result of one block, which starts at this position in its line. */
-void sp_reduce_block(const SpReducer *reducer, const void *values, int64_t position, int64_t count,
-                     SpPartials result);
+/* Blocks of packed working values, `pitch` bytes apart. */
+typedef struct {
+  const char *values;
+  int64_t count, length, pitch;
+  int64_t position; /* in its line, of each block's first value */
+} SpBlocks;
 
-/* The same for elements [first, first + count) of a line: a span, or less. */
-void sp_reduce_span(const SpReducer *reducer, const SpRoute *line, const char *base, int64_t first,
-                    int64_t count, SpCell *buffer, SpPartials result);
+/* Gives each block a partial result. */
+void sp_reduce_blocks(const SpReducer *reducer, SpBlocks blocks, SpPartials results);
+
+/* The partial result of elements [first, first + count) of a line, which are a span or less. `buffer` is
+ * for reading a block. */
+void sp_reduce_span(const SpReducer *reducer, const SpIterator *line, const char *data, int64_t first,
+                    int64_t count, char *buffer, SpPartials result);
+
+/* Merges one row of totals into another, for a fold that has no extras. */
+void sp_merge_totals(const SpReducer *reducer, void *totals, const void *others, int64_t width);
 
 /* Adds the results for `added` more elements to those for the `before` that precede them. */
-void sp_merge_partials(const SpReducer *reducer, SpPartials totals, SpPartials next, int64_t width,
+void sp_merge_partials(const SpReducer *reducer, SpPartials results, SpPartials next, int64_t width,
                        int64_t before, int64_t added);
 
-/* Leaves final results in `value`, and returns their type: f64 or i64. */
-SpDtype sp_finish_partials(const SpReducer *reducer, SpPartials totals, int64_t width, int64_t line);
+/* Turns the totals of whole lines, of this length, into final results of the same type. */
+void sp_finish_partials(const SpReducer *reducer, SpPartials results, int64_t width, int64_t length);
 
 #endif

@@ -5,13 +5,14 @@
 #ifndef SP_OPS_REDUCE_REDUCE_H
 #define SP_OPS_REDUCE_REDUCE_H
 
-#include "tensor/tensor.h"
+#include "ops/operator.h"
 
 typedef enum {
   SP_SUM, /* these two give i64 for integers and booleans */
   SP_PROD,
-  SP_MEAN, /* these three give f32 for integers and booleans */
+  SP_MEAN, /* these four give f32 for integers and booleans */
   SP_STD,
+  SP_VAR,
   SP_NORM,
   SP_MIN, /* these four need at least one value */
   SP_MAX,
@@ -21,7 +22,7 @@ typedef enum {
   SP_ALL,
 } SpReduction;
 
-static inline bool sp_is_statistic(SpReduction op) { return op == SP_MEAN || op == SP_STD || op == SP_NORM; }
+static inline bool sp_is_statistic(SpReduction op) { return op >= SP_MEAN && op <= SP_NORM; }
 
 /* Bit d stands for dimension d. */
 typedef uint64_t SpDimensions;
@@ -30,11 +31,19 @@ typedef uint64_t SpDimensions;
  * other dimensions, in their order. */
 SpTensor *sp_reduce(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpDimensions reduced);
 
-/* Over every dimension. A real result is not rounded to the tensor's type. */
-bool sp_reduce_whole(SpRuntime *rt, SpReduction op, const SpTensor *tensor, SpScalar *result);
+/* Over every dimension, to rank 0. The result has sp_item_type, so a real is not rounded. */
+SpTensor *sp_reduce_whole(SpRuntime *rt, SpReduction op, const SpTensor *tensor);
 
 /* sp_reduce's SP_ARGMAX along dimension d, written through the write barrier to a tensor of that
  * result's shape, and of any type that holds every position. The two may overlap. */
 bool sp_argmax_into(SpRuntime *rt, SpTensor *out, SpTensor *tensor, int d);
+
+/* The type of a Lua value that stands for an element: f64, i64 or bool. */
+static inline SpDtype sp_item_type(SpDtype dtype) {
+  return sp_is_float(dtype) ? SP_F64 : dtype == SP_BOOL ? SP_BOOL : SP_I64;
+}
+
+/* For `infer`: a result of this type, with the dimensions that are not reduced. */
+void sp_reduced_type(SpResultType *result, SpDtype dtype, const SpTensor *tensor, SpDimensions reduced);
 
 #endif

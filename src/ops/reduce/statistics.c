@@ -1,124 +1,213 @@
 #include "ops/reduce/statistics.h"
 
-#include "ops/reduce/crew.h"
+#include "base/runtime.h"
 #include "ops/reduce/partial.h"
 
+#include <inttypes.h>
 #include <math.h>
 
-/* Surveying an element takes about as long as moving this many bytes. */
+/* A pass over an element takes about as long as moving this many bytes. */
 #define ELEMENT_COST 16
 
+/* Neighbouring values often share a bin, and would wait for each other in a single table of counts. So a
+ * worker takes turns among several, if they are small. */
+#define TABLES 4
+#define MAX_BINS_FOR_TABLES 1024
+
 typedef struct {
-  SpReader reader;
-  SpRoute route;
-  const char *data;
-  int64_t span_length, span_count;
-  SpSurvey *spans; /* in which `mean` is a sum */
-  SpSurvey *whole;
-} Job;
+  int64_t bins; /* 0 for the statistics alone */
+  double min, max;
+} Attributes;
 
-static double extreme(const SpFoldLoops *loops, SpFold fold, const double *values, int64_t count) {
-  SpCell cell = loops->line(fold, values, count, 0);
-  loops->from_keys(fold, &cell, 1);
-  return cell.real;
+/* Scratch memory holds each span's statistics. Then each worker has a buffer, bin indices and its tables. */
+typedef struct {
+  const SpFoldKernels *kernels;
+  SpAccess access;
+  SpReducer sum, min, max;
+  SpParallelLoop spans;
+  int64_t span_length, tables;
+  int64_t spans_bytes, buffer_bytes, tables_offset;
+  SpIterator order;
+} StatisticsPlan;
+
+static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *results) {
+  int64_t bins = ((const Attributes *)call->attributes)->bins;
+  results[0] = (SpResultType){SP_I64, {1, {bins ? bins : (int64_t)(sizeof(SpStatistics) / sizeof(int64_t))}}};
+  return sp_check_converts(rt, call->inputs[0]->dtype) && sp_check_repeats(rt, call->inputs[0]);
 }
 
-static void add_range(SpSurvey *survey, int64_t finite, double least, double sum, double most) {
-  if (finite == 0) return;
-  if (survey->finite == 0 || least < survey->least) survey->least = least;
-  if (survey->finite == 0 || most > survey->most) survey->most = most;
-  survey->finite += finite;
-  survey->mean += sum;
+static bool plan(SpRuntime *rt, SpCall *call) {
+  const SpTensor *input = call->inputs[0];
+  int64_t bins = ((const Attributes *)call->attributes)->bins, block = sp_min(input->count, SP_BLOCK);
+  StatisticsPlan *p = sp_new_plan(rt, call, sizeof *p);
+  if (!p) return false;
+  p->kernels = SP_KERNELS(rt->isa, sp_fold_kernels);
+  p->access = sp_reading(rt->isa, input->dtype, SP_F64);
+  sp_init_reducer(&p->sum, rt->isa, SP_SUM, SP_F64);
+  sp_init_reducer(&p->min, rt->isa, SP_MIN, SP_F64);
+  sp_init_reducer(&p->max, rt->isa, SP_MAX, SP_F64);
+  sp_iterate_tensor(&p->order, input, SP_ALL_DIMENSIONS);
+  if (bins > 0) sp_iterator_sort(&p->order, 0); /* only the mean depends on the order */
+  p->span_length = sp_span_length(input->count);
+  p->tables = bins <= MAX_BINS_FOR_TABLES ? TABLES : 1;
+  p->buffer_bytes = sp_buffer_bytes(&p->access, block);
+  p->tables_offset = p->buffer_bytes + sp_padded(block * (int64_t)sizeof(int32_t));
+  p->spans = (SpParallelLoop){
+      .count = sp_span_count(input->count),
+      .cost = input->count > bins ? input->count * ELEMENT_COST : 0, /* a worker must earn its tables */
+      .scratch_bytes = p->tables_offset + sp_padded(p->tables * (bins + 1) * (int64_t)sizeof(int64_t))};
+  p->spans_bytes = sp_padded(p->spans.count * (int64_t)sizeof(SpStatistics));
+  call->scratch_bytes = p->spans_bytes + sp_plan_loop(rt, &p->spans);
+  return true;
 }
 
-static int64_t keep_finite(SpSurvey *survey, const double *values, int64_t count, double *kept) {
-  int64_t finite = 0;
-  for (int64_t i = 0; i < count; i++) {
-    if (isfinite(values[i]))
-      kept[finite++] = values[i];
-    else if (isnan(values[i]))
-      survey->nans++;
-    else
-      survey->infinities++;
-  }
-  return finite;
+static double reduce_block(const SpReducer *reducer, const double *values, int64_t count) {
+  double total = 0;
+  sp_reduce_blocks(reducer, (SpBlocks){.values = (const char *)values, .count = 1, .length = count},
+                   (SpPartials){&total, NULL});
+  return total;
 }
 
-static void find_range(void *context, int64_t span, SpCell *scratch) {
-  const Job *job = context;
-  const SpFoldLoops *loops = job->reader.loops;
-  int64_t end = sp_min((span + 1) * job->span_length, job->route.count);
-  SpSurvey survey = {0};
-  for (int64_t first = span * job->span_length; first < end; first += SP_BLOCK) {
-    int64_t count = sp_min(end - first, SP_BLOCK);
-    const double *values = sp_read_route(&job->reader, &job->route, job->data, first, count, scratch);
-    double sum = loops->line(SP_FOLD_SUM, values, count, 0).real;
-    if (!isfinite(sum)) {
-      count = keep_finite(&survey, values, count, &scratch->real);
-      values = &scratch->real;
-      sum = loops->line(SP_FOLD_SUM, values, count, 0).real;
-    }
-    add_range(&survey, count, extreme(loops, SP_FOLD_MIN, values, count), sum,
-              extreme(loops, SP_FOLD_GREATEST, values, count));
-  }
-  job->spans[span] = survey;
+/* Until the end, `mean` holds a sum. */
+static void merge(SpStatistics *into, SpStatistics next) {
+  into->nans += next.nans;
+  into->infinities += next.infinities;
+  if (next.finite == 0) return;
+  if (into->finite == 0 || next.min < into->min) into->min = next.min;
+  if (into->finite == 0 || next.max > into->max) into->max = next.max;
+  into->finite += next.finite;
+  into->mean += next.mean;
 }
 
-/* A task, so that it runs in the IEEE mode. */
-static void merge_ranges(void *context, int64_t unused) {
-  (void)unused;
-  const Job *job = context;
-  for (const SpSurvey *span = job->spans; span < job->spans + job->span_count; span++) {
-    add_range(job->whole, span->finite, span->least, span->mean, span->most);
-    job->whole->nans += span->nans;
-    job->whole->infinities += span->infinities;
-  }
-  if (job->whole->finite > 0) job->whole->mean /= (double)job->whole->finite;
-}
-
-static void fill_bins(void *context, int64_t span, SpCell *scratch) {
-  const Job *job = context;
-  /* Halved, so that the range cannot overflow. Equal values get NaN for a place, and the last bin. */
-  double origin = job->whole->least / 2, scale = SP_SURVEY_BINS / (job->whole->most / 2 - origin);
-  int64_t end = sp_min((span + 1) * job->span_length, job->route.count);
-
-  /* Neighbours mostly share a bin, and would wait for each other in a single table. */
-  enum { TABLES = 4 };
-  int64_t bins[TABLES][SP_SURVEY_BINS] = {0};
-  for (int64_t first = span * job->span_length; first < end; first += SP_BLOCK) {
-    int64_t count = sp_min(end - first, SP_BLOCK);
-    const double *values = sp_read_route(&job->reader, &job->route, job->data, first, count, scratch);
+/* `kept` has room for the values, and may be where they are or before that. */
+static SpStatistics describe_block(const StatisticsPlan *p, const double *values, int64_t count,
+                                   double *kept) {
+  SpStatistics block = {.finite = count, .mean = reduce_block(&p->sum, values, count)};
+  if (!isfinite(block.mean)) {
+    block.finite = 0;
     for (int64_t i = 0; i < count; i++) {
-      if (!isfinite(values[i])) continue;
-      double place = (values[i] / 2 - origin) * scale;
-      bins[i % TABLES][place < SP_SURVEY_BINS ? (int)place : SP_SURVEY_BINS - 1]++;
+      if (isfinite(values[i]))
+        kept[block.finite++] = values[i];
+      else if (isnan(values[i]))
+        block.nans++;
+      else
+        block.infinities++;
     }
+    values = kept;
+    block.mean = reduce_block(&p->sum, values, block.finite);
   }
-  for (int table = 0; table < TABLES; table++)
-    for (int bin = 0; bin < SP_SURVEY_BINS; bin++) job->spans[span].bins[bin] += bins[table][bin];
+  block.min = reduce_block(&p->min, values, block.finite);
+  block.max = reduce_block(&p->max, values, block.finite);
+  return block;
 }
 
-bool sp_survey(SpRuntime *rt, const SpTensor *tensor, SpSurvey *survey) {
-  if (!sp_check_converts(rt, tensor->dtype) || !sp_check_repeats(rt, tensor)) return false;
-  *survey = (SpSurvey){0};
-  Job job = {.reader = sp_reader(rt->isa, tensor->dtype, SP_F64),
-             .data = sp_data(tensor),
-             .span_length = sp_span_length(tensor->count),
-             .span_count = sp_span_count(tensor->count),
-             .whole = survey};
-  sp_route_tensor(&job.route, tensor);
-  SpCrew crew = {
-      .units = job.span_count, .cost = tensor->count * ELEMENT_COST, .cells = sp_buffer_cells(tensor->count)};
-  job.spans = sp_alloc(rt, job.span_count, sizeof *job.spans);
-  bool ready = job.spans && sp_hire(rt, &crew);
-  if (ready) {
-    sp_employ(rt, &crew, find_range, &job);
-    sp_parallel(rt, 1, 0, merge_ranges, &job);
-    sp_employ(rt, &crew, fill_bins, &job);
-    for (int64_t span = 0; span < job.span_count; span++)
-      for (int bin = 0; bin < SP_SURVEY_BINS; bin++) survey->bins[bin] += job.spans[span].bins[bin];
+static void describe_spans(void *context, int64_t span, int64_t end_span, void *scratch) {
+  const SpCall *call = context;
+  const StatisticsPlan *p = call->plan;
+  for (; span < end_span; span++) {
+    SpStatistics statistics = {0};
+    int64_t end = sp_min((span + 1) * p->span_length, p->order.count);
+    for (int64_t first = span * p->span_length; first < end; first += SP_BLOCK) {
+      int64_t count = sp_min(end - first, SP_BLOCK);
+      const double *values = sp_read(&p->access, &p->order, sp_data(call->inputs[0]), first, count, scratch);
+      merge(&statistics, describe_block(p, values, count, scratch));
+    }
+    ((SpStatistics *)call->scratch)[span] = statistics;
   }
-  sp_free(rt, crew.scratch);
-  sp_free(rt, job.spans);
-  return ready;
+}
+
+static SpStatistics describe(const SpRuntime *rt, const SpCall *call) {
+  const StatisticsPlan *p = call->plan;
+  sp_parallel_for(rt, &p->spans, call->scratch + p->spans_bytes, describe_spans, (void *)call);
+  SpStatistics whole = {0};
+  for (int64_t span = 0; span < p->spans.count; span++) merge(&whole, ((SpStatistics *)call->scratch)[span]);
+  if (whole.finite > 0) whole.mean /= (double)whole.finite;
+  return whole;
+}
+
+static bool run_statistics(SpRuntime *rt, const SpCall *call) {
+  *(SpStatistics *)sp_data(call->results[0]) = describe(rt, call);
+  return true;
+}
+
+/* Histograms */
+
+typedef struct {
+  const SpCall *call;
+  SpBins bins;
+} Binning;
+
+static SpBins choose_bins(const SpRuntime *rt, const SpCall *call) {
+  const Attributes *a = call->attributes;
+  SpStatistics found = isnan(a->min) || isnan(a->max) ? describe(rt, call) : (SpStatistics){0};
+  SpBins bins = {.min = isnan(a->min) ? found.min : a->min,
+                 .max = isnan(a->max) ? found.max : a->max,
+                 .count = (int32_t)a->bins};
+  if (bins.min >= bins.max) {
+    bins.origin = -1, bins.width = 2; /* with a scale of 0, so that every place is the middle */
+  } else {
+    bins.scale = isfinite((bins.max - bins.min) * bins.count) ? 1 : 0x1p-64;
+    bins.origin = bins.min * bins.scale;
+    bins.width = bins.max * bins.scale - bins.origin;
+  }
+  return bins;
+}
+
+static void count_spans(void *context, int64_t span, int64_t end_span, void *scratch) {
+  const Binning *binning = context;
+  const StatisticsPlan *p = binning->call->plan;
+  int32_t *indices = (int32_t *)((char *)scratch + p->buffer_bytes);
+  int64_t *counts = (int64_t *)((char *)scratch + p->tables_offset), tables = p->tables;
+  int64_t end = sp_min(end_span * p->span_length, p->order.count);
+  for (int64_t first = span * p->span_length; first < end; first += SP_BLOCK) {
+    int64_t count = sp_min(end - first, SP_BLOCK);
+    const double *values =
+        sp_read(&p->access, &p->order, sp_data(binning->call->inputs[0]), first, count, scratch);
+    p->kernels->find_bins(&binning->bins, values, count, indices);
+    for (int64_t i = 0; i < count; i++) counts[indices[i] * tables + (i & (tables - 1))]++;
+  }
+}
+
+static int64_t *tables_of(const SpCall *call, int worker) {
+  const StatisticsPlan *p = call->plan;
+  return (int64_t *)(call->scratch + p->spans_bytes + worker * p->spans.scratch_bytes + p->tables_offset);
+}
+
+static bool run_histogram(SpRuntime *rt, const SpCall *call) {
+  const StatisticsPlan *p = call->plan;
+  Binning binning = {call, choose_bins(rt, call)};
+  for (int worker = 0; worker < p->spans.workers; worker++)
+    memset(tables_of(call, worker), 0, (size_t)(p->spans.scratch_bytes - p->tables_offset));
+  sp_parallel_for(rt, &p->spans, call->scratch + p->spans_bytes, count_spans, &binning);
+  int64_t *counts = (int64_t *)sp_data(call->results[0]);
+  for (int64_t bin = 0; bin < binning.bins.count; bin++) {
+    counts[bin] = 0;
+    for (int worker = 0; worker < p->spans.workers; worker++)
+      for (int64_t table = 0; table < p->tables; table++)
+        counts[bin] += tables_of(call, worker)[bin * p->tables + table];
+  }
+  return true;
+}
+
+#define OPERATOR(its_name, its_run)                                                                          \
+  {                                                                                                          \
+    .name = (its_name), .attribute_bytes = sizeof(Attributes), .result_count = 1, .infer = infer,            \
+    .plan = plan, .run = (its_run)                                                                           \
+  }
+
+SpTensor *sp_statistics(SpRuntime *rt, SpTensor *tensor) {
+  static const SpOperator statistics = OPERATOR("statistics", run_statistics);
+  return sp_apply(rt, &statistics, &(Attributes){0}, &tensor, 1);
+}
+
+SpTensor *sp_histogram(SpRuntime *rt, SpTensor *tensor, int64_t bins, double min, double max) {
+  static const SpOperator histogram = OPERATOR("histogram", run_histogram);
+  if (bins < 1 || bins > SP_MAX_BINS)
+    sp_report(rt, "expected from 1 to %d bins, got %" PRId64, SP_MAX_BINS, bins);
+  else if (min > max)
+    sp_report(rt, "expected min to be at most max, got %s and %s", sp_number_text(min, 14).text,
+              sp_number_text(max, 14).text);
+  else
+    return sp_apply(rt, &histogram, &(Attributes){bins, min, max}, &tensor, 1);
+  return NULL;
 }

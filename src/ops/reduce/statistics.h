@@ -1,20 +1,21 @@
-/* What a listing tells about a tensor's values. */
+/* How a tensor's values are distributed. It must be usable, and may have any type that converts. */
 #ifndef SP_OPS_REDUCE_STATISTICS_H
 #define SP_OPS_REDUCE_STATISTICS_H
 
 #include "tensor/tensor.h"
 
-#define SP_SURVEY_BINS 12
+#define SP_MAX_BINS (1 << 24)
 
 typedef struct {
   int64_t finite, nans, infinities;
+  double min, mean, max; /* of the finite values; 0 if there are none */
+} SpStatistics;
 
-  /* Of the finite values, if there are any. The bins divide [least, most] evenly. */
-  double least, mean, most;
-  int64_t bins[SP_SURVEY_BINS];
-} SpSurvey;
+/* The result's memory holds an SpStatistics. */
+SpTensor *sp_statistics(SpRuntime *rt, SpTensor *tensor);
 
-/* For a usable tensor of a type that converts. */
-bool sp_survey(SpRuntime *rt, const SpTensor *tensor, SpSurvey *survey);
+/* Counts, as i64, the values in each of so many equal parts of [min, max]. A bound is finite, or NaN for
+ * that of the finite values. If the two are equal, that value is in the middle bin. */
+SpTensor *sp_histogram(SpRuntime *rt, SpTensor *tensor, int64_t bins, double min, double max);
 
 #endif
