@@ -28,6 +28,7 @@ from tensor_rows import operand_rows, pattern_rows, whole_rows
 CHARTED = {
     "map": "Mapping whole models",
     "swarm": "600 tiny tensors",
+    "callback": "600 tiny tensors, by a plain callback",
     "optim": "Optimizer steps",
     "call": "One tiny call",
     "rearrange": "Rearranging into new memory",
@@ -36,7 +37,7 @@ CHARTED = {
     "whole": "100 million values",
 }
 
-SERIAL = {"call", "keyed"}
+SERIAL = {"call", "callback"}
 
 
 def results(wanted: list[str], seed: int) -> Iterator[tuple[str, str, dict[str, float]]]:

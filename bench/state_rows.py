@@ -1,7 +1,6 @@
 """Work on whole models, beside the fastest ordinary way to write it for each peer."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -121,8 +120,18 @@ def adamw(shapes: Shapes) -> Peers:
 
 # For each: its group, its peers, and its Lua set-up and work over the models `a` and `b`.
 JOBS = {
-    "prune": ("map", prune, "local function f(x) return sp.where(x:abs():lt(0.01), 0, x) end", "a:map(f)"),
-    "soup": ("map", soup, "local function f(x, y) return 0.9 * x + 0.1 * y end", "a:zipWith(b, f)"),
+    "prune": (
+        "map",
+        prune,
+        "local f = spelled(function(x) return sp.where(x:abs():lt(0.01), 0, x) end)",
+        "a:map(f)",
+    ),
+    "soup": (
+        "map",
+        soup,
+        "local f = spelled(function(x, y) return 0.9 * x + 0.1 * y end)",
+        "a:zipWith(b, f)",
+    ),
     "ema": (
         "map",
         ema,
@@ -146,6 +155,8 @@ def job_row(job: str, name: str, shapes: Shapes, group: str | None = None) -> Ro
     models = f"local sp, shapes = sp, {lua_value(shapes)} local a = model(shapes, 0.5) "
     if "b)" in work or "b," in work:
         models += "local b = model(shapes, 0.25) "
+    # On many tiny tensors each peer is compiled or uses _foreach, so we use a kernel.
+    models += f"local spelled = {'sp.kernel' if group == 'swarm' else 'function(f) return f end'} "
     return Row(group or own_group, name, models + setup, work, partial(peers, shapes))
 
 
@@ -154,6 +165,5 @@ def state_rows() -> Iterator[Row]:
         for model, shapes in MODELS.items():
             yield job_row(job, f"{job}/{model}", shapes, "swarm" if model == "swarm" else None)
     yield job_row("soup", "call/soup", [(16, 8), (16,), (4, 16), (4,)], "call")
-    # A callback that takes its key is called for every entry.
-    keyed = job_row("soup", "keyed/swarm", MODELS["swarm"], "keyed")
-    yield replace(keyed, setup=keyed.setup.replace("f(x, y)", "f(x, y, key)"))
+    for job in "prune", "soup":
+        yield job_row(job, f"callback/{job}", MODELS["swarm"], "callback")

@@ -1,9 +1,9 @@
--- Loads two checkpoints, blends them, converts the layout, casts, saves and reloads.
+-- Loads two checkpoints, blends them, runs them, converts the layout, casts, saves and reloads.
 --
 --   lua5.4 examples/demo.lua [MODEL [OTHER]]
 --
--- With no argument it takes the two fine-tunes in checkpoints/. A MODEL alone is blended with a copy of
--- itself whose small weights are zeroed.
+-- With no argument it takes the two fine-tunes in checkpoints/, and scores them on held-out digits. A MODEL
+-- alone is blended with a copy of itself whose small weights are zeroed.
 
 local sp = require "statepack"
 
@@ -27,6 +27,21 @@ local function prune(state)
   end)
 end
 
+local nn = sp.nn
+
+local function block(w, n, x)
+  local function norm(part) return w:get("bn" .. n .. "." .. part) end
+  x = nn.conv2d(x, w:get("conv" .. n .. ".weight"), { padding = 1 })
+  return nn.batchNorm(x, norm "running_mean", norm "running_var", norm "weight", norm "bias"):relu()
+end
+
+-- The shipped net, and the share of the images whose digit it names. It is traced once, for all three models.
+local accuracy = sp.compile(function(w, images, labels)
+  local features = nn.maxPool2d(block(w, 2, block(w, 1, images)), 2):flatten(2)
+  local scores = nn.linear(features, w:get "fc.weight", w:get "fc.bias")
+  return (scores:argmax(2) - 1):eq(labels):to("f32"):mean()
+end)
+
 local function describe(tensor) return ("%s [%s]"):format(tensor:dtype(), table.concat(tensor:shape(), ",")) end
 
 local function showLargest(before, after)
@@ -48,9 +63,11 @@ local config = sp.config()
 say("statepack", "%s, %s kernels, threads: %d", config.version, config.isa, config.threads)
 
 local model, other = ...
+local heldout
 if not model then
   local shipped = arg[0]:gsub("[^/\\]*$", "") .. "checkpoints/"
   model, other = shipped .. "tuned-a.safetensors", shipped .. "tuned-b.safetensors"
+  heldout = sp.load(shipped .. "heldout.safetensors")
 end
 local a = load(model)
 local b = other and load(other) or prune(a)
@@ -61,6 +78,17 @@ local soup = a:zipWith(b, function(x, y)
   return 0.5 * x:to "f32" + 0.5 * y:to "f32"
 end)
 say("blend", "half of each; integer entries stay those of the first")
+
+if heldout then
+  local function score(w) return 100 * accuracy(w, heldout:get "images", heldout:get "labels"):item() end
+  say(
+    "score",
+    "%.1f%% and %.1f%% of held-out digits before the blend, %.1f%% after",
+    score(a),
+    score(b),
+    score(soup)
+  )
+end
 
 local moved = 0
 local converted = soup:flatMap(function(x)

@@ -1,33 +1,21 @@
 -- A model soup: the mean of two fine-tunes of one digit classifier, scored beside its parents.
--- The net runs here, on views and matmul. examples/checkpoints/train.py describes it.
+-- examples/checkpoints/train.py describes the net.
 local sp = require "statepack"
 
 local folder = arg[0]:gsub("[^/\\]*$", "") .. "checkpoints/"
 local function path(name) return folder .. name .. ".safetensors" end
 
--- A 3x3 convolution with padding 1: each pixel's neighbourhood becomes a row of one matrix.
-local function convolve(x, weight)
-  local n, channels, height, width = x:size(1), x:size(2), x:size(3), x:size(4)
-  local padded = sp.zeros { n, channels, height + 2, width + 2 }
-  padded:narrow(3, 2, height):narrow(4, 2, width):copy_(x)
-  local patches = sp.rearrange(padded:unfold(3, 3, 1):unfold(4, 3, 1), "n c h w y x -> (n h w) (c y x)")
-  local rows = patches:matmul(sp.rearrange(weight, "o c y x -> (c y x) o"))
-  return sp.rearrange(rows, "(n h w) o -> n o h w", { h = height, w = width })
-end
+local nn = sp.nn
 
-local function batchNorm(x, layer)
-  local function perChannel(name) return sp.rearrange(layer[name], "c -> c 1 1") end
-  local normal = (x - perChannel "running_mean") * (perChannel "running_var" + 1e-5):rsqrt()
-  return normal * perChannel "weight" + perChannel "bias"
+local function block(x, conv, norm)
+  x = nn.conv2d(x, conv.weight, { padding = 1 })
+  return nn.batchNorm(x, norm.running_mean, norm.running_var, norm.weight, norm.bias):relu()
 end
 
 local function classify(state, images)
   local net = sp.unflatten(state)
-  local x = batchNorm(convolve(images, net.conv1.weight), net.bn1):relu()
-  x = batchNorm(convolve(x, net.conv2.weight), net.bn2):relu()
-  x = sp.reduce(x, "n c (h 2) (w 2) -> n (c h w)", "max")
-  local scores = x:matmul(net.fc.weight:transpose(1, 2)) + net.fc.bias
-  return scores:argmax(2) - 1 -- The first score is the digit 0's.
+  local x = nn.maxPool2d(block(block(images, net.conv1, net.bn1), net.conv2, net.bn2), 2)
+  return nn.linear(x:flatten(2), net.fc.weight, net.fc.bias):argmax(2) - 1 -- The first score is the digit 0's.
 end
 
 local data = sp.load(path "heldout")

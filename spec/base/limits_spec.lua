@@ -56,24 +56,17 @@ describe("limits #once", function()
     end
   end
 
-  it("let a small tensor from a callback keep at most 624 KiB alive, and its clone nothing more", function()
+  it("let a tensor that is kept from a callback keep nothing else alive", function()
     local code = [[
-      local function heldBy(keep)
-        local kept
-        sp.TensorPack.zeros(shapes):map(function(x, i)
-          if i == 500 then kept = keep(x) end
-          return x + 1
-        end)
-        for _ = 1, 3 do collectgarbage() end
-        return sp.memory().live, kept
-      end
-      shapes = {}
+      local shapes, kept = {}
       for i = 1, 1000 do shapes[i] = { 4096 } end
-      local itself = heldBy(function(x) return x end)
-      print(itself, (heldBy(function(x) return x:clone() end)))
+      sp.TensorPack.zeros(shapes):map(function(x, i)
+        if i == 500 then kept = x end
+        return x + 1
+      end)
+      for _ = 1, 3 do collectgarbage() end
+      io.write(sp.memory().live, " ", #kept)
     ]]
-    local itself, clone = capped(10, code):match "^(%d+)%s+(%d+)\n$"
-    assert.is_true(tonumber(itself) <= 624 * 1024, itself)
-    assert.equal(2 ^ 14, tonumber(clone))
+    assert.equal("16384 4096", capped(10, code))
   end)
 end)

@@ -248,6 +248,7 @@ describe("into", function()
     )
     local w, x, h, generator = weights(), normal(7), normal(5), sp.rng(0)
     local outs = { sp.zeros { 5 }, h }
+    compiled:into(outs, w, x, h, 0.5, generator)
     expect.noGarbage(function() compiled:into(outs, w, x, h, 0.5, generator) end)
   end)
 

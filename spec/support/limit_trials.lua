@@ -134,7 +134,7 @@ trials["Results of a kernel"] = {
   end,
 }
 
-trials["Terms of a kernel"] = {
+trials["Size of a kernel"] = {
   most = 1024,
   refusal = "limited to 1024 operations",
   try = function(n)
@@ -146,6 +146,36 @@ trials["Terms of a kernel"] = {
       return sum
     end)
     assert(times(sp.scalar(1)):item() == n)
+  end,
+}
+
+trials["Arguments of a compiled function"] = {
+  most = 64,
+  refusal = "65 arguments are past the limit of 64",
+  try = function(n)
+    assert(sp.compile(function(...) return (select(n, ...)) end)(unpack(repeated(one, n))) == one)
+  end,
+}
+
+trials["Results of a compiled function"] = {
+  most = 64,
+  refusal = "from 1 to 64 values, got 65",
+  try = function(n)
+    assert(select(n, sp.compile(function(x) return unpack(repeated(x, n)) end)(one)) == one)
+  end,
+}
+
+trials["Operations of a compiled function"] = {
+  most = 200000,
+  refusal = "limited to 200000 operations",
+  try = function(n)
+    local function count(x)
+      for _ = 1, n do
+        x = x + 1
+      end
+      return x
+    end
+    assert(sp.compile(count)(sp.scalar(0))[1] == n)
   end,
 }
 

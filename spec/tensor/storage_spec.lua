@@ -1,5 +1,4 @@
 local expect = require "spec.support.expect"
-local formats = require "spec.support.formats"
 local sp = require "statepack"
 
 describe("a storage", function()
@@ -101,12 +100,11 @@ describe("a handle", function()
 
   it("hides its finalizer", function() assert.equal("Tensor", getmetatable(sp.empty())) end)
 
-  if formats.hasIntegers then
-    it("is freed by <close>, as storages and containers are", function()
-      for _, value in ipairs { sp.ones { 1 }, sp.Storage(1), sp.State.empty(), sp.TensorPack.empty() } do
-        load "local closing <close> = ..."(value)
-        expect.error("has been freed", function() assert(#value) end)
-      end
-    end)
-  end
+  it("is freed by <close>, as storages and containers are", function()
+    if jit then return pending "LuaJIT has no <close>" end
+    for _, value in ipairs { sp.ones { 1 }, sp.Storage(1), sp.State.empty(), sp.TensorPack.empty() } do
+      load "local closing <close> = ..."(value)
+      expect.error("has been freed", function() assert(#value) end)
+    end
+  end)
 end)

@@ -11,7 +11,7 @@
 #include "ops/elementwise/batch.h"
 #include "ops/operator.h"
 
-/* A 32-layer transformer takes about 2,000. */
+/* A 32-layer transformer takes about 1,000. */
 #define SP_MAX_STEPS 200000
 
 typedef enum { SP_TEMPORARY, SP_ARGUMENT, SP_CAPTURED, SP_RESULT } SpBufferRole;

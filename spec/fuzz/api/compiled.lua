@@ -81,7 +81,7 @@ local COMPUTATIONS = {
 local WRITES = {
   just(function(a, b) return a:add_(b) end),
   just(function(a, b) return a:copy_(b) end),
-  just(function(a, _, n) return a:fill_(n) end),
+  just(function(a, _, n) return a:fill_(a:isFloat() and n or 1) end),
   just(function(a, _, _, rng) return a:uniform_(rng) end),
 }
 
