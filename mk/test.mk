@@ -50,9 +50,9 @@ fuzz-api-plain: $(MODULE)
 
 # `make sanitize-lowered` runs the specs and the API fuzzer under the sanitizers, with every size threshold so low
 # that their tiny tensors take the paths of large ones: see src/base/thresholds.h. `make spec-lowered` is quicker,
-# and has no sanitizers. Both leave out the specs tagged #large, which reach those paths anyway.
+# and has no sanitizers. Both leave out the specs tagged #large, which reach those paths anyway, and those tagged #once.
 
-LOWERED := BUILD=$(BUILD)-lowered CPPFLAGS="$(CPPFLAGS) -DSP_LOWER_THRESHOLDS" ARGS="--exclude-tags=large $(ARGS)"
+LOWERED := BUILD=$(BUILD)-lowered CPPFLAGS="$(CPPFLAGS) -DSP_LOWER_THRESHOLDS" ARGS="--exclude-tags=large,once $(ARGS)"
 
 # Nearly every call wakes the workers. With more of them than cores, spinning ones would take each other's turns.
 WITH_WORKERS := OMP_NUM_THREADS=3 OMP_WAIT_POLICY=passive
