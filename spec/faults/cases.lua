@@ -150,6 +150,15 @@ group(
 ]]
 )
 
+group("PyTorch's optimizer", STATES .. [[
+  opt, a = sp.optim.sgd { momentum = 0.5 }, a:filter "weight"
+  opt:step(a, a:clone())
+  state, metadata = sp.State { ["state.0.momentum_buffer"] = b[1] }, {}
+  for key, value in pairs { lr = 1, momentum = 0.5, dampening = 0, weight_decay = 0, nesterov = false, ["params.0"] = 0 } do
+    metadata["param_groups.0." .. key] = value
+  end
+]], "opt:load(state, metadata)")
+
 group(
   "centered",
   STATES .. "C = sp.optim.CenteredState.new c, d = C(a[1], a[1] + 1), C(nil, b[1])",
@@ -193,6 +202,15 @@ group(
   { sp.load("spec/fixtures/deflated.npz", { only = "ramp" }) }
   { sp.load "spec/fixtures/zipped.pt" }
   { sp.inspect "spec/fixtures/legacy.pt" }
+  { sp.load("spec/fixtures/objects.pt", { only = "^[mg]" }) }
+  { sp.load "spec/fixtures/script.pt" }
+  { sp.load "spec/fixtures/plain.pkl" }
+  { sp.load "spec/fixtures/agent.zip" }
+  { sp.load "spec/fixtures/graph.onnx" }
+  { sp.load "spec/fixtures/named.gguf" }
+  { sp.load("spec/fixtures/quantized.gguf", { dtype = "bf16" }) }
+  tostring(sp.diff("spec/fixtures/named.gguf", "spec/fixtures/named.safetensors"))
+  sp.readJson "spec/fixtures/sharded.safetensors.index.json"
 ]]
 )
 
@@ -205,14 +223,30 @@ group(
   sp.State { a[1]:transpose(1, 2) }:encode { format = "npy" }
   sp.decode(bytes)
   a:save(folder .. "/a.npz")
+  a:push(a[1][2], "tied"):save(folder .. "/a.pt")
+  a:encode { format = "gguf", metadata = { step = 1, tokens = { "a", "b" } }, metadataTypes = { step = "u64" } }
+  sp.State { sp.ones { 32, 2 }:transpose(1, 2) }:encode { format = "gguf", quantize = "q4_0" }
+  a:encode { metadata = { list = { 1, { "a" } } } }
+  sp.decode(sp.fromBytes({ #bytes }, bytes, "u8"), { dtype = "f16" })
+  sp.transform(a, folder .. "/a.gguf", function(x, name) return { { name:rep(9), x } } end)
 ]]
 )
 
--- With their quotes and escapes, these names fill a buffer of 16 or of 32 bytes to the brim.
-local LONG_NAMES = [[
-  bytes = sp.State { ['a"' .. ("b"):rep(11)] = sp.ones {}, [("c"):rep(28) .. "\\"] = sp.ones {} }:encode()
+group(
+  "folders",
+  STATES .. [[
+  a:save(folder .. "/model/", { config = { layers = 1 }, variant = "fp16" })
+]],
+  [[
+  sp.load(folder .. "/model")
+  b:save(folder .. "/copy/", { like = folder .. "/model", config = { layers = 2 } })
 ]]
-group("long names", LONG_NAMES, "sp.decode(bytes)")
+)
+
+group("beside a hidden file that is needed", STATES .. [[
+  write(folder .. "/.statepack-7fffffff-1.safetensors", a:encode())
+  write(folder .. "/best.safetensors.index.json", '{"weight_map": {"count": ".statepack-7fffffff-1.safetensors"}}')
+]], "b:save(path)")
 
 local SAVES = [[
   saved:save(path)

@@ -1,6 +1,7 @@
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap dictates these names */
 #include "inject.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -73,33 +74,21 @@ void watch_allocator(lua_State *L) {
   type __real_##name parameters;                                                                             \
   type __wrap_##name parameters
 
-/* A page that is freed as soon as it was got leaves room for the next request, as in a real allocator. */
-static const void *newest;
-static size_t newest_size, room;
-
-static bool grants(const char *name, size_t size) {
-  bool fits = size < room;
-  room = 0;
-  newest_size = size;
-  newest = NULL;
-  return fits || !refuses(MALLOC_FAILS, name, size);
-}
-
 static void *counted(void *block) {
   held += block != NULL;
-  newest = block;
   return block;
 }
 
-WRAP(void *, malloc, (size_t size)) { return grants("malloc", size) ? counted(__real_malloc(size)) : NULL; }
+WRAP(void *, malloc, (size_t size)) {
+  return refuses(MALLOC_FAILS, "malloc", size) ? NULL : counted(__real_malloc(size));
+}
 
 WRAP(void *, calloc, (size_t count, size_t size)) {
-  return grants("calloc", count * size) ? counted(__real_calloc(count, size)) : NULL;
+  return refuses(MALLOC_FAILS, "calloc", count * size) ? NULL : counted(__real_calloc(count, size));
 }
 
 WRAP(void, free, (void *block)) {
   held -= block != NULL;
-  if (block && block == newest && newest_size >= 4096) room = newest_size;
   __real_free(block);
 }
 
@@ -169,6 +158,12 @@ WRAP(int, linkat, (int from_folder, const char *from, int to_folder, const char 
 WRAP(int, fallocate64, (int file, int mode, off_t offset, off_t size)) {
   return fails("fallocate") ? -1 : __real_fallocate64(file, mode, offset, size);
 }
+
+WRAP(int, ftruncate64, (int file, off_t size)) {
+  return fails("ftruncate") ? -1 : __real_ftruncate64(file, size);
+}
+WRAP(int, mkdir, (const char *path, mode_t mode)) { return fails("mkdir") ? -1 : __real_mkdir(path, mode); }
+WRAP(DIR *, opendir, (const char *path)) { return fails("opendir") ? NULL : __real_opendir(path); }
 
 /* Nothing could clean up if removal failed along with everything else, so it only fails alone. */
 WRAP(int, unlink, (const char *path)) { return !armed.lasting && fails("unlink") ? -1 : __real_unlink(path); }

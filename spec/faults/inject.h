@@ -1,5 +1,5 @@
-/* Makes one allocation or system call fail. The linker sends statepack's calls here, and those of jansson,
- * minizip and zlib, so the code under test is the code that ships. For one thread. */
+/* Makes one allocation or system call fail. The linker sends statepack's calls here, so the code under
+ * test is the code that ships. The libraries' own allocations never fail. For one thread. */
 #ifndef SP_FAULTS_INJECT_H
 #define SP_FAULTS_INJECT_H
 

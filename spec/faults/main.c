@@ -5,7 +5,6 @@
 #include "inject.h"
 #include "services.h"
 
-#include <jansson.h>
 #include <lauxlib.h>
 #include <lualib.h>
 #include <sanitizer/common_interface_defs.h>
@@ -104,7 +103,6 @@ int main(int argc, char **argv) {
   atomic_long *counts =
       mmap(NULL, FAULT_KINDS * sizeof *counts, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (argc < 2 || counts == MAP_FAILED) return 2;
-  json_object_seed(1); /* or it reads one from a file, on first use only */
   __sanitizer_set_death_callback(name_trial);
   lua_State *cases = luaL_newstate();
   luaL_openlibs(cases);

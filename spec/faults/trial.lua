@@ -71,10 +71,20 @@ function describe(value)
   return hasEntries and entries or (select(2, pcall(tostring, value)):gsub("0x%x+", ""))
 end
 
+--- The paths of all that is in a folder, at any depth, each after what it holds; and the set of folders among them.
+local function listAll(top, paths, folders)
+  for _, name in ipairs(host.list(top)) do
+    local path = top .. "/" .. name
+    folders[path] = pcall(listAll, path, paths, folders)
+    paths[#paths + 1] = path
+  end
+  return paths, folders
+end
+
 local function everything(result)
-  local files = {}
-  for _, name in ipairs(host.list(folder)) do
-    files[name] = read(folder .. "/" .. name)
+  local files, paths, folders = {}, listAll(folder, {}, {})
+  for _, path in ipairs(paths) do
+    files[path:sub(#folder + 2)] = folders[path] or read(path)
   end
   return "result "
     .. describe(result)
@@ -95,8 +105,8 @@ local function compare(problem, wanted, found, leftovers)
   if lines[1] or not leftovers and wanted ~= found then error(problem .. table.concat(lines), 0) end
 end
 
-for _, name in ipairs(host.list(folder)) do
-  assert(os.remove(folder .. "/" .. name))
+for _, path in ipairs((listAll(folder, {}, {}))) do
+  assert(os.remove(path))
 end
 if prepare then
   given.sp = require "statepack"

@@ -50,7 +50,7 @@ seed("index", '{"weight_map": {"arr_1": "unnamed.safetensors", "arr_0": "unnamed
 seed("index", '{"weight_map": {"model.tied": "legacy.pt", "moments.0": "zipped.pt", "mask": "named.npz"}}')
 
 for _, name in ipairs { "zipped.pt", "objects.pt", "script.pt" } do
-  seed("pickle", (assert(fixture(name):match "\128\2[}c].-[ub]%.PK")))
+  seed("pickle", (assert(fixture(name):match "\128\2[}c].-%.PK")))
 end
 seed("pickle", fixture "plain.pkl")
 seed("pickle", "\128\4\149\0\0\0\0\0\0\0\0}\148(\140\1a\148]\148(K\1G?\240\0\0\0\0\0\0C\1b\136e\140\1bh\2u.")

@@ -1,4 +1,4 @@
-"""Kills a save, or fails one of its system calls, at every point, with strace."""
+"""Kills a save, or fails one of its system calls, at every point, with strace; and loads beside one."""
 
 import itertools
 import os
@@ -70,6 +70,7 @@ def test_a_kill_leaves_one_whole_checkpoint(tmp_path, before, after):
                 assert contents(folder) == old
             run_lua(SAVE, folder, 2, after)
             assert run_lua(WHICH, folder) == "new"
+            assert not list(folder.glob(".*"))
     assert kills >= 3 * after
 
 
@@ -85,3 +86,25 @@ def test_a_failure_changes_nothing_or_says_so(tmp_path, before, after):
                 assert "save: " in done.stderr
                 assert contents(folder) == old
     assert failures >= 3 * after
+
+
+@pytest.mark.parametrize("counts", ["3", "1, 2, 6, 6, 1, 3"])
+def test_a_load_beside_saves_gives_one_whole_checkpoint(tmp_path, counts):
+    saves = f"""local sp = require "statepack"; {MODEL}
+    local counts = {{ {counts} }}
+    for i = 1, math.huge do
+      model(i):save("{tmp_path}/model.safetensors", {{ maxShardSize = 96 / counts[i % #counts + 1] }})
+    end"""
+    loads = """local changes, last = 0, nil
+    while changes < 500 do
+      local state = sp.load(changes % 2 == 0 and arg[1] or arg[1] .. "/model.safetensors")
+      local value = state[1][1]
+      assert(state == model(value), "two checkpoints are mixed")
+      changes, last = changes + (value == last and 0 or 1), value
+    end"""
+    run_lua(SAVE, tmp_path, 0, 3)
+    with subprocess.Popen([os.environ["LUA"], "-e", saves], cwd=ROOT) as saver:
+        try:
+            run_lua(MODEL + loads, tmp_path)
+        finally:
+            saver.kill()

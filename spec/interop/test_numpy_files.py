@@ -81,7 +81,8 @@ def test_other_types_are_refused_by_name(tmp_path, array, word):
     with pytest.raises(LuaError, match=f'entry "bad" is .*{word}'):
         run_lua("sp.load(arg[1])", tmp_path / "a.npz")
     run_lua(
-        "assert(#sp.load(arg[1], { only = 'good' }) == 1 and #sp.inspect(arg[1]) == 2)", tmp_path / "a.npz"
+        "assert(#sp.load(arg[1], { only = 'good' }) == 1 and select(2, sp.inspect(arg[1]))['bad.unreadable'])",
+        tmp_path / "a.npz",
     )
 
 

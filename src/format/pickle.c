@@ -54,7 +54,7 @@ static bool read_number(Machine *m, int width, uint64_t *number) {
 static bool read_length(Machine *m, int width, int64_t *length) {
   uint64_t number = 0;
   if (!read_number(m, width, &number)) return false;
-  *length = number < SP_MAX_BYTES ? (int64_t)number : SP_MAX_BYTES;
+  *length = number < INT64_MAX / 2 ? (int64_t)number : INT64_MAX / 2;
   return sp_source_reaches(m->rt, m->source, m->scanner.position + *length);
 }
 

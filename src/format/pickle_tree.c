@@ -150,6 +150,8 @@ static bool add_object(Builder *b, Place place, const SpPyValue *object) {
   if (scripted) return add_script_module(b, place, state, callable->weights);
   if (place.parent->is_module) return add_module(b, place, state, registries);
 
+  /* The callable may be a functools.partial that holds some of the arguments. */
+  if (callable->kind == SP_PY_OBJECT && !add_value(b, place, sp_string("callable"), callable)) return false;
   bool has_items = object->items[SP_PY_LIST_ITEMS] || object->items[SP_PY_DICT_ITEMS];
   if (!add_items(b, place, object->items[SP_PY_LIST_ITEMS]) ||
       !add_items(b, place, object->items[SP_PY_DICT_ITEMS]) ||

@@ -10,7 +10,7 @@ static bool corrupt(SpRuntime *rt, const SpProtoRange *range, const char *proble
 /* Moves past `count` bytes. */
 static bool skip(SpRuntime *rt, const SpSource *source, SpProtoRange *range, uint64_t count) {
   if (count > (uint64_t)(range->end - range->at))
-    return (range->end < source->size || count > SP_MAX_BYTES ||
+    return (range->end < source->size || count > (uint64_t)(INT64_MAX - range->at) ||
             sp_source_reaches(rt, source, range->at + (int64_t)count)) &&
            corrupt(rt, range, "a field that runs past its message");
   range->at += (int64_t)count;

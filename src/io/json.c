@@ -62,8 +62,10 @@ static bool parse(SpRuntime *rt, SpString text, size_t flags, const char *what, 
   json_error_t error;
   json->root = json_loadb(text.bytes, text.length, flags | JSON_ALLOW_NUL, &error);
   if (json->root) return true;
-  return error.text[0] ? sp_fail(rt, "%s is not valid JSON: %s at byte %d", what, error.text, error.position)
-                       : fail_out_of_memory(rt);
+  if (!error.text[0]) return fail_out_of_memory(rt);
+  for (char *c = error.text; *c; c++) /* it may quote the file's bytes */
+    if ((unsigned char)*c < ' ' || *c == 0x7F) *c = '?';
+  return sp_fail(rt, "%s is not valid JSON: %s at byte %d", what, error.text, error.position);
 }
 
 bool sp_json_read(SpRuntime *rt, const SpSource *source, int64_t offset, uint64_t size, const char *what,

@@ -83,6 +83,7 @@ bool sp_source_is_replaced(SpRuntime *rt, const SpSource *source, bool *replaced
 
 bool sp_source_map(SpRuntime *rt, SpSource *source) {
   if (source->mapping) return true;
+  if (source->size > SP_MAX_BYTES) return sp_check_system(rt, ENOMEM, "map"); /* past the address space */
   void *address = NULL;
   if (!sp_source_reopen(rt, source) ||
       !sp_check_system(rt, sp_sys_map(source->file, source->size, &address), "map"))

@@ -48,9 +48,9 @@ Optimizer.state = check.export("state", function(optimizer)
   return slots.save(self.rule, self.held or nil, self.steps)
 end)
 
---- Takes a copy of what `state` returned, or of a `state_dict` of `torch.optim`, and returns the optimizer.
----@type fun(self: statepack.Optimizer, state: statepack.State, metadata: table?): statepack.Optimizer
-Optimizer.load = check.export("load", function(optimizer, state, metadata)
+-- A call that fails with a load's metadata as its last argument is tried again without it. That would turn the
+-- refusal of a state_dict into another error, or none, so here the metadata comes first.
+local loadState = check.export("load", function(optimizer, metadata, state)
   local self = fields(optimizer)
   check.expect(check.typeOf(state) == "State", "a State", state)
   local prefix = type(metadata) == "table" and torch.findPrefix(metadata)
@@ -74,6 +74,12 @@ Optimizer.load = check.export("load", function(optimizer, state, metadata)
   if lr and not self.lrGiven then self.lr = lr end
   return optimizer
 end)
+
+--- Takes a copy of what `state` returned, or of a `state_dict` of `torch.optim`, and returns the optimizer.
+---@param state statepack.State
+---@param metadata table?
+---@return statepack.Optimizer
+function Optimizer:load(state, metadata) return (loadState(self, metadata, state)) end
 
 local metatable = {
   __name = "Optimizer",

@@ -37,7 +37,7 @@ function rules.sgd(options)
     torch = {
       slots = { momentum > 0 and "momentum_buffer" or nil },
       options = {
-        { "nesterov", nesterov },
+        { "nesterov", nesterov or false },
         { "momentum", momentum },
         { "dampening", 0 },
         { "weight_decay", weightDecay },
@@ -92,7 +92,7 @@ function rules.rmsprop(options)
         { "alpha", alpha },
         { "eps", eps },
         { "momentum", momentum },
-        { "centered", centered },
+        { "centered", centered or false },
         { "weight_decay", weightDecay },
         { "maximize", false },
       },
