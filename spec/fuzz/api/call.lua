@@ -95,7 +95,7 @@ local function contentsOf(args)
   return table.concat(parts)
 end
 
-local WRITERS = "into step load free __close __newindex toList random uniform normal bernoulli"
+local WRITERS = "into step load free __close __newindex toList random uniform normal bernoulli categorical"
 
 local function mayWrite(name) return name:find("_$") or (" " .. WRITERS .. " "):find(" " .. name .. " ") end
 

@@ -10,7 +10,10 @@ local UNREPEATABLE =
 local REFUSALS =
   { "compiled function", "known only at run time", "only once, when", "cannot store a float", "memory" }
 
-local function isTraced(value) return pool.kindOf(value) == "Tensor" or pool.isContainer(value) end
+-- A call may ignore an argument that was freed, but a compiled function checks all of its own.
+local function isTraced(value)
+  return (pool.kindOf(value) == "Tensor" or pool.isContainer(value)) and pcall(value.nElement, value)
+end
 
 --- Whether calling twice could differ because of this argument.
 local function hasEffects(value, depth)

@@ -9,7 +9,7 @@
 static const struct {
   const char *names, *advice;
 } refusals[] = {
-    {" item toTable toList toBytes allClose summary diff save encode random state ", SP_NO_VALUES},
+    {" item toTable toList toBytes allClose summary diff save encode random state slerp ties ", SP_NO_VALUES},
     {" strides stride isContiguous storage storageOffset isSetTo resize_ resizeAs resizeAs_ setStorage_ "
      "fromStorage "
      "Storage toDevice ",

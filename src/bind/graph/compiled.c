@@ -277,7 +277,7 @@ void spb_open_compiled(lua_State *L) {
   static const SpbFunction methods[] = {{"into", into}, {"explain", explain}, {NULL, NULL}};
   spb_define_box(L, SPB_COMPILED, "Compiled");
   spb_add_methods(L, SPB_COMPILED, methods);
-  spb_push_function(L, "compiled function", call);
+  spb_push_function(L, "compiled", call);
   spb_set_method(L, SPB_COMPILED, "__call");
   spb_add_functions(L, SPB_PUBLIC, functions);
 }
