@@ -140,7 +140,9 @@ def random_case(rng: random.Random, dtypes: list[str]) -> tuple[str, str, int, i
 def race_briefly(lua: Lua, ours: str, theirs: str, operands: dict[str, object]) -> dict[str, float]:
     """Each side's least seconds. Ours are read from Lua's own clock, since a call is not much longer than a
     message to Lua."""
-    peer = looped(eval(f"lambda: {theirs}", operands))
+    call = eval(f"lambda: {theirs}", operands)
+    # Our results are contiguous, where PyTorch's may keep a transposed operand's layout.
+    peer = looped((lambda: call().contiguous()) if torch.is_tensor(call()) else call)
     timed = f"""
         local began = os.clock()
         for _, result in ipairs {{ {ours} }} do if type(result) == "userdata" then result:free() end end

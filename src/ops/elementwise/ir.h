@@ -22,10 +22,7 @@ typedef struct {
 /* The last instructions are the outputs, each with its destination's type. */
 typedef struct {
   int count, inputs, numbers, outputs;
-  union {
-    SpIrInstruction instructions[SP_MAX_IR_LENGTH + SP_MAX_OUTPUTS];
-    SpIrInstruction terms[SP_MAX_IR_LENGTH + SP_MAX_OUTPUTS];
-  };
+  SpIrInstruction instructions[SP_MAX_IR_LENGTH + SP_MAX_OUTPUTS];
   const struct SpNode *nodes[SP_MAX_IR_LENGTH]; /* borrowed: where each instruction came from */
 } SpIr;
 
