@@ -1,6 +1,7 @@
 --- mergekit's `linear`, `slerp` and `passthrough`: weighted sums of the models themselves.
 local arcWeights = require "statepack.merge.arc"
 local check = require "statepack.check"
+local eachBlock = require "statepack.merge.blocks"
 local fold = require "statepack.merge.fold"
 local forPrecision = require "statepack.cli.recipe.precision"
 local internal = require("statepack.core").internal
@@ -44,24 +45,21 @@ function blend.linear(step, first, others)
   return weightedSum(step, first, others, weights, step.shared.normalize and total or 1.0)
 end
 
--- As PyTorch has it: see src/bind/tensor/lane_norm.c.
-local function norm(x, dtype)
-  if dtype == "f64" then return x:norm() end
-  local dense = x:contiguous()
-  local length = internal.laneNorm(dense)
-  dense:free()
-  return length
-end
+-- The angle depends, from its fifth digit on, on how the norms are summed: mergekit has PyTorch take one for each
+-- block of this many values. src/bind/tensor/lane_norm.c says how PyTorch does that.
+local NORM_BLOCK_SIZE = 1048576
 
--- To mergekit, a tensor of zeros is at a right angle to any other.
 local function cosineIn(dtype, a, b)
-  local half = dtype == "f16" or dtype == "bf16"
-  local x, y = half and numeric.as(a, dtype) or a, half and numeric.as(b, dtype) or b
-  local lengths = norm(x, dtype) * norm(y, dtype)
-  local cosine = lengths == 0 and 0 or x:dot(y) / lengths
-  if not rawequal(x, a) then x:free() end
-  if not rawequal(y, b) then y:free() end
-  return cosine
+  local dot, squaresOfA, squaresOfB = 0, 0, 0
+  local norm = dtype == "f64" and a.norm or internal.laneNorm
+  eachBlock({ a, b }, function(ofA, ofB)
+    local x, y = ofA:to(dtype), ofB:to(dtype)
+    dot, squaresOfA, squaresOfB = dot + x:dot(y), squaresOfA + norm(x) ^ 2, squaresOfB + norm(y) ^ 2
+    x:free()
+    y:free()
+  end, NORM_BLOCK_SIZE)
+  -- To mergekit, a tensor of zeros is at a right angle to any other.
+  return squaresOfA * squaresOfB == 0 and 0 or dot / math.sqrt(squaresOfA * squaresOfB)
 end
 
 ---@param step statepack.recipe.Step
