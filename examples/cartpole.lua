@@ -4,18 +4,17 @@ local sp = require "statepack"
 
 local GENERATIONS, PAIRS, SIGMA, HIDDEN = 40, 32, 0.1, 8
 local TICKS, TRIALS = 300, 100
-
 local LAYOUT = { w1 = { HIDDEN, 4 }, b1 = { HIDDEN }, w2 = { 1, HIDDEN } }
 
 -- One tick of many carts, each pushed by its own net. A trial is over when the cart leaves the track or the
 -- pole leans 12 degrees.
 local tick = sp.compile(function(nets, carts, upright, ticks)
   local gravity, totalMass, poleMass, halfLength, dt = 9.8, 1.1, 0.1, 0.5, 0.02
-  local push =
-    sp.nn.linear(sp.nn.linear(carts, nets:get "w1", nets:get "b1"):tanh(), nets:get "w2"):squeeze(2)
+  local hidden = sp.nn.linear(carts, nets:get "w1", nets:get "b1"):tanh()
+  local push = 10 * sp.nn.linear(hidden, nets:get "w2"):tanh():squeeze(2)
   local x, speed, angle, spin = carts:select(2, 1), carts:select(2, 2), carts:select(2, 3), carts:select(2, 4)
   local sin, cos = angle:sin(), angle:cos()
-  local thrust = (10 * push:tanh() + poleMass * halfLength * spin * spin * sin) / totalMass
+  local thrust = (push + poleMass * halfLength * spin * spin * sin) / totalMass
   local turn = (gravity * sin - cos * thrust) / (halfLength * (4 / 3 - poleMass * cos * cos / totalMass))
   local pull = thrust - poleMass * halfLength * turn * cos / totalMass
   upright = upright * x:abs():lt(2.4) * angle:abs():lt(math.rad(12))
@@ -37,27 +36,21 @@ local function copies(net, count)
 end
 
 -- Each direction of noise is tried both ways from the same start, and counts by how much the better way won.
-local function generation(run)
-  local centre = copies(run.net, PAIRS)
-  local noise, starts = run.rng:normal(centre), drawStarts(run.rng, PAIRS)
-  local loss = play(centre - noise * SIGMA, starts) - play(centre + noise * SIGMA, starts)
-  local weights = loss / (loss:norm() + 1e-6) / PAIRS
-  run.optimizer:step(
-    run.net,
-    noise:flatMap(function(x) return sp.einsum(weights, x, "pair, pair ... -> ...") end)
-  )
+local function trainHalf(run)
+  for _ = 1, GENERATIONS / 2 do
+    local centre = copies(run.net, PAIRS)
+    local noise, starts = run.rng:normal(centre), drawStarts(run.rng, PAIRS)
+    local loss = play(centre - noise * SIGMA, starts) - play(centre + noise * SIGMA, starts)
+    local weights = loss / (loss:norm() + 1e-6) / PAIRS
+    local function weighted(directions) return sp.einsum(weights, directions, "pair, pair ... -> ...") end
+    run.optimizer:step(run.net, noise:flatMap(weighted))
+  end
 end
 
 local function newRun()
   local rng = sp.rng(7)
   local net = sp.State.zeros(LAYOUT):normal_(rng, 0, 0.1)
   return { net = net, rng = rng, optimizer = sp.optim.rmsprop { lr = 0.1, alpha = 0.9, centered = true } }
-end
-
-local function trainHalf(run)
-  for _ = 1, GENERATIONS / 2 do
-    generation(run)
-  end
 end
 
 local function snapshot(run)

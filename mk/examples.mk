@@ -139,7 +139,7 @@ endif
 NEOVIM_ROCKS := $(abspath $(dir $(BUILD)))/neovim
 test-neovim:
 	$(call need,neovim luarocks lua5.1 liblua5.1-0-dev)
-	luarocks --lua-version 5.1 --tree $(NEOVIM_ROCKS) make --deps-mode none $(ROCKSPEC) \
+	env -u MAKEFLAGS -u MAKELEVEL luarocks --lua-version 5.1 --tree $(NEOVIM_ROCKS) make --deps-mode none $(ROCKSPEC) \
 	  CC="$(CC)" CFLAGS="$(CFLAGS)" LUA_INCDIR=/usr/include/lua5.1 >/dev/null
 	eval "$$(luarocks --lua-version 5.1 --tree $(NEOVIM_ROCKS) path)" && \
 	  nvim --headless --clean -n -c 'luafile spec/host/neovim.lua' </dev/null && \

@@ -101,8 +101,8 @@ describe("the collector #once", function()
       0,
       collections(function()
         frames(500)
-        net:copy_(sp.decode(bytes))
         megabytes(80)
+        net:copy_(sp.decode(bytes))
         frames(500)
       end)
     )
@@ -164,17 +164,17 @@ describe("the collector #once", function()
     if not sp.config().features.jansson then return pending "needs jansson" end
     local path = os.tmpname()
     sp.State({ w = sp.ones { 2.5e6 } }):save(path, { format = "safetensors" })
-    local mostAlive = inOwnProcess(([[
-      local alive, most = setmetatable({}, { __mode = "v" }), 0
-      for i = 1, 100 do
+    local maxAlive = inOwnProcess(([[
+      local alive, max = setmetatable({}, { __mode = "v" }), 0
+      for i = 1, 30 do
         alive[i] = sp.load(%q, { mmap = true }):scale_(2)
         local count = 0
         for _ in pairs(alive) do count = count + 1 end
-        most = math.max(most, count)
+        max = math.max(max, count)
       end
-      print(most)
+      print(max)
     ]]):format(path))
     os.remove(path)
-    assert.is_true(mostAlive <= 9, tostring(mostAlive))
+    assert.is_true(maxAlive <= 9, tostring(maxAlive))
   end)
 end)

@@ -42,10 +42,11 @@ typedef struct SpbVisit {
 
 /* What collector.c keeps, in bytes of memory in use. */
 typedef struct {
-  bool manual;            /* after sp.setAutoCollect(false) */
-  int64_t low;            /* the minimum since our last full collection */
-  int64_t low_since_step; /* and since our last step */
-  int64_t step_growth;    /* that the next step waits for, after one that freed little */
+  bool manual;         /* after sp.setAutoCollect(false) */
+  int64_t low;         /* the minimum since our last full collection */
+  int64_t latest;      /* when we last looked */
+  int64_t growth;      /* what counts towards the next step */
+  int64_t step_growth; /* what that waits for, after one that freed little */
 } SpbCollector;
 
 /* The binding's side of a runtime. It is a userdata, and the first upvalue of every function. */

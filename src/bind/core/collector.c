@@ -17,6 +17,9 @@
 #define MIN_STEP_GROWTH (MIB / 16)
 #define MAX_STEP_GROWTH (4 * MIB)
 
+/* Steps are for loops, and on a large heap even one can be long. So one call counts for no more than this. */
+#define MAX_GROWTH_PER_CALL MIB
+
 static int64_t in_use(const SpbModule *module) { return module->rt->heap.used + module->rt->heap.borrowed; }
 
 static bool is_running(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING, 0) == 1; }
@@ -25,18 +28,19 @@ static bool is_running(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING, 0) == 1
 static void collect(lua_State *L, SpbModule *module, int64_t fresh) {
   lua_gc(L, LUA_GCCOLLECT, 0);
   SpbCollector *collector = &module->collector;
-  collector->low = collector->low_since_step = in_use(module) - fresh;
-  collector->step_growth = 0;
+  collector->low = collector->latest = in_use(module) - fresh;
+  collector->growth = collector->step_growth = 0;
 }
 
 /* In generational mode, or on a small heap, one step frees a loop's temporaries at little cost, while their
  * memory is still in the processor's cache. Where a step frees little, the next waits twice as long. */
-static void step(lua_State *L, SpbModule *module, int64_t fresh, int64_t growth) {
+static void step(lua_State *L, SpbModule *module, int64_t fresh) {
   int64_t before = in_use(module);
   lua_gc(L, LUA_GCSTEP, 0);
   SpbCollector *collector = &module->collector;
-  collector->low_since_step = in_use(module) - fresh;
-  collector->step_growth = before - in_use(module) >= growth / 2 ? 0 : 2 * growth;
+  collector->latest = in_use(module) - fresh;
+  collector->step_growth = before - in_use(module) >= collector->growth / 2 ? 0 : 2 * collector->growth;
+  collector->growth = 0;
 }
 
 /* A full collection takes time in proportion to Lua's heap, so the garbage that it waits for is in proportion
@@ -50,17 +54,17 @@ void spb_collect_after(lua_State *L, SpbModule *module, int64_t fresh) {
   SpbCollector *collector = &module->collector;
   int64_t earlier = in_use(module) - fresh;
   collector->low = sp_min(collector->low, earlier);
-  collector->low_since_step = sp_min(collector->low_since_step, earlier);
-  int64_t growth = earlier - collector->low_since_step;
-  if (growth < MIN_STEP_GROWTH || collector->manual || !is_running(L)) return;
+  collector->growth = sp_max(collector->growth + sp_min(earlier - collector->latest, MAX_GROWTH_PER_CALL), 0);
+  collector->latest = earlier;
+  if (collector->growth < MIN_STEP_GROWTH || collector->manual || !is_running(L)) return;
 
   int64_t heap = (int64_t)lua_gc(L, LUA_GCCOUNT, 0) * 1024;
   /* What a collection frees must stay in our cache, or the loop would fault it all in again. */
   module->rt->heap.min_cache = (MIN_GROWTH_PER_HEAP_BYTE + 1) * heap;
   if (earlier - collector->low >= full_growth(collector, heap))
     collect(L, module, fresh);
-  else if (growth >= sp_max(collector->step_growth, sp_min(heap, MAX_STEP_GROWTH)))
-    step(L, module, fresh, growth);
+  else if (collector->growth >= sp_max(collector->step_growth, sp_min(heap, MAX_STEP_GROWTH)))
+    step(L, module, fresh);
 }
 
 void spb_collect_if_due(lua_State *L) { spb_collect_after(L, spb_module(L), 0); }
