@@ -157,27 +157,33 @@ static int fetch_values(const SpBlob *blob, int64_t begin, int64_t size, char *b
   return outcome;
 }
 
-static int fetch_blocks(const Span *span, int64_t first, int64_t count, char *out, uint8_t *scratch) {
+/* These two put `count` values, from the one at `first` on, at `out` in their final type. */
+
+static int fetch_and_cast(const Span *span, int64_t first, int64_t count, char *out, char *scratch) {
+  int width = sp_dtype_size(span->from);
+  int outcome = fetch_values(span->blob, first * width, count * width, scratch);
+  if (!outcome) span->cast(out, scratch, NULL, NULL, count);
+  return outcome;
+}
+
+static int fetch_and_dequantize(const Span *span, int64_t first, int64_t count, char *out, char *scratch) {
   const SpBlockType *type = span->blob->blocks;
-  int outcome = sp_fetch_blob(span->blob, sp_quantized_size(type, first), (char *)scratch,
-                              sp_quantized_size(type, count));
-  if (outcome) return outcome;
-  if (!span->cast) type->dequantize((float *)out, scratch, count / type->length);
+  int outcome = sp_fetch_blob(span->blob, sp_quantized_size(type, first), scratch, sp_quantized_size(type, count));
   _Alignas(SP_CACHE_LINE) float run[8 * SP_MAX_BLOCK_LENGTH];
-  for (int64_t done = 0, length = 0; span->cast && done < count; done += length) {
+  for (int64_t done = 0, length = 0; !outcome && done < count; done += length) {
     length = sp_min(count - done, SP_COUNT_OF(run));
-    type->dequantize(run, scratch + sp_quantized_size(type, done), length / type->length);
-    span->cast(out + done * sp_dtype_size(span->to), run, NULL, NULL, length);
+    char *values = out + done * sp_dtype_size(span->to);
+    type->dequantize(span->cast ? run : (float *)values, (uint8_t *)scratch + sp_quantized_size(type, done), length / type->length);
+    if (span->cast) span->cast(values, run, NULL, NULL, length);
   }
-  return 0;
+  return outcome;
 }
 
 /* The scratch memory that a piece needs. A blob that can only be read in one go has no slices. */
 static int64_t slice_size(const Piece *piece) {
   int64_t size = piece->end - piece->begin;
-  return !is_converted(piece->span)            ? 0
-         : sp_is_sequential(piece->span->blob) ? size
-                                               : sp_min(size, SP_READ_SLICE);
+  if (!is_converted(piece->span)) return 0;
+  return sp_is_sequential(piece->span->blob) ? size : sp_min(size, SP_READ_SLICE);
 }
 
 static int read_piece(const Piece *piece, char *scratch) {
@@ -190,9 +196,8 @@ static int read_piece(const Piece *piece, char *scratch) {
   for (int64_t at = piece->begin, size = 0; !outcome && at < piece->end; at += size) {
     size = sp_min(slice_size(piece), piece->end - at);
     char *out = data + place_of(span, at);
-    outcome = span->blob->blocks ? fetch_blocks(span, at / width, size / width, out, (uint8_t *)scratch)
-                                 : fetch_values(span->blob, at, size, scratch);
-    if (!outcome && !span->blob->blocks) span->cast(out, scratch, NULL, NULL, size / width);
+    outcome = span->blob->blocks ? fetch_and_dequantize(span, at / width, size / width, out, scratch)
+                                 : fetch_and_cast(span, at / width, size / width, out, scratch);
   }
   return outcome;
 }

@@ -15,7 +15,7 @@ typedef struct {
   SpString format; /* with NULL bytes, it follows the path */
   SpMetadata metadata;
   bool metadata_optional;     /* a format that has no place for it drops it, rather than failing */
-  int64_t shard_size;         /* the most bytes of values in one file, or 0 */
+  int64_t shard_size;         /* the limit on bytes of values in one file, or 0 */
   const char *gguf_option;    /* one that was given and that only GGUF takes, or NULL */
   const SpFolderPlan *folder; /* if `path` names the weights in a model's folder; otherwise NULL */
   bool grows;                 /* the layout is only a forecast, and each entry is declared before it is put */
