@@ -168,12 +168,14 @@ static int fetch_and_cast(const Span *span, int64_t first, int64_t count, char *
 
 static int fetch_and_dequantize(const Span *span, int64_t first, int64_t count, char *out, char *scratch) {
   const SpBlockType *type = span->blob->blocks;
-  int outcome = sp_fetch_blob(span->blob, sp_quantized_size(type, first), scratch, sp_quantized_size(type, count));
+  int outcome =
+      sp_fetch_blob(span->blob, sp_quantized_size(type, first), scratch, sp_quantized_size(type, count));
   _Alignas(SP_CACHE_LINE) float run[8 * SP_MAX_BLOCK_LENGTH];
   for (int64_t done = 0, length = 0; !outcome && done < count; done += length) {
     length = sp_min(count - done, SP_COUNT_OF(run));
     char *values = out + done * sp_dtype_size(span->to);
-    type->dequantize(span->cast ? run : (float *)values, (uint8_t *)scratch + sp_quantized_size(type, done), length / type->length);
+    type->dequantize(span->cast ? run : (float *)values, (uint8_t *)scratch + sp_quantized_size(type, done),
+                     length / type->length);
     if (span->cast) span->cast(values, run, NULL, NULL, length);
   }
   return outcome;

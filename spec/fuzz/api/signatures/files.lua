@@ -33,6 +33,13 @@ end
 
 function make.checkpoint() return pick { make.path(), make.State() } end
 
+function make.jsonPath()
+  local file = assert(io.open("f.json", "w"))
+  file:write(pick { '{"a": [1, 2.5, null, NaN], "b": {}}', '["a"]', "{" })
+  file:close()
+  return "f.json"
+end
+
 function make.file()
   local bytes = make.State():encode { format = make.anyFormat() }
   return math.random(2) == 1 and bytes or sp.fromBytes({ #bytes }, bytes, "u8")
@@ -43,7 +50,8 @@ local SAVING = "metadata=metadata,format=format,maxShardSize=bytesLimit"
 list.declare("sp", {
   ["container model " .. list.TOLERANCES] = "diff",
   ["target {only=filter,mmap=boolean,dtype=dtype}"] = "load",
-  ["target"] = "inspect readJson",
+  ["target"] = "inspect",
+  ["jsonPath"] = "readJson",
   ["file {only=filter,dtype=dtype}"] = "decode",
   ["models path mapper {only=filter,dtype=dtype,progress=predicate," .. SAVING .. "}"] = "stream",
   ["checkpoint target surgeon saving?"] = "transform",
