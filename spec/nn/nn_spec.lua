@@ -45,12 +45,14 @@ describe("nn", function()
   end)
 
   it("linear has the bits of a product and then a sum, whatever the bias's type and strides", function()
-    for _, size in ipairs { { 1, 300, 70 }, { 9, 300, 70 }, { 20, 7, 1 }, { 3, 0, 5 } } do
+    for _, size in ipairs { { 1, 300, 70 }, { 9, 300, 70 }, { 20, 7, 1 }, { 3, 0, 5 }, { 1, 1400, 2 } } do
       local x, w = rng:normal { 2, size[1], size[2] }, rng:normal { 2, size[3], size[2] }
       local wide = rng:normal { 2, size[3], 2 }
       for _, b in ipairs { wide:select(3, 1), wide:select(3, 1):clone(), wide:select(3, 1):to "f16" } do
         expect.same(x[1]:matmul(w[1]:transpose(1, 2)) + b[1], nn.linear(x[1], w[1], b[1]))
         expect.same(x:matmul(w:transpose(2, 3)) + b:unsqueeze(2), nn.linear(x, w, b))
+        local rows = w:transpose(2, 3):clone()
+        expect.same(x:matmul(rows) + b:unsqueeze(2), nn.linear(x, rows:transpose(2, 3), b))
         local shared = w[1]:expand(w:shape())
         expect.same(x:matmul(shared:transpose(2, 3)) + b:unsqueeze(2), nn.linear(x, shared, b))
       end

@@ -54,8 +54,8 @@ typedef struct {
   void (*transpose)(void *to, int64_t to_stride, const void *from, int64_t rows, int64_t columns);
 
   /* The product of one dense row with all of b, which is read once and so is not worth packing. Its rows or
-   * its columns must be dense. */
-  void (*multiply_row)(void *c, const void *a, const SpMatrix *b, int64_t n, int64_t k);
+   * its columns must be dense. `bias` may be NULL. */
+  void (*multiply_row)(void *c, const void *a, const SpMatrix *b, const void *bias, int64_t n, int64_t k);
 } SpMatmulLoops;
 
 /* By the type of the sums. Integers wrap. */

@@ -34,9 +34,12 @@ SP_SPECIALISED void TYPED(store)(T *to, Vector values, int count) {
     sp_store_first((float *)to, (SpFloats)values, count * WORDS);
 }
 
-/* Ends a block of k. */
-SP_SPECIALISED void TYPED(store_sums)(T *c, Vector sums, int count, bool accumulate) {
-  TYPED(store)(c, accumulate ? TYPED(load_part)(c, count, DTYPE) + sums : sums, count);
+/* Ends a block of k, in `count` elements of a row of c from number j on. `bias` may be NULL. */
+SP_SPECIALISED void TYPED(store_sums)(T *c, const T *bias, int64_t j, Vector sums, int count,
+                                      bool accumulate) {
+  if (accumulate) sums += TYPED(load_part)(c + j, count, DTYPE);
+  if (bias) sums += TYPED(load_part)(bias + j, count, DTYPE);
+  TYPED(store)(c + j, sums, count);
 }
 
 /* Reads `length` elements from each of `lines` lines, and leaves element p of every line in square[p].

@@ -24,18 +24,21 @@ SP_SPECIALISED void TYPED(add_rows)(Vector *sums, const T *a, const char *b, int
   }
 }
 
-/* n is at most ROW_BYTES / SIZE. */
-SP_SPECIALISED void TYPED(sum_rows)(T *c, const T *a, const char *b, int64_t stride, int64_t n, int64_t k,
-                                    SpDtype source) {
+/* Columns `first` to `end`, which are at most ROW_BYTES / SIZE. */
+SP_SPECIALISED void TYPED(sum_rows)(T *c, const T *a, SpMatrix b, const T *bias, int64_t first, int64_t end,
+                                    int64_t k, SpDtype source) {
   Vector sums[ROW_BYTES / SP_VECTOR_BYTES];
-  const int64_t step = stride * TYPED(size_of)(source);
+  const int64_t n = end - first, step = b.row_stride * TYPED(size_of)(source);
+  const char *top = b.data + first * TYPED(size_of)(source);
   for (int64_t block = 0; block < k; block += SP_MATMUL_DEPTH) {
-    int64_t p = block, end = sp_min(block + SP_MATMUL_DEPTH, k);
-    for (; p + ROWS_AT_ONCE <= end; p += ROWS_AT_ONCE)
-      TYPED(add_rows)(sums, a + p, b + p * step, stride, n, ROWS_AT_ONCE, p == block, source);
-    for (; p < end; p++) TYPED(add_rows)(sums, a + p, b + p * step, stride, n, 1, p == block, source);
+    int64_t p = block, block_end = sp_min(block + SP_MATMUL_DEPTH, k);
+    for (; p + ROWS_AT_ONCE <= block_end; p += ROWS_AT_ONCE)
+      TYPED(add_rows)(sums, a + p, top + p * step, b.row_stride, n, ROWS_AT_ONCE, p == block, source);
+    for (; p < block_end; p++)
+      TYPED(add_rows)(sums, a + p, top + p * step, b.row_stride, n, 1, p == block, source);
     for (int64_t j = 0; j < n; j += LANES)
-      TYPED(store_sums)(c + j, sums[j / LANES], (int)sp_min(n - j, LANES), block > 0);
+      TYPED(store_sums)
+      (c, p == k ? bias : NULL, first + j, sums[j / LANES], (int)sp_min(n - j, LANES), block > 0);
   }
 }
 
@@ -54,8 +57,8 @@ SP_SPECIALISED Vector TYPED(add_square)(Vector sums, const T *a, const char *b, 
 }
 
 /* One block of k, for at most COLUMNS_AT_ONCE columns. */
-SP_SPECIALISED void TYPED(dot_columns)(T *c, const T *a, const char *b, int64_t stride, int n, int64_t k,
-                                       bool accumulate, SpDtype source) {
+SP_SPECIALISED void TYPED(dot_columns)(T *c, const T *a, const char *b, int64_t stride, const T *bias, int n,
+                                       int64_t k, bool accumulate, SpDtype source) {
   const int64_t size = TYPED(size_of)(source), whole = n == COLUMNS_AT_ONCE ? k - k % LANES : 0;
   Vector sums[COLUMNS_AT_ONCE / LANES] = {0};
   for (int64_t p = 0; p < whole; p += LANES) {
@@ -69,14 +72,13 @@ SP_SPECIALISED void TYPED(dot_columns)(T *c, const T *a, const char *b, int64_t 
     for (int64_t p = whole; p < k; p += LANES)
       sum = TYPED(add_square)(sum, a + p, b + (j * stride + p) * size, stride, lines,
                               (int)sp_min(k - p, LANES), source);
-    TYPED(store_sums)(c + j, sum, lines, accumulate);
+    TYPED(store_sums)(c, bias, j, sum, lines, accumulate);
   }
 }
 
-/* With too few columns to fill the lanes, each lane takes a block of k instead. Returns how much of k that
- * has covered: a last block that is not whole is left. */
-SP_SPECIALISED int64_t TYPED(dot_blocks)(T *c, const T *a, const char *b, int64_t k, SpDtype source) {
-  const int64_t blocks = k / SP_MATMUL_DEPTH;
+/* The dot product of whole blocks of k with one column, where each lane takes a block. */
+SP_SPECIALISED T TYPED(dot_blocks)(const T *a, const char *b, int64_t blocks, SpDtype source) {
+  T total = 0;
   for (int64_t block = 0; block < blocks; block += LANES) {
     int lines = (int)sp_min(blocks - block, LANES);
     Vector sums = {0};
@@ -86,56 +88,63 @@ SP_SPECIALISED int64_t TYPED(dot_blocks)(T *c, const T *a, const char *b, int64_
       TYPED(load_transposed)(right, b + p * TYPED(size_of)(source), SP_MATMUL_DEPTH, lines, LANES, source);
       UNROLLED for (int i = 0; i < LANES; i++) sums = MULTIPLY_ADD((Vector)left[i], (Vector)right[i], sums);
     }
-    for (int i = 0; i < lines; i++) *c = block + i > 0 ? *c + sums[i] : sums[i];
+    for (int i = 0; i < lines; i++) total = block + i > 0 ? total + sums[i] : sums[i];
   }
-  return blocks * SP_MATMUL_DEPTH;
+  return total;
 }
 
-SP_SPECIALISED void TYPED(multiply_row_from)(T *c, const T *a, SpMatrix b, int64_t n, int64_t k,
-                                             SpDtype source) {
-  const int64_t size = TYPED(size_of)(source);
+SP_SPECIALISED void TYPED(multiply_row_from)(T *c, const T *a, SpMatrix b, const T *bias, int64_t n,
+                                             int64_t k, SpDtype source) {
   if (b.row_stride != 1 || (b.column_stride == 1 && n > 1)) {
     for (int64_t j = 0; j < n; j += ROW_BYTES / SIZE)
-      TYPED(sum_rows)(c + j, a, b.data + j * size, b.row_stride, sp_min(n - j, ROW_BYTES / SIZE), k, source);
+      TYPED(sum_rows)(c, a, b, bias, j, sp_min(j + ROW_BYTES / SIZE, n), k, source);
     return;
   }
   for (int64_t j = 0; j < n; j += COLUMNS_AT_ONCE) {
     int columns = (int)sp_min(n - j, COLUMNS_AT_ONCE);
     for (int64_t p = 0; p < k; p += SP_MATMUL_DEPTH) {
-      const char *corner = b.data + (j * b.column_stride + p) * size;
+      const char *corner = b.data + (j * b.column_stride + p) * TYPED(size_of)(source);
       int64_t depth = sp_min(k - p, SP_MATMUL_DEPTH);
-      TYPED(dot_columns)(c + j, a + p, corner, b.column_stride, columns, depth, p > 0, source);
+      const T *added = bias && p + depth == k ? bias + j : NULL;
+      TYPED(dot_columns)(c + j, a + p, corner, b.column_stride, added, columns, depth, p > 0, source);
     }
   }
 }
 
-static void TYPED(multiply_row_by_type)(T *c, const T *a, const SpMatrix *b, int64_t n, int64_t k) {
+static void TYPED(multiply_row_by_type)(T *c, const T *a, const SpMatrix *b, const T *bias, int64_t n,
+                                        int64_t k) {
   if (DTYPE == SP_F32 && b->dtype == SP_F16)
-    TYPED(multiply_row_from)(c, a, *b, n, k, SP_F16);
+    TYPED(multiply_row_from)(c, a, *b, bias, n, k, SP_F16);
   else if (DTYPE == SP_F32 && b->dtype == SP_BF16)
-    TYPED(multiply_row_from)(c, a, *b, n, k, SP_BF16);
+    TYPED(multiply_row_from)(c, a, *b, bias, n, k, SP_BF16);
   else
-    TYPED(multiply_row_from)(c, a, *b, n, k, DTYPE);
+    TYPED(multiply_row_from)(c, a, *b, bias, n, k, DTYPE);
 }
 
 /* A long dot product, with the first column of b. */
-static __attribute__((noinline)) void TYPED(dot)(T *c, const T *a, SpMatrix b, int64_t k) {
-  int64_t done = DTYPE == SP_F32 && b.dtype == SP_F16    ? TYPED(dot_blocks)(c, a, b.data, k, SP_F16)
-                 : DTYPE == SP_F32 && b.dtype == SP_BF16 ? TYPED(dot_blocks)(c, a, b.data, k, SP_BF16)
-                                                         : TYPED(dot_blocks)(c, a, b.data, k, DTYPE);
-  if (done == k) return;
+static __attribute__((noinline)) T TYPED(dot)(const T *a, SpMatrix b, int64_t k) {
+  int64_t blocks = k / SP_MATMUL_DEPTH, done = blocks * SP_MATMUL_DEPTH;
+  T sum = DTYPE == SP_F32 && b.dtype == SP_F16    ? TYPED(dot_blocks)(a, b.data, blocks, SP_F16)
+          : DTYPE == SP_F32 && b.dtype == SP_BF16 ? TYPED(dot_blocks)(a, b.data, blocks, SP_BF16)
+                                                  : TYPED(dot_blocks)(a, b.data, blocks, DTYPE);
+  if (done == k) return sum;
   T rest = 0;
   b.data += done * TYPED(size_of)(b.dtype);
-  TYPED(multiply_row_by_type)(&rest, a + done, &b, 1, k - done);
-  *c += rest;
+  TYPED(multiply_row_by_type)(&rest, a + done, &b, NULL, 1, k - done);
+  return sum + rest;
 }
 
-static void TYPED(multiply_row)(void *c, const void *a, const SpMatrix *b, int64_t n, int64_t k) {
-  if (b->row_stride != 1 || 2 * n >= sp_min(k / SP_MATMUL_DEPTH, LANES + 1)) {
-    TYPED(multiply_row_by_type)(c, a, b, n, k);
+static void TYPED(multiply_row)(void *c, const void *a, const SpMatrix *b, const void *bias, int64_t n,
+                                int64_t k) {
+  /* Blocks fill more lanes than these few columns would, by enough to repay transposing a too. */
+  bool by_blocks = b->row_stride == 1 && 2 * n < sp_min(k / SP_MATMUL_DEPTH, LANES + 1);
+  if (!by_blocks) {
+    TYPED(multiply_row_by_type)(c, a, b, bias, n, k);
     return;
   }
   SpMatrix column = *b;
-  for (int64_t j = 0; j < n; j++, column.data += b->column_stride * TYPED(size_of)(b->dtype))
-    TYPED(dot)((T *)c + j, a, column, k);
+  for (int64_t j = 0; j < n; j++, column.data += b->column_stride * TYPED(size_of)(b->dtype)) {
+    T sum = TYPED(dot)(a, column, k);
+    ((T *)c)[j] = bias ? sum + ((const T *)bias)[j] : sum;
+  }
 }

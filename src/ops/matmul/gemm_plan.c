@@ -1,6 +1,5 @@
 #include "ops/matmul/gemm_plan.h"
 #include "kernel/convert.h"
-#include "kernel/elementwise.h"
 #include "ops/elementwise/eager.h"
 
 #include <string.h>
@@ -140,7 +139,6 @@ static void choose_loops(SpIsa isa, SpGemmPlan *plan, SpDtype result) {
   plan->multiply =
       g->adjacent_rows && g->n == 1 ? plan->loops->multiply_windows : plan->loops->multiply_panels;
   plan->size = sp_dtype_size(sums);
-  plan->add = sp_elementwise_loop(isa, SP_OP_ADD, sums);
   plan->narrow = result == sums ? NULL : sp_convert_loop(isa, sums, result);
   plan->stages = plan->narrow || (g->a_rows && g->n > 1);
   plan->single_row = g->m == 1 && g->k > 0 && !g->a_rows && (g->b.row_stride == 1 || g->b.column_stride == 1);

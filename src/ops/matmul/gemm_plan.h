@@ -27,7 +27,6 @@ typedef struct {
   const SpMatmulLoops *loops;
   void (*multiply)(const SpPanelProduct *product);
   int64_t size;    /* of a sum */
-  SpLoop add;      /* for the bias of a single row */
   SpLoop narrow;   /* from the sums to the result, if their types differ */
   bool single_row; /* for multiply_row */
   bool stages;     /* a block is summed in scratch memory, and then narrowed or transposed */

@@ -80,8 +80,7 @@ static void multiply_single_row(const Worker *worker, const Block *block) {
     a = worker->scratch;
   }
   SpMatrix b = from_corner(block->b, 0, block->column);
-  plan->loops->multiply_row(block->sums, a, &b, block->columns, plan->gemm.k);
-  if (block->bias) plan->add(block->sums, block->sums, block->bias, NULL, block->columns);
+  plan->loops->multiply_row(block->sums, a, &b, block->bias, block->columns, plan->gemm.k);
 }
 
 static void run_epilogue(Worker *worker) {
