@@ -175,7 +175,7 @@ STATES = [
     *cases([
         ("sp.TensorPack.zero(S), sp.TensorPack.fill(S, 2)", "[s * 0 for s in S], [s * 0 + 2 for s in S]"),
         ("sp.diff(S, T).changed[1].count, sp.diff(S, S:map(marked)).changed[1].count", "(t != a).sum(), 1"),
-        ("S:set(1, t:log()):summary():match 'total.-(%d+) NaN' + 0", "(t < 0).sum()"),
+        ("S:set(1, t:log()):summary():gsub(',', ''):match 'total.-(%d+) NaN' + 0", "(t < 0).sum()"),
         ("sp.stream({ S, T }, file, times) or (sp.load(file))", "[s * t for s, t in zip(S, T)]"),
         ("S:save(file) and sp.transform(file, file, square) or (sp.load(file))", "[s * s for s in S]"),
         ("centered():clone().avg, centered():toDevice('cpu').gradAvg, centered():copy_(centered(a)).avg", "t, a, a"),

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "base/thresholds.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -99,13 +98,6 @@ static void *out_of_memory(SpRuntime *rt, int64_t bytes) {
   sp_fail(rt, "out of memory: cannot allocate %" PRId64 " bytes", bytes);
   rt->error.out_of_memory = true;
   return NULL;
-}
-
-bool sp_check_library_memory(SpRuntime *rt) {
-  if (errno != ENOMEM) return true;
-  sp_fail(rt, "out of memory");
-  rt->error.out_of_memory = true;
-  return false;
 }
 
 bool sp_charge(SpRuntime *rt, int64_t bytes) {

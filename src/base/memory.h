@@ -95,9 +95,6 @@ void *sp_alloc_zeroed(SpRuntime *rt, int64_t count, size_t size);
 bool sp_charge(SpRuntime *rt, int64_t bytes);
 void sp_refund(SpRuntime *rt, int64_t bytes);
 
-/* Fails if a library has found no memory since errno was set to 0. They report that as bad input. */
-bool sp_check_library_memory(SpRuntime *rt);
-
 void sp_drop_cache(SpRuntime *rt);
 
 /* Sets `*device` to the one of this name, which is NULL for "cpu". */

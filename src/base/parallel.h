@@ -6,7 +6,7 @@
 
 #define SP_MAX_THREADS 1024
 
-/* One piece of a job. It cannot fail, and must not allocate or touch the runtime. */
+/* What a host's thread is given to run. */
 typedef void (*SpTask)(void *context, int64_t index);
 
 /* A host's threads: `run` calls task(context, i) for each i below count, and returns when all are done. */
@@ -14,14 +14,6 @@ typedef struct {
   void (*run)(void *host, int64_t count, SpTask task, void *context);
   void *host;
 } SpJobSystem;
-
-/* Runs task(context, i) for each i below `count`, in any order and in the IEEE floating-point mode.
- * `cost` is about how many bytes the whole job moves, or would move in the time that it computes:
- * a small job stays on the calling thread. */
-void sp_parallel(const SpRuntime *rt, int64_t count, int64_t cost, SpTask task, void *context);
-
-/* How many tasks a job of this cost is best cut into, when the cut cannot change its result. */
-int64_t sp_task_count(const SpRuntime *rt, int64_t cost);
 
 /* A loop over items that cost about the same.
  *
@@ -49,6 +41,7 @@ int64_t sp_plan_loop(const SpRuntime *rt, SpParallelLoop *loop);
 void sp_parallel_for(const SpRuntime *rt, const SpParallelLoop *loop, void *scratch, SpRangeTask task,
                      void *context);
 
+/* OMP_NUM_THREADS, or else the processors that this process may use, within its container's quota. */
 int sp_default_threads(void);
 bool sp_has_openmp(void);
 

@@ -134,3 +134,15 @@ bool sp_iterator_is_transposed(const SpIterator *it, int operand) {
   }
   return false;
 }
+
+void sp_cursor_start(SpCursor *cursor, const SpTensor *tensor) {
+  cursor->tensor = tensor;
+  sp_iterate_tensor(&cursor->it, tensor, SP_ALL_DIMENSIONS);
+  sp_iterator_seek(&cursor->it, &cursor->at, 0);
+}
+
+char *sp_cursor_next(SpCursor *cursor) {
+  int64_t offset = sp_iterator_offset(&cursor->it, &cursor->at, 0);
+  sp_iterator_step(&cursor->it, &cursor->at);
+  return sp_data(cursor->tensor) + offset * sp_dtype_size(cursor->tensor->dtype);
+}

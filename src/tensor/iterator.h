@@ -165,4 +165,16 @@ static inline void sp_iterator_step(const SpIterator *it, SpPosition *at) {
   sp_iterator_advance(it, at, (SpRuns){1, 1});
 }
 
+/* One tensor's elements, one by one in row-major order, for work that is too irregular for a kernel. */
+typedef struct {
+  const SpTensor *tensor;
+  SpIterator it;
+  SpPosition at;
+} SpCursor;
+
+void sp_cursor_start(SpCursor *cursor, const SpTensor *tensor);
+
+/* Returns the element under the cursor, and moves on. Call it at most `count` times. */
+char *sp_cursor_next(SpCursor *cursor);
+
 #endif

@@ -1,4 +1,5 @@
 #include "tensor/overlap.h"
+#include "tensor/iterator.h"
 
 #include <stdlib.h>
 
@@ -63,14 +64,17 @@ static bool claim_bits(uint64_t *bits, uint64_t first, uint64_t count) {
 
 /* One bit stands for `unit` bytes from `origin` on. Dense rows are claimed whole. */
 static bool claim_tensor(uint64_t *bits, uintptr_t origin, uint64_t unit, const SpTensor *tensor) {
-  SpTensor rows = *tensor;
-  int64_t length = 1;
-  while (rows.rank > 0 && rows.strides[rows.rank - 1] == length) length *= rows.shape[--rows.rank];
-  SpCursor cursor;
-  sp_cursor_start(&cursor, &rows);
-  uint64_t units = (uint64_t)(length * sp_dtype_size(tensor->dtype)) / unit;
-  for (int64_t done = 0; done < tensor->count; done += length)
-    if (!claim_bits(bits, ((uintptr_t)sp_cursor_next(&cursor) - origin) / unit, units)) return false;
+  SpIterator it;
+  sp_iterate_tensor(&it, tensor, SP_ALL_DIMENSIONS);
+  sp_iterator_sort(&it, 0);
+  int64_t size = sp_dtype_size(tensor->dtype), max_length = sp_iterator_stride(&it, 0, 0) == 1 ? it.count : 1;
+  SpPosition at;
+  for (sp_iterator_seek(&it, &at, 0); at.element < it.count;) {
+    SpRuns run = sp_iterator_run(&it, &at, max_length);
+    uintptr_t address = (uintptr_t)(sp_data(tensor) + sp_iterator_offset(&it, &at, 0) * size);
+    if (!claim_bits(bits, (address - origin) / unit, (uint64_t)(run.length * size) / unit)) return false;
+    sp_iterator_advance(&it, &at, run);
+  }
   return true;
 }
 

@@ -139,21 +139,3 @@ bool sp_check_repeats(SpRuntime *rt, const SpTensor *tensor) {
                  "a view of shape %s is too large to read: for one that repeats elements, the limit is 2^36",
                  sp_shape_of(tensor).text);
 }
-
-void sp_cursor_start(SpCursor *cursor, const SpTensor *tensor) {
-  cursor->tensor = tensor;
-  cursor->position = 0;
-  for (int d = 0; d < tensor->rank; d++) cursor->index[d] = 0;
-}
-
-char *sp_cursor_next(SpCursor *cursor) {
-  const SpTensor *tensor = cursor->tensor;
-  char *element = sp_data(tensor) + cursor->position * sp_dtype_size(tensor->dtype);
-  for (int d = tensor->rank - 1; d >= 0; d--) {
-    cursor->position += tensor->strides[d];
-    if (++cursor->index[d] < tensor->shape[d]) break;
-    cursor->position -= tensor->strides[d] * tensor->shape[d];
-    cursor->index[d] = 0;
-  }
-  return element;
-}

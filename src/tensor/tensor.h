@@ -131,16 +131,4 @@ static inline bool sp_check_usable(SpRuntime *rt, const SpTensor *tensor) {
                      : "the host has revoked this tensor's memory");
 }
 
-/* Walks a tensor's elements in row-major order, for work that is too irregular for a kernel. */
-typedef struct {
-  const SpTensor *tensor;
-  int64_t position; /* in elements, from sp_data */
-  int64_t index[SP_MAX_RANK];
-} SpCursor;
-
-void sp_cursor_start(SpCursor *cursor, const SpTensor *tensor);
-
-/* Returns the element under the cursor, and moves on. Call it at most `count` times. */
-char *sp_cursor_next(SpCursor *cursor);
-
 #endif
