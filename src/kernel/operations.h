@@ -41,8 +41,8 @@
   X(EXPM1,    expm1,    1, sp_expm1(a),            F64(expm1)(a)) \
   X(LOG,      log,      1, sp_log(a),              F64(log)(a)) \
   X(LOG1P,    log1p,    1, sp_log1p(a),            log_one_plus(a)) \
-  X(SIN,      sin,      1, sp_sin(a),              by_size(F64(sin), a)) \
-  X(COS,      cos,      1, sp_cos(a),              by_size(F64(cos), a)) \
+  X(SIN,      sin,      1, sp_sin(a),              by_size(sine, a)) \
+  X(COS,      cos,      1, sp_cos(a),              by_size(cosine, a)) \
   X(TANH,     tanh,     1, sp_tanh(a),             F64(tanh)(a)) \
   X(ERF,      erf,      1, sp_erf(a),              F64(erf)(a)) \
   X(SIGMOID,  sigmoid,  1, sp_sigmoid(a),          1 / (1 + F64(exp)(-a))) \

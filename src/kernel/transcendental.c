@@ -58,6 +58,9 @@ static Doubles each_pow(Doubles x, Doubles y) {
 
 #endif
 
+static inline Doubles sine(Doubles x) { return F64(sin)(x); }
+static inline Doubles cosine(Doubles x) { return F64(cos)(x); }
+
 /* SLEEF reduces a whole vector's angles by the method that the largest needs, changing at these two sizes.
  * Angles of each size go apart, so that no result depends on its neighbours, or on how work is cut. */
 SP_SPECIALISED Doubles by_size(Doubles (*function)(Doubles), Doubles x) {

@@ -197,14 +197,13 @@ static void store(Compiler *c) {
   }
 }
 
+#define SLOW_ROW(id, ...) [SP_OP_##id] = true,
+
 static int step_cost(const SpValue *step) {
-#define SLOW_CASE(id, ...) case SP_OP_##id:
+  static const bool slow[SP_OP_OUTPUT + 1] = {SP_TRANSCENDENTALS(SLOW_ROW) SP_VARIANTS(SLOW_ROW)
+                                                  SP_DIVISIONS(SLOW_ROW)};
+  if (slow[step->op]) return sp_dtype_size(step->dtype) == 8 ? 60 : 12;
   switch (step->op) {
-    SP_TRANSCENDENTALS(SLOW_CASE)
-    SP_VARIANTS(SLOW_CASE)
-            case SP_OP_IDIV : case SP_OP_MOD : return sp_dtype_size(step->dtype) == 8
-        ? 60
-        : 12;
   case SP_OP_POW: return 80;
   case SP_OP_INVERSE:
   case SP_OP_INVERSE_SQUARE:
