@@ -139,6 +139,10 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
     assert.equal(6, corner "/step-900.safetensors")
     adapter '"r": 8'
     expect.fails(function() corner "/step-900.safetensors" end, "is for rank 8")
+    assert.equal(
+      9,
+      sp.merge.lora(square(), folder .. "/step-900.safetensors", { alpha = 3 }):get("h.fc.weight")[1][1]
+    )
   end)
 
   it("gives way to the settings in a file's own header", function()
@@ -153,6 +157,7 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
     assert.equal(15, corner { lora_adapter_metadata = header:format '"^h.fc": 5' })
     assert.equal(21, corner { lora_adapter_metadata = '{"lora_alpha": 7}' })
     assert.equal(24, corner { ss_network_alpha = "8.0" })
+    assert.equal(24, sp.merge.lora(square(), sp.load(path)):get("h.fc.weight")[1][1])
     expect.fails(function() corner { lora_adapter_metadata = '{"vae.lora_alpha": 7}' } end, "no settings for")
   end)
 

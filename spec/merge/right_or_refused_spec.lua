@@ -43,6 +43,7 @@ describe("a quantized model", function()
     HQQ = "fc.W_q:u8 fc.scale:f16 fc.zero:f16",
     Quanto = "fc.weight._data._data:u8 fc.weight._scale:f32",
     MXFP4 = "experts.up_blocks:u8 experts.up_scales:u8",
+    ["names without dots"] = "layer_0_weight:i8 layer_0_weight_scale:f32",
     ONNX = "MatMul_7:i16 MatMul_7_scale:f32",
   } do
     it("is refused by every merge: " .. kind, function()

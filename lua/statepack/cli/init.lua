@@ -23,7 +23,7 @@ local function parse(argv)
   local parser = require "statepack.cli.parser"()
   function parser.error(command, problem)
     local name = command == parser and "statepack" or "statepack " .. argv[1]
-    error(("%s; see `%s --help`"):format(problem:gsub("%s*\n", "; "), name), 0)
+    error(("%s (see `%s --help`)"):format(problem:gsub("%s*\n", ". "), name), 0)
   end
   local args = parser:parse(argv[1] and argv or { "--help" })
   if args.command == "run" and not (args.code or args.script) then
@@ -35,6 +35,7 @@ end
 -- Inside an exported function, the library's errors have no line or call in front, which a shell has no use for.
 local attempt = check.export("statepack", function(f, args) return { pcall(f, args) } end)
 
+---@return any status
 local function dispatch(argv)
   local own, rest = splitOffScriptArguments(argv)
   local args = parse(own)

@@ -47,7 +47,7 @@ function locate.model(model)
   local path = snapshot(cache .. "/models--" .. name:gsub("/", "--"), revision or "main")
   if internal.fileKind(path) then return path end
   if not hasOwner or internal.fileKind(name:match "^[^/]*") then return model end
-  check.fail(
+  return check.fail(
     "%s is not a path, and is not in the Hugging Face cache at %s: fetch it with `hf download %s`",
     check.describe(model),
     check.describe(cache),

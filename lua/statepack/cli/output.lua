@@ -87,6 +87,7 @@ function output.lines(lines, styleOf)
 end
 
 -- JSON has no NaN or infinity, so they become strings.
+---@return any
 local function finite(value)
   if type(value) == "table" then
     local copy = {}

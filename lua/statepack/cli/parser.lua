@@ -26,7 +26,7 @@ local function addCommand(parser, name, summary, details, ...)
 end
 
 local function addPath(command, target, name, description)
-  command:argument(target, description):argname(name):convert(path)
+  command:argument(name, description):argname(name):target(target):convert(path)
 end
 
 local function addOnly(command)
@@ -135,8 +135,12 @@ local function addRun(parser)
     "statepack run prune.lua model.safetensors 0.5",
     [[statepack run -e 'print(sp.load(...):norm())' model.pt]]
   )
-  run:argument("script", "The script, or - for the standard input."):argname("SCRIPT"):args "?"
-  run:argument("rest", "What the script gets as `...` and in `arg`."):argname("ARGS"):args "*"
+  run
+    :argument("SCRIPT", "The script, or - for the standard input.")
+    :argname("SCRIPT")
+    :target("script")
+    :args "?"
+  run:argument("ARGS", "What the script gets as `...` and in `arg`."):argname("ARGS"):args "*"
   run:option("-e", "Run this code in place of a script."):argname("CODE"):target "code"
 end
 

@@ -111,37 +111,42 @@ local function findFile(path)
   return found
 end
 
--- Any file can lie in a folder, so a configuration that is not clearly the file's own must fit it.
-local function checkBelongs(config, module)
-  local settings = config.settings
-  local sameRanks = type(settings.r) == "number"
-    and not (type(settings.rank_pattern) == "table" and next(settings.rank_pattern))
-  if sameRanks and module.down and module.down:nDimension() > 0 and module.down:size(1) ~= settings.r then
-    check.fail(
-      "the adapter_config.json beside the adapter is for rank %s, but %s has rank %d: move one of the files",
-      check.describe(settings.r),
-      check.describe(module.name),
-      module.down:size(1)
-    )
+local function hasOtherRank(settings, modules)
+  local pattern = settings.rank_pattern
+  if type(settings.r) ~= "number" or type(pattern) == "table" and next(pattern) then return false end
+  for _, module in ipairs(modules) do
+    if module.down and module.down:shape()[1] ~= settings.r then return true end
+  end
+  return false
+end
+
+-- A file that PEFT did not name may only share a folder with the configuration, so that has to fit it.
+local function configBeside(file, modules, hasAlpha)
+  local path = folderOf(file) .. "adapter_config.json"
+  if file:find "adapter_model%.[^/\\]*$" then return peft.fromFile(path) end
+  if modules[1] and modules[1].alpha then return nil end
+  local config = peft.fromFile(path)
+  if not (config and hasOtherRank(config.settings, modules)) then return config end
+  if not hasAlpha then
+    local rank = check.describe(config.settings.r)
+    check.fail("%s is for rank %s, so for another adapter: give alpha", check.describe(path), rank)
   end
 end
 
 -- What a file says of itself comes before what lies beside it.
-local function configure(modules, file, metadata)
+local function configure(modules, file, metadata, hasAlpha)
   local header = metadata.lora_adapter_metadata
   local configs = type(header) == "string" and peft.fromHeader(header) or {}
-  local renamed = not file:find "adapter_model%.[^/\\]*$"
-  local selfContained = configs[1]
-    or renamed and (modules[1] and modules[1].alpha or metadata.ss_network_alpha)
-  if not selfContained then configs[1] = peft.fromFile(folderOf(file) .. "adapter_config.json") end
+  if file and not (configs[1] or metadata.ss_network_alpha) then
+    configs[1] = configBeside(file, modules, hasAlpha)
+  end
 
   for _, module in ipairs(modules) do
     for _, config in ipairs(configs) do
       if module.name:sub(1, #config.prefix) == config.prefix then module.config = config end
     end
-    if module.config and renamed and not selfContained then checkBelongs(module.config, module) end
-    if configs[1] and not (module.config or module.alpha) then
-      check.fail("lora_adapter_metadata has no settings for %s", check.describe(module.name))
+    if configs[1] and not (module.config or module.alpha or hasAlpha) then
+      check.fail("lora_adapter_metadata has no settings for %s: give alpha", check.describe(module.name))
     end
   end
   return configs[1]
@@ -155,9 +160,12 @@ end
 ---@field alpha number? What kohya's header gives for modules without an alpha of their own.
 
 ---@param given any A State, a folder, or a file.
+---@param metadata table? What `sp.load` gave with the State.
+---@param hasAlpha boolean Whether the caller has given one.
 ---@return statepack.merge.Adapter
-return function(given)
-  local state, file, metadata = given, nil, {}
+return function(given, metadata, hasAlpha)
+  local state, file = given, nil
+  metadata = metadata or {}
   if check.typeOf(given) ~= "State" then
     check.expect(type(given) == "string", "a State or a path as the adapter", given)
     file = findFile(given)
@@ -165,11 +173,11 @@ return function(given)
   end
   refuseQuantized(sources.entries(state:layout()), "the adapter")
   local modules, whole = sortEntries(state)
-  local config = file and configure(modules, file, metadata)
+  local config = configure(modules, file, metadata, hasAlpha)
   return {
     modules = modules,
     whole = whole,
     config = config,
-    alpha = tonumber(metadata.ss_network_alpha or ""),
+    alpha = tonumber(tostring(metadata.ss_network_alpha)),
   }
 end

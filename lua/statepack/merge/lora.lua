@@ -240,11 +240,19 @@ local function mergeEntry(base, entry, index)
 end
 
 return function(model, given, options)
+  -- In `lora(base, sp.load(path))`, the header comes in place of the options, and may have the alpha.
+  local header
+  if
+    type(options) == "table"
+    and (rawget(options, "lora_adapter_metadata") or rawget(options, "ss_network_alpha"))
+  then
+    header, options = options, nil
+  end
   options = driver.options(options, "alpha", "fanInFanOut", "rslora")
   if options.alpha ~= nil then numeric.finite("alpha", options.alpha) end
   numeric.flag("fanInFanOut", options.fanInFanOut)
   numeric.flag("rslora", options.rslora)
-  local adapter = readAdapter(given)
+  local adapter = readAdapter(given, header, options.alpha ~= nil)
 
   return sources.using({ from = 0, to = 0, [0] = model }, function(base)
     local entries, find = base.entries, finder(base.entries)

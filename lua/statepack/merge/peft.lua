@@ -101,7 +101,7 @@ end
 local function matches(config, pattern, module)
   local matcher = config.matchers[pattern] or regex.compile(pattern)
   if not (matcher and regex.handles(module)) then
-    check.fail(
+    return check.fail(
       "alpha_pattern: cannot match %s with %s as Python would",
       check.describe(module),
       check.describe(pattern)

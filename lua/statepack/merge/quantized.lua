@@ -7,8 +7,8 @@ local set = require("statepack.merge.names").set
 -- and the FP8 checkpoints all keep to these.
 local SCALE_WORDS = set "scale scales scaling zero zeros qzeros zeropoint zp scb absmax suh svh"
 local WEIGHT_WORDS = set "weight weights qweight w b kernel embedding blocks codes trellis quantized packed"
--- These mark a learnt gain or a buffer, as in `logit_scale` and `attention_mask`.
-local UNRELATED_WORDS = set "logit layer loss mask index ids idx shape format"
+-- A name that ends in one of the first is a buffer's. The second mark a learnt gain, as in `logit_scale`.
+local BUFFER_WORDS, GAIN_WORDS = set "mask bias index ids idx shape format", set "logit layer loss"
 
 local function hasWord(leaf, words)
   for word in leaf:lower():gmatch "%w+" do
@@ -17,8 +17,10 @@ local function hasWord(leaf, words)
   return false
 end
 
+local function isScale(leaf) return hasWord(leaf, SCALE_WORDS) and not GAIN_WORDS[leaf:match "(%a+)_scale"] end
+
 local function split(name)
-  local module, leaf = name:match "^(.*)%.([^.]*)$"
+  local module, leaf = name:match "^(.*)[./]([^./]*)$"
   return module or "", leaf or name
 end
 
@@ -29,10 +31,9 @@ local function isEightBit(dtype) return dtype:find "^[iuf]8" ~= nil end
 local function scaleOf(entry, scales)
   local name = entry.name:gsub("%._data", "") -- Quanto keeps values and scales below the weight's name.
   local module, leaf = split(name)
-  if hasWord(leaf, SCALE_WORDS) or hasWord(leaf, UNRELATED_WORDS) then return nil end
+  if hasWord(leaf, SCALE_WORDS) or BUFFER_WORDS[leaf:match "%a*$"] then return nil end
   if scales[name] then return scales[name][1] end
-  local isWeight = hasWord(leaf, WEIGHT_WORDS)
-    or isEightBit(entry.dtype) and #entry.shape > 1 and leaf ~= "bias"
+  local isWeight = hasWord(leaf, WEIGHT_WORDS) or isEightBit(entry.dtype) and #entry.shape > 1
   for _, scale in ipairs(scales[module] or {}) do
     if isWeight or scale:sub(1, #name + 1) == name .. "_" then return scale end
   end
@@ -51,7 +52,7 @@ return function(entries, label)
 
   for _, entry in ipairs(entries) do
     local module, leaf = split(entry.name)
-    if hasWord(leaf, SCALE_WORDS) and not hasWord(leaf, UNRELATED_WORDS) then
+    if isScale(leaf) then
       scales[module] = scales[module] or {}
       table.insert(scales[module], entry.name)
     end

@@ -164,7 +164,7 @@ local function parseSequence(parser, depth)
     local matcher = parseAtom(parser, depth)
     if not matcher then return nil end
     local min, max = parseBounds(parser)
-    if min then
+    if min and max then
       if min > math.min(max, MAX_REPEAT) then return nil end
       take(parser, "%?") -- A lazy repeat matches the same texts.
       matcher = repeated(matcher, min, max)

@@ -17,6 +17,7 @@ local HELD_OPEN = 16
 ---@field dtype string
 ---@field floating boolean
 ---@field count integer
+---@field replacement any What an adapter has in its place.
 
 ---@class statepack.merge.Source
 ---@field onDisk boolean

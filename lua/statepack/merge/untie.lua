@@ -16,9 +16,9 @@ local function headKind(settings, config)
   local model = settings.task_type
     or type(mapping) == "table" and mapping.base_model_class
     or type(classes) == "table" and classes[1]
-  model = type(model) == "string" and model:lower():gsub("_", "") or ""
-  if model:find "causallm" or model:find "lmhead" then return "causal" end
-  return (model:find "seq2seq" or model:find "maskedlm" or model:find "generation") and "other" or nil
+  local name = tostring(model):lower():gsub("_", "")
+  if name:find "causallm" or name:find "lmhead" then return "causal" end
+  return (name:find "seq2seq" or name:find "maskedlm" or name:find "generation") and "other" or nil
 end
 
 -- The head's name is in neither file. Only a decoder's is the same everywhere: an encoder's head has further
@@ -41,15 +41,15 @@ end
 local function isChanged(entry) return entry.module or entry.replacement end
 
 -- Appends the head to `entries` if need be, and says whether it differs from the embedding from now on.
-local function separate(entries, adapterConfig, config)
+local function separate(entries, base, adapterConfig)
   local settings, embedding = adapterConfig and adapterConfig.settings or {}, names.embedding(entries)
   if not embedding or settings.ensure_weight_tying then return false end
   local head = names.head(entries, embedding)
   if head then return isChanged(head) or isChanged(embedding) end
+  if not (embedding.replacement and peft.savedInFull(adapterConfig, embedding.name)) then return false end
 
-  local kind = embedding.replacement
-    and peft.savedInFull(adapterConfig, embedding.name)
-    and headKind(settings, config)
+  local config = type(base) == "string" and readConfig(names.folderOf(internal.findCheckpoint(base)))
+  local kind = headKind(settings, config)
   if not kind or config and config.tie_word_embeddings == false then return false end
   appendHead(entries, embedding, kind)
   return true
@@ -70,8 +70,7 @@ end
 ---@param options table
 ---@return table
 return function(entries, base, adapterConfig, options)
-  local config = type(base) == "string" and readConfig(names.folderOf(internal.findCheckpoint(base))) or nil
-  if not separate(entries, adapterConfig, config) then return options end
+  if not separate(entries, base, adapterConfig) then return options end
   local hasConfig = options.like or options.config or options.out and readConfig(options.out .. "/")
   if not hasConfig then return options end
 

@@ -40,6 +40,7 @@ return function(plan)
   if not reference.config then return nil end
   local changes = dtypes.configChanges(reference.config, recipe.outDtype or recipe.dtype)
   if plan.layers[1] then changeLayers(changes, reference, plan.layers) end
-  if plan.untied then changes.tie_word_embeddings = false end
+  local wasTied = reference.config.tie_word_embeddings or not reference.head
+  if plan.untied and wasTied then changes.tie_word_embeddings = false end
   return changes
 end

@@ -31,7 +31,7 @@ end
 ---@param path string
 function document.read(path)
   local file, problem = io.open(path, "rb")
-  if not file then check.fail("cannot open %s", problem) end
+  if not file then return check.fail("cannot open %s", problem) end
   local text, trouble = file:read "*a"
   file:close()
   if not text then check.fail("cannot read %s: %s", path, trouble) end

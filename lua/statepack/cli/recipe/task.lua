@@ -38,7 +38,7 @@ local function elected(round, normalize)
       end
       return new
     end,
-    mix = function(sums)
+    mix = function(sums, _)
       local up = sums[1]:ge(0)
       local sum = round(sp.where(up, sums[2], sums[3]))
       if not normalize then return sum end
@@ -105,7 +105,7 @@ end
 return function(thinning, elects)
   ---@param step statepack.recipe.Step
   return function(step, base, others, rng)
-    local shared = step.shared
+    local shared = step.shared --[[@as table]]
     local tools = toolsFor(step.dtype, step.outDtype, thinning, elects, elects and shared.normalize)
     if #others == 0 then return base:to(step.dtype):to(step.outDtype) end
 
