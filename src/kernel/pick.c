@@ -30,18 +30,20 @@ SP_SPECIALISED void pick_any(SpPickBlock b, char *to, const char *from, const ch
   }
 }
 
-SP_SPECIALISED void look_up_run(char *to, const char *from, const int64_t *positions, int64_t count,
-                                int unit) {
+SP_SPECIALISED void pick_run(char *to, const char *from, const int64_t *positions, int64_t first, int64_t end,
+                             int unit, bool scatters) {
 #pragma GCC unroll 4
-  for (int64_t i = 0; i < count; i++) {
-    memcpy(to + i * unit, from + (positions[i] - 1) * unit, (size_t)unit);
+  for (int64_t i = first; i < end; i++) {
+    int64_t picked = positions[i] - 1;
+    memcpy(to + (scatters ? picked : i) * unit, from + (scatters ? i : picked) * unit, (size_t)unit);
     __asm__(""); /* on many processors, a vector gather is slower than its loads one by one */
   }
 }
 
-/* Each row is looked up in a dense vector. With so little to compute, many more loads are in flight. */
-SP_SPECIALISED void look_up(SpPickBlock b, char *restrict to, const char *restrict from,
-                            const char *restrict indices, int unit) {
+/* Each row picks from a dense vector, or into one. With so little to compute, many more loads are in flight.
+ */
+SP_SPECIALISED void pick_dense(SpPickBlock b, char *to, const char *from, const char *indices, int unit,
+                               bool scatters) {
   for (int64_t row = 0; row < b.rows; row++) {
     char *out = to + row * b.pitch[0];
     const char *in = from + row * b.pitch[1];
@@ -50,17 +52,19 @@ SP_SPECIALISED void look_up(SpPickBlock b, char *restrict to, const char *restri
     /* A long run of indices is read once, and should not push the vector out of the cache. */
     for (; b.length > SP_MAX_CACHED_INDICES && i + 128 < b.length; i += 8) {
       __builtin_prefetch(positions + i + 128, 0, 0);
-      look_up_run(out + i * unit, in, positions + i, 8, unit);
+      pick_run(out, in, positions, i, i + 8, unit, scatters);
     }
-    look_up_run(out + i * unit, in, positions + i, b.length - i, unit);
+    pick_run(out, in, positions, i, b.length, unit, scatters);
   }
 }
 
 SP_SPECIALISED void pick_exact(const SpPickBlock *b, char *to, const char *from, const char *indices,
                                int unit) {
-  if (!b->has_negatives && b->scale[1] == unit && b->step[0] == unit && b->step[1] == 0 &&
-      b->step[2] == sizeof(int64_t))
-    look_up(*b, to, from, indices, unit);
+  bool plain = !b->has_negatives && b->step[2] == sizeof(int64_t);
+  if (plain && b->step[0] == unit && b->step[1] == 0 && b->scale[1] == unit)
+    pick_dense(*b, to, from, indices, unit, false);
+  else if (plain && b->step[0] == 0 && b->step[1] == unit && b->scale[0] == unit)
+    pick_dense(*b, to, from, indices, unit, true);
   else
     pick_any(*b, to, from, indices, unit, true);
 }

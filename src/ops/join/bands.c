@@ -7,7 +7,8 @@
 #include "tensor/copy/copy.h"
 #include "tensor/copy/rows.h"
 
-/* Bands share cache lines, so all of them are written for a few rows before any goes on to the next. */
+/* A tile stays in the first-level cache, but if bands are narrow, has enough rows to repay a call for each.
+ */
 #define SP_BAND_TILE_BYTES SP_THRESHOLD(16 << 10, 160)
 #define SP_BAND_TILE_ROWS SP_THRESHOLD(16, 2)
 
@@ -26,6 +27,7 @@ typedef struct {
 
 typedef struct {
   int64_t rows, columns, loop_columns;
+  int64_t tile_rows;    /* all the bands are written for so many rows before any goes on to the next */
   int64_t staged_bytes; /* the copies' own scratch memory follows */
   bool interleaves;     /* whether a row is one short piece from each of a few dense inputs */
   int64_t count;
@@ -49,12 +51,15 @@ static bool same_layout(const SpTensor *a, const SpTensor *b) {
          memcmp(a->strides, b->strides, sizeof *a->strides * (size_t)a->rank) == 0;
 }
 
+/* To dense rows that are `row_stride` apart. */
 static SpCopyPlan *plan_own_copy(SpRuntime *rt, const SpTensor *input, int d, int64_t row_stride) {
   SpCopyPlan *copy = sp_alloc(rt, 1, sizeof *copy);
   if (!copy) return NULL;
   int64_t strides[SP_MAX_RANK], stride = 1;
-  for (int e = input->rank - 1; e >= 0; stride *= input->shape[e--])
-    strides[e] = stride = e == d - 1 ? row_stride : stride;
+  for (int e = input->rank - 1; e >= 0; e--) {
+    strides[e] = e == d - 1 ? row_stride : stride;
+    stride = strides[e] * input->shape[e];
+  }
   sp_plan_copy(rt, copy, input->rank, input->shape, sp_dtype_size(input->dtype), strides, input->strides);
   return copy;
 }
@@ -111,8 +116,11 @@ bool sp_plan_bands(SpRuntime *rt, SpCall *call) {
     if (!plan_band(rt, call, i)) return false;
     if (is_in_loop(band)) plan->loop_columns += band->length;
   }
-  plan->interleaves =
-      can_interleave(plan, sp_dtype_size(out->dtype), SP_KERNELS(rt->isa, sp_transpose_kernels));
+  int64_t size = sp_dtype_size(out->dtype);
+  bool narrow = plan->columns * size < plan->count * 4 * SP_CACHE_LINE;
+  plan->tile_rows =
+      sp_min(sp_max(SP_BAND_TILE_BYTES / (plan->columns * size), narrow ? SP_BAND_TILE_ROWS : 1), plan->rows);
+  plan->interleaves = can_interleave(plan, size, SP_KERNELS(rt->isa, sp_transpose_kernels));
   call->scratch_bytes += plan->staged_bytes;
   return true;
 }
@@ -173,8 +181,8 @@ static void copy_block(const Joining *j, int64_t row, int64_t rows, int64_t firs
     const Band *band = &plan->bands[i];
     if (!is_in_loop(band)) continue;
     const SpTensor *input = j->call->inputs[i];
-    int64_t skipped = sp_max(first - band->before, 0),
-            length = sp_min(end - band->before, band->length) - skipped;
+    int64_t skipped = sp_max(first - band->before, 0);
+    int64_t length = sp_min(end - band->before, band->length) - skipped;
     int64_t to = (row * plan->columns + band->column + skipped) * j->size;
     int64_t from = row * band->pitch + skipped * sp_dtype_size(input->dtype);
     SpRow part = {rows, length * j->size, plan->columns * j->size, band->pitch, NULL};
@@ -203,16 +211,14 @@ static void interleave_rows(const Joining *j, int64_t row, int64_t rows) {
                            (SpPrefetch){0});
 }
 
-/* The loop counts the elements of its columns in row-major order, so a range may start and end within a row.
- */
+/* The loop counts its elements in row-major order, so a range may start and end within a row. */
 static void copy_range(void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const Joining *j = context;
   int64_t columns = j->plan->loop_columns;
-  int64_t tile_rows = sp_max(SP_BAND_TILE_BYTES / (j->plan->columns * j->size), SP_BAND_TILE_ROWS);
   while (first < end) {
     int64_t column = first % columns, length = sp_min(columns - column, end - first);
-    int64_t rows = length < columns ? 1 : sp_min((end - first) / columns, tile_rows);
+    int64_t rows = length < columns ? 1 : sp_min((end - first) / columns, j->plan->tile_rows);
     if (j->plan->interleaves && rows * j->plan->bands[0].pitch >= j->transpose->vector_bytes)
       interleave_rows(j, first / columns, rows);
     else
@@ -236,10 +242,9 @@ bool sp_run_bands(SpRuntime *rt, const SpCall *call) {
                   sp_data(call->inputs[i]), call->scratch ? call->scratch + plan->staged_bytes : NULL);
   }
   int64_t count = plan->rows * plan->loop_columns;
-  bool narrow = plan->loop_columns * j.size < plan->count * SP_CACHE_LINE && plan->rows > 1;
   SpParallelLoop loop = {.count = count,
                          .cost = 2 * count * j.size,
-                         .grain = narrow ? SP_BAND_TILE_ROWS * plan->loop_columns : SP_CACHE_LINE};
+                         .grain = plan->tile_rows > 1 ? plan->tile_rows * plan->loop_columns : SP_CACHE_LINE};
   sp_parallel_for(rt, &loop, NULL, copy_range, &j);
   return true;
 }

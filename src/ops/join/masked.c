@@ -6,6 +6,7 @@
 #include "tensor/copy/copy.h"
 #include "tensor/view.h"
 
+/* In elements. */
 #define SP_MASK_CHUNK SP_THRESHOLD(16384, 5)
 
 typedef struct {

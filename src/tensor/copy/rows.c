@@ -4,6 +4,7 @@
 /* A narrower element has too few whole cache lines to be worth streaming. */
 #define SP_MIN_STREAMED_WIDTH SP_THRESHOLD(128, 8)
 
+/* So many short rows stay in the first-level cache while each of their columns is copied. */
 #define SP_COPIED_COLUMN_LENGTH SP_THRESHOLD(256, 3)
 
 int64_t sp_widen_elements(SpIterator *elements, int64_t width) {
@@ -26,7 +27,7 @@ void sp_copy_row(const SpCopyEnds *ends, const SpRow *row, int64_t to_offset, in
   (stream ? ends->kernels->stream : ends->kernels->move)(row, ends->to + to_offset, ends->from + from_offset);
 }
 
-/* A short row is not worth a call, so each call goes down a column of as many rows as stay in cache. */
+/* A short row is not worth a call, so each call goes down a column instead. */
 static void copy_by_columns(const SpCopyEnds *ends, SpRow row, int64_t rows, const int64_t *pitch, int64_t to,
                             int64_t from) {
   SpRow column = {.width = row.width, .to_step = pitch[SP_TO], .from_step = pitch[SP_FROM]};
@@ -44,14 +45,14 @@ void sp_copy_elements(const SpCopyEnds *ends, const SpIterator *elements, int64_
                .to_step = sp_iterator_stride(elements, 0, SP_TO),
                .from_step = sp_iterator_stride(elements, 0, SP_FROM),
                .prefetch = prefetch};
-  int64_t to_pitch = sp_iterator_stride(elements, 1, SP_TO),
-          from_pitch = sp_iterator_stride(elements, 1, SP_FROM);
+  int64_t to_pitch = sp_iterator_stride(elements, 1, SP_TO);
+  int64_t from_pitch = sp_iterator_stride(elements, 1, SP_FROM);
   SpPosition at;
   for (sp_iterator_seek(elements, &at, first); at.element < end;) {
     SpRuns runs = sp_iterator_runs(elements, &at, end - at.element);
     int64_t to = sp_iterator_offset(elements, &at, SP_TO), from = sp_iterator_offset(elements, &at, SP_FROM);
     row.count = runs.length;
-    if (runs.length < runs.rows && runs.length * width < SP_CACHE_LINE)
+    if (runs.length < sp_min(runs.rows, 8) && runs.length * width < SP_CACHE_LINE)
       copy_by_columns(ends, row, runs.rows, (int64_t[]){to_pitch, from_pitch}, to, from);
     else
       for (int64_t i = 0; i < runs.rows; i++)
