@@ -54,6 +54,33 @@ describe("a folder", function()
     assert.equal(wanted, (sp.load(folder)))
   end)
 
+  it("gives a zip or an optimizer's file if it has nothing else", function()
+    save(wanted, "optimizer.pt")
+    assert.equal(wanted, (sp.load(folder)))
+    assert(os.rename(folder .. "/optimizer.pt", folder .. "/agent.zip"))
+    assert.equal(wanted, (sp.load(folder)))
+  end)
+
+  it("gives a file rather than the index that a killed save has left beside it", function()
+    save(wanted, "model.fp16.safetensors")
+    for _, index in ipairs { "/model.fp16.safetensors.index.json", "/model.safetensors.index.fp16.json" } do
+      support.write(folder .. index, "{}")
+      assert.equal(wanted, (sp.load(folder)))
+      os.remove(folder .. index)
+    end
+  end)
+
+  it("keeps one checkpoint of a variant that is saved now by its path and now by its folder", function()
+    local path = folder .. "/model.fp16.safetensors"
+    for value, size in ipairs { 16, 16, 32, 16, 100 } do
+      local state = sp.State.full({ { "a", { 4 } }, { "b", { 4 } }, { "c", { 4 } } }, value)
+      local byPath = value % 2 == 1
+      state:save(byPath and path or folder, { maxShardSize = size, variant = not byPath and "fp16" or nil })
+      assert.equal(size == 100 and 1 or size == 32 and 3 or 4, #support.list(folder))
+      assert.same({ state, state }, { sp.load(path), (sp.load(folder)) })
+    end
+  end)
+
   it("never gives one shard for the whole", function()
     save(wanted, "model-00001-of-00002.safetensors")
     refuses("this folder has no model.safetensors", sp.load, folder)

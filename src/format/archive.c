@@ -94,9 +94,8 @@ static bool add_checkpoint(SpRuntime *rt, SpCatalog *catalog, const char *member
   SpCatalog *inner = format ? sp_parse(rt, format, source) : NULL;
   if (inner && source->whole) relocate(rt, inner->entries, source, blob->source);
   bool added = inner && add_prefixed(rt, catalog, stem, inner);
-  /* Anything may be called .bin. It may be weights all the same, so it must not vanish in silence. */
-  if (source && !format && !rt->error.from_system && strcmp(sp_extension(member), ".bin") == 0)
-    added = sp_catalog_add_unreadable(rt, catalog, stem, "a .bin file of an unknown format", 0, NULL);
+  /* Anything may be called .bin. */
+  if (source && !format && !rt->error.from_system && strcmp(sp_extension(member), ".bin") == 0) added = true;
   sp_catalog_free(rt, inner);
   sp_source_release(rt, source);
   return added;

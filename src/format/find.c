@@ -56,12 +56,24 @@ bool sp_find_file(SpRuntime *rt, const char *folder, const char *name, char **fo
 
 static bool is_visible(const char *name) { return name[0] != '.'; }
 
+static bool is_training_file(const char *name) {
+  for (size_t i = 0; i < SP_COUNT_OF(training_files); i++)
+    if (strcmp(name, training_files[i]) == 0) return true;
+  return false;
+}
+
 /* A whole checkpoint: one shard is none, and an index is. */
 static bool is_checkpoint(const char *name) {
-  for (size_t i = 0; i < SP_COUNT_OF(training_files); i++)
-    if (strcmp(name, training_files[i]) == 0) return false;
-  return is_visible(name) &&
+  return is_visible(name) && !is_training_file(name) &&
          (sp_is_index_name(name) || (sp_has_checkpoint_extension(name) && sp_shard_stem_length(name) < 0));
+}
+
+/* What counts only in a folder that has nothing likelier. The first of the training files never has weights.
+ */
+static bool may_be_checkpoint(const char *name) {
+  const char *extension = sp_extension(name);
+  return is_visible(name) && (strcmp(extension, ".zip") == 0 || strcmp(extension, ".pkl") == 0 ||
+                              (is_training_file(name) && strcmp(name, training_files[0]) != 0));
 }
 
 /* Of model.safetensors, those are model.VARIANT.safetensors and model.safetensors.index.VARIANT.json. */
@@ -118,8 +130,25 @@ static bool is_index_of_the_rest(SpRuntime *rt, const char *folder, const Candid
   return files || !rt->error.out_of_memory;
 }
 
+/* A file hides its own index. A save leaves both for a moment, or for good if it is killed. */
+static bool is_index_of(const char *index, const char *file) {
+  const char *extension = sp_extension(file), *mark = strstr(index, ".index.");
+  if (!mark || !sp_is_index_name(index) || (size_t)(mark - index) < strlen(extension)) return false;
+  /* It is STEM.EXTENSION.index[.VARIANT].json for STEM[.VARIANT].EXTENSION. */
+  size_t stem = (size_t)(mark - index) - strlen(extension);
+  const char *variant = mark + strlen(".index");
+  size_t variant_length = strlen(variant) - strlen(".json");
+  return stem + variant_length == (size_t)(extension - file) && strncmp(index, file, stem) == 0 &&
+         strncmp(index + stem, extension, strlen(extension)) == 0 &&
+         strncmp(variant, file + stem, variant_length) == 0;
+}
+
 /* Sets `*chosen` to the only variant of the first name that has any, or else to the only checkpoint. */
 static bool choose(SpRuntime *rt, const char *folder, const Candidates *candidates, const char **chosen) {
+  for (int64_t i = 0; candidates->count == 2 && i < 2; i++) {
+    *chosen = sp_name_at(candidates->names, i).bytes;
+    if (is_index_of(sp_name_at(candidates->names, 1 - i).bytes, *chosen)) return true;
+  }
   int64_t matches = 0;
   for (size_t w = 0; w < SP_COUNT_OF(weight_files) && matches == 0; w++)
     for (int64_t i = 0; i < candidates->count; i++) {
@@ -137,10 +166,11 @@ static bool choose(SpRuntime *rt, const char *folder, const Candidates *candidat
   return alone || fail_listing(rt, "this folder has several checkpoints", candidates);
 }
 
-static bool find_by_listing(SpRuntime *rt, const char *folder, char **found) {
+static bool find_by_listing(SpRuntime *rt, const char *folder, bool (*passes)(const char *name),
+                            char **found) {
   Candidates candidates;
   const char *chosen = NULL;
-  bool searched = list_candidates(rt, folder, is_checkpoint, &candidates) &&
+  bool searched = list_candidates(rt, folder, passes, &candidates) &&
                   (candidates.count == 0 ||
                    (choose(rt, folder, &candidates, &chosen) && (*found = sp_join_path(rt, folder, chosen))));
   sp_names_release(rt, candidates.names);
@@ -150,7 +180,7 @@ static bool find_by_listing(SpRuntime *rt, const char *folder, char **found) {
 static bool find_weights(SpRuntime *rt, const char *folder, char **found) {
   for (size_t i = 0; i < SP_COUNT_OF(weight_files) && !*found; i++)
     if (!sp_find_file(rt, folder, weight_files[i], found)) return false;
-  return *found || find_by_listing(rt, folder, found);
+  return *found || find_by_listing(rt, folder, is_checkpoint, found);
 }
 
 static char *referenced_snapshot(SpRuntime *rt, const char *snapshots, const char *reference) {
@@ -191,6 +221,7 @@ static bool find_in_snapshot(SpRuntime *rt, const char *folder, char **found) {
 
 static bool find_in_folder(SpRuntime *rt, const char *folder, char **found) {
   return find_weights(rt, folder, found) && (*found || find_in_snapshot(rt, folder, found)) &&
+         (*found || find_by_listing(rt, folder, may_be_checkpoint, found)) &&
          (*found || sp_fail(rt, "this folder has no model.safetensors, pytorch_model.bin, index of shards or "
                                 "other checkpoint; give the path of a file"));
 }

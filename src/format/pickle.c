@@ -7,7 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Of values made and items stored, which bounds both time and memory. A tensor takes about 30. */
+/* Of values made and items stored, which bounds both time and memory. A tensor takes about 40. */
 #define MAX_VALUES 16000000
 #define MAX_GLOBAL 1000 /* bytes of a name, with one to end it */
 #define MAX_LONG 512    /* bytes of an integer whose digits are kept */

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
 typedef struct {
   SpRuntime *rt;
@@ -16,9 +17,10 @@ typedef struct {
   char **shard_paths;
   SpSink **copies;
   SpSink *index, *interim_index;
-  SpNames *old_files;
-  char **old_paths; /* of each that is to be removed, or NULL */
+  char *other_index;   /* the path of an old index that has the other of sp_index_path's two names, or NULL */
+  SpNames *old_shards; /* the paths of those that the old indices list, and that are ours to remove */
   int64_t old_count;
+  bool has_old_index;
 } Publication;
 
 static SpString stem_of(const char *path) {
@@ -35,41 +37,62 @@ static bool is_own_shard(const char *path, SpString file) {
          strcmp(file.bytes + stem.length + strcspn(file.bytes + stem.length, "."), sp_extension(path)) == 0;
 }
 
-/* A damaged old index names nothing to remove. */
-static bool read_old_index(Publication *p) {
+static bool add_old_shard(Publication *p, SpString file) {
+  char *path = sp_path(p->rt, "%.*s%s", sp_folder_length(p->path), p->path, file.bytes);
+  bool known = path && sp_names_find(p->old_shards, sp_string(path)) >= 0;
+  bool added = path && !known && sp_names_add(p->rt, p->old_shards, sp_string(path));
+  p->old_count += added;
+  sp_free(p->rt, path);
+  return known || added;
+}
+
+/* A damaged old index names nothing to remove, and is not `*found`. */
+static bool read_old_index(Publication *p, const char *index_path, bool *found) {
+  SpRuntime *rt = p->rt;
   SpFileKind kind = SP_ABSENT;
-  if (!sp_look_up(p->rt, p->index_path, &kind)) return false;
-  if (kind != SP_REGULAR) return p->count == 1 || sp_check_regular(p->rt, kind);
-  p->old_files = sp_index_files(p->rt, p->index_path, &p->old_count);
-  return p->old_files || !(p->rt->error.out_of_memory || p->rt->error.from_system);
+  if (!sp_look_up(rt, index_path, &kind)) return sp_path_context(rt, index_path);
+  if (kind != SP_REGULAR)
+    return p->count == 1 || sp_check_regular(rt, kind) || sp_path_context(rt, index_path);
+  int64_t count = 0;
+  SpNames *files = sp_index_files(rt, index_path, &count);
+  bool read = files || !(rt->error.out_of_memory || rt->error.from_system);
+  for (int64_t i = 0; read && files && i < count; i++)
+    read = !is_own_shard(p->path, sp_name_at(files, i)) || add_old_shard(p, sp_name_at(files, i));
+  *found = files;
+  sp_names_release(rt, files);
+  return read || sp_path_context(rt, index_path);
 }
 
 /* Ahead of the switch, after which it is too late to fail. */
 static bool find_old_files(Publication *p) {
-  if (!read_old_index(p)) return sp_path_context(p->rt, p->index_path);
-  if (!p->old_files) return true;
-  p->old_paths = sp_alloc_zeroed(p->rt, p->old_count, sizeof(char *));
-  for (int64_t i = 0; p->old_paths && i < p->old_count; i++) {
-    SpString file = sp_name_at(p->old_files, i);
-    if (!is_own_shard(p->path, file)) continue;
-    p->old_paths[i] = sp_path(p->rt, "%.*s%s", sp_folder_length(p->path), p->path, file.bytes);
-    if (!p->old_paths[i]) return false;
+  if (!(p->old_shards = sp_names_new(p->rt)) || !read_old_index(p, p->index_path, &p->has_old_index))
+    return false;
+  for (int variant = 0; variant < 2 && !p->other_index; variant++) {
+    char *path = sp_index_path(p->rt, p->path, variant);
+    bool found = false, read = path && (strcmp(path, p->index_path) == 0 || read_old_index(p, path, &found));
+    if (found)
+      p->other_index = path;
+    else
+      sp_free(p->rt, path);
+    if (!read) return false;
   }
-  return p->old_paths;
+  return true;
+}
+
+static bool is_reused(const Publication *p, const char *old_shard) {
+  if (p->count == 1) return false;
+  const char *name = sp_base_name(old_shard);
+  int stem_length = sp_shard_stem_length(name);
+  long long number = stem_length < 0 ? 0 : strtoll(name + stem_length + 1, NULL, 10);
+  return number >= 1 && number <= p->count && strcmp(old_shard, p->shard_paths[number - 1]) == 0;
 }
 
 /* The new checkpoint is in place by now, so what cannot be removed is only left over. */
 static void remove_old_files(const Publication *p) {
-  if (!p->old_files) return;
-  if (p->count == 1) sp_sys_remove(p->index_path);
-  for (int64_t i = 0; p->count > 1 && i < p->count; i++) {
-    int64_t reused = sp_names_find(p->old_files, sp_string(sp_base_name(p->shard_paths[i])));
-    if (reused < 0) continue;
-    sp_free(p->rt, p->old_paths[reused]);
-    p->old_paths[reused] = NULL;
-  }
+  if (p->count == 1 && p->has_old_index) sp_sys_remove(p->index_path);
+  if (p->count == 1 && p->other_index) sp_sys_remove(p->other_index);
   for (int64_t i = 0; i < p->old_count; i++)
-    if (p->old_paths[i]) sp_sys_remove(p->old_paths[i]);
+    if (!is_reused(p, sp_name_at(p->old_shards, i).bytes)) sp_sys_remove(sp_name_at(p->old_shards, i).bytes);
 }
 
 static bool write_index(const Publication *p, char *const *files, SpSink **index) {
@@ -95,7 +118,8 @@ static bool name_shards(Publication *p, bool *taken) {
 /* The step that makes a sharded checkpoint the current one. */
 static bool switch_to(const Publication *p, SpSink *index) {
   if (!sp_sink_publish(p->rt, index, p->index_path)) return false;
-  int error = p->replaces_file ? sp_sys_remove(p->path) : 0;
+  int error = p->other_index ? sp_sys_remove(p->other_index) : 0;
+  if (p->replaces_file && (!error || error == ENOENT)) error = sp_sys_remove(p->path);
   if (error == ENOENT || sp_check_system(p->rt, error, "replace the file")) return true;
   sp_sys_remove(p->index_path);
   return false;
@@ -156,11 +180,10 @@ bool sp_publish_as(SpRuntime *rt, const char *path, const char *index_path, cons
 
   for (int64_t i = 0; p.shard_paths && i < count; i++) sp_free(rt, p.shard_paths[i]);
   for (int64_t i = 0; p.copies && i < count; i++) sp_sink_free(rt, p.copies[i]);
-  for (int64_t i = 0; p.old_paths && i < p.old_count; i++) sp_free(rt, p.old_paths[i]);
-  sp_free(rt, p.old_paths);
+  sp_free(rt, p.other_index);
   sp_sink_free(rt, p.index);
   sp_sink_free(rt, p.interim_index);
-  sp_names_release(rt, p.old_files);
+  sp_names_release(rt, p.old_shards);
   sp_free(rt, p.copies);
   sp_free(rt, p.shard_paths);
   return published;
