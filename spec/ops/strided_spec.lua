@@ -32,6 +32,8 @@ describe("elementwise work on views", function()
 
   -- For the steps' own loops, for the accumulator, and for the accumulator with calls.
   local KERNELS = {
+    sp.kernel(function(a, b, c) return a:maximum(b):minimum(c) end),
+    sp.kernel(function(a, b, c) return (a:lerp(b, c / 64) + b:lerp(a, 0.25)):abs():rsqrt():to(a:dtype()) end),
     sp.kernel(function(a, b, c) return a * b + c end),
     sp.kernel(function(a, b, c) return ((a - b):abs() * c):clamp(a, b):minimum(c) + a:maximum(b * 2) end),
     sp.kernel(function(a, b, c) return ((a * 3 - b):floor():abs() * c - a):relu() * 2 + b:minimum(c) end),
@@ -39,7 +41,7 @@ describe("elementwise work on views", function()
 
   it(
     "gives what it gives on small pieces of their copies",
-    expect.always(150, function(round)
+    expect.always(250, function(round)
       local shape, kernel = SHAPES[round % #SHAPES + 1], generate.pick(KERNELS)
       local dtype = generate.pick { "f32", "f32", "f64", "f16", "bf16", "u8" }
       local views, pieces, expected = {}, {}, {}

@@ -11,6 +11,12 @@
 static inline SpFloats lesser(SpFloats a, SpFloats b) { return sp_select(a != a, a, sp_lesser(a, b)); }
 static inline SpFloats greater(SpFloats a, SpFloats b) { return sp_select(a != a, a, sp_greater(a, b)); }
 
+/* From the nearer end, so that weights 0 and 1 give the ends exactly. */
+static inline SpFloats interpolate(SpFloats from, SpFloats to, SpFloats weight) {
+  SpInts near = sp_abs(weight) < 0.5F;
+  return sp_select(near, from, to) + sp_select(near, weight, weight - 1) * (to - from);
+}
+
 /* Rounding could carry any other NaN's payload into its exponent. */
 static inline SpFloats plain_nan(SpFloats x) { return sp_select(x != x, sp_splat(NAN), x); }
 

@@ -24,6 +24,7 @@
   X(MIN_AFTER,    lesser(a, x)) \
   X(MAX,          greater(x, a)) \
   X(MAX_AFTER,    greater(a, x)) \
+  X(LERP,         interpolate(x, a, b)) \
   X(NEG,          -x) \
   X(ABS,          sp_abs(x)) \
   X(RELU,         sp_greater(sp_splat(0), x)) \

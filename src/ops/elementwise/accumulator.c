@@ -82,6 +82,10 @@ static bool add_arithmetic(Builder *b, const SpValue *step) {
     add_binary(b, SP_ACC_MAX, SP_ACC_MAX_AFTER, operands);
     add_op(b, SP_ACC_MIN, operands[2], NONE);
     return true;
+  case SP_OP_LERP:
+    take(b, operands[0]);
+    add_op(b, SP_ACC_LERP, operands[1], operands[2]);
+    return true;
   case SP_OP_NEG: add_unary(b, SP_ACC_NEG, operands[0]); return true;
   case SP_OP_ABS: add_unary(b, SP_ACC_ABS, operands[0]); return true;
   case SP_OP_RELU: add_unary(b, SP_ACC_RELU, operands[0]); return true;

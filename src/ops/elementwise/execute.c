@@ -8,6 +8,9 @@
 /* Threads start on a multiple of this many elements, so that no two write one cache line. */
 #define SP_ELEMENTWISE_GRAIN SP_THRESHOLD(64, 16)
 
+/* A row of this many bytes is worth calls of its own. */
+#define SP_LONG_ROW_BYTES SP_THRESHOLD(256, 16)
+
 /* Up to this many, the steps' own loops beat the accumulator on a single block. */
 #define FEW_STEPS 2
 
@@ -194,7 +197,7 @@ static char *locate(Machine *m, const SpIterator *it, int operand, Access access
 }
 
 /* Blocks run on across the ends of rows, and so stay whole and aligned. */
-static void run_strided(Machine *m, const SpIterator *it, int64_t first, int64_t end) {
+static void run_across_rows(Machine *m, const SpIterator *it, int64_t first, int64_t end) {
   int outputs = m->program->outputs;
   Access access[SP_MAX_SLOTS];
   choose_access(m, it, end - first, access);
@@ -218,6 +221,28 @@ static void run_strided(Machine *m, const SpIterator *it, int64_t first, int64_t
   }
 }
 
+/* Whether every row lies in one piece, and costs less to run by itself than to gather. */
+static bool goes_by_rows(const Machine *m, const SpIterator *it) {
+  if (suits_accumulator(m) || it->shape[0] * m->program->widest < SP_LONG_ROW_BYTES) return false;
+  bool any_gaps = false;
+  for (int i = 0; i < it->operands; i++) {
+    if (is_staged(m, i) || sp_iterator_stride(it, 0, i) != 1) return false;
+    any_gaps |= sp_iterator_stride(it, 1, i) > it->shape[0];
+  }
+  return any_gaps;
+}
+
+static void run_by_rows(Machine *m, const SpIterator *it, int64_t first, int64_t end) {
+  SpPosition at;
+  for (sp_iterator_seek(it, &at, first); at.element < end;) {
+    SpRuns run = sp_iterator_run(it, &at, sp_min(m->program->block, end - at.element));
+    for (int i = 0; i < it->operands; i++)
+      m->slots[i] = element_at(m->tensors[i], sp_iterator_offset(it, &at, i));
+    run_steps(m, run.length);
+    sp_iterator_advance(it, &at, run);
+  }
+}
+
 /* Any job */
 
 static bool can_stream(const Machine *m, const SpIterator *it, int64_t first) {
@@ -234,7 +259,7 @@ static inline void run_job(Machine *m, const SpJob *job, int64_t first, int64_t 
   load_job(m, job, end - first);
   m->streaming = streams && can_stream(m, job->iterator, first);
   if (job->iterator) {
-    run_strided(m, job->iterator, first, end);
+    (goes_by_rows(m, job->iterator) ? run_by_rows : run_across_rows)(m, job->iterator, first, end);
   } else if (m->streaming || end - first > program->block || suits_accumulator(m)) {
     run_dense(m, first, end);
   } else {
