@@ -36,7 +36,7 @@ local WANTED = "a pointer, an array or a LÖVE Data"
 local Cell, VoidPointer = ffi.typeof "void *[1]", ffi.typeof "void *"
 
 ---@class statepack.ffi.Memory
----@field address ffi.cdata*|lightuserdata
+---@field address any a cdata pointer or array
 ---@field bytes? integer where it is known
 ---@field dtype? string where the C type tells
 ---@field const? boolean
@@ -107,7 +107,7 @@ local pointerTypes = setmetatable({}, {
 
 --- A typed pointer to the elements of a contiguous tensor, which it keeps alive. It is const if the tensor is
 --- read-only.
----@type fun(tensor: statepack.Tensor): ffi.cdata*
+---@type fun(tensor: statepack.Tensor): any
 M.pointer = check.export("pointer", function(tensor)
   local cell = Cell()
   local readonly = internal.locate(cell, tensor)

@@ -48,6 +48,29 @@ describe("a call on containers", function()
     assert.equal(pack(2, 7), halve:into(pack(0, 0), pack(4, 7)))
   end)
 
+  it("gives the same inside a compiled function, on other values than it was traced with", function()
+    local function state(seed)
+      local rng = sp.rng(seed)
+      local tied = rng:normal { 3 }
+      return sp.State { a = tied, b = tied, c = rng:normal { 3 }, d = rng:normal { 2, 2 }, n = sp.tensor(seed, "i64") }
+    end
+    local function f(x, y, w)
+      local counters = x:filter "n"
+      return x:clone(),
+        x:to "bf16",
+        x:lerp(y, w),
+        x - y * 2,
+        x:fromVector(y:toVector()),
+        counters:fromVector(counters:toVector():to "f32" * 2),
+        x:update({ c = y:get "a" }):push(y[1] * w, "more"),
+        sp.State.zeros(x):copy_(y):add_(x)
+    end
+    local compiled = sp.compile(f)
+    for seed = 1, 3 do
+      assert.same({ f(state(seed), state(seed + 10), seed / 4) }, { compiled(state(seed), state(seed + 10), seed / 4) })
+    end
+  end)
+
   it("checks each destination's type, not only the first's", function()
     local source = sp.TensorPack { sp.full({ 2 }, 1.5), sp.full({ 2 }, 1.5) }
     local double = sp.kernel(function(x) return x * 2 end)

@@ -36,7 +36,7 @@ static void collect(lua_State *L, SpbModule *module, int64_t fresh) {
  * memory is still in the processor's cache. Where a step frees little, the next waits twice as long. */
 static void step(lua_State *L, SpbModule *module, int64_t fresh) {
   int64_t before = in_use(module);
-  lua_gc(L, LUA_GCSTEP, 0);
+  spb_step_collector(L);
   SpbCollector *collector = &module->collector;
   collector->latest = in_use(module) - fresh;
   collector->step_growth = before - in_use(module) >= collector->growth / 2 ? 0 : 2 * collector->growth;

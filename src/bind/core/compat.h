@@ -81,6 +81,12 @@ static inline bool spb_holds_integer(int64_t value) {
 
 #endif
 
+#if LUA_VERSION_NUM >= 505
+#define spb_step_collector(L) lua_gc(L, LUA_GCSTEP, (size_t)0)
+#else
+#define spb_step_collector(L) lua_gc(L, LUA_GCSTEP, 0)
+#endif
+
 /* The type of LuaJIT's cdata, which no header names. No value of another Lua has it. */
 #define SPB_TCDATA 10
 
