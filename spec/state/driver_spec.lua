@@ -52,7 +52,13 @@ describe("a call on containers", function()
     local function state(seed)
       local rng = sp.rng(seed)
       local tied = rng:normal { 3 }
-      return sp.State { a = tied, b = tied, c = rng:normal { 3 }, d = rng:normal { 2, 2 }, n = sp.tensor(seed, "i64") }
+      return sp.State {
+        a = tied,
+        b = tied,
+        c = rng:normal { 3 },
+        d = rng:normal { 2, 2 },
+        n = sp.tensor(seed, "i64"),
+      }
     end
     local function f(x, y, w)
       local counters = x:filter "n"
@@ -67,7 +73,10 @@ describe("a call on containers", function()
     end
     local compiled = sp.compile(f)
     for seed = 1, 3 do
-      assert.same({ f(state(seed), state(seed + 10), seed / 4) }, { compiled(state(seed), state(seed + 10), seed / 4) })
+      assert.same(
+        { f(state(seed), state(seed + 10), seed / 4) },
+        { compiled(state(seed), state(seed + 10), seed / 4) }
+      )
     end
   end)
 
