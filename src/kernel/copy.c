@@ -10,13 +10,22 @@ SP_SPECIALISED void move_spaced(char *restrict to, int64_t to_step, const char *
   for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, (size_t)unit);
 }
 
-/* With a constant step the compiler can vectorise a reversal, a broadcast, or the choice of one channel in a
+/* Takes at least 32 elements. The bulk is stored aligned, and a block at either end overlaps it. */
+SP_SPECIALISED void reverse(char *to, const char *from, int64_t count, int unit) {
+  const int64_t block = 32 / unit, head = (int64_t)(-(uintptr_t)to % 32) / unit * unit,
+                last = (count - block) * unit;
+  move_spaced(to, unit, from, -(int64_t)unit, block, unit);
+  move_spaced(to + head, unit, from - head, -(int64_t)unit, (count - head / unit) / block * block, unit);
+  move_spaced(to + last, unit, from - last, -(int64_t)unit, block, unit);
+}
+
+/* With a constant step the compiler can vectorise a broadcast, or the choice of one channel in a
  * few. */
 SP_SPECIALISED void move_exact(SpRow row, char *to, const char *from, int unit) {
   int64_t spacing =
       row.to_step == unit && row.count >= 32 && row.from_step % unit == 0 ? row.from_step / unit : 1;
   switch (spacing) {
-  case -1: move_spaced(to, unit, from, -(int64_t)unit, row.count, unit); break;
+  case -1: reverse(to, from, row.count, unit); break;
   case 0: move_spaced(to, unit, from, 0, row.count, unit); break;
   case 2: move_spaced(to, unit, from, 2 * (int64_t)unit, row.count, unit); break;
   case 3: move_spaced(to, unit, from, 3 * (int64_t)unit, row.count, unit); break;

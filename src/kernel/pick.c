@@ -2,7 +2,8 @@
 #include "base/thresholds.h"
 #include "kernel/copy.h"
 
-#define SP_MAX_CACHED_INDICES SP_THRESHOLD(1 << 16, 128)
+/* Elements of a larger vector are prefetched. */
+#define SP_MAX_CACHED_VECTOR_BYTES SP_THRESHOLD(1 << 20, 16)
 
 SP_SPECIALISED int classify_spaced(const int64_t *indices, int64_t stride, int64_t count, int64_t size) {
   int64_t bad = 0, signs = 0;
@@ -30,31 +31,28 @@ SP_SPECIALISED void pick_any(SpPickBlock b, char *to, const char *from, const ch
   }
 }
 
-SP_SPECIALISED void pick_run(char *to, const char *from, const int64_t *positions, int64_t first, int64_t end,
-                             int unit, bool scatters) {
-#pragma GCC unroll 4
-  for (int64_t i = first; i < end; i++) {
-    int64_t picked = positions[i] - 1;
-    memcpy(to + (scatters ? picked : i) * unit, from + (scatters ? i : picked) * unit, (size_t)unit);
-    __asm__(""); /* on many processors, a vector gather is slower than its loads one by one */
-  }
+SP_SPECIALISED void pick_one(char *to, const char *from, int64_t i, int64_t index, int unit, bool scatters) {
+  memcpy(to + (scatters ? index - 1 : i) * unit, from + (scatters ? i : index - 1) * unit, (size_t)unit);
+  __asm__(""); /* on many processors, a vector gather is slower than its loads one by one */
 }
 
 /* Each row picks from a dense vector, or into one. With so little to compute, many more loads are in flight.
  */
 SP_SPECIALISED void pick_dense(SpPickBlock b, char *to, const char *from, const char *indices, int unit,
                                bool scatters) {
+  enum { EARLY = 64 };
+  int64_t prefetched = b.size * unit > SP_MAX_CACHED_VECTOR_BYTES ? b.length - EARLY : 0;
   for (int64_t row = 0; row < b.rows; row++) {
     char *out = to + row * b.pitch[0];
     const char *in = from + row * b.pitch[1];
     const int64_t *positions = (const int64_t *)(indices + row * b.pitch[2]);
     int64_t i = 0;
-    /* A long run of indices is read once, and should not push the vector out of the cache. */
-    for (; b.length > SP_MAX_CACHED_INDICES && i + 128 < b.length; i += 8) {
-      __builtin_prefetch(positions + i + 128, 0, 0);
-      pick_run(out, in, positions, i, i + 8, unit, scatters);
+    for (; i < prefetched; i++) {
+      __builtin_prefetch((scatters ? out : in) + (positions[i + EARLY] - 1) * unit, 0, 2);
+      pick_one(out, in, i, positions[i], unit, scatters);
     }
-    pick_run(out, in, positions, i, b.length, unit, scatters);
+#pragma GCC unroll 4
+    for (; i < b.length; i++) pick_one(out, in, i, positions[i], unit, scatters);
   }
 }
 
