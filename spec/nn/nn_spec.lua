@@ -155,6 +155,8 @@ describe("nn", function()
         expect.same(expected, dense.withThreads(threads, function() return nn.conv2d(x, w) end))
       end
       expect.same(expected[2], nn.conv2d(x[2], w))
+      local function channelsLast(t) return t:rearrange("b c y x -> b y x c"):permute { 1, 4, 2, 3 } end
+      expect.same(expected, nn.conv2d(channelsLast(x), channelsLast(w)))
     end
   end)
 
@@ -247,6 +249,34 @@ describe("nn", function()
     local wide = nn.linear(x:to "f32", w:to "f32", b:to "f32")
     expect.same(wide:to "bf16", nn.linear(x, w, b))
     expect.same(wide, nn.linear(x:to "f32", w, b))
+  end)
+
+  it("gives a compiled function's epilogue every element once", function()
+    local function check(layer, ...)
+      local function f(...) return layer(...):abs() * 3 + 1 end
+      for _, threads in ipairs { 1, 3 } do
+        local arguments = { ... }
+        local function run() return sp.compile(f)((table.unpack or unpack)(arguments)) end
+        expect.same(f(...), dense.withThreads(threads, run))
+      end
+    end
+    for _, size in ipairs { { 1, 9, 5000 }, { 7, 300, 270 }, { 700, 300, 20 }, { 700, 3, 1 }, { 3, 0, 2 } } do
+      check(
+        nn.linear,
+        rng:normal { size[1], size[2] },
+        rng:normal { size[3], size[2] },
+        rng:normal { size[3] }
+      )
+    end
+    check(nn.linear, rng:normal { 300, 5 }, rng:normal { 300, 9, 5 })
+    check(sp.matmul, rng:normal({ 50, 40 }):to "bf16", rng:normal({ 40, 300 }):to "bf16")
+    check(nn.conv2d, rng:normal { 2, 3, 30, 30 }, rng:normal { 20, 3, 3, 3 }, rng:normal { 20 })
+    check(nn.conv2d, rng:normal { 2, 30, 4, 4 }, rng:normal { 270, 30, 3, 3 })
+    check(
+      function(x, w) return nn.conv2d(x, w, { groups = 4 }) end,
+      rng:normal { 2, 4, 9, 21 },
+      rng:normal { 4, 1, 3, 3 }
+    )
   end)
 
   it("takes an empty batch", function()

@@ -36,9 +36,8 @@ SP_SPECIALISED void TYPED(sum_rows)(T *c, const T *a, SpMatrix b, const T *bias,
       TYPED(add_rows)(sums, a + p, top + p * step, b.row_stride, n, ROWS_AT_ONCE, p == block, source);
     for (; p < block_end; p++)
       TYPED(add_rows)(sums, a + p, top + p * step, b.row_stride, n, 1, p == block, source);
-    for (int64_t j = 0; j < n; j += LANES)
-      TYPED(store_sums)
-      (c, p == k ? bias : NULL, first + j, sums[j / LANES], (int)sp_min(n - j, LANES), block > 0);
+    for (int64_t j = 0; j < n; j += LANES) TYPED(store_sums)
+    (c, p == k ? bias : NULL, first + j, sums[j / LANES], (int)sp_min(n - j, LANES), block > 0);
   }
 }
 

@@ -64,8 +64,8 @@ SP_SPECIALISED void transpose_quads(SpFloats *rows, ptrdiff_t step) {
 
 /* An element is one word or two, of any type. */
 SP_SPECIALISED void transpose_square(SpFloats *rows, int words) {
-  int in_quad = 4 / words;
-  UNROLLED for (int i = 0; i < SP_LANES / words; i += in_quad) {
+  int in_quad = 4 / words, side = SP_LANES / words;
+  UNROLLED for (int i = 0; i < side; i += in_quad) {
     if (words == 1)
       transpose_words(rows + i);
     else

@@ -1,10 +1,16 @@
 /* For each image and group, the output pixels are the rows of a matrix product and the filters its columns.
  * A row of the left operand is a window of the image, which the loops read in place, through offsets. */
 #include "ops/matmul/convolution.h"
-#include "ops/matmul/gemm.h"
+#include "ops/matmul/gemm_plan.h"
 #include "tensor/copy/copy.h"
 
 #include <inttypes.h>
+
+typedef struct {
+  SpGemmPlan gemm;
+  SpCopyPlan dense_filters; /* of those that are not contiguous, to the end of the scratch memory */
+  int64_t offsets[];        /* in an image: of each window, and then of each tap within a window */
+} Plan;
 
 static bool check_channels(SpRuntime *rt, const SpTensor *images, const SpTensor *filters, int64_t groups) {
   if (groups < 1 || filters->shape[0] % groups != 0)
@@ -54,47 +60,59 @@ static int64_t *list_grid(int64_t *offsets, const SpTensor *images, int64_t chan
   return offsets;
 }
 
+static bool needs_copy(const SpTensor *filters) { return !filters->contiguous && filters->count > 0; }
+
+static void plan_windows(const SpCall *call, SpGemm *g, int64_t *offsets) {
+  const SpConvolution *options = call->attributes;
+  const SpTensor *images = call->inputs[0], *filters = call->inputs[1], *result = call->results[0];
+  g->a_rows = offsets;
+  g->a_columns = offsets = list_grid(offsets, images, 0, result->shape + 2, options->stride);
+  for (int64_t c = 0; c < filters->shape[1]; c++)
+    offsets = list_grid(offsets, images, c, filters->shape + 2, options->dilation);
+  int64_t width = result->shape[3];
+  g->adjacent_rows = width > 1 && g->a_rows[1] == 1 && (g->m == width || g->a_rows[width] >= width);
+}
+
 static bool plan(SpRuntime *rt, SpCall *call) {
   const SpConvolution *options = call->attributes;
   const SpTensor *images = call->inputs[0], *filters = call->inputs[1], *result = call->results[0];
-  int64_t channels = filters->shape[1], width = result->shape[3];
-  int64_t pixels = result->shape[2] * width, taps = filters->count / filters->shape[0], *table = NULL;
-  SpGemm *g = sp_new_gemm(rt, call, pixels + taps, &table);
+  int64_t pixels = result->shape[2] * result->shape[3], taps = filters->count / filters->shape[0];
+  SpGemm *g = sp_new_gemm(rt, call, (int64_t)sizeof(SpCopyPlan) + (pixels + taps) * (int64_t)sizeof(int64_t));
   if (!g) return false;
+  Plan *plan = call->plan;
   g->m = pixels, g->n = filters->shape[0] / options->groups, g->k = taps;
   g->a.dtype = images->dtype;
   g->b = (SpMatrix){NULL, filters->dtype, 1, taps};
+  plan_windows(call, g, plan->offsets);
 
-  g->a_rows = table;
-  g->a_columns = table = list_grid(table, images, 0, result->shape + 2, options->stride);
-  for (int64_t c = 0; c < channels; c++)
-    table = list_grid(table, images, c, filters->shape + 2, options->dilation);
-  g->adjacent_rows = width > 1 && g->a_rows[1] == 1 && (pixels == width || g->a_rows[width] >= width);
-
-  int64_t per_group[] = {channels * sp_gemm_stride(images, 1), g->n * taps, g->n * g->bias.column_stride};
+  int64_t per_group[] = {filters->shape[1] * sp_gemm_stride(images, 1), g->n * taps,
+                         g->n * g->bias.column_stride};
   sp_iterator_add_axis(&g->batch, options->groups, per_group);
   sp_iterator_add_axis(&g->batch, images->shape[0], (int64_t[]){sp_gemm_stride(images, 0), 0, 0});
   sp_plan_gemm(rt, call);
-  if (!filters->contiguous) call->scratch_bytes += sp_byte_count(filters);
-  return true;
-}
 
-/* Filters that are not contiguous are copied to the end of the scratch memory. */
-static const char *dense_filters(SpRuntime *rt, const SpCall *call) {
-  const SpTensor *filters = call->inputs[1];
-  if (filters->contiguous || filters->count == 0) return sp_data(filters);
-  const int64_t *shape = filters->shape;
-  int64_t strides[] = {shape[1] * shape[2] * shape[3], shape[2] * shape[3], shape[3], 1};
-  char *copy = call->scratch + call->scratch_bytes - sp_byte_count(filters);
-  sp_copy_strided(rt, 4, shape, sp_dtype_size(filters->dtype), copy, strides, sp_data(filters),
-                  filters->strides);
-  return copy;
+  plan->dense_filters = (SpCopyPlan){0};
+  if (needs_copy(filters)) {
+    sp_plan_clone(rt, &plan->dense_filters, filters);
+    call->scratch_bytes = sp_max(call->scratch_bytes, plan->dense_filters.scratch_bytes);
+    call->scratch_bytes = round_up(call->scratch_bytes, SP_CACHE_LINE) + sp_byte_count(filters);
+  }
+  return true;
 }
 
 static bool run(SpRuntime *rt, const SpCall *call) {
-  sp_run_gemm(rt, call, sp_data(call->inputs[0]), dense_filters(rt, call));
+  const Plan *plan = call->plan;
+  char *filters = sp_data(call->inputs[1]);
+  if (needs_copy(call->inputs[1])) {
+    char *copy = call->scratch + call->scratch_bytes - sp_byte_count(call->inputs[1]);
+    sp_run_copy(rt, &plan->dense_filters, copy, filters, call->scratch);
+    filters = copy;
+  }
+  sp_run_gemm(rt, call, sp_data(call->inputs[0]), filters);
   return true;
 }
+
+static void release(SpRuntime *rt, void *plan) { sp_release_copy(rt, &((Plan *)plan)->dense_filters); }
 
 static const SpOperator convolution = {
     .name = "convolution",
@@ -103,6 +121,7 @@ static const SpOperator convolution = {
     .infer = infer,
     .plan = plan,
     .run = run,
+    .release = release,
     .runs_epilogue = true,
 };
 

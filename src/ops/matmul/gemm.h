@@ -8,8 +8,7 @@
 #include "tensor/iterator.h"
 
 /* c = a b + bias for each item of a batch, where a is m by k and b is k by n. Only k may be 0. The results
- * follow each other, and each is dense. The operands have the type of the sums, or are halves if that is f32.
- */
+ * follow each other, and each is dense. An operand has the type of the sums, or is a half if that is f32. */
 typedef struct {
   int64_t m, n, k;
   SpMatrix a, b, bias; /* without `data`; the bias is one row, and is the call's third input */
@@ -31,8 +30,8 @@ SpDtype sp_sum_type(SpDtype result);
 bool sp_gemm_operands(SpRuntime *rt, SpTensor *const *inputs, SpDtype result, SpTensor **operands);
 
 /* An operator's `plan` calls the first, describes its product there, and then calls the second. The plan
- * starts with that SpGemm, and has room for `table_length` offsets at `*table`. NULL on failure. */
-SpGemm *sp_new_gemm(SpRuntime *rt, SpCall *call, int64_t table_length, int64_t **table);
+ * starts with that SpGemm, and `extra_bytes` of the operator's own follow the SpGemmPlan. NULL on failure. */
+SpGemm *sp_new_gemm(SpRuntime *rt, SpCall *call, int64_t extra_bytes);
 void sp_plan_gemm(const SpRuntime *rt, SpCall *call);
 
 /* For its `run`, with the operands' first elements. Runs the epilogue too. */

@@ -26,16 +26,14 @@ bool sp_gemm_operands(SpRuntime *rt, SpTensor *const *inputs, SpDtype result, Sp
   return true;
 }
 
-SpGemm *sp_new_gemm(SpRuntime *rt, SpCall *call, int64_t table_length, int64_t **table) {
-  int64_t bytes = (int64_t)sizeof(SpGemmPlan) + table_length * (int64_t)sizeof(int64_t);
-  SpGemmPlan *plan = call->plan = sp_alloc(rt, bytes, 1);
+SpGemm *sp_new_gemm(SpRuntime *rt, SpCall *call, int64_t extra_bytes) {
+  SpGemmPlan *plan = call->plan = sp_alloc(rt, (int64_t)sizeof *plan + extra_bytes, 1);
   if (!plan) return NULL;
   memset(plan, 0, offsetof(SpGemmPlan, a_rows));
   sp_iterator_init(&plan->gemm.batch, 3);
   const SpTensor *bias = call->inputs[2];
   plan->gemm.has_bias = bias != NULL;
   if (bias) plan->gemm.bias = (SpMatrix){NULL, bias->dtype, 0, sp_gemm_stride(bias, -1)};
-  if (table) *table = plan->table;
   return &plan->gemm;
 }
 

@@ -38,7 +38,6 @@ typedef struct {
   int64_t a_offset, bias_offset, staged_offset; /* in scratch memory, which starts with b */
   SpParallelLoop loop;                          /* over column blocks, then items, then row blocks */
   int64_t a_rows[SP_GEMM_STEP_ROWS], a_columns[SP_MATMUL_DEPTH];
-  int64_t table[];
 } SpGemmPlan;
 
 static inline int64_t round_up(int64_t value, int64_t multiple) {

@@ -67,7 +67,7 @@ static bool add_rows(SpGemm *g, int64_t items, const int64_t *strides) {
 }
 
 static bool plan(SpRuntime *rt, SpCall *call) {
-  SpGemm *g = sp_new_gemm(rt, call, 0, NULL);
+  SpGemm *g = sp_new_gemm(rt, call, 0);
   if (!g) return false;
   const SpTensor *a = call->inputs[0], *b = call->inputs[1], *result = call->results[0];
   bool rows = a->rank > 1, columns = b->rank > 1;
