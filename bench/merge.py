@@ -27,7 +27,7 @@ PARAMETERS = {
     "dare_ties": {"weight": 0.5, "density": 0.5},
     "passthrough": {},
 }
-ROUNDS = int(os.environ.get("ROUNDS", "3"))
+OUR_ROUNDS, MERGEKIT_ROUNDS = 5, 1
 STATEPACK = os.environ["STATEPACK"]
 MERGEKIT = [sys.executable, "-m", "mergekit.scripts.run_yaml", "--quiet", "--no-write-model-card"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.environ["MERGEKIT"], "HF_HUB_OFFLINE": "1"}
@@ -43,15 +43,14 @@ def measure(*command):
     return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
-def medians(contestants, rounds, out=None):
-    """Runs the commands in turns, and removes `out` after each."""
-    runs = [[] for _ in contestants]
+def medians(command, rounds, out=None):
+    """Of so many runs. `out` is removed after each."""
+    runs = []
     for _ in range(rounds):
-        for results, command in zip(runs, contestants):
-            results.append(measure(*command))
-            if out:
-                shutil.rmtree(out)
-    return [[statistics.median(column) for column in zip(*results)] for results in runs]
+        runs.append(measure(*command))
+        if out:
+            shutil.rmtree(out)
+    return [statistics.median(column) for column in zip(*runs)]
 
 
 def download():
@@ -77,9 +76,8 @@ def write_recipe(folder, method, base, tuned):
 
 def compare(folder, method):
     arguments = write_recipe(folder, method, *download()), folder / "out"
-    ours, theirs = medians(
-        [[STATEPACK, "merge", *arguments], [*MERGEKIT, *arguments]], ROUNDS, folder / "out"
-    )
+    ours = medians([STATEPACK, "merge", *arguments], OUR_ROUNDS, folder / "out")
+    theirs = medians([*MERGEKIT, *arguments], MERGEKIT_ROUNDS, folder / "out")
     print(
         f"{method:16} statepack {ours[0]:5.2f} s {ours[1]:4.0f} MB   mergekit {theirs[0]:5.1f} s {theirs[1]:5.0f} MB"
         f"   {theirs[0] / ours[0]:4.1f} times as fast, in {ours[1] / theirs[1]:.2f} of the memory",
@@ -103,7 +101,7 @@ def ls(_):
         [STATEPACK, "ls", "openai-community/gpt2"],
         [sys.executable, "-c", "import safetensors.numpy"],
     ]
-    ours, theirs = medians(commands, 11)
+    ours, theirs = (medians(command, 11) for command in commands)
     print(f"statepack ls {ours[0] * 1000:.0f} ms   import safetensors.numpy {theirs[0] * 1000:.0f} ms")
 
 

@@ -46,13 +46,15 @@ function locate.model(model)
   local cache = hubCache()
   local path = snapshot(cache .. "/models--" .. name:gsub("/", "--"), revision or "main")
   if internal.fileKind(path) then return path end
-  if not hasOwner or internal.fileKind(name:match "^[^/]*") then return model end
-  return check.fail(
-    "%s is not a path, and is not in the Hugging Face cache at %s: fetch it with `hf download %s`",
-    check.describe(model),
-    check.describe(cache),
-    name
-  )
+  if hasOwner and not internal.fileKind(name:match "^[^/]*") then
+    check.fail(
+      "%s is not a path, and is not in the Hugging Face cache at %s: fetch it with `hf download %s`",
+      check.describe(model),
+      check.describe(cache),
+      name
+    )
+  end
+  return model
 end
 
 --- The folder with a model's config.json and tokenizer, with its closing slash. Nil if the path is of a lone file,

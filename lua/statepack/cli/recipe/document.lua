@@ -29,6 +29,7 @@ end
 
 --- The one document in a file.
 ---@param path string
+---@return any
 function document.read(path)
   local file, problem = io.open(path, "rb")
   if not file then return check.fail("cannot open %s", problem) end
