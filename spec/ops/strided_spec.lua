@@ -32,6 +32,16 @@ describe("elementwise work on views", function()
 
   -- For the steps' own loops, for the accumulator, and for the accumulator with calls.
   local KERNELS = {
+    sp.kernel(function(a, b, c)
+      local sum = a
+      for _, name in ipairs { "lt", "le", "gt", "ge", "eq", "ne" } do
+        local early, rounded = a[name](a, b), c:round()
+        sum = sp.where(early, sum * 2, c)
+          + sp.where(a[name](a:round(), rounded * 1), b, 1)
+          - sp.where(a[name](b, sum), 0, a)
+      end
+      return sum
+    end),
     sp.kernel(function(a, b, c) return a:maximum(b):minimum(c) end),
     sp.kernel(function(a, b, c) return (a:lerp(b, c / 64) + b:lerp(a, 0.25)):abs():rsqrt():to(a:dtype()) end),
     sp.kernel(function(a, b, c) return a * b + c end),

@@ -1,11 +1,9 @@
 #include "kernel/accumulator.h"
 #include "kernel/halves.h"
+#include "kernel/move.h"
 
 #define VECTORS 8 /* of at least 16 registers; the rest are for operands */
 #define CHUNK ((int64_t)VECTORS * SP_LANES)
-
-/* Far enough ahead that memory has answered by the time the arithmetic gets there. */
-#define PREFETCH_BYTES 4096
 
 /* Either operand's NaN comes through. */
 static inline SpFloats lesser(SpFloats a, SpFloats b) { return sp_select(a != a, a, sp_lesser(a, b)); }
@@ -63,13 +61,6 @@ static inline void store(char *to, ptrdiff_t k, SpFloats x, SP_UNUSED bool past_
   else
 #endif
     memcpy(to + k * SP_VECTOR_BYTES, &x, sizeof x);
-}
-
-/* Into the second-level cache. Prefetching into the first takes the buffers that the loads themselves need,
- * and measured slower than no prefetching at all. */
-SP_SPECIALISED void prefetch(const char *chunk, int bytes) {
-  for (int line = 0; line < bytes; line += SP_CACHE_LINE)
-    __builtin_prefetch(chunk + PREFETCH_BYTES + line, 0, 2);
 }
 
 /* Unrolled, so that `held` stays in registers. */
@@ -142,9 +133,9 @@ op_STORE_BF16 : {
 
 op_PREFETCH:
   if (op->a.step < 4)
-    prefetch(first, CHUNK * 2);
+    sp_prefetch_ahead(first, CHUNK * 2);
   else
-    prefetch(first, CHUNK * 4);
+    sp_prefetch_ahead(first, CHUNK * 4);
   NEXT_OP;
 
 op_CALL:

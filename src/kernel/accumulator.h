@@ -25,6 +25,13 @@
   X(MAX,          greater(x, a)) \
   X(MAX_AFTER,    greater(a, x)) \
   X(LERP,         interpolate(x, a, b)) \
+  X(LT,           (SpFloats)(x < a)) \
+  X(LE,           (SpFloats)(x <= a)) \
+  X(GT,           (SpFloats)(x > a)) \
+  X(GE,           (SpFloats)(x >= a)) \
+  X(EQ,           (SpFloats)(x == a)) \
+  X(NE,           (SpFloats)(x != a)) \
+  X(SELECT,       sp_select((SpInts)x, a, b)) \
   X(NEG,          -x) \
   X(ABS,          sp_abs(x)) \
   X(RELU,         sp_greater(sp_splat(0), x)) \

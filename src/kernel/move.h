@@ -25,6 +25,12 @@ typedef struct {
 
 SP_DECLARE_KERNELS(SpMoveKernels, sp_move_kernels);
 
+/* Asks for memory that lies far enough ahead to have come by the time the arithmetic gets there. It goes to
+ * the second-level cache: prefetching into the first measured slower than none at all. */
+SP_SPECIALISED void sp_prefetch_ahead(const char *now, int64_t bytes) {
+  for (int64_t line = 0; line < bytes; line += SP_CACHE_LINE) __builtin_prefetch(now + 4096 + line, 0, 2);
+}
+
 static inline int sp_size_index(SpDtype dtype) { return __builtin_ctz((unsigned)sp_dtype_size(dtype)); }
 
 #endif

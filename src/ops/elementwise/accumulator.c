@@ -1,6 +1,7 @@
 /* The compiler's last pass: where most steps are plain f32 arithmetic, the same steps as an accumulator
  * program (kernel/accumulator.h). */
 #include "ops/elementwise/compiler.h"
+#include "ops/elementwise/rules.h"
 
 #define NONE (-1)
 
@@ -65,6 +66,30 @@ static void add_product(Builder *b, SpAccumulatorCode then, SpAccumulatorCode wh
 }
 
 static bool fits_registers(SpDtype dtype) { return dtype == SP_F32 || sp_is_half(dtype); }
+
+/* Whether a comparison of f32 is read only by one `where` of f32. It is then kept as a mask of whole words,
+ * for which its slot has room, since f32 is among the program's types. */
+static bool is_word_mask(const Builder *b, const SpValue *test) {
+  if (test->origin != SP_STEP || test->operand_count != 2 || !sp_is_test(test->op)) return false;
+  return test->uses == 1 && test->output < 0 && b->values[test->operands[0]].dtype == SP_F32 &&
+         b->values[test->last_use].op == SP_OP_WHERE && b->values[test->last_use].dtype == SP_F32;
+}
+
+/* Returns false, having added nothing, unless the step makes or reads such a mask. */
+static bool add_masking(Builder *b, const SpValue *step) {
+  const int *operands = step->operands;
+  if (!is_word_mask(b, step->op == SP_OP_WHERE ? &b->values[operands[0]] : step)) return false;
+  switch (step->op) {
+  case SP_OP_LT: add_binary(b, SP_ACC_LT, SP_ACC_GT, operands); break;
+  case SP_OP_LE: add_binary(b, SP_ACC_LE, SP_ACC_GE, operands); break;
+  case SP_OP_GT: add_binary(b, SP_ACC_GT, SP_ACC_LT, operands); break;
+  case SP_OP_GE: add_binary(b, SP_ACC_GE, SP_ACC_LE, operands); break;
+  case SP_OP_EQ: add_binary(b, SP_ACC_EQ, SP_ACC_EQ, operands); break;
+  case SP_OP_NE: add_binary(b, SP_ACC_NE, SP_ACC_NE, operands); break;
+  default: take(b, operands[0]); add_op(b, SP_ACC_SELECT, operands[1], operands[2]);
+  }
+  return true;
+}
 
 /* Returns false, having added nothing, if the accumulator has no ops for this step. */
 static bool add_arithmetic(Builder *b, const SpValue *step) {
@@ -131,7 +156,7 @@ static void add_call(Builder *b, const SpValue *step, int result) {
 
 static void add_step(Builder *b, int index) {
   const SpValue *step = &b->values[index];
-  if (!add_arithmetic(b, step)) {
+  if (!add_masking(b, step) && !add_arithmetic(b, step)) {
     /* An output goes by way of the spare slot and the registers, from which it can be streamed. */
     bool reloaded = step->output >= 0 && step->dtype == SP_F32;
     add_call(b, step, reloaded ? NONE : index);

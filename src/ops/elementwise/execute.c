@@ -22,7 +22,7 @@ typedef struct {
   const SpProgram *program;
   SpTensor *const *tensors; /* of the job at hand */
   int64_t first_constant, constants_filled;
-  int64_t slot_bytes;
+  int64_t block, slot_bytes;
   bool streaming;
   char *slots[SP_MAX_SLOTS];
   _Alignas(SP_CACHE_LINE) char space[SP_SLOT_SPACE];
@@ -46,21 +46,22 @@ static inline void load_job(Machine *m, const SpJob *job, int64_t elements) {
   const SpProgram *program = job->program;
   int first_constant_slot = program->outputs + program->inputs;
   m->tensors = m->batch->tensors + job->first_tensor;
-  elements = sp_min(elements, program->block);
   if (program != m->program) {
     m->program = program;
-    m->slot_bytes = (int64_t)program->block * program->widest;
+    /* Shorter blocks let more of the wait for memory overlap arithmetic. */
+    m->block = m->batch->uncached ? sp_ceil_div(program->block, 2) : program->block;
+    m->slot_bytes = m->block * program->widest;
     for (int slot = first_constant_slot; slot < program->slot_count; slot++)
       m->slots[slot] = own_slot(m, slot);
-  } else if (job->first_constant == m->first_constant && elements <= m->constants_filled) {
+  } else if (job->first_constant == m->first_constant && sp_min(elements, m->block) <= m->constants_filled) {
     return;
   }
   m->first_constant = job->first_constant;
-  m->constants_filled = elements;
+  m->constants_filled = sp_min(elements, m->block);
   for (int i = 0; i < program->constant_count; i++)
     m->move->fill[sp_size_index(program->constants[i].dtype)](m->slots[first_constant_slot + i],
                                                               &m->batch->constants[job->first_constant + i],
-                                                              NULL, NULL, elements);
+                                                              NULL, NULL, m->constants_filled);
 }
 
 static inline void run_steps(Machine *m, int64_t n) {
@@ -74,7 +75,7 @@ static inline void run_steps(Machine *m, int64_t n) {
 /* How many of `n` elements the accumulator can take. */
 static int64_t in_chunks(const Machine *m, int64_t n) {
   int64_t chunk = m->accumulator->chunk;
-  return m->program->accumulator && m->program->block >= chunk ? n & -chunk : 0;
+  return m->program->accumulator && m->block >= chunk ? n & -chunk : 0;
 }
 
 static bool suits_accumulator(const Machine *m) { return m->program->step_count > FEW_STEPS; }
@@ -119,12 +120,16 @@ static inline void point_at(Machine *m, int64_t at) {
   for (; i < outputs + m->program->inputs; i++) m->slots[i] = element_at(m->tensors[i], at);
 }
 
+static void prefetch_inputs(const Machine *m, int64_t n) {
+  for (int i = m->program->outputs; i < m->program->outputs + m->program->inputs; i++)
+    sp_prefetch_ahead(m->slots[i], n * sp_dtype_size(m->tensors[i]->dtype));
+}
+
 static void run_dense(Machine *m, int64_t first, int64_t end) {
-  /* Shorter blocks let more of the wait for memory overlap arithmetic. */
-  int64_t block = m->batch->uncached ? sp_ceil_div(m->program->block, 2) : m->program->block;
   for (int64_t at = accumulate(m, first, end), n = 0; at < end; at += n) {
-    n = sp_min(block, end - at);
+    n = sp_min(m->block, end - at);
     point_at(m, at);
+    if (m->batch->uncached) prefetch_inputs(m, n);
     run_block(m, n);
     if (m->streaming) stream_outputs(m, at, n);
   }
@@ -175,7 +180,7 @@ static void choose_access(Machine *m, const SpIterator *it, int64_t count, Acces
   for (int i = 0; i < it->operands; i++) {
     access[i] = (Access){.dense = sp_iterator_is_dense(it, i)};
     if (access[i].dense || i < m->program->outputs) continue;
-    int64_t period = period_of(it, i), length = sp_min(period + m->program->block, it->count);
+    int64_t period = period_of(it, i), length = sp_min(period + m->block, it->count);
     int64_t bytes = length * sp_dtype_size(m->tensors[i]->dtype);
     if (length >= count || used + bytes > SP_SLOT_SPACE) continue;
     move_elements(m, it, i, m->space + used, 0, length);
@@ -204,10 +209,9 @@ static void run_across_rows(Machine *m, const SpIterator *it, int64_t first, int
   int64_t row = it->shape[0];
   for (int64_t at = first, n = 0; at < end; at += n) {
     int64_t column = at < row ? at : at % row;
-    n = sp_min(m->program->block, end - at);
+    n = sp_min(m->block, end - at);
     bool in_one_row = column + n <= row;
-    bool in_last_row =
-        in_one_row && at > first && column >= m->program->block; /* with all of the last block */
+    bool in_last_row = in_one_row && at > first && column >= m->block; /* with all of the last block */
     for (int i = 0; i < it->operands; i++) {
       m->slots[i] = locate(m, it, i, access[i], at, in_one_row);
       if (i < outputs || m->slots[i] != own_slot(m, i)) continue;
@@ -235,7 +239,7 @@ static bool goes_by_rows(const Machine *m, const SpIterator *it) {
 static void run_by_rows(Machine *m, const SpIterator *it, int64_t first, int64_t end) {
   SpPosition at;
   for (sp_iterator_seek(it, &at, first); at.element < end;) {
-    SpRuns run = sp_iterator_run(it, &at, sp_min(m->program->block, end - at.element));
+    SpRuns run = sp_iterator_run(it, &at, sp_min(m->block, end - at.element));
     for (int i = 0; i < it->operands; i++)
       m->slots[i] = element_at(m->tensors[i], sp_iterator_offset(it, &at, i));
     run_steps(m, run.length);
@@ -255,12 +259,11 @@ static bool can_stream(const Machine *m, const SpIterator *it, int64_t first) {
 }
 
 static inline void run_job(Machine *m, const SpJob *job, int64_t first, int64_t end, bool streams) {
-  const SpProgram *program = job->program;
   load_job(m, job, end - first);
   m->streaming = streams && can_stream(m, job->iterator, first);
   if (job->iterator) {
     (goes_by_rows(m, job->iterator) ? run_by_rows : run_across_rows)(m, job->iterator, first, end);
-  } else if (m->streaming || end - first > program->block || suits_accumulator(m)) {
+  } else if (m->streaming || end - first > m->block || suits_accumulator(m)) {
     run_dense(m, first, end);
   } else {
     point_at(m, first);
