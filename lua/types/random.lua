@@ -35,6 +35,11 @@ function Rng:normal(like, dtype) end
 ---@overload fun(self: statepack.Rng, like: statepack.TensorPack, p: number): statepack.TensorPack
 function Rng:bernoulli(like, p) end
 
+--- For each line along the last dimension, an index drawn with the probabilities of its softmax.
+---@param logits statepack.Tensor
+---@return statepack.Tensor indices
+function Rng:categorical(logits) end
+
 --- One number, as from `math.random`.
 ---@param m? integer
 ---@param n? integer

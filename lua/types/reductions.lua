@@ -12,6 +12,9 @@ local Container = {}
 ---@class statepack.State
 local State = {}
 
+---@class statepack.ReduceOptions
+---@field keepDim? boolean whether a reduced dimension stays, with size 1
+
 --- x is close to y if `abs(x - y) <= atol + rtol * abs(y)`.
 ---@class statepack.Tolerance
 ---@field atol? number
@@ -25,6 +28,7 @@ local State = {}
 ---@class statepack.MismatchedEntry: statepack.DiffEntry
 ---@field otherDtype? string
 ---@field otherShape integer[]
+---@field maxAbs? number the largest absolute difference, if the shapes agree
 
 ---@class statepack.ChangedEntry: statepack.DiffEntry
 ---@field maxAbs number the largest absolute difference
@@ -39,64 +43,111 @@ local State = {}
 
 --- The sum of all values, or along a dimension.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:sum() end
 
 --- The product of all values, or along a dimension.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:prod() end
 
 --- The mean.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:mean() end
 
 --- The standard deviation, dividing by n - 1.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:std() end
+
+--- The variance, dividing by n - 1.
+---@return number
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
+function Tensor:var() end
 
 --- The Euclidean norm.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:norm() end
 
 --- The least value, or NaN if there is one. A bool tensor gives a boolean.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:min() end
 
 --- The greatest value, or NaN if there is one. A bool tensor gives a boolean.
 ---@return number
----@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:max() end
 
 --- The index of the first least value, counting in row-major order without `d`.
 ---@return integer
----@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:argmin() end
 
 --- The index of the first greatest value, counting in row-major order without `d`.
 ---@return integer
----@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:argmax() end
 
 --- Whether any value is not zero.
 ---@return boolean
----@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:any() end
 
 --- Whether no value is zero.
 ---@return boolean
----@overload fun(self: statepack.Tensor, d: integer|integer[]): statepack.Tensor
+---@overload fun(self: statepack.Tensor, d: integer|integer[], options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:all() end
 
 --- The k-th smallest value, with NaN after every number.
 ---@param k integer
 ---@return number
----@overload fun(self: statepack.Tensor, k: integer, d: integer): statepack.Tensor
+---@overload fun(self: statepack.Tensor, k: integer, d: integer, options?: statepack.ReduceOptions): statepack.Tensor
 function Tensor:kthValue(k) end
+
+--- Sorts along a dimension. Equal values keep their order, and NaN is the greatest.
+---@param d integer
+---@param options? { descending?: boolean }
+---@return statepack.Tensor values
+---@return statepack.Tensor indices
+function Tensor:sort(d, options) end
+
+--- The indices that `sort` gives.
+---@param d integer
+---@param options? { descending?: boolean }
+---@return statepack.Tensor
+function Tensor:argsort(d, options) end
+
+--- The k greatest values along a dimension, in order; or the least, with `largest = false`.
+---@param k integer
+---@param d integer
+---@param options? { largest?: boolean }
+---@return statepack.Tensor values
+---@return statepack.Tensor indices
+function Tensor:topk(k, d, options) end
+
+--- The running sums along a dimension.
+---@param d integer
+---@return statepack.Tensor
+function Tensor:cumsum(d) end
+
+--- `exp(x) / sum(exp(x))` along a dimension.
+---@param d integer
+---@return statepack.Tensor
+function Tensor:softmax(d) end
+
+--- The logarithm of `softmax`.
+---@param d integer
+---@return statepack.Tensor
+function Tensor:logSoftmax(d) end
+
+--- Counts the values in equal parts of a range.
+---@param bins integer
+---@param options? { min?: number, max?: number } by default, those of the finite values
+---@return statepack.Tensor counts
+function Tensor:histogram(bins, options) end
 
 --- Writes `t:argmax(d)` to this tensor, making no garbage.
 ---@param t statepack.Tensor
@@ -134,9 +185,9 @@ function Container:allClose(other, options) end
 ---@return string
 function State:summary() end
 
---- How two containers or layouts differ.
----@param a statepack.Container|statepack.Layout
----@param b statepack.Container|statepack.Layout
+--- How two containers, layouts or checkpoints differ.
+---@param a statepack.Container|statepack.Layout|string
+---@param b statepack.Container|statepack.Layout|string
 ---@param options? statepack.Tolerance without one, any bit counts
 ---@return statepack.Diff
 function sp.diff(a, b, options) end

@@ -27,6 +27,7 @@ REDUCTIONS = {
 FLOAT_REDUCTIONS = {
     "mean": torch.mean,
     "std": torch.std,
+    "var": torch.var,
     "norm": lambda t, d: torch.linalg.vector_norm(t, dim=d),
 }
 

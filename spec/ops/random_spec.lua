@@ -125,7 +125,21 @@ describe("distributions", function()
     end
   end)
 
-  it("have the normal law's mean, spread and shape, and independent neighbours", function()
+  it("are so in f32 too, whose uniform values show 24 of each word's bits", function()
+    local uniform, normal = sp.rng(3):uniform { 1000 }, sp.rng(3):normal { 1000 }
+    for i = 1, 1000, 2 do
+      local radius, angle = math.sqrt(-2 * math.log(uniform[i] + 2 ^ -25)), 2 * math.pi * uniform[i + 1]
+      assert.near(radius * math.cos(angle), normal[i], 2e-5)
+      assert.near(radius * math.sin(angle), normal[i + 1], 2e-5)
+    end
+  end)
+
+  it("are the deviates that release 0.1.0 gave, to within rounding", function()
+    local released = sp.tensor { -0.9701898, 0.1940190, -1.2356209, 1.9239268, -0.0731815, 0.1391376 }
+    assert.is_true(sp.rng(42):normal({ 6 }):allClose(released, { atol = 1e-7, rtol = 5e-7 }))
+  end)
+
+  it("have the normal distribution's mean, spread and shape, and independent neighbours", function()
     for _, dtype in ipairs { "f32", "f64", "f16" } do
       local z = (sp.zeros({ N }, dtype):normal_(sp.rng(4), 5, 2):to "f64" - 5) / 2
       assert.is_true(follows((z / math.sqrt(2)):erf(), function(x) return (x + 1) / 2 end))

@@ -46,10 +46,12 @@ function floatOracle.norm(list)
   return math.sqrt(fold(0, function(total, x) return total + x * x end)(list))
 end
 
-function floatOracle.std(list)
+function floatOracle.var(list)
   local mean = floatOracle.mean(list)
-  return math.sqrt(fold(0, function(total, x) return total + (x - mean) ^ 2 end)(list) / (#list - 1))
+  return fold(0, function(total, x) return total + (x - mean) ^ 2 end)(list) / (#list - 1)
 end
+
+function floatOracle.std(list) return math.sqrt(floatOracle.var(list)) end
 
 local function checkAgainstOracles(t, dimensions)
   local values, lines = numbers(t), {}
@@ -252,6 +254,32 @@ describe("a reduction", function()
     local t = sp.arange(12):view { 2, 3, 2 }
     assert.equal(sp.vector { 14, 22, 30 }, t:sum { 1, -1 })
     assert.equal(sp.vector({ 6, 6 }, "i64"), t:argmax { 3, 2 })
+  end)
+
+  it("keeps the reduced dimensions, with size 1, if asked", function()
+    local t, keep = randomTensor({ 2, 3, 4 }, "f32"), { keepDim = true }
+    for name in ("sum prod mean std var norm min max argmin argmax any all"):gmatch "%S+" do
+      assert.equal(t[name](t, 2):view { 2, 1, 4 }, t[name](t, 2, keep))
+      assert.equal(t[name](t, { 1, -1 }):view { 1, 3, 1 }, t[name](t, { 1, -1 }, keep))
+      assert.equal(t[name](t, 2), t[name](t, 2, { keepDim = false }))
+    end
+    assert.equal(t:min(3, keep), t:kthValue(1, 3, keep))
+    assert.equal(sp.zeros { 1, 3 }, sp.zeros({ 0, 3 }):sum(1, keep))
+    expect.refuses("expected a dimension before the options", function() t:sum(nil, keep) end)
+    expect.refuses("true or false for keepDim, got 1", function() t:sum(1, { keepDim = 1 }) end)
+    expect.refuses("keepdim", function() t:sum(1, { keepdim = true }) end)
+  end)
+
+  it("finds the extremes among values of one sign, wherever they lie", function()
+    for _, dtype in ipairs { "f64", "f32", "f16", "bf16", "i16", "i8" } do
+      for _, sign in ipairs { 1, -1 } do
+        local t = sp.full({ 67, 601 }, 2 * sign, dtype):set_(5, 600, sign):set_(66, 3, 3 * sign)
+        local outer, inner = sign > 0 and "max" or "min", sign > 0 and "min" or "max"
+        assert.same({ 3 * sign, sign }, { t[outer](t), t[inner](t) })
+        assert.same({ 3 * sign, sign }, { t[outer](t, 1)[3], t[inner](t, 1)[600] })
+        assert.same({ 3 * sign, sign }, { t[outer](t, 2)[66], t[inner](t, 2)[5] })
+      end
+    end
   end)
 
   it("finds a small spread around a large mean, and none in equal values", function()

@@ -54,12 +54,8 @@ local function linesAlong(t, d)
 end
 
 local function assertClose(expected, got, rounding, what)
-  if
-    math.abs(got - expected)
-    <= rounding * math.abs(expected) + (rounding > 0 and 1e-7 * rounding ^ 0.25 or 0)
-  then
-    return
-  end
+  local size = math.max(math.abs(expected), rounding == ROUNDING.f16 and 2 ^ -14 or 0) -- for its denormals
+  if math.abs(got - expected) <= rounding * size + 1e-7 * rounding ^ 0.25 then return end
   error(("%s: expected %.17g, got %.17g"):format(what, expected, got), 2)
 end
 

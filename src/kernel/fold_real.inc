@@ -175,6 +175,7 @@ SP_SPECIALISED void fold_strip(SpDtype type, SpFold fold, const SpFoldTask *t, i
     totals[v] = t->resumes ? ((const Doubles *)((double *)t->totals + j))[v] : splat(fold == SP_FOLD_PRODUCT);
     operands[v] = has_operands(fold) ? ((const Doubles *)(t->operands + j))[v] : splat(fixed);
   }
+#pragma GCC unroll 1
   for (int64_t r = 0; r < t->rows; r++)
     for (int64_t v = 0; v < vectors; v++)
       totals[v] = step_vector(type, fold, totals[v], reals_at(type, t->values + r * t->pitch, j + v * WIDTH),
@@ -188,6 +189,7 @@ SP_SPECIALISED void fold_strip(SpDtype type, SpFold fold, const SpFoldTask *t, i
 SP_SPECIALISED void fold_column(SpDtype type, SpFold fold, const SpFoldTask *t, int64_t j) {
   double total = t->resumes ? ((double *)t->totals)[j] : fold == SP_FOLD_PRODUCT;
   double operand = has_operands(fold) ? t->operands[j].real : 0;
+#pragma GCC unroll 1
   for (int64_t r = 0; r < t->rows; r++) {
     total = step(fold, total, real_at(type, t->values + r * t->pitch, j), operand);
     __asm__(""); /* as above */

@@ -6,8 +6,9 @@
 /* Up to this length, comparing every pair is quicker than a radix sort's tables. */
 #define SP_MAX_PAIRWISE_SORT SP_THRESHOLD(48, 4)
 
-/* How many values are looked at between chances to shorten the list. */
-#define SP_RANKING_STEP SP_THRESHOLD(256, 4)
+/* How many values are looked at between chances to shorten the list. Steps start short, and double. */
+#define MIN_STEP 16
+#define SP_MAX_RANKING_STEP SP_THRESHOLD(256, 4)
 
 #define DIGIT_BITS 8
 #define DIGITS (1 << DIGIT_BITS)
@@ -16,7 +17,8 @@
 static void sort_pairwise(SpRanked *to, const SpRanked *from, int64_t count) {
   for (int64_t i = 0; i < count; i++) {
     int64_t place = 0, rank = from[i].rank;
-    for (int64_t j = 0; j < count; j++) place += (from[j].rank < rank) | ((from[j].rank == rank) & (j < i));
+    for (int64_t j = 0; j < i; j++) place += from[j].rank <= rank;
+    for (int64_t j = i + 1; j < count; j++) place += from[j].rank < rank;
     to[place] = from[i];
   }
 }
@@ -51,7 +53,7 @@ static void sort(SpRanked **lists, int64_t count, int bits) {
 }
 
 int64_t sp_ranking_capacity(const SpRanking *ranking, int64_t count) {
-  return sp_min(count, 2 * ranking->k + SP_RANKING_STEP);
+  return sp_min(count, 2 * ranking->k + SP_MAX_RANKING_STEP);
 }
 
 /* Whenever the list reaches 2k it is cut back to the best k, and from then on only what beats the last of
@@ -61,16 +63,17 @@ SpRanked *sp_rank_values(const SpRanking *ranking, const char *values, int64_t f
                          SpRanked *list, SpRanked *spare) {
   SpRanked *lists[] = {list, spare};
   int64_t listed = 0, max_rank = INT64_MAX;
-  for (; first < end; first += SP_RANKING_STEP) {
+  for (int64_t step = sp_max(2 * ranking->k, MIN_STEP), count = 0; first < end;
+       first += count, step += count) {
+    count = sp_min(sp_min(step, SP_MAX_RANKING_STEP), end - first);
     if (listed >= 2 * ranking->k) {
       sort(lists, listed, 8 * ranking->size);
       listed = ranking->k;
       if (lists[0][listed - 1].rank == INT64_MIN) return lists[0];
       max_rank = lists[0][listed - 1].rank - 1;
     }
-    listed +=
-        ranking->loops->collect(&ranking->code, values + first * ranking->size,
-                                sp_min(end - first, SP_RANKING_STEP), first, max_rank, lists[0] + listed);
+    listed += ranking->loops->collect(&ranking->code, values + first * ranking->size, count, first, max_rank,
+                                      lists[0] + listed);
   }
   sort(lists, listed, 8 * ranking->size);
   return lists[0];

@@ -34,9 +34,11 @@ static int64_t lanes_bytes(const SpTile *tile) {
                                            : sp_max(LANE_LEVELS * row_bytes(tile), interleaved_bytes(tile));
 }
 
-/* How many elements are gathered or converted at once. */
+/* How many elements are gathered or converted at once. Short lines are taken whole, to be transposed. */
 static int64_t buffer_length(const SpTile *tile) {
-  return sp_min(sp_max(4 * tile->width, 2 * (int64_t)SP_BLOCK), tile->width * tile->line->count);
+  int64_t all = tile->width * tile->line->count;
+  return tile->line->count < SP_SHORT_LINE ? all
+                                           : sp_min(all, sp_max(4 * tile->width, 2 * (int64_t)SP_BLOCK));
 }
 
 int64_t sp_columns_scratch_bytes(const SpTile *tile) {

@@ -3,7 +3,7 @@
 #include "base/thresholds.h"
 
 /* A slab takes this many bytes of each packed run if it can, and at least a cache line. */
-#define RUN_BYTES 256
+#define RUN_BYTES 192
 #define MAX_SLAB_BYTES (1 << 20)
 
 /* A shorter line stays in the cache anyway. */
