@@ -2,12 +2,9 @@
 --- right result when it is run again.
 local host, attempt, folder, prepare, code, mustSucceed, before, expected = ...
 
-local FOLDERS = { statepack = true, ["statepack.optim"] = true, ["statepack.merge"] = true }
 local searchers = package.searchers or package.loaders
 package.preload["statepack.core"] = host.core
-searchers[2] = function(name)
-  return host.chunk("lua/" .. name:gsub("%.", "/") .. (FOLDERS[name] and "/init.lua" or ".lua"))
-end
+searchers[2] = function(name) return host.chunk(assert(package.searchpath(name, "lua/?.lua;lua/?/init.lua"))) end
 
 local function read(path)
   local file = assert(io.open(path, "rb"))

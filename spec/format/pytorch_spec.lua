@@ -134,6 +134,12 @@ describe("PyTorch files", function()
     assert.is_nil(metadata["args.parent.lr"])
   end)
 
+  it("read NumPy's arrays as Python 2 pickles them", function()
+    local dtype = "cnumpy\ndtype\nU\2i2\133R(K\3U\1>tb"
+    local array = "cnumpy.core.multiarray\n_reconstruct\n)R(K\1K\2\133" .. dtype .. "\137U\4\0\1\255\254tb"
+    assert.equal(sp.tensor({ 1, -2 }, "i16"), sp.decode(legacy(array))[1])
+  end)
+
   it("name every part of an object", function()
     local parts = "(K\1e(" .. text "k" .. "K\2uN}" .. text "slot" .. "K\3s\134b"
     assert.same(

@@ -61,7 +61,7 @@ for pattern in read("spec/pattern/patterns_spec.lua"):gmatch '"([^"\n]*%->[^"\n]
 end
 
 local words = { '"..."', '"->"', '"4294967296"', '"9223372036854775807"', '"\\\\u0000"' }
-for _, parser in ipairs { "safetensors", "index", "npy", "pickle_classes", "pickle_tree", "onnx_tensor" } do
+for _, parser in ipairs { "safetensors", "index", "npy", "pickle/classes", "pickle/tree", "onnx/tensor" } do
   for word in read("src/format/" .. parser .. ".c"):gmatch '"([%w_.]+)"' do
     words[#words + 1] = '"' .. word:gsub("^(.*%l)%.(.-)$", "c%1\\x0a%2\\x0a") .. '"'
   end

@@ -2,7 +2,7 @@
 #include "format/blob.h"
 #include "format/find.h"
 #include "format/npy.h"
-#include "format/pickle_tree.h"
+#include "format/pickle/tree.h"
 #include "io/limits.h"
 
 #define ARRAY_SUFFIX ".npy"

@@ -1,8 +1,8 @@
 /* NumPy's .npy: a magic number, a version, a header that is a Python dictionary, and the values. */
 #include "format/npy.h"
 #include "format/blob.h"
-#include "format/pickle_flatten.h"
-#include "format/pytorch.h"
+#include "format/pickle/flatten.h"
+#include "format/pytorch/pytorch.h"
 
 #include <inttypes.h>
 #include <stdio.h>

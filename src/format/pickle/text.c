@@ -1,6 +1,6 @@
-#include "format/pickle_text.h"
-#include "format/pickle_numpy.h"
-#include "format/torch_tensors.h"
+#include "format/pickle/text.h"
+#include "format/pickle/numpy.h"
+#include "format/pickle/torch.h"
 #include "io/limits.h"
 
 #define MAX_DIGIT_GROUPS 140 /* of nine digits, for the longest SP_PY_LONG */

@@ -2,7 +2,7 @@
 #ifndef SP_FORMAT_PICKLE_TEXT_H
 #define SP_FORMAT_PICKLE_TEXT_H
 
-#include "format/pickle.h"
+#include "format/pickle/pickle.h"
 
 /* An integer in little-endian two's complement, in decimal. */
 void sp_append_digits(SpText *text, const unsigned char *bytes, int64_t count);

@@ -3,7 +3,7 @@
 #define SP_FORMAT_ONNX_H
 
 #include "format/format.h"
-#include "format/protobuf.h"
+#include "format/onnx/protobuf.h"
 
 typedef struct {
   SpRuntime *rt;

@@ -1,4 +1,4 @@
-#include "format/torch_tensors.h"
+#include "format/pickle/torch.h"
 
 #include <stdio.h>
 

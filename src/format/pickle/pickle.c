@@ -1,6 +1,6 @@
-#include "format/pickle.h"
+#include "format/pickle/pickle.h"
 #include "format/blob.h"
-#include "format/pickle_opcodes.h"
+#include "format/pickle/opcodes.h"
 #include "io/limits.h"
 
 #include <errno.h>

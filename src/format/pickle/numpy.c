@@ -1,4 +1,4 @@
-#include "format/pickle_numpy.h"
+#include "format/pickle/numpy.h"
 #include "format/npy.h"
 
 /* What describes an array, wherever its kind of pickle puts it. Any of them may be NULL. */

@@ -1,7 +1,7 @@
-#include "format/pickle_tree.h"
-#include "format/pickle_numpy.h"
-#include "format/pickle_text.h"
-#include "format/torch_tensors.h"
+#include "format/pickle/tree.h"
+#include "format/pickle/numpy.h"
+#include "format/pickle/text.h"
+#include "format/pickle/torch.h"
 #include "io/limits.h"
 
 typedef struct {

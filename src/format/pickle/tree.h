@@ -3,7 +3,7 @@
 #ifndef SP_FORMAT_PICKLE_TREE_H
 #define SP_FORMAT_PICKLE_TREE_H
 
-#include "format/pickle.h"
+#include "format/pickle/pickle.h"
 
 #define SP_MAX_FLAT_VALUES 4000000 /* counting a shared one each time that it is met */
 

@@ -6,7 +6,7 @@
  *     __buffers__ = ["running_mean", "running_var", "num_batches_tracked", ]
  */
 #include "format/blob.h"
-#include "format/pytorch.h"
+#include "format/pytorch/pytorch.h"
 #include "io/limits.h"
 
 /* The rest of the text after `start`, if it starts so. */

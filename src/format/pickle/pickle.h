@@ -4,7 +4,7 @@
 #define SP_FORMAT_PICKLE_H
 
 #include "format/catalog.h"
-#include "format/pickle_classes.h"
+#include "format/pickle/classes.h"
 
 typedef enum {
   SP_PY_NONE,
@@ -27,8 +27,8 @@ enum { SP_PY_CALLABLE, SP_PY_ARGUMENTS, SP_PY_STATE, SP_PY_LIST_ITEMS, SP_PY_DIC
 /* Values may be shared, and may contain themselves. */
 typedef struct SpPyValue {
   SpPyKind kind;
-  int16_t tag;   /* of a global, or of the one that an object calls: see pickle_classes.h */
-  bool reached;  /* by pickle_tree.c */
+  int16_t tag;   /* of a global, or of the one that an object calls: see classes.h */
+  bool reached;  /* by tree.c */
   int64_t count; /* of items or bytes */
   union {
     SpScalar scalar;
@@ -46,7 +46,7 @@ typedef struct SpPyValue {
     };
   };
   struct SpPyValue *older; /* chains all that were made */
-  struct SpPyNode *node;   /* pickle_tree.c's */
+  struct SpPyNode *node;   /* tree.c's */
 } SpPyValue;
 
 /* The pickles of one file, which share its limits. Start it zeroed, and clear it at the end. */

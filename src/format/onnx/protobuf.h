@@ -1,7 +1,7 @@
 /* Reading the wire format of protocol buffers, a field at a time. A message stays in its source, so one of
  * any size can be passed over or located without reading it. */
-#ifndef SP_FORMAT_PROTOBUF_H
-#define SP_FORMAT_PROTOBUF_H
+#ifndef SP_FORMAT_ONNX_PROTOBUF_H
+#define SP_FORMAT_ONNX_PROTOBUF_H
 
 #include "io/source.h"
 

@@ -1,10 +1,10 @@
 /* PyTorch's files: a pickle that describes tensors, and the storages that they view. Since version 1.6
  * both are members of a zip archive; before it, five pickles were followed by the storages. */
-#include "format/pytorch.h"
 #include "format/archive.h"
 #include "format/blob.h"
-#include "format/pickle_flatten.h"
-#include "format/torch_tensors.h"
+#include "format/pickle/flatten.h"
+#include "format/pickle/torch.h"
+#include "format/pytorch/pytorch.h"
 #include "io/limits.h"
 
 #define PICKLE_NAME "data.pkl"

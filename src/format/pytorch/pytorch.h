@@ -3,7 +3,7 @@
 #define SP_FORMAT_PYTORCH_H
 
 #include "format/format.h"
-#include "format/pickle.h"
+#include "format/pickle/pickle.h"
 #include "io/zip.h"
 
 /* The members of an archive lie in one folder, of any name. */

@@ -1,7 +1,7 @@
 /* Writing what torch.save writes for a state_dict. The storages go out as they come, and the pickle that
  * describes them comes last, so that nothing need be known in advance. */
-#include "format/pickle_opcodes.h"
-#include "format/pytorch.h"
+#include "format/pickle/opcodes.h"
+#include "format/pytorch/pytorch.h"
 #include "io/limits.h"
 #include "io/utf8.h"
 

@@ -1,4 +1,4 @@
-#include "format/protobuf.h"
+#include "format/onnx/protobuf.h"
 #include "base/checked.h"
 
 #include <inttypes.h>

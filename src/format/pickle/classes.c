@@ -1,4 +1,4 @@
-#include "format/pickle_classes.h"
+#include "format/pickle/classes.h"
 #include "base/checked.h"
 
 static const struct {

@@ -1,8 +1,8 @@
 /* PyTorch's tensors and storages in a pickle. */
-#ifndef SP_FORMAT_TORCH_TENSORS_H
-#define SP_FORMAT_TORCH_TENSORS_H
+#ifndef SP_FORMAT_PICKLE_TORCH_H
+#define SP_FORMAT_PICKLE_TORCH_H
 
-#include "format/pickle.h"
+#include "format/pickle/pickle.h"
 
 /* A pickle's reference to values that are stored outside it. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* ONNX: a protocol buffer that holds a graph, whose initializers are the weights. The graph's nodes matter
  * only because those of control flow hold graphs of their own. The numbers of fields are onnx.proto's. */
-#include "format/onnx.h"
+#include "format/onnx/onnx.h"
 #include "io/limits.h"
 
 enum { MODEL_PRODUCER_NAME = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7, MODEL_METADATA = 14 };

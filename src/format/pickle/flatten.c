@@ -1,8 +1,8 @@
-#include "format/pickle_flatten.h"
-#include "format/pickle_numpy.h"
-#include "format/pickle_text.h"
-#include "format/pickle_tree.h"
-#include "format/torch_tensors.h"
+#include "format/pickle/flatten.h"
+#include "format/pickle/numpy.h"
+#include "format/pickle/text.h"
+#include "format/pickle/torch.h"
+#include "format/pickle/tree.h"
 #include "io/utf8.h"
 
 #include <stdlib.h>

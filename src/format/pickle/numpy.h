@@ -2,7 +2,7 @@
 #ifndef SP_FORMAT_PICKLE_NUMPY_H
 #define SP_FORMAT_PICKLE_NUMPY_H
 
-#include "format/pickle.h"
+#include "format/pickle/pickle.h"
 
 static inline bool sp_is_pickled_array(const SpPyValue *value) {
   return value->kind == SP_PY_OBJECT && value->tag >= SP_PY_ARRAY && value->tag <= SP_PY_JAX_ARRAY;

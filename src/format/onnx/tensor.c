@@ -1,6 +1,6 @@
 /* An ONNX tensor has its values in one of three places: as raw bytes, as a list of numbers in the field for
  * its type, or in another file. */
-#include "format/onnx.h"
+#include "format/onnx/onnx.h"
 #include "io/limits.h"
 
 #include <stdio.h>

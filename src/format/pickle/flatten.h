@@ -2,7 +2,7 @@
 #ifndef SP_FORMAT_PICKLE_FLATTEN_H
 #define SP_FORMAT_PICKLE_FLATTEN_H
 
-#include "format/pickle.h"
+#include "format/pickle/pickle.h"
 
 /* Adds what is under `root`, once. `name` is the root's own, or SP_NO_NAME. Without `weights`, tensors only
  * have their class noted. */
