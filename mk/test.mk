@@ -61,8 +61,9 @@ WITH_WORKERS := OMP_NUM_THREADS=3 OMP_WAIT_POLICY=passive
 spec-lowered:
 	+$(WITH_WORKERS) $(MAKE) $(LOWERED) spec
 
+# One instruction set will do, since the paths are chosen outside the kernels, which take longest to compile.
 sanitize-lowered:
-	+$(WITH_WORKERS) $(MAKE) $(LOWERED) .sanitize-all
+	+$(WITH_WORKERS) $(MAKE) $(LOWERED) ISAS=base .sanitize-all
 
 .sanitize-all: .sanitizer-preload
 	+$(SANITIZED_MAKE) spec

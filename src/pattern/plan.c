@@ -56,7 +56,7 @@ static void end_dimension(SpGrouping *grouping, int64_t size) {
   grouping->ends[grouping->rank++] = grouping->axis_count;
 }
 
-/* Multiplies a product of lengths, which is false once it passes the limit on a tensor. */
+/* Multiplies a product of lengths. Returns false once it passes the limit on a tensor. */
 static bool extend(int64_t *product, int64_t length) {
   return sp_mul(*product, length, product) && *product <= SP_MAX_ELEMENTS;
 }

@@ -8,6 +8,6 @@
 
 bool sp_plan_bands(SpRuntime *rt, SpCall *call);
 bool sp_run_bands(SpRuntime *rt, const SpCall *call);
-void sp_release_bands(SpRuntime *rt, void *plan);
+void sp_release_bands(SpRuntime *rt, void *memory);
 
 #endif
