@@ -69,8 +69,8 @@ describe("softmax and logSoftmax", function()
   end
 
   it("give a line the same bits in any batch, and with any strides", function()
-    for _, length in ipairs { 1, 2, 7, 8, 13, 16, 17, 50, 1100 } do
-      local t = randomTensor({ 40, length }, "f32") * 9
+    for _, length in ipairs { 1, 2, 6, 7, 8, 12, 13, 16, 17, 18, 50, 1100 } do
+      local t = randomTensor({ 90, length }, length % 2 == 0 and "f32" or "f64") * 9
       for _, name in ipairs { "softmax", "logSoftmax" } do
         local all = t[name](t, 2)
         assert.equal(all[40], t[name](t[40], 1))

@@ -7,9 +7,7 @@
  * full vectors. A group has at most this many rows, and a chunk's worth of values unless it is one row. */
 #define MAX_GROUP 128
 
-/* A long row's sum is the f64 sum of its chunks' sums, so results depend on this. */
-#define CHUNK 1024
-
+#define CHUNK SP_NORMALIZE_CHUNK
 #define LANE_BYTES 64
 #define VECTORS (LANE_BYTES / SP_VECTOR_BYTES)
 
@@ -28,4 +26,5 @@ typedef enum { SHIFT, SCALE, SHIFT_AND_SCALE, SHIFT_TWICE } RowMap;
 #define SQRT sqrt
 #include "kernel/normalize.inc"
 
-const SpNormalizeKernels SP_FOR_ISA(sp_normalize_kernels) = {normalize_float, normalize_double};
+const SpNormalizeKernels SP_FOR_ISA(sp_normalize_kernels) = {{normalize_float, softmax_columns_float},
+                                                             {normalize_double, softmax_columns_double}};

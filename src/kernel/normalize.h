@@ -19,11 +19,22 @@ typedef struct {
   SpLoop exp, log; /* of the values' type */
 } SpNormalizer;
 
-/* Both hold `rows` packed rows. They must not overlap. */
-typedef void (*SpNormalizeRows)(const SpNormalizer *how, void *out, const void *in, int64_t rows);
+/* A long row's sum is the f64 sum of its chunks' sums, so results depend on this. */
+#define SP_NORMALIZE_CHUNK 1024
+
+#define SP_MAX_SOFTMAX_COLUMNS 64
+
+/* `out` and `in` are packed matrices, which must not overlap. */
+typedef struct {
+  void (*rows)(const SpNormalizer *how, void *out, const void *in, int64_t rows);
+
+  /* Either softmax, of each column, with the bits that it would have as a row. A column is at most a chunk.
+   */
+  void (*columns)(const SpNormalizer *how, void *out, const void *in, int64_t columns);
+} SpNormalizeLoops;
 
 typedef struct {
-  SpNormalizeRows f32, f64;
+  SpNormalizeLoops f32, f64;
 } SpNormalizeKernels;
 
 SP_DECLARE_KERNELS(SpNormalizeKernels, sp_normalize_kernels);

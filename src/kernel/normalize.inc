@@ -137,6 +137,43 @@ static void TYPED(normalize)(const SpNormalizer *how, void *out, const void *in,
   }
 }
 
+/* Adds each column in the order that `fold` would, leaving the sums in the first row of `lanes`. */
+SP_SPECIALISED void TYPED(add_columns)(Real *restrict lanes, const Real *x, int64_t n, int64_t width) {
+  enum { LANES = LANE_BYTES / sizeof(Real) };
+  int64_t used = sp_min(n, LANES);
+  memcpy(lanes, x, (size_t)(used * width) * sizeof *x);
+  for (int64_t i = LANES; i < n; i += LANES)
+    for (int64_t j = 0; j < sp_min(n - i, LANES) * width; j++) lanes[j] += x[i * width + j];
+  for (int64_t half = LANES / 2; half > 0; used = sp_min(used, half), half /= 2) {
+    SP_SIMD
+    for (int64_t j = 0; j < (used - half) * width; j++) lanes[j] += lanes[half * width + j];
+  }
+}
+
+static void TYPED(softmax_columns)(const SpNormalizer *how, void *results, const void *values,
+                                   int64_t width) {
+  Real maxima[SP_MAX_SOFTMAX_COLUMNS], sums[SP_MAX_SOFTMAX_COLUMNS * (LANE_BYTES / sizeof(Real))];
+  Real *restrict out = results;
+  const Real *in = values;
+  int64_t count = how->length * width;
+  for (int64_t j = 0; j < width; j++) maxima[j] = -INFINITY;
+  for (int64_t i = 0; i < count; i += width)
+    for (int64_t j = 0; j < width; j++) maxima[j] = in[i + j] > maxima[j] ? in[i + j] : maxima[j];
+  for (int64_t i = 0; i < count; i += width)
+    for (int64_t j = 0; j < width; j++) out[i + j] = in[i + j] - maxima[j];
+  how->exp(out, out, NULL, NULL, count);
+  TYPED(add_columns)(sums, out, how->length, width);
+  if (how->kind == SP_SOFTMAX) {
+    for (int64_t j = 0; j < width; j++) sums[j] = 1 / sums[j];
+    for (int64_t i = 0; i < count; i += width)
+      for (int64_t j = 0; j < width; j++) out[i + j] *= sums[j];
+  } else {
+    how->log(sums, sums, NULL, NULL, width);
+    for (int64_t i = 0; i < count; i += width)
+      for (int64_t j = 0; j < width; j++) out[i + j] = (in[i + j] - maxima[j]) - sums[j];
+  }
+}
+
 #undef Vector
 #undef Mask
 #undef WIDTH

@@ -18,7 +18,7 @@ enum { GENERATOR, LOGITS };
 typedef struct {
   SpDtype working;
   SpNormalizer how;
-  SpNormalizeRows softmax;
+  SpNormalizeLoops softmax;
   SpParallelLoop loop;
   int64_t cells_bytes, tile_bytes;
   SpLines logits;
@@ -76,7 +76,7 @@ static void pick_lines(void *context, int64_t first_line, int64_t end_line, void
     int64_t lines = sp_min(end_line - first, p->loop.grain);
     const void *logits = sp_read_lines(&p->logits, call->inputs[LOGITS], first * length, lines * length,
                                        (char *)scratch + p->tile_bytes);
-    p->softmax(&p->how, scratch, logits, lines);
+    p->softmax.rows(&p->how, scratch, logits, lines);
     for (int64_t j = 0; j < lines; j++) {
       const char *line = (char *)scratch + j * length * sp_dtype_size(p->working);
       double fraction = cells[first + j].real;

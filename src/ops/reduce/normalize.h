@@ -8,9 +8,9 @@
 /* f64 computes as it is, and every other type as f32. */
 static inline SpDtype sp_normalizing_type(SpDtype dtype) { return dtype == SP_F64 ? SP_F64 : SP_F32; }
 
-/* Sets up the inner loop for rows of such a type, and returns it. */
-SpNormalizeRows sp_normalizer(SpNormalizer *how, SpIsa isa, SpDtype working, SpNormalization kind,
-                              int64_t length);
+/* Sets up the inner loops for lines of such a type, and returns them. */
+SpNormalizeLoops sp_normalizer(SpNormalizer *how, SpIsa isa, SpDtype working, SpNormalization kind,
+                               int64_t length);
 
 /* Results have the input's shape, and its type if that is floating; otherwise they are f32. */
 SpTensor *sp_softmax(SpRuntime *rt, SpTensor *tensor, int d, bool logarithm);
