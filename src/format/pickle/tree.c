@@ -25,7 +25,7 @@ typedef struct {
   int32_t start, length;
 } Key;
 
-static bool add_value(Builder *b, Place place, SpString key, SpPyValue *value);
+static bool add_value(Builder *b, Place place, SpString text, SpPyValue *value);
 
 bool sp_check_flat_size(SpRuntime *rt, int64_t values, int64_t bytes) {
   return (values <= SP_MAX_FLAT_VALUES && bytes <= SP_MAX_HEADER) ||
