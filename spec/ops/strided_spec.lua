@@ -32,6 +32,8 @@ describe("elementwise work on views", function()
 
   -- For the steps' own loops, for the accumulator, and for the accumulator with calls.
   local KERNELS = {
+    sp.kernel(function(a, b, c) return c / (a - b) end),
+    sp.kernel(function(a, b, c) return (c - a:sign() / b):to(a:dtype()) end),
     sp.kernel(function(a, b, c)
       local sum = a
       for _, name in ipairs { "lt", "le", "gt", "ge", "eq", "ne" } do
@@ -46,7 +48,9 @@ describe("elementwise work on views", function()
     sp.kernel(function(a, b, c) return (a:lerp(b, c / 64) + b:lerp(a, 0.25)):abs():rsqrt():to(a:dtype()) end),
     sp.kernel(function(a, b, c) return a * b + c end),
     sp.kernel(function(a, b, c) return ((a - b):abs() * c):clamp(a, b):minimum(c) + a:maximum(b * 2) end),
-    sp.kernel(function(a, b, c) return ((a * 3 - b):floor():abs() * c - a):relu() * 2 + b:minimum(c) end),
+    sp.kernel(
+      function(a, b, c) return ((a * 3 - b):floor():tanh() * c - a:ceil()):relu() * 2 + b:minimum(c) end
+    ),
   }
 
   it(
@@ -67,7 +71,7 @@ describe("elementwise work on views", function()
       expected = sp.cat(expected):view(shape)
       expect.same(expected, dense.withThreads(3, function() return kernel(unpack(views)) end))
 
-      local out = VIEWS[generate.pick { 1, 6, 7 }](shape, dtype)
+      local out = VIEWS[generate.pick { 1, 6, 7 }](shape, expected:dtype())
       kernel:into(out, unpack(views))
       expect.same(expected, out)
     end)

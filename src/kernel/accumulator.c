@@ -15,6 +15,16 @@ static inline SpFloats interpolate(SpFloats from, SpFloats to, SpFloats weight) 
   return sp_select(near, from, to) + sp_select(near, weight, weight - 1) * (to - from);
 }
 
+/* Rounds to whole numbers, as the C function does, and the x86 rounding mode. */
+#if SP_VECTOR_BYTES == 64
+#define WHOLE(x, function, mode) _mm512_roundscale_ps(x, (mode) | _MM_FROUND_NO_EXC)
+#elif SP_VECTOR_BYTES == 32
+#define WHOLE(x, function, mode) _mm256_round_ps(x, (mode) | _MM_FROUND_NO_EXC)
+#else
+#define WHOLE(x, function, mode)                                                                             \
+  ((SpFloats){function((x)[0]), function((x)[1]), function((x)[2]), function((x)[3])})
+#endif
+
 /* Rounding could carry any other NaN's payload into its exponent. */
 static inline SpFloats plain_nan(SpFloats x) { return sp_select(x != x, sp_splat(NAN), x); }
 
@@ -77,6 +87,7 @@ static inline void store(char *to, ptrdiff_t k, SpFloats x, SP_UNUSED bool past_
   }
 
 #define LABEL(id, ...) [SP_ACC_##id] = &&op_##id,
+#define LABELS(id, ...) LABEL(id, ) LABEL(id##_F16, ) LABEL(id##_BF16, )
 
 /* Each op jumps to the next itself, which a processor predicts far better than one shared switch. */
 #define NEXT_OP                                                                                              \
@@ -84,15 +95,22 @@ static inline void store(char *to, ptrdiff_t k, SpFloats x, SP_UNUSED bool past_
   first = ADDRESS(op->a);                                                                                    \
   goto *labels[op->code]
 
-#define BODY(id, expression)                                                                                 \
+#define BODY_READING(operand, id, expression)                                                                \
   op_##id : FOR_EACH_VECTOR(1) {                                                                             \
-    SP_UNUSED SpFloats x = held[k], a = load(first, k), b = load(ADDRESS(op->b), k);                         \
+    SP_UNUSED SpFloats x = held[k], a = (operand), b = load(ADDRESS(op->b), k);                              \
     held[k] = (expression);                                                                                  \
   }                                                                                                          \
   NEXT_OP;
 
+#define BODY(id, expression) BODY_READING(load(first, k), id, expression)
+#define BODIES(id, expression)                                                                               \
+  BODY(id, expression)                                                                                       \
+  BODY_READING(sp_widen_f16(load_halves(first, k)), id##_F16, expression)                                    \
+  BODY_READING(sp_widen_bf16(load_halves(first, k)), id##_BF16, expression)
+
 static void run(const SpAccumulatorOp *ops, char *const *slots, int64_t count, bool streaming) {
-  static const void *const labels[] = {SP_ACCUMULATOR_OPS(LABEL) SP_ACCUMULATOR_MOVES(LABEL)};
+  static const void *const labels[] = {SP_ACCUMULATOR_WIDENING_OPS(LABELS) SP_ACCUMULATOR_OPS(LABEL)
+                                           SP_ACCUMULATOR_MOVES(LABEL)};
   SpFloats held[VECTORS] = {0};
   int64_t at = -CHUNK;
   const SpAccumulatorOp *op = NULL;
@@ -105,15 +123,8 @@ op_END:
   first = ADDRESS(op->a);
   goto *labels[op->code];
 
+  SP_ACCUMULATOR_WIDENING_OPS(BODIES)
   SP_ACCUMULATOR_OPS(BODY)
-
-op_LOAD_BF16:
-  FOR_EACH_VECTOR(1) held[k] = sp_widen_bf16(load_halves(first, k));
-  NEXT_OP;
-
-op_LOAD_F16:
-  FOR_EACH_VECTOR(1) held[k] = sp_widen_f16(load_halves(first, k));
-  NEXT_OP;
 
 op_STORE:
   STORE_EACH(1, held[k]);

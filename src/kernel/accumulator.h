@@ -8,15 +8,18 @@
 
 /* clang-format off */
 
-/* What becomes of the running value x, given the operands a and b. */
-#define SP_ACCUMULATOR_OPS(X) \
+/* What becomes of the running value x, given the operands a and b. Each of these first few is followed by
+ * two more ops, which widen `a` from f16 and from bf16. */
+#define SP_ACCUMULATOR_WIDENING_OPS(X) \
   X(LOAD,         a) \
   X(ADD,          x + a) \
   X(SUB,          x - a) \
   X(SUB_FROM,     a - x) \
   X(MUL,          x * a) \
   X(DIV,          x / a) \
-  X(DIV_INTO,     a / x) \
+  X(DIV_INTO,     a / x)
+
+#define SP_ACCUMULATOR_OPS(X) \
   X(ADD_PRODUCT,  a * b + x) \
   X(SUB_PRODUCT,  x - a * b) \
   X(PRODUCT_SUB,  a * b - x) \
@@ -35,14 +38,15 @@
   X(NEG,          -x) \
   X(ABS,          sp_abs(x)) \
   X(RELU,         sp_greater(sp_splat(0), x)) \
+  X(FLOOR,        WHOLE(x, floorf, _MM_FROUND_TO_NEG_INF)) \
+  X(CEIL,         WHOLE(x, ceilf, _MM_FROUND_TO_POS_INF)) \
+  X(ROUND,        WHOLE(x, rintf, _MM_FROUND_TO_NEAREST_INT)) \
   X(SQRT,         sp_sqrt(x)) \
   X(INVERSE,      1 / x) \
   X(ROUND_BF16,   (SpFloats)(near_bf16(plain_nan(x)) & 0xFFFF0000))
 
 /* Ops with bodies of their own. */
 #define SP_ACCUMULATOR_MOVES(X) \
-  X(LOAD_BF16,    /* from a */) \
-  X(LOAD_F16,     /* from a */) \
   X(STORE,        /* to a */) \
   X(STORE_F16,    /* to a */) \
   X(STORE_BF16,   /* to a */) \
@@ -53,8 +57,11 @@
 /* clang-format on */
 
 #define SP_ACC_ID(id, ...) SP_ACC_##id,
+#define SP_ACC_IDS(id, ...) SP_ACC_##id, SP_ACC_##id##_F16, SP_ACC_##id##_BF16,
 
-typedef enum { SP_ACCUMULATOR_OPS(SP_ACC_ID) SP_ACCUMULATOR_MOVES(SP_ACC_ID) } SpAccumulatorCode;
+typedef enum {
+  SP_ACCUMULATOR_WIDENING_OPS(SP_ACC_IDS) SP_ACCUMULATOR_OPS(SP_ACC_ID) SP_ACCUMULATOR_MOVES(SP_ACC_ID)
+} SpAccumulatorCode;
 
 typedef struct {
   uint16_t slot;

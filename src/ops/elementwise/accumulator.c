@@ -22,12 +22,23 @@ static SpAccumulatorOperand operand_of(const Builder *b, int value) {
   return (SpAccumulatorOperand){(uint16_t)v->slot, (uint16_t)(in_tensor ? sp_dtype_size(v->dtype) : 0)};
 }
 
-static void add_op(Builder *b, SpAccumulatorCode code, int first, int second) {
-  *b->next++ = (SpAccumulatorOp){.code = code, .a = operand_of(b, first), .b = operand_of(b, second)};
+/* Whether a step only widens an input for the one step that reads it, which can do that itself. With several
+ * outputs, one of them might have overwritten that input by then. */
+static bool is_widened_on_use(const Builder *b, const SpValue *value) {
+  if (value->origin != SP_STEP || value->op != SP_OP_CONVERT || value->dtype != SP_F32) return false;
+  const SpValue *source = &b->values[value->operands[0]];
+  SpOp reader = b->values[value->last_use].op;
+  return source->origin == SP_GIVEN && sp_is_half(source->dtype) && value->uses == 1 && value->output < 0 &&
+         b->program->outputs == 1 &&
+         (reader == SP_OP_ADD || reader == SP_OP_SUB || reader == SP_OP_MUL || reader == SP_OP_DIV);
 }
 
-static SpAccumulatorCode load_of(SpDtype dtype) {
-  return dtype == SP_BF16 ? SP_ACC_LOAD_BF16 : dtype == SP_F16 ? SP_ACC_LOAD_F16 : SP_ACC_LOAD;
+static void add_op(Builder *b, SpAccumulatorCode code, int first, int second) {
+  if (first != NONE && code < SP_ACC_ADD_PRODUCT) { /* one of those that can widen */
+    if (is_widened_on_use(b, &b->values[first])) first = b->values[first].operands[0];
+    code += b->values[first].dtype == SP_F16 ? 1 : b->values[first].dtype == SP_BF16 ? 2 : 0;
+  }
+  *b->next++ = (SpAccumulatorOp){.code = code, .a = operand_of(b, first), .b = operand_of(b, second)};
 }
 
 static SpAccumulatorCode store_of(SpDtype dtype) {
@@ -37,7 +48,7 @@ static SpAccumulatorCode store_of(SpDtype dtype) {
 /* Gets a value into the registers, first saving what is there if anything else will read it. */
 static void take(Builder *b, int value) {
   if (b->unsaved && (b->held != value || b->values[value].uses > 1)) add_op(b, SP_ACC_STORE, b->held, NONE);
-  if (b->held != value) add_op(b, load_of(b->values[value].dtype), value, NONE);
+  if (b->held != value) add_op(b, SP_ACC_LOAD, value, NONE);
   b->unsaved = false;
 }
 
@@ -114,6 +125,9 @@ static bool add_arithmetic(Builder *b, const SpValue *step) {
   case SP_OP_NEG: add_unary(b, SP_ACC_NEG, operands[0]); return true;
   case SP_OP_ABS: add_unary(b, SP_ACC_ABS, operands[0]); return true;
   case SP_OP_RELU: add_unary(b, SP_ACC_RELU, operands[0]); return true;
+  case SP_OP_FLOOR: add_unary(b, SP_ACC_FLOOR, operands[0]); return true;
+  case SP_OP_CEIL: add_unary(b, SP_ACC_CEIL, operands[0]); return true;
+  case SP_OP_ROUND: add_unary(b, SP_ACC_ROUND, operands[0]); return true;
   case SP_OP_SQRT: add_unary(b, SP_ACC_SQRT, operands[0]); return true;
   case SP_OP_INVERSE: add_unary(b, SP_ACC_INVERSE, operands[0]); return true;
   case SP_OP_RSQRT:
@@ -177,7 +191,7 @@ bool sp_build_accumulator_program(SpRuntime *rt, SpProgram *program, const SpVal
   for (int i = 0; i < count; i++)
     if (values[i].origin == SP_GIVEN) add_op(&b, SP_ACC_PREFETCH, i, NONE);
   for (int i = 0; i < count; i++)
-    if (values[i].origin == SP_STEP) add_step(&b, i);
+    if (values[i].origin == SP_STEP && !is_widened_on_use(&b, &values[i])) add_step(&b, i);
   add_op(&b, SP_ACC_END, NONE, NONE);
   if (3 * b.calls < program->step_count) /* a call on one chunk costs about what two other steps save */
     program->accumulator = ops;
