@@ -97,13 +97,13 @@ void sp_run_copy(const SpRuntime *rt, const SpCopyPlan *plan, char *to, const ch
   }
 }
 
-void sp_copy_strided(SpRuntime *rt, int rank, const int64_t *shape, int size, char *to,
-                     const int64_t *to_strides, const char *from, const int64_t *from_strides) {
+static void plan_and_run(SpRuntime *rt, const SpTensor *to, const SpTensor *from) {
   SpCopyPlan plan;
-  sp_plan_copy(rt, &plan, rank, shape, size, to_strides, from_strides);
+  sp_plan_copy(rt, &plan, to->rank, to->shape, sp_dtype_size(to->dtype), to->strides, from->strides);
   char *block = plan.scratch_bytes ? sp_alloc(rt, plan.scratch_bytes + SP_CACHE_LINE, 1) : NULL;
   if (plan.scratch_bytes && !block) sp_release_copy(rt, &plan); /* which leaves a plan without tiles */
-  sp_run_copy(rt, &plan, to, from, block ? block + -(uintptr_t)block % SP_CACHE_LINE : NULL);
+  sp_run_copy(rt, &plan, sp_data(to), sp_data(from),
+              block ? block + -(uintptr_t)block % SP_CACHE_LINE : NULL);
   sp_free(rt, block);
   sp_release_copy(rt, &plan);
 }
@@ -115,8 +115,7 @@ void sp_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from) {
   else if (to->contiguous && from->contiguous && sp_byte_count(to) <= TINY_BYTES)
     memcpy(sp_data(to), sp_data(from), (size_t)sp_byte_count(to));
   else
-    sp_copy_strided(rt, to->rank, to->shape, sp_dtype_size(to->dtype), sp_data(to), to->strides,
-                    sp_data(from), from->strides);
+    plan_and_run(rt, to, from);
 }
 
 SpTensor *sp_clone(SpRuntime *rt, const SpTensor *tensor) {

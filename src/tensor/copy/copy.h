@@ -10,10 +10,6 @@
  * the tiles of a transposition of more than a few hundred elements. */
 void sp_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from);
 
-/* The same on bare memory: elements of `size` bytes, with strides in elements. */
-void sp_copy_strided(SpRuntime *rt, int rank, const int64_t *shape, int size, char *to,
-                     const int64_t *to_strides, const char *from, const int64_t *from_strides);
-
 /* A contiguous copy in new memory. */
 SpTensor *sp_clone(SpRuntime *rt, const SpTensor *tensor);
 
@@ -33,7 +29,8 @@ typedef struct {
   SpIterator elements;
 } SpCopyPlan;
 
-/* `to_strides` is NULL for a contiguous destination. The source's strides may be negative. */
+/* Elements have `size` bytes, and strides are in elements. `to_strides` is NULL for a contiguous destination.
+ * The source's strides may be negative. */
 void sp_plan_copy(SpRuntime *rt, SpCopyPlan *plan, int rank, const int64_t *shape, int size,
                   const int64_t *to_strides, const int64_t *from_strides);
 
