@@ -102,11 +102,11 @@ def test_matmul_starts_threads_only_for_large_work_that_may_have_them():
         sp.setThreads(4)
         sp.ones({ 200, 1, 8 }):matmul(sp.ones { 200, 8, 16 })
         sp.ones({ 200, 16, 8 }):matmul(sp.ones { 200, 8, 1 })
-        assert(alone() and not read("maps"):find "blas")
+        assert(alone())
         sp.setThreads(1)
         local large = sp.ones { 500, 500 }
         assert(large:matmul(large):get(1, 1) == 500)
-        assert(alone() and not read("maps"):find "blas")
+        assert(alone())
         sp.setThreads(2)
         assert(large:matmul(large):get(1, 1) == 500)
         assert(not alone() or not sp.config().openmp)

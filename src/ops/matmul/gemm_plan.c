@@ -117,6 +117,13 @@ static void plan_rows(SpGemmPlan *plan, SpDtype sums, int64_t parts) {
   for (int64_t p = 0; p < depth; p++) plan->a_columns[p] = p * column_stride;
 }
 
+static int64_t prefetched_bytes(const SpGemmPlan *plan) {
+  const SpGemm *g = &plan->gemm;
+  if (!g->a_rows || g->k == 0 || g->batch.count == 1 || plan->block_rows < g->m) return 0;
+  int64_t span = g->a_rows[g->m - 1] + g->a_columns[g->k - 1] + 1;
+  return span * plan->size <= SP_GEMM_PREFETCHED_BYTES && span <= g->m * g->k ? span * plan->size : 0;
+}
+
 static int64_t plan_scratch(SpGemmPlan *plan) {
   const SpGemm *g = &plan->gemm;
   int64_t b_rows = plan->keeps_b ? g->k : sp_min(g->k, SP_MATMUL_DEPTH);
@@ -159,6 +166,7 @@ void sp_plan_gemm(const SpRuntime *rt, SpCall *call) {
     plan_rows(plan, sums, parts);
   }
 
+  plan->prefetched_bytes = prefetched_bytes(plan);
   plan->row_blocks = sp_ceil_div(g->m, plan->block_rows);
   plan->loop.count = sp_ceil_div(g->n, plan->block_columns) * g->batch.count * plan->row_blocks;
   /* Each range packs b anew, so it should have enough rows to repay that. */

@@ -22,6 +22,10 @@
 /* Rows of a that go to the kernel in one call, and are packed together if they are packed. */
 #define SP_GEMM_STEP_ROWS SP_THRESHOLD(48, 6)
 
+/* A convolution jumps about in its image and its result, which the processor's prefetcher cannot follow. In a
+ * batch, an image of up to this many bytes is fetched in order first. */
+#define SP_GEMM_PREFETCHED_BYTES SP_THRESHOLD(128 << 10, 1024)
+
 typedef struct {
   SpGemm gemm;
   const SpMatmulLoops *loops;
@@ -36,6 +40,7 @@ typedef struct {
   int64_t block_rows, block_columns, row_blocks;
   int64_t packed_columns;                       /* of b, at one time */
   int64_t a_offset, bias_offset, staged_offset; /* in scratch memory, which starts with b */
+  int64_t prefetched_bytes;                     /* of each item's a; 0 for none */
   SpParallelLoop loop;                          /* over column blocks, then items, then row blocks */
   int64_t a_rows[SP_GEMM_STEP_ROWS], a_columns[SP_MATMUL_DEPTH];
 } SpGemmPlan;

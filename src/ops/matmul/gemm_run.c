@@ -101,6 +101,10 @@ static void finish_run(Worker *worker, int64_t first, int64_t count) {
     run_epilogue(worker);
 }
 
+static void prefetch(const char *from, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += SP_CACHE_LINE) __builtin_prefetch(from + i, 0, 2);
+}
+
 static void compute_block(Worker *worker, Block *block, char *result) {
   const SpGemmPlan *plan = worker->plan;
   const SpGemm *g = &plan->gemm;
@@ -112,6 +116,10 @@ static void compute_block(Worker *worker, Block *block, char *result) {
     runs = block->columns, length = block->rows, stride = g->m, first = block->column * stride + block->row;
   first += block->item * g->m * g->n;
 
+  if (plan->prefetched_bytes > 0) {
+    prefetch(block->a.data, plan->prefetched_bytes);
+    prefetch(result + first * plan->size, runs * length * plan->size);
+  }
   block->sums = plan->stages ? worker->scratch + plan->staged_offset : result + first * plan->size;
   block->sums_stride = plan->stages ? block->columns : g->n;
   if (plan->single_row)
