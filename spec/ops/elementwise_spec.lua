@@ -167,6 +167,25 @@ describe("elementwise", function()
     expect.error("true or false for tanh", function() sp.ones { 1 }:gelu { tanh = 1 } end)
   end)
 
+  it("a long cast to integers saturates as a short one does", function()
+    local values = { 0 / 0, math.huge, -math.huge, 0.99, -0.99 }
+    for _, bits in ipairs { 7, 8, 15, 16, 31, 32, 63, 64 } do
+      for _, step in ipairs { -2 ^ (bits - 24), -1, -0.5, 0, 0.5, 1 } do
+        values[#values + 1], values[#values + 2] = 2 ^ bits + step, -2 ^ bits - step
+      end
+    end
+    for _, from in ipairs { "f64", "f32", "bf16" } do
+      local edges = sp.vector(values, "f64"):to(from)
+      for to in ("i64 i32 i16 i8 u64 u32 u16 u8"):gmatch "%S+" do
+        local singly = {}
+        for i, element in ipairs(edges:split(1)) do
+          singly[i] = element:to(to)
+        end
+        expect.same(sp.cat(singly):rep "n -> (7 n)", edges:rep("n -> (7 n)"):to(to), from .. " to " .. to)
+      end
+    end
+  end)
+
   it("clamp takes either bound alone", function()
     local t = sp.tensor { -2, 0, 2 }
     assert.same({ { -1, 0, 2 }, { -2, 0, 1 } }, { t:clamp(-1):toList(), t:clamp(nil, 1):toList() })

@@ -53,6 +53,20 @@ describe("elementwise work on views", function()
     ),
   }
 
+  it("gives arithmetic with a broadcast column the bits that it has with a copy", function()
+    math.randomseed(1)
+    for _, dtype in ipairs { "f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8", "u8" } do
+      local matrix, column = generate.dense({ 40, 301 }, dtype), generate.dense({ 40, 1 }, dtype)
+      local copy = column:expand({ 40, 301 }):clone()
+      for _, name in ipairs { "add", "sub", "mul", "div", "maximum" } do
+        local operate = matrix[name]
+        expect.same(operate(matrix, copy), operate(matrix, column), name)
+        expect.same(operate(copy, matrix), operate(column, matrix), name)
+      end
+      expect.same(matrix - copy, matrix:sub_(column))
+    end
+  end)
+
   it(
     "gives what it gives on small pieces of their copies",
     expect.always(250, function(round)

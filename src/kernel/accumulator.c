@@ -39,17 +39,6 @@ static inline SpHalves load_halves(const char *from, ptrdiff_t k) {
   return sp_load_halves((const uint16_t *)from + k * SP_LANES);
 }
 
-static inline SpFloats join(SpHalves first, SpHalves second) {
-#if SP_VECTOR_BYTES == 64
-  return (SpFloats)_mm512_inserti64x4(_mm512_castsi256_si512((__m256i)first), (__m256i)second, 1);
-#elif SP_VECTOR_BYTES == 32
-  return (SpFloats)_mm256_set_m128i((__m128i)second, (__m128i)first);
-#else
-  typedef uint64_t Pair __attribute__((vector_size(16)));
-  return (SpFloats)(Pair){(uint64_t)first, (uint64_t)second};
-#endif
-}
-
 static inline SpFloats pack_bf16(SpFloats first, SpFloats second) {
   SpWords low = near_bf16(first), high = near_bf16(second);
 #if SP_VECTOR_BYTES == 64
@@ -59,7 +48,8 @@ static inline SpFloats pack_bf16(SpFloats first, SpFloats second) {
   return (SpFloats)_mm256_permute4x64_epi64(_mm256_packus_epi32((__m256i)(low >> 16), (__m256i)(high >> 16)),
                                             0xD8);
 #else
-  return join(__builtin_convertvector(low >> 16, SpHalves), __builtin_convertvector(high >> 16, SpHalves));
+  return sp_join_halves(__builtin_convertvector(low >> 16, SpHalves),
+                        __builtin_convertvector(high >> 16, SpHalves));
 #endif
 }
 
@@ -131,7 +121,7 @@ op_STORE:
   NEXT_OP;
 
 op_STORE_F16:
-  STORE_EACH(2, join(sp_narrow_f16(held[k]), sp_narrow_f16(held[k + 1])));
+  STORE_EACH(2, sp_join_halves(sp_narrow_f16(held[k]), sp_narrow_f16(held[k + 1])));
   NEXT_OP;
 
 op_STORE_BF16 : {

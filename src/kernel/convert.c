@@ -11,7 +11,7 @@
     }                                                                                                        \
   }
 
-/* The floats narrower than f32 convert only to and from it. */
+/* The floats narrower than f32 convert by way of it. */
 
 SP_LOOP(narrow_f16) {
   int64_t i = 0;
@@ -29,7 +29,6 @@ SP_LOOP(widen_f16) {
   for (; i < n; i++) ((float *)out)[i] = sp_widen_f16((SpHalves){((const uint16_t *)as)[i]})[0];
 }
 
-DEFINE_CONVERSION(narrow_bf16, float, uint16_t, sp_to_bf16(x))
 DEFINE_CONVERSION(widen_bf16, uint16_t, float, sp_from_bf16(x))
 DEFINE_CONVERSION(narrow_e4m3, float, uint8_t, sp_to_e4m3(x))
 DEFINE_CONVERSION(widen_e4m3, uint8_t, float, sp_from_e4m3(x))
@@ -37,8 +36,8 @@ DEFINE_CONVERSION(narrow_e5m2, float, uint8_t, sp_to_e5m2(x))
 DEFINE_CONVERSION(widen_e5m2, uint8_t, float, sp_from_e5m2(x))
 DEFINE_CONVERSION(round_to_bf16, float, uint32_t, sp_bf16_rounded(x))
 
-/* Floats to integers of 16 bits or less go by groups of this many, clamped as i32 and then narrowed. The
- * compiler does badly at both in one loop. */
+/* Floats go to an integer type by groups of this many, if both they and i32 hold its ends: clamped, and then
+ * narrowed. The compiler does badly at both in one loop. */
 #define GROUP 64
 
 SP_SPECIALISED void clamp_floats(int32_t *out, const float *in, float min, float max) {
@@ -52,12 +51,15 @@ SP_SPECIALISED void clamp_floats(int32_t *out, const float *in, float min, float
 
 SP_SPECIALISED void clamp_doubles(int32_t *out, const double *in, double min, double max) {
 #ifdef SP_X86
-  for (int i = 0; i < GROUP; i += SP_LANES / 2) {
-    __auto_type x = SP_X86(loadu_pd)(in + i);
-    x = SP_X86(and_pd)(x, (__typeof__(x))(x == x));
-    __auto_type whole =
-        SP_X86(cvttpd_epi32)(SP_X86(min_pd)(SP_X86(max_pd)(x, SP_X86(set1_pd)(min)), SP_X86(set1_pd)(max)));
-    memcpy(out + i, &whole, SP_VECTOR_BYTES / 2);
+  for (int i = 0; i < GROUP; i += SP_LANES) {
+    SpHalves parts[2];
+    for (int k = 0; k < 2; k++) {
+      __auto_type x = SP_X86(loadu_pd)(in + i + k * SP_LANES / 2);
+      x = SP_X86(max_pd)(SP_X86(and_pd)(x, (__typeof__(x))(x == x)), SP_X86(set1_pd)(min));
+      __auto_type whole = SP_X86(cvttpd_epi32)(SP_X86(min_pd)(x, SP_X86(set1_pd)(max)));
+      memcpy(&parts[k], &whole, sizeof parts[k]);
+    }
+    sp_store_floats((float *)out + i, sp_join_halves(parts[0], parts[1]));
   }
 #else
   for (int i = 0; i < GROUP; i++) out[i] = in[i] == in[i] ? (int32_t)fmin(fmax(in[i], min), max) : 0;

@@ -33,12 +33,17 @@ DEFINE_CONVERSION(TO(f32), STORED, float, READ(x))
   SP_LOOP(TO(target)) {                                                                                      \
     const STORED *in = as;                                                                                   \
     int64_t at = 0;                                                                                          \
-    for (; sizeof(Type) < 4 && at + GROUP <= n; at += GROUP) {                                               \
+    for (; (uint64_t)(max) <= (sizeof(STORED) == 8 ? INT32_MAX : UINT16_MAX) && at + GROUP <= n;             \
+         at += GROUP) {                                                                                      \
       int32_t whole[GROUP];                                                                                  \
       CLAMP(whole, in + at, (STORED)(min), (STORED)(max));                                                   \
       SP_SIMD                                                                                                \
       for (int i = 0; i < GROUP; i++) ((Type *)out)[at + i] = (Type)whole[i];                                \
     }                                                                                                        \
+    int inside = 1;                                                                                          \
+    for (int64_t i = at; i < n; i++) inside &= (in[i] >= (STORED)(min)) & (in[i] < (STORED)(max));           \
+    if (inside)                                                                                              \
+      for (; at < n; at++) ((Type *)out)[at] = (Type)in[at];                                                 \
     SP_SIMD                                                                                                  \
     for (int64_t i = at; i < n; i++) ((Type *)out)[i] = (Type)SATURATED(in[i], STORED, Type, min, max);      \
   }
@@ -47,7 +52,7 @@ DEFINE_CONVERSION(TO(f32), STORED, float, READ(x))
 #endif
 
 NARROWING(f16, uint16_t)
-NARROWING(bf16, uint16_t)
+CONVERSION(bf16, uint16_t, sp_to_bf16((float)READ(x)))
 NARROWING(e4m3, uint8_t)
 NARROWING(e5m2, uint8_t)
 CONVERSION(f64, double, READ(x))

@@ -20,6 +20,18 @@ static inline SpHalves sp_load_halves(const uint16_t *from) {
   return x;
 }
 
+/* The bits of both, in one whole vector. */
+static inline SpFloats sp_join_halves(SpHalves first, SpHalves second) {
+#if SP_VECTOR_BYTES == 64
+  return (SpFloats)_mm512_inserti64x4(_mm512_castsi256_si512((__m256i)first), (__m256i)second, 1);
+#elif SP_VECTOR_BYTES == 32
+  return (SpFloats)_mm256_set_m128i((__m128i)second, (__m128i)first);
+#else
+  typedef uint64_t Pair __attribute__((vector_size(16)));
+  return (SpFloats)(Pair){(uint64_t)first, (uint64_t)second};
+#endif
+}
+
 static inline SpFloats sp_widen_bf16(SpHalves x) {
 #ifdef SP_X86_HALVES
   return (SpFloats)((SpWords)SP_X86(cvtepu16_epi32)((SP_X86_HALVES)x) << 16);

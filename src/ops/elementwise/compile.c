@@ -5,6 +5,7 @@
  *   allocate   temporaries share slots
  *   accumulate see accumulator.c */
 #include "base/thresholds.h"
+#include "kernel/broadcast.h"
 #include "kernel/convert.h"
 #include "kernel/elementwise.h"
 #include "kernel/move.h"
@@ -249,6 +250,19 @@ static bool allocate(Compiler *c) {
   return program->slot_count <= SP_MAX_SLOTS;
 }
 
+/* A program that is one operation on its two inputs, in order and all in one type, may have such loops. */
+static void find_broadcasting_loops(const Compiler *c) {
+  const SpIrInstruction *ins = c->ir->instructions, *operation = &ins[2];
+  if (c->ir->count != 4 || operation->op >= SP_OP_COUNT || operation->work_dtype != operation->dtype) return;
+  for (int k = 0; k < 2; k++)
+    if (ins[k].op != SP_OP_INPUT || ins[k].operands[0] != k || operation->operands[k] != k) return;
+  for (int i = 0; i < 4; i++)
+    if (ins[i].dtype != operation->dtype) return;
+  memcpy(c->program->broadcasting,
+         SP_KERNELS(c->isa, sp_broadcast_kernels)->of[operation->dtype][operation->op],
+         sizeof c->program->broadcasting);
+}
+
 static int block_length(const SpProgram *program) {
   int length = (int)SP_ELEMENTWISE_BLOCK_BYTES / program->widest;
   while (length * program->widest * program->slot_count > SP_SLOT_SPACE) length /= 2;
@@ -265,6 +279,7 @@ static bool run_passes(SpRuntime *rt, Compiler *c) {
   if (!c->program->steps) return false;
   if (!allocate(c)) return sp_ir_too_long(rt);
   c->program->block = block_length(c->program);
+  find_broadcasting_loops(c);
   return sp_build_accumulator_program(rt, c->program, c->values, c->count);
 }
 

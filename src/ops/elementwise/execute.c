@@ -225,6 +225,14 @@ static void run_across_rows(Machine *m, const SpIterator *it, int64_t first, int
   }
 }
 
+/* The loop that does a whole row of a job with a broadcast column, or NULL. */
+static SpLoop column_loop(const Machine *m, const SpIterator *it) {
+  if (!m->program->broadcasting[0] || is_staged(m, 0) || sp_iterator_stride(it, 0, 0) != 1) return NULL;
+  if (it->shape[0] * sp_dtype_size(m->tensors[0]->dtype) < SP_LONG_ROW_BYTES) return NULL;
+  int64_t first = sp_iterator_stride(it, 0, 1), second = sp_iterator_stride(it, 0, 2);
+  return first + second == 1 ? m->program->broadcasting[first] : NULL;
+}
+
 /* Whether every row lies in one piece, and costs less to run by itself than to gather. */
 static bool goes_by_rows(const Machine *m, const SpIterator *it) {
   if (suits_accumulator(m) || it->shape[0] * m->program->widest < SP_LONG_ROW_BYTES) return false;
@@ -236,15 +244,27 @@ static bool goes_by_rows(const Machine *m, const SpIterator *it) {
   return any_gaps;
 }
 
-static void run_by_rows(Machine *m, const SpIterator *it, int64_t first, int64_t end) {
+/* With `loop` in place of the steps, unless it is NULL. */
+static void run_by_rows(Machine *m, const SpIterator *it, SpLoop loop, int64_t first, int64_t end) {
   SpPosition at;
   for (sp_iterator_seek(it, &at, first); at.element < end;) {
-    SpRuns run = sp_iterator_run(it, &at, sp_min(m->block, end - at.element));
+    SpRuns run = sp_iterator_run(it, &at, loop ? end - at.element : sp_min(m->block, end - at.element));
     for (int i = 0; i < it->operands; i++)
       m->slots[i] = element_at(m->tensors[i], sp_iterator_offset(it, &at, i));
-    run_steps(m, run.length);
+    if (loop)
+      loop(m->slots[0], m->slots[1], m->slots[2], NULL, run.length);
+    else
+      run_steps(m, run.length);
     sp_iterator_advance(it, &at, run);
   }
+}
+
+static void run_strided(Machine *m, const SpIterator *it, int64_t first, int64_t end) {
+  SpLoop loop = column_loop(m, it);
+  if (loop || goes_by_rows(m, it))
+    run_by_rows(m, it, loop, first, end);
+  else
+    run_across_rows(m, it, first, end);
 }
 
 /* Any job */
@@ -262,7 +282,7 @@ static inline void run_job(Machine *m, const SpJob *job, int64_t first, int64_t 
   load_job(m, job, end - first);
   m->streaming = streams && can_stream(m, job->iterator, first);
   if (job->iterator) {
-    (goes_by_rows(m, job->iterator) ? run_by_rows : run_across_rows)(m, job->iterator, first, end);
+    run_strided(m, job->iterator, first, end);
   } else if (m->streaming || end - first > m->block || suits_accumulator(m)) {
     run_dense(m, first, end);
   } else {

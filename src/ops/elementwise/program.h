@@ -34,6 +34,7 @@ typedef struct SpProgram {
   bool is_copy; /* of its one input to its one output */
   SpStep *steps;
   SpAccumulatorOp *accumulator; /* the same steps in a faster form, or NULL */
+  SpLoop broadcasting[2]; /* the whole program, if input k is one element: see kernel/broadcast.h. Or NULL */
   SpConstant *constants;
   SpIrInstruction ir[];
 } SpProgram;
