@@ -101,8 +101,9 @@ static void finish_run(Worker *worker, int64_t first, int64_t count) {
     run_epilogue(worker);
 }
 
+/* With loads, since a processor may drop most of a long burst of hints. */
 static void prefetch(const char *from, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += SP_CACHE_LINE) __builtin_prefetch(from + i, 0, 2);
+  for (int64_t i = 0; i < bytes; i += SP_CACHE_LINE) (void)*(const volatile char *)(from + i);
 }
 
 static void compute_block(Worker *worker, Block *block, char *result) {
