@@ -103,7 +103,7 @@ for _, sizes in ipairs { { 200, 1, 8, 16 }, { 200, 1, 16, 4 }, { 3, 37, 29, 41 }
   end)
 end
 
--- Every 2^20th bit pattern or so: all exponents, both signs, denormals and NaNs.
+-- About every millionth bit pattern: all exponents, both signs, denormals and NaNs.
 local everyFloat = (sp.arange(4099, "i64") * 1047811):to("i32"):bitcast "f32"
 for _, dtype in ipairs { "f32", "f16", "bf16" } do
   local x = sp.cat { everyFloat, (sample("f32", true) / 8):flatten() }:to(dtype)
@@ -124,6 +124,20 @@ for _, dtype in ipairs(FLOATS) do
   show("matrix by vector", a:matmul(random { 300 }))
   show("vector by vector", random({ 4500 }):matmul(random { 4500 }))
   show("conv2d", sp.nn.conv2d(random { 2, 3, 9, 9 }, random { 5, 3, 3, 3 }, nil, { padding = 1 }))
+end
+
+for _, dtype in ipairs(TYPES) do
+  local a, tame = sample(dtype, true), sample(dtype)
+  for d = 1, 2 do
+    show("sort", (a:sort(d)))
+    show("argsort", a:argsort(d, { descending = true }))
+    show("topk", (select(2, a:topk(5, d))))
+    show("cumsum", tame:cumsum(d))
+    show("var", tame:var(d))
+    if dtype ~= "f64" then show("logSoftmax", (tame:to "f32" / 8):logSoftmax(d)) end
+  end
+  show("histogram", a:histogram(11, { min = -50, max = 70 }))
+  if dtype ~= "f64" then show("categorical", rng:categorical(tame:to "f32" / 30)) end
 end
 
 local function tanh(x) return 1 - 2 / (math.exp(2 * x) + 1) end
