@@ -42,9 +42,10 @@ static void LANE(raise)(T *out, const T *as, const T *bs, int64_t n) {
 }
 
 SP_LOOP(LANE(pow)) {
-  for (int64_t at = 0; at < n; at += POWER_GROUP)
-    LANE(raise)
-    ((T *)out + at, (const T *)as + at, (const T *)bs + at, n - at < POWER_GROUP ? n - at : POWER_GROUP);
+  for (int64_t at = 0; at < n; at += POWER_GROUP) {
+    int64_t count = n - at < POWER_GROUP ? n - at : POWER_GROUP;
+    LANE(raise)((T *)out + at, (const T *)as + at, (const T *)bs + at, count);
+  }
 }
 
 #define INTEGER_COLUMN(id, name, operands, real, integer) DEFINE_LOOP(name, operands, T, integer)
