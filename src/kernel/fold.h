@@ -37,21 +37,20 @@ typedef enum {
  * the rows together, in order, into a total for each column. */
 typedef struct {
   SpFold fold;
+  bool resumes;   /* for `rows`: adds to the totals, rather than setting them */
+  uint8_t merges; /* for `rows` of floats: how many subtotals to add afterwards; the last gets the result */
+  void *const *subtotals;
+
   const char *values;
   int64_t rows, length;
   int64_t pitch; /* in bytes, from one row to the next */
   void *totals;
-
-  const SpCell *operands;       /* one for each total */
-  const char *partner;          /* the other matrix of a dot product, with the same pitch */
-  const struct SpKeyCode *code; /* for the loops of keys.h */
-  SpCell *positions;            /* for argmax: one for each total, */
-  int64_t first_position;       /* counted from this */
-
-  /* For `rows` alone. */
-  bool resumes; /* adds to the totals, rather than setting them */
-  int merges;   /* for floats: how many subtotals to add afterwards; the last of them gets the result */
-  void *const *subtotals;
+  SpCell *extras;         /* one for each total: its operand, or for argmax its position, */
+  int64_t first_position; /* counted from this */
+  union {
+    const char *partner;          /* the other matrix of a dot product, with the same pitch */
+    const struct SpKeyCode *code; /* for the loops of keys.h */
+  };
 } SpFoldTask;
 
 typedef void (*SpFoldLoop)(const SpFoldTask *task);

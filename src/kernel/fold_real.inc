@@ -110,7 +110,7 @@ SP_SPECIALISED void fold_lines_together(SpDtype type, SpFold fold, const SpFoldT
   Doubles lanes[LINES_TOGETHER][VECTORS];
   for (int r = 0; r < count; r++) {
     totals[r] = fold == SP_FOLD_PRODUCT;
-    operands[r] = has_operands(fold) ? t->operands[first + r].real : fixed;
+    operands[r] = has_operands(fold) ? t->extras[first + r].real : fixed;
     for (int v = 0; v < VECTORS; v++) lanes[r][v] = splat(totals[r]);
   }
   int64_t i = 0;
@@ -173,7 +173,7 @@ SP_SPECIALISED void fold_strip(SpDtype type, SpFold fold, const SpFoldTask *t, i
   Doubles totals[4], operands[4];
   for (int v = 0; v < vectors; v++) {
     totals[v] = t->resumes ? ((const Doubles *)((double *)t->totals + j))[v] : splat(fold == SP_FOLD_PRODUCT);
-    operands[v] = has_operands(fold) ? ((const Doubles *)(t->operands + j))[v] : splat(fixed);
+    operands[v] = has_operands(fold) ? ((const Doubles *)(t->extras + j))[v] : splat(fixed);
   }
 #pragma GCC unroll 1
   for (int64_t r = 0; r < t->rows; r++)
@@ -188,7 +188,7 @@ SP_SPECIALISED void fold_strip(SpDtype type, SpFold fold, const SpFoldTask *t, i
 
 SP_SPECIALISED void fold_column(SpDtype type, SpFold fold, const SpFoldTask *t, int64_t j) {
   double total = t->resumes ? ((double *)t->totals)[j] : fold == SP_FOLD_PRODUCT;
-  double operand = has_operands(fold) ? t->operands[j].real : 0;
+  double operand = has_operands(fold) ? t->extras[j].real : 0;
 #pragma GCC unroll 1
   for (int64_t r = 0; r < t->rows; r++) {
     total = step(fold, total, real_at(type, t->values + r * t->pitch, j), operand);

@@ -137,7 +137,7 @@ SP_SPECIALISED void TYPED(fold_lines)(SpFold fold, const SpFoldTask *task) {
     Key best = TYPED(best_of_line)(fold, c, x, t.length);
     if (fold == SP_FOLD_ARGMAX) {
       ((SpCell *)t.totals)[r].integer = best;
-      t.positions[r].integer = t.first_position + TYPED(find_rank)(c, x, t.length, best);
+      t.extras[r].integer = t.first_position + TYPED(find_rank)(c, x, t.length, best);
     } else {
       ((Key *)t.totals)[r] = TYPED(decode)(fold, c, best);
     }
@@ -177,7 +177,7 @@ SP_SPECIALISED void TYPED(argmax_strip)(Code c, const SpFoldTask *t, int64_t j, 
       best[l] = rank > best[l] ? rank : best[l];
     }
   }
-  int64_t *ranks = (int64_t *)t->totals + j, *positions = (int64_t *)t->positions + j;
+  int64_t *ranks = (int64_t *)t->totals + j, *positions = (int64_t *)t->extras + j;
   if (!t->resumes) {
     SP_SIMD
     for (int64_t l = 0; l < count; l++) ranks[l] = best[l], positions[l] = t->first_position + winner[l];

@@ -53,7 +53,7 @@ static void fold_rows(const Block *block, SpFoldTask task, int64_t first, int64_
   const SpIterator *line = tile->line;
   const SpAccess *access = &tile->reducer->access;
   bool direct = !access->convert && tile->stride == 1;
-  int merges = task.merges;
+  uint8_t merges = task.merges;
   SpPatch patch = {
       .length = task.length, .row_stride = step * sp_iterator_stride(line, 0, 0), .stride = tile->stride};
   for (int64_t at = block->first + first; count > 0; at += patch.rows * step, task.resumes = true) {
@@ -79,8 +79,8 @@ static void fold_interleaved_lanes(const Block *block, SpFoldTask task, int64_t 
   void *totals = task.totals;
   if (task.fold == SP_FOLD_OFFSETS || task.fold == SP_FOLD_SQUARED_OFFSETS) {
     for (int lane = 0; lane < SP_FOLD_LANES; lane++)
-      memcpy(block->centers + lane * bytes, task.operands, (size_t)bytes);
-    task.operands = (const SpCell *)block->centers;
+      memcpy(block->centers + lane * bytes, task.extras, (size_t)bytes);
+    task.extras = (SpCell *)block->centers;
   }
   task.length = SP_FOLD_LANES * width;
   task.totals = block->lanes;
@@ -100,9 +100,9 @@ static void fold_separate_lanes(const Block *block, SpFoldTask task, int64_t rou
   for (unsigned leaf = 0, top = LANE_LEVELS; leaf < SP_FOLD_LANES; leaf++) {
     task.totals = stack[top];
     task.subtotals = stack + top + 1;
-    task.merges = __builtin_ctz(~leaf);
+    task.merges = (uint8_t)__builtin_ctz(~leaf);
     fold_rows(block, task, leaves[leaf], rounds, SP_FOLD_LANES);
-    top += (unsigned)task.merges - 1;
+    top += task.merges - 1U;
   }
 }
 
@@ -111,9 +111,8 @@ static void fold_block(const Block *block, SpFold fold, SpPartials results) {
   SpFoldTask task = {.fold = fold,
                      .length = tile->width,
                      .totals = results.totals,
-                     .operands = results.extras,
-                     .code = &tile->reducer->code,
-                     .positions = results.extras};
+                     .extras = results.extras,
+                     .code = &tile->reducer->code};
   int64_t rounds = block->count < SP_SHORT_LINE ? 0 : block->count / SP_FOLD_LANES;
   if (rounds > 0 && sp_columns_interleave(tile))
     fold_interleaved_lanes(block, task, rounds);

@@ -70,9 +70,8 @@ static void fold_blocks(const SpReducer *reducer, SpFold fold, SpBlocks blocks, 
                                      .length = blocks.length,
                                      .pitch = blocks.pitch,
                                      .totals = results.totals,
-                                     .operands = results.extras,
+                                     .extras = results.extras,
                                      .code = &reducer->code,
-                                     .positions = results.extras,
                                      .first_position = blocks.position});
 }
 
