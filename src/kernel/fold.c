@@ -38,7 +38,7 @@ static void find_bins(const SpBins *bins, const double *values, int64_t count, i
   for (int64_t i = 0; i < count; i++) {
     double x = values[i], place = (x * b.scale - b.origin) * b.count / b.width;
     place = place < last ? place : last;
-    indices[i] = (int32_t)((x >= b.min) & (x <= b.max) ? place : b.count);
+    indices[i] = (int32_t)(((x >= b.min) & (x <= b.max)) ? place : b.count);
   }
 }
 

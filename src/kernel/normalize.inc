@@ -95,7 +95,7 @@ static void TYPED(softmax)(const SpNormalizer *how, Real *out, const Real *in, i
   Real maxima[MAX_GROUP], sums[MAX_GROUP];
   int64_t n = how->length;
   bool kept_in_out = n > CHUNK && how->kind == SP_SOFTMAX;
-  double long_sum = 0;
+  double long_sum = sums[0] = 0;
   for (int64_t r = 0; r < rows; r++) maxima[r] = TYPED(fold)(MAXIMUM, in + r * n, n, 0);
   for (int64_t first = 0; first < n; first += CHUNK) {
     int64_t count = sp_min(n - first, CHUNK);

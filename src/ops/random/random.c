@@ -57,11 +57,11 @@ bool sp_check_distribution(SpRuntime *rt, const SpDistribution *distribution) {
 typedef union {
   uint16_t half;
   uint32_t single;
-  uint64_t twice;
+  uint64_t wide;
 } Code;
 
 static Code encode(SpRuntime *rt, SpDtype dtype, double value) {
-  Code code = {.twice = 0};
+  Code code = {.wide = 0};
   sp_store_element(rt, dtype, &code, sp_real(value));
   return code;
 }
@@ -78,7 +78,7 @@ static double successor(SpRuntime *rt, SpDtype dtype, double value) {
   switch (sp_dtype_size(dtype)) {
   case 2: code.half = (uint16_t)(code.half + step); break;
   case 4: code.single += (uint32_t)step; break;
-  default: code.twice += (uint64_t)step;
+  default: code.wide += (uint64_t)step;
   }
   return sp_load_element(dtype, &code).real;
 }

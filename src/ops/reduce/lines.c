@@ -5,9 +5,11 @@
 /* Elements in a tile, so that it stays in the first-level cache. */
 #define SP_LINE_TILE SP_THRESHOLD(2048, 12)
 
-/* Lines that lie across memory share cache lines, so a tile takes this many, up to so many elements. */
-#define TRANSPOSED_LINES 32
-#define SP_MAX_TRANSPOSED_TILE SP_THRESHOLD(1 << 16, 600)
+/* Lines that lie across memory share cache lines, so a tile takes many of them, up to so many elements.
+ * It may grow larger still to hold the few that a transposition in vectors needs. */
+#define MAX_TRANSPOSED_LINES 32
+#define MIN_TRANSPOSED_LINES 8
+#define SP_TRANSPOSED_TILE SP_THRESHOLD(1 << 16, 600)
 
 static void describe(SpLines *lines, SpAccess access, const SpTensor *tensor, int d) {
   lines->access = access;
@@ -26,8 +28,10 @@ void sp_result_lines(SpLines *lines, SpIsa isa, const SpTensor *tensor, int d, S
 
 int64_t sp_lines_per_tile(const SpLines *lines) {
   int64_t tile = SP_LINE_TILE / lines->length;
-  if (sp_iterator_stride(&lines->order, 0, 0) > 1)
-    tile = sp_max(tile, sp_min(TRANSPOSED_LINES, SP_MAX_TRANSPOSED_TILE / lines->length));
+  if (sp_iterator_stride(&lines->order, 0, 0) > 1) {
+    tile = sp_max(tile, sp_min(MAX_TRANSPOSED_LINES, SP_TRANSPOSED_TILE / lines->length));
+    tile = sp_max(tile, sp_min(MIN_TRANSPOSED_LINES, 4 * SP_TRANSPOSED_TILE / lines->length));
+  }
   return sp_max(sp_min(tile, lines->count), 1);
 }
 

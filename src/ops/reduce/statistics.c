@@ -204,7 +204,7 @@ SpTensor *sp_histogram(SpRuntime *rt, SpTensor *tensor, int64_t bins, double min
   static const SpOperator histogram = OPERATOR("histogram", run_histogram);
   if (bins < 1 || bins > SP_MAX_BINS)
     sp_report(rt, "expected from 1 to %d bins, got %" PRId64, SP_MAX_BINS, bins);
-  else if (min > max)
+  else if (isgreater(min, max))
     sp_report(rt, "expected min to be at most max, got %s and %s", sp_number_text(min, 14).text,
               sp_number_text(max, 14).text);
   else
