@@ -33,6 +33,8 @@ group(
   { t + u, t[1] * 2, t:exp(), t:clamp(1, 2), t:lerp(u, 0.5), sp.where(t:gt(3), t, u), t:idiv(2) }
   { t:sum(), t:mean(1), t:std(2), t:norm(), t:argmax(1), u:max(), t:any(), t:allClose(u), t[1]:dot(u[1]) }
   { t:kthValue(3), t:kthValue(2, 1), t:matmul(t), u:matmul(u), t:to("i32"):matmul(t:to "i32") }
+  { { t:sort(2) }, { t:topk(2, 1) }, t:cumsum(1), t:softmax(2), t:histogram(3), t:maskedSelect(t:gt(9)) }
+  { t:gather(2, t:argsort(2)), t:pad(1, 1, 1), t:tril(), sp.einsum(t, t, "a b, b c -> a c") }
   t:fill_(3)
   t:set_(1, 2, 9)
   t:copy_(t:transpose(1, 2))
@@ -117,6 +119,15 @@ group(
   { k(a, b, 0.5) }
   { k(a[1], b[1][1], 2) }
   k:into({ a, b }, b, a, 0.5)
+]]
+)
+
+group(
+  "compiling",
+  TENSORS .. " f = sp.compile(function(x, w) return sp.nn.linear(x, w):relu():softmax(-1) end)",
+  [[
+  f(t, t)
+  f:into({ t }, t, t)
 ]]
 )
 
