@@ -20,19 +20,14 @@ ifeq ($(MAKELEVEL)$(word 2,$(filter-out setup,$(MAKECMDGOALS))),0)
 MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN 2>/dev/null || echo 1)
 endif
 
-include mk/config.mk
+include mk/shared.mk mk/config.mk
 
-# Kept apart from CFLAGS, which LuaRocks and packagers replace. Results repeat bit for bit only
-# while the compiler fuses no multiply-add of its own.
-REQUIRED_CFLAGS := -std=c11 -D_DEFAULT_SOURCE -D_FILE_OFFSET_BITS=64 -Isrc -Isrc/include -fPIC \
-  -fvisibility=hidden -fno-plt -ffp-contract=off -fno-math-errno -fno-strict-aliasing $(FEATURE_CFLAGS)
-# clang would warn of each loop that it cannot vectorise as asked.
-KERNEL_CFLAGS := -O3 -fopenmp-simd -fno-trapping-math$(if $(findstring clang,$(CC)), -Wno-pass-failed)
-ISA_CFLAGS_avx2 := -mavx2 -mfma -mf16c
-ISA_CFLAGS_avx512 := $(ISA_CFLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
+# Kept apart from CFLAGS, which LuaRocks and packagers replace.
+REQUIRED_CFLAGS := $(COMMON_CFLAGS) $(MATH_CFLAGS) $(INCLUDE_FOLDERS:%=-I%) -fPIC -fno-plt $(FEATURE_CFLAGS)
+KERNEL_CFLAGS := $(VECTOR_CFLAGS) $(if $(findstring clang,$(CC)),$(CLANG_VECTOR_CFLAGS))
 
-KERNEL_SOURCES := $(wildcard src/kernel/*.c)
-PLAIN_SOURCES := $(filter-out $(KERNEL_SOURCES),$(wildcard src/*/*.c src/*/*/*.c))
+KERNEL_SOURCES := $(wildcard $(KERNEL_PATTERNS))
+PLAIN_SOURCES := $(filter-out $(KERNEL_SOURCES),$(wildcard $(SOURCE_PATTERNS)))
 OBJECTS := $(PLAIN_SOURCES:src/%.c=$(BUILD)/obj/%.o) \
   $(foreach isa,$(ISAS),$(KERNEL_SOURCES:src/%.c=$(BUILD)/obj/%.$(isa).o))
 MODULE := $(BUILD)/statepack/core.$(MODULE_SUFFIX)
@@ -84,5 +79,4 @@ clean:
 -include $(OBJECTS:.o=.d)
 
 # In this order, because rules name what earlier files define.
-ORDERED_MK := $(addprefix mk/,setup.mk package.mk test.mk lint.mk examples.mk platforms.mk)
-include $(ORDERED_MK) $(filter-out mk/config.mk $(ORDERED_MK),$(wildcard mk/*.mk))
+include $(addprefix mk/,setup.mk package.mk peers.mk test.mk lint.mk examples.mk platforms.mk)

@@ -12,7 +12,7 @@ links = $(shell out=$$(mktemp -d) && { echo 'int main(void) { return !($(2)); }'
 # The platform
 
 TARGET := $(shell $(CC) -dumpmachine 2>/dev/null)
-ISAS := base $(if $(filter x86_64-% amd64-%,$(TARGET)),avx2 avx512)
+ISAS := base $(if $(filter x86_64-% amd64-%,$(TARGET)),$(X86_64_ISAS))
 OPENMP_CFLAGS := -fopenmp
 OPENMP_LIBS := -fopenmp
 
@@ -20,15 +20,13 @@ ifneq ($(findstring mingw,$(TARGET))$(findstring windows,$(TARGET)),)
 MODULE_SUFFIX := dll
 MODULE_LDFLAGS := -shared -static-libgcc
 MODULE_LIBS = $(LUA_LIBS)
-FEATURE_CFLAGS := -D__USE_MINGW_ANSI_STDIO=1
+FEATURE_CFLAGS := $(MINGW_CFLAGS)
 SYSTEM_LIBS := -pthread -lm
-# GCC spills AVX registers with aligned moves, to a stack that Windows aligns to 16 bytes only.
-UNALIGNED_SPILLS := -Wa,-muse-unaligned-vector-move
 FEATURE_CFLAGS += $(if $(call links,stddef.h,1,$(UNALIGNED_SPILLS)),$(UNALIGNED_SPILLS))
-else ifneq ($(findstring apple,$(TARGET)),)
+else ifneq ($(findstring apple,$(TARGET))$(findstring macos,$(TARGET)),)
 MODULE_SUFFIX := so
 MODULE_LDFLAGS := -bundle -undefined dynamic_lookup
-FEATURE_CFLAGS := -D_DARWIN_C_SOURCE
+FEATURE_CFLAGS := $(APPLE_CFLAGS)
 SYSTEM_LIBS := -lm
 # Apple's clang has OpenMP in its front end only; the runtime comes from Homebrew.
 LIBOMP := $(shell brew --prefix libomp 2>/dev/null)
@@ -40,7 +38,7 @@ else
 MODULE_SUFFIX := so
 # lua_close must not unmap code that OpenMP's idle workers still run.
 MODULE_LDFLAGS := -shared -Wl,-z,nodelete
-FEATURE_CFLAGS :=
+FEATURE_CFLAGS := $(if $(filter i%86,$(firstword $(subst -, ,$(TARGET)))),$(I386_CFLAGS))
 SYSTEM_LIBS := -pthread -ldl -lm
 endif
 

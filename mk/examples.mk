@@ -77,14 +77,14 @@ test-host: $(HOST_WAYS:%=$(HOSTS)/%-tests) $(MODULE) $(BUILD)/plugin.$(MODULE_SU
 	for way in $(HOST_WAYS); do \
 	  printf '%s: ' $$way; $(WITH_MODULE) LOCPATH=$(LOCALES) $(HOSTS)/$$way-tests $(ARGS) || exit; done
 
-# ThreadSanitizer can follow only LLVM's OpenMP, through its Archer tool. OpenBLAS is as opaque to it.
+# ThreadSanitizer can follow only LLVM's OpenMP, through its Archer tool.
 sanitize-host:
 	$(call need,clang libomp-dev libclang-rt-dev)
 	ASAN_OPTIONS=allocator_may_return_null=1 $(MAKE) test-host HOST_WAYS=linked CC="$(if $(findstring gcc,$(CC)),$(CC),gcc)" \
 	  BUILD=$(SANITIZE_BUILD) \
 	  CFLAGS="$(SANITIZE_CFLAGS)" KERNEL_CFLAGS="$(filter-out -O%,$(KERNEL_CFLAGS))"
 	TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1 die_after_fork=0" \
-	  $(MAKE) test-host HOST_WAYS=linked CC=clang BUILD=$(BUILD)-races ISAS=base CBLAS=0 \
+	  $(MAKE) test-host HOST_WAYS=linked CC=clang BUILD=$(BUILD)-races ISAS=base \
 	  CFLAGS="-O1 -g -fsanitize=thread" KERNEL_CFLAGS="$(filter-out -O%,$(KERNEL_CFLAGS)) -Wno-pass-failed"
 
 # While the engine runs, a trainer saves weights of the wrong layout, and then of the right one.
@@ -121,11 +121,12 @@ example-love: $(MODULE)
 # The second game is laid out as docs/embedding.md says to ship one, and starts from another folder.
 GAME := $(abspath $(BUILD))/game
 IN_XVFB := timeout 300 xvfb-run -a -s "-screen 0 1024x768x24"
-test-love: $(MODULE)
+test-love: $(MODULE) portable
 	$(call need,love xvfb xauth libgl1 libgl1-mesa-dri zip)
 	$(WITH_MODULE) $(IN_XVFB) love examples/love 12 $(BUILD)/love.png
 	rm -rf $(GAME) && mkdir -p $(GAME)/statepack $(GAME)/source
-	cp $(MODULE) $(GAME)/statepack
+	cp $(PORTABLE)/statepack/core.so $(GAME)/statepack
+	! readelf -d $(GAME)/statepack/core.so | grep NEEDED | grep -Ev 'lib(c|m|g?omp)[.]so|ld-linux'
 	cp -R spec/host/love/*.lua lua/statepack $(GAME)/source
 	$(WITH_MODULE) $(LUA) spec/host/love/pack.lua $(GAME)/source/weights.safetensors
 	cd $(GAME)/source && zip -qr ../game.love .

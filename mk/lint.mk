@@ -42,8 +42,8 @@ lint-lua: .lint-tools
 lint-python: .lint-tools
 	$(call on,$(PYTHON_FILES),ruff check --quiet)
 
-lint-layers:
-	tools/check-layers
+lint-layers: $(MODULE)
+	tools/check-layers $(BUILD)
 
 # A whole optimised build, since some warnings come from the optimiser.
 STRICT_CFLAGS := -O2 -Wall -Wextra -Werror

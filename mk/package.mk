@@ -8,9 +8,8 @@ INCDIR ?= $(PREFIX)/include
 TYPESDIR ?= $(PREFIX)/share/statepack/types
 BINDIR ?= $(PREFIX)/bin
 
-# The command's modules need argparse and lyaml, so they are kept apart from the library's.
-COMMAND_SCRIPTS := $(sort $(shell find lua/statepack/cli -name '*.lua'))
-SCRIPTS := $(filter-out $(COMMAND_SCRIPTS),$(sort $(shell find lua/statepack -name '*.lua')))
+COMMAND_SCRIPTS := $(sort $(shell find $(COMMAND_FOLDER) -name '*.lua'))
+SCRIPTS := $(filter-out $(COMMAND_SCRIPTS),$(sort $(shell find $(SCRIPT_FOLDER) -name '*.lua')))
 
 # $(call put,FILES,FOLDER)
 put = for file in $(1); do install -d "$(DESTDIR)$(2)" && install -m 644 $$file "$(DESTDIR)$(2)" || exit; done
@@ -149,3 +148,15 @@ $(STATIC)/lib/pkgconfig/statepack.pc: src/base/runtime.h $(BUILD)/flags
 	  'Description: Model state for Lua, built for lua$(LUA_VERSION)' \
 	  "Version: $$(sed -n 's/^#define SP_VERSION "\(.*\)"/\1/p' $<)" 'Cflags: -I$${prefix}/include' \
 	  'Libs: -L$${prefix}/lib -lstatepack $(strip $(FEATURE_LIBS))' >$@
+
+# `make portable`: a module to put beside a game. It has the libraries inside, and needs only the C runtime
+# and OpenMP's. SLEEF is left out, as Debian has it only as a shared library.
+
+PORTABLE := $(BUILD)-portable
+inside = -Wl,--exclude-libs,ALL,-Bstatic $(1) -Wl,-Bdynamic
+
+.PHONY: portable
+portable:
+	$(MAKE) all BUILD=$(PORTABLE) SLEEF=0 JANSSON=1 JANSSON_LIBS="$(call inside,$(JANSSON_LIBS))" \
+	  MINIZIP_LIBS="$(call inside,$(MINIZIP_LIBS))"
+	@echo "The module is $(PORTABLE)/statepack/core.$(MODULE_SUFFIX)"

@@ -1,4 +1,4 @@
-# Other Luas, compilers and processors. Each target has a build folder of its own. All but the first two
+# Other Luas, compilers and processors. Each target has a build folder of its own. Most
 # print the digests of spec/host/digest.lua, and compare them with those of the ordinary build.
 
 .PHONY: test-luajit test-lua5.5 test-isas test-clang test-bare test-aarch64 test-windows test-avx512
@@ -107,3 +107,86 @@ test-avx512: $(DIGEST)
 	if [ "$$($(WITH_MODULE) $(LUA) -e 'io.write(require("statepack").config().isa)')" = avx512 ]; then \
 	  STATEPACK_ISA=base $(call digest,$(LUA),$(BUILD)) | $(SAME_BITS); \
 	else echo "$@: not run, as this processor lacks AVX-512"; fi
+
+# Builds with CMake. Each takes Lua and jansson from Debian's source packages, so that nothing else is fetched.
+
+SOURCES_READY := $(call stamp,sources,lua5.4 jansson)
+SOURCES := $(abspath $(TOOLS))/sources
+CMAKE_BUILD := $(abspath $(BUILD))-cmake
+
+$(SOURCES_READY):
+	tools/unpack-packages $(SOURCES)/lua source lua5.4
+	tools/unpack-packages $(SOURCES)/jansson source jansson
+	touch $@
+
+# $(call cmake,NAME,FOLDER,OPTIONS[,WRAPPER]) builds FOLDER in $(CMAKE_BUILD)/NAME, and shows its log only on failure.
+cmake = mkdir -p $(CMAKE_BUILD) && echo "  cmake $(1)" && \
+  { env -u CC -u CFLAGS -u MAKEFLAGS $(4) cmake -S $(2) -B $(CMAKE_BUILD)/$(1) -DLUA_SOURCES=$(SOURCES)/lua/src \
+    -DFETCHCONTENT_SOURCE_DIR_JANSSON=$(SOURCES)/jansson $(3) && \
+  env -u MAKEFLAGS cmake --build $(CMAKE_BUILD)/$(1) -j $$(getconf _NPROCESSORS_ONLN); } >$(CMAKE_BUILD)/$(1).log 2>&1 || \
+  { tail -n 40 $(CMAKE_BUILD)/$(1).log; exit 1; }
+
+# $(call try_host,COMMAND) checks a host that spec/host/cmake has built.
+try_host = $(1) spec/host/cmake/check.lua && OMP_NUM_THREADS=3 $(1) spec/host/digest.lua $(CMAKE_BUILD)/$@ | $(SAME_BITS)
+
+.PHONY: test-cmake test-i386 test-wasm example-web test-web build-macos
+
+# A C++ host by each route: with its Lua as C++; from an archive, as C; and installed, with the system's jansson.
+test-cmake: $(DIGEST) $(SOURCES_READY)
+	$(call need,cmake g++)
+	$(call cmake,subdirectory,spec/host/cmake,-DROUTE=add_subdirectory -DSTATEPACK_LUA_IS_CXX=ON -DSTATEPACK_AVX=OFF)
+	$(call try_host,$(CMAKE_BUILD)/subdirectory/host)
+	tar -cf $(CMAKE_BUILD)/statepack.tar CMakeLists.txt cmake lua mk src
+	$(call cmake,fetched,spec/host/cmake,-DROUTE=FetchContent -DARCHIVE=$(CMAKE_BUILD)/statepack.tar -DSTATEPACK_AVX=OFF)
+	$(call try_host,$(CMAKE_BUILD)/fetched/host)
+	$(call cmake,package,.,-DFETCHCONTENT_SOURCE_DIR_JANSSON=)
+	cmake --install $(CMAKE_BUILD)/package --prefix $(CMAKE_BUILD)/prefix >/dev/null
+	$(call cmake,found,spec/host/cmake,-DROUTE=find_package -DCMAKE_PREFIX_PATH=$(CMAKE_BUILD)/prefix)
+	$(call try_host,$(CMAKE_BUILD)/found/host)
+	$(call digest,$(LUA),$(CMAKE_BUILD)/package/module) | $(SAME_BITS)
+
+CROSS_OPTIONS := -DROUTE=add_subdirectory -DCMAKE_BUILD_TYPE=Release -DSTATEPACK_MINIZIP=OFF -DSTATEPACK_SLEEF=OFF \
+  -DSTATEPACK_DLPACK=OFF
+
+test-i386: $(DIGEST) $(SOURCES_READY)
+	$(call need,cmake g++-i686-linux-gnu qemu-user)
+	$(call cmake,i386,spec/host/cmake,$(CROSS_OPTIONS) -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_C_COMPILER=i686-linux-gnu-gcc \
+	  -DCMAKE_CXX_COMPILER=i686-linux-gnu-g++ -DCMAKE_C_FLAGS="$(I386_CFLAGS)" -DCMAKE_EXE_LINKER_FLAGS=-static \
+	  -DSTATEPACK_OPENMP=OFF)
+	$(call try_host,qemu-i386 $(CMAKE_BUILD)/i386/host)
+
+# Debian's emscripten wants Debian's Node.js and its modules.
+WITH_EMSCRIPTEN := PATH=/usr/bin:$$PATH NODE_PATH=/usr/share/nodejs
+
+test-wasm: $(DIGEST) $(SOURCES_READY)
+	$(call need,cmake emscripten)
+	export $(WITH_EMSCRIPTEN); $(call cmake,wasm,spec/host/cmake,$(CROSS_OPTIONS) \
+	  -DCMAKE_EXE_LINKER_FLAGS="-sNODERAWFS -sALLOW_MEMORY_GROWTH -sTOTAL_STACK=1MB -sSINGLE_FILE -sEXIT_RUNTIME",emcmake)
+	$(call try_host,node $(CMAKE_BUILD)/wasm/host.js)
+
+example-web: $(SOURCES_READY)
+	$(call need,cmake emscripten)
+	export $(WITH_EMSCRIPTEN); $(call cmake,web,examples/web,-DCMAKE_BUILD_TYPE=Release,emcmake)
+	@echo "Open $(CMAKE_BUILD)/web/index.html"
+
+test-web: example-web
+	$(call need,chromium)
+	chromium --headless --no-sandbox --user-data-dir=$(CMAKE_BUILD)/chromium --virtual-time-budget=20000 --dump-dom \
+	  file://$(CMAKE_BUILD)/web/index.html 2>$(CMAKE_BUILD)/chromium.log | grep '<output>7</output>'
+
+# macOS is only compiled and linked, by Zig's clang, which brings the system's headers.
+
+ZIG_READY := $(call stamp,zig,ziglang)
+
+$(ZIG_READY):
+	$(call pip_env,$(@D),ziglang)
+	touch $@
+
+build-macos: $(ZIG_READY) $(SOURCES_READY)
+	$(call cmake,jansson,$(SOURCES)/jansson,-DJANSSON_BUILD_DOCS=OFF -DJANSSON_WITHOUT_TESTS=ON -DJANSSON_EXAMPLES=OFF)
+	for processor in aarch64 x86_64; do \
+	  $(MAKE) all CC="$(dir $(ZIG_READY))bin/python -m ziglang cc -target $$processor-macos" BUILD=$(BUILD)-macos-$$processor \
+	    CFLAGS="-O2 -Wall -Wextra -Wno-pass-failed" PKG_CONFIG=false LUA_CFLAGS=-I$(SOURCES)/lua/src \
+	    MODULE_LDFLAGS="-shared -undefined dynamic_lookup" OPENMP=0 MINIZIP=0 SLEEF=0 DLPACK=0 JANSSON=1 \
+	    JANSSON_CFLAGS=-I$(CMAKE_BUILD)/jansson/include \
+	    JANSSON_LIBS="-DHAVE_STDINT_H -DHAVE_UNISTD_H -w $(wildcard $(SOURCES)/jansson/src/*.c)" || exit; done

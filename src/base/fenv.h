@@ -7,7 +7,7 @@
 
 typedef uint64_t SpFloatMode;
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) || defined(__i386__)
 
 #define SP_IEEE_MODE 0x1F80 /* round to nearest, keep denormals, trap nothing */
 #define SP_MODE_BITS 0xFFC0

@@ -16,6 +16,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Defined by CMake where Lua is compiled as C++. */
+#ifdef STATEPACK_LUA_IS_CXX
+#include <lua.h>
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif

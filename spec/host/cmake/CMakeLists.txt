@@ -1,0 +1,25 @@
+# A host in C++ with its own Lua, from the sources in LUA_SOURCES. ROUTE is how it gets statepack.
+cmake_minimum_required(VERSION 3.24)
+project(host C CXX)
+
+file(GLOB lua_sources "${LUA_SOURCES}/*.c")
+list(FILTER lua_sources EXCLUDE REGEX "/luac?[.]c$")
+add_library(lua STATIC ${lua_sources})
+target_include_directories(lua PUBLIC "${LUA_SOURCES}")
+if(STATEPACK_LUA_IS_CXX)
+  set_source_files_properties(${lua_sources} PROPERTIES LANGUAGE CXX)
+endif()
+
+set(STATEPACK_LUA_TARGET lua)
+if(ROUTE STREQUAL add_subdirectory)
+  add_subdirectory(../../.. statepack)
+elseif(ROUTE STREQUAL FetchContent)
+  include(FetchContent)
+  FetchContent_Declare(statepack URL "${ARCHIVE}" DOWNLOAD_EXTRACT_TIMESTAMP OFF)
+  FetchContent_MakeAvailable(statepack)
+else()
+  find_package(statepack 0.2 REQUIRED)
+endif()
+
+add_executable(host host.cpp)
+target_link_libraries(host PRIVATE statepack::statepack lua)
