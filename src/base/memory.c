@@ -34,12 +34,10 @@ void sp_heap_start(SpHeap *heap) {
 #ifdef __linux__
 #include <sys/mman.h>
 
-/* Blocks of this size get a mapping of their own, and so can have huge pages. */
-#define SP_MIN_MAPPED_BYTES SP_THRESHOLD(SANITIZED ? INT64_MAX : HUGE_PAGE, 256 << 10)
-
 #define MAX_PAGE (64 << 10)
 
-static bool is_mapped(int64_t size) { return size >= SP_MIN_MAPPED_BYTES; }
+/* A sanitizer cannot see the ends of a mapping, so it gets them only where thresholds are being tested. */
+static bool is_mapped(int64_t size) { return size >= SP_MIN_MAPPED_BYTES && SP_THRESHOLD(!SANITIZED, true); }
 static int64_t whole_pages(int64_t size) { return sp_ceil_div(size, MAX_PAGE) * MAX_PAGE; }
 
 static void *system_alloc(int64_t size) {

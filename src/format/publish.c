@@ -165,8 +165,8 @@ static bool publish_shards(Publication *p) {
          (taken ? publish_over(p) : publish_beside(p));
 }
 
-bool sp_publish_as(SpRuntime *rt, const char *path, const char *index_path, const SpState *layout,
-                   int64_t count, SpSink *const *sinks, const int64_t *ends) {
+bool sp_publish(SpRuntime *rt, const char *path, const char *index_path, const SpState *layout, int64_t count,
+                SpSink *const *sinks, const int64_t *ends) {
   Publication p = {.rt = rt,
                    .path = path,
                    .index_path = index_path,

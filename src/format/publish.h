@@ -9,7 +9,7 @@
 /* One sink becomes the file at `path`; several become its shards, of which sink i ends before entry ends[i],
  * and their index goes to `index_path`. The older checkpoint's files are then removed. The caller still frees
  * the sinks. */
-bool sp_publish_as(SpRuntime *rt, const char *path, const char *index_path, const SpState *layout,
-                   int64_t count, SpSink *const *sinks, const int64_t *ends);
+bool sp_publish(SpRuntime *rt, const char *path, const char *index_path, const SpState *layout, int64_t count,
+                SpSink *const *sinks, const int64_t *ends);
 
 #endif

@@ -5,9 +5,6 @@
 
 #include <stdatomic.h>
 
-/* This many blocks are quantized between writes: enough to share out, yet still in the cache when written. */
-#define SP_BLOCKS_PER_WRITE SP_THRESHOLD(1 << 16, 5)
-
 /* Values are widened to f32 in runs that stay in the first-level cache. */
 #define RUN 2048
 

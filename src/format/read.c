@@ -8,11 +8,6 @@
 
 #include <stdlib.h>
 
-/* Both are in bytes of unconverted values, and are whole blocks of any quantized type. A piece is one
- * worker's share of a storage, and a slice is what it reads at once when it has to convert. */
-#define SP_READ_PIECE SP_THRESHOLD(4 << 20, 2048)
-#define SP_READ_SLICE SP_THRESHOLD(256 << 10, 1024)
-
 #define WIDEST_ELEMENT 8
 
 typedef struct Span {

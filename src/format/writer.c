@@ -198,8 +198,8 @@ bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor) {
 static bool publish(SpRuntime *rt, SpWriter *writer) {
   SpFolder *folder = &writer->folder;
   if (!sp_folder_seal(rt, folder) || !sp_folder_publish(rt, folder, false)) return false;
-  writer->published = sp_publish_as(rt, writer->path, writer->index_path, writer->layout, writer->file_count,
-                                    writer->sinks, writer->ends);
+  writer->published = sp_publish(rt, writer->path, writer->index_path, writer->layout, writer->file_count,
+                                 writer->sinks, writer->ends);
   return writer->published && sp_folder_publish(rt, folder, true);
 }
 

@@ -8,9 +8,6 @@
 
 #define BUFFER ((int64_t)1 << 16)
 
-/* Views are gathered, and files are copied, this many bytes at a time. */
-#define PIECE SP_THRESHOLD(16 << 20, 64)
-
 static SpSink *new_sink(SpRuntime *rt, const char *destination) {
   SpSink *sink = sp_alloc(rt, 1, sizeof *sink);
   if (!sink) return NULL;
@@ -47,8 +44,8 @@ SpSink *sp_sink_new(SpRuntime *rt, const char *destination, const char *like) {
 bool sp_sink_copy_file(SpRuntime *rt, SpSink *sink, const char *path) {
   SpSource *source = sp_source_open(rt, path);
   bool copied = source;
-  for (int64_t at = 0; copied && at < source->size; at += PIECE) {
-    int64_t count = sp_min(PIECE, source->size - at);
+  for (int64_t at = 0; copied && at < source->size; at += SP_WRITE_PIECE) {
+    int64_t count = sp_min(SP_WRITE_PIECE, source->size - at);
     char *bytes = sp_source_copy(rt, source, at, count);
     copied = bytes && sp_sink_write(rt, sink, at, bytes, count);
     sp_free(rt, bytes);
@@ -118,10 +115,10 @@ bool sp_sink_move(SpRuntime *rt, SpSink *sink, int64_t from, int64_t to) {
     return sp_sink_expect(rt, sink, sink->size) &&
            (count == 0 || memmove(sink->memory + to, sink->memory + from, (size_t)count));
 
-  char *bytes = flush(rt, sink) ? sp_alloc(rt, sp_min(PIECE, count), 1) : NULL;
+  char *bytes = flush(rt, sink) ? sp_alloc(rt, sp_min(SP_WRITE_PIECE, count), 1) : NULL;
   bool moved = bytes;
-  for (int64_t done = 0; moved && done < count; done += PIECE) {
-    int64_t length = sp_min(PIECE, count - done), at = to < from ? done : count - done - length;
+  for (int64_t done = 0; moved && done < count; done += SP_WRITE_PIECE) {
+    int64_t length = sp_min(SP_WRITE_PIECE, count - done), at = to < from ? done : count - done - length;
     moved = sp_check_system(rt, sp_sys_read(sink->file, from + at, bytes, length), "read") &&
             sp_check_system(rt, sp_sys_write(sink->file, to + at, bytes, length), "write");
   }
@@ -155,7 +152,7 @@ bool sp_serialize(SpRuntime *rt, const SpTensor *tensor, SpTakeBytes take, void 
   int64_t bytes = sp_byte_count(tensor);
   if (bytes == 0) return true;
   if (tensor->contiguous) return take(rt, context, sp_data(tensor), bytes);
-  if (bytes <= PIECE) {
+  if (bytes <= SP_WRITE_PIECE) {
     SpTensor *copy = sp_clone(rt, tensor);
     bool taken = copy && take(rt, context, sp_data(copy), bytes);
     sp_tensor_release(rt, copy);
@@ -163,7 +160,7 @@ bool sp_serialize(SpRuntime *rt, const SpTensor *tensor, SpTakeBytes take, void 
   }
   int d = 0;
   while (tensor->shape[d] == 1) d++;
-  int64_t size = tensor->shape[d], step = sp_max(1, PIECE / (bytes / size));
+  int64_t size = tensor->shape[d], step = sp_max(1, SP_WRITE_PIECE / (bytes / size));
   for (int64_t first = 0; first < size; first += step) {
     SpTensor *part = sp_narrow(rt, tensor, d, first, sp_min(step, size - first));
     bool taken = part && sp_serialize(rt, part, take, context);

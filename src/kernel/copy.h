@@ -55,6 +55,11 @@ typedef struct {
   /* For widths of 1, 2, 4 and 8, a `from_run` of at least a piece, and a `to_run` of at least a vector. */
   SpRunPass transpose;
 
+  /* The same on one matrix whose rows are evenly spaced. `rows` and `columns` are the source's,
+   * and stand for `to_run` and `from_run`. */
+  void (*transpose_matrix)(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t rows,
+                           int64_t columns, int width);
+
   /* For the same widths, when one run is from 2 to SP_MAX_INTERLEAVED, the other is at least a vector, and
    * the short rows follow each other without a gap. They are the destination's for `interleave`. */
   SpRunPass interleave, deinterleave;

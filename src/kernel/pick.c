@@ -2,9 +2,6 @@
 #include "base/thresholds.h"
 #include "kernel/copy.h"
 
-/* Elements of a larger vector are prefetched. */
-#define SP_MAX_CACHED_VECTOR_BYTES SP_THRESHOLD(1 << 20, 16)
-
 SP_SPECIALISED int classify_spaced(const int64_t *indices, int64_t stride, int64_t count, int64_t size) {
   int64_t bad = 0, signs = 0;
   for (int64_t i = 0; i < count; i++) {

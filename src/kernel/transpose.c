@@ -128,6 +128,40 @@ static void transpose(const SpPass *pass, char *to, const char *from, SpPrefetch
   }
 }
 
+/* Goes down the source a cache line of each row at a time. Without tables, the offsets stay in registers. */
+SP_SPECIALISED void transpose_matrix_width(char *to, int64_t to_step, const char *from, int64_t from_step,
+                                           int64_t rows, int64_t columns, int width) {
+  enum { FOLLOWED_ROWS = 64 }; /* by the processor's own prefetcher */
+  const int64_t across = SP_PIECE_BYTES / width, down = VECTOR_BYTES / width, line = SP_CACHE_LINE / width;
+  int64_t from_rows[VECTOR_BYTES], to_rows[SP_PIECE_BYTES];
+  for (int64_t k = 0; k < down; k++) from_rows[k] = k * from_step;
+  for (int64_t k = 0; k < across; k++) to_rows[k] = k * to_step;
+  for (int64_t first = 0; first < columns; first += line) {
+    for (int64_t next_j = 0; next_j < rows; next_j += down) {
+      int64_t j = sp_min(next_j, rows - down);
+      const char *in = from + j * from_step;
+      if (rows > FOLLOWED_ROWS)
+        for (int64_t k = 0; k < down; k++)
+          __builtin_prefetch(in + from_rows[k] + (first + 2 * line) * width, 0, 2);
+#pragma GCC unroll 1
+      for (int64_t next_i = first; next_i < sp_min(first + line, columns); next_i += across) {
+        int64_t i = sp_min(next_i, columns - across);
+        transpose_block(to + i * to_step + j * width, to_rows, in + i * width, from_rows, width);
+      }
+    }
+  }
+}
+
+static void transpose_matrix(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t rows,
+                             int64_t columns, int width) {
+  switch (width) {
+  case 1: transpose_matrix_width(to, to_step, from, from_step, rows, columns, 1); break;
+  case 2: transpose_matrix_width(to, to_step, from, from_step, rows, columns, 2); break;
+  case 4: transpose_matrix_width(to, to_step, from, from_step, rows, columns, 4); break;
+  default: transpose_matrix_width(to, to_step, from, from_step, rows, columns, 8);
+  }
+}
+
 /* Interleaves a vector from each of n rows into one run, or the reverse. Every count here is a constant, from
  * which the compiler works out the shuffles. */
 SP_SPECIALISED void interleave_block(char *restrict to, const char *restrict from,
@@ -191,6 +225,7 @@ static void deinterleave(const SpPass *pass, char *to, const char *from, SpPrefe
 #endif
 
 const SpTransposeKernels SP_FOR_ISA(sp_transpose_kernels) = {.transpose = transpose,
+                                                             .transpose_matrix = transpose_matrix,
                                                              .interleave = interleave,
                                                              .deinterleave = deinterleave,
                                                              .interleaves_three = INTERLEAVES_THREE,

@@ -4,13 +4,6 @@
 #include "bind/core/submodules.h"
 #include "bind/graph/kernel.h"
 
-/* When callbacks have allocated this much, the pending results that may hold it alive are computed. */
-#define SP_MAX_HELD_BYTES SP_THRESHOLD(64 << 20, 64)
-
-/* Tiny results gain nothing from threads, so a run of them is computed while its graphs are in the cache. */
-#define SP_TINY_ENTRY SP_THRESHOLD(1024, 2)
-#define SP_TINY_RUN SP_THRESHOLD(16, 2)
-
 #define MAX_CONTAINERS 1000
 
 typedef struct {

@@ -12,10 +12,6 @@
 #include "ops/elementwise/compiler.h"
 #include "ops/elementwise/rules.h"
 
-/* The size of a slot. Short blocks let the next block's loads overlap this one's arithmetic; long ones spare
- * calls. */
-#define SP_ELEMENTWISE_BLOCK_BYTES SP_THRESHOLD(2048, 512)
-
 typedef struct {
   SpIsa isa;
   const SpIr *ir;

@@ -5,12 +5,6 @@
 #include "ops/elementwise/plan.h"
 #include "tensor/copy/copy.h"
 
-/* Threads start on a multiple of this many elements, so that no two write one cache line. */
-#define SP_ELEMENTWISE_GRAIN SP_THRESHOLD(64, 16)
-
-/* A row of this many bytes is worth calls of its own. */
-#define SP_LONG_ROW_BYTES SP_THRESHOLD(256, 16)
-
 /* Up to this many, the steps' own loops beat the accumulator on a single block. */
 #define FEW_STEPS 2
 

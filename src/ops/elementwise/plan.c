@@ -4,12 +4,6 @@
 #include "base/thresholds.h"
 #include "tensor/view.h"
 
-/* Below this many elements, reading a transposed input where it lies stays within the cache. */
-#define SP_MIN_TRANSPOSED_INPUT SP_THRESHOLD(4096, 8)
-
-/* Elementwise work that costs this much is unlikely to find its inputs in any cache. */
-#define SP_MIN_UNCACHED_COST SP_THRESHOLD(32 << 20, 2048)
-
 static int tensor_count(const SpJob *job) { return job->program->outputs + job->program->inputs; }
 
 static bool are_dense(const SpJob *job, SpTensor *const *tensors) {

@@ -7,15 +7,6 @@
 #include "tensor/copy/copy.h"
 #include "tensor/copy/rows.h"
 
-/* A tile stays in the first-level cache, but if bands are narrow, has enough rows to repay a call for each.
- */
-#define SP_BAND_TILE_BYTES SP_THRESHOLD(16 << 10, 160)
-#define SP_BAND_TILE_ROWS SP_THRESHOLD(16, 2)
-
-/* Rows with fewer elements than this are converted many at a time, through a buffer. */
-#define SP_NARROW_BAND SP_THRESHOLD(64, 4)
-#define SP_BAND_BUFFER_COUNT SP_THRESHOLD(1024, 8)
-
 typedef struct {
   int64_t column, length; /* in the result's rows */
   int64_t before;         /* how many columns the loop copies for earlier bands */

@@ -5,9 +5,6 @@
 #include "ops/join/pick.h"
 #include "tensor/copy/copy.h"
 
-/* From this many elements, reading a transposed source misses the cache. */
-#define SP_MIN_STAGED_GATHER_COUNT SP_THRESHOLD(4096, 4)
-
 typedef struct {
   SpCopyPlan staging; /* makes the source contiguous, in the scratch memory after its own */
   bool is_staged;

@@ -6,9 +6,6 @@
 #include "tensor/copy/copy.h"
 #include "tensor/view.h"
 
-/* In elements. */
-#define SP_MASK_CHUNK SP_THRESHOLD(16384, 5)
-
 typedef struct {
   const SpPickKernels *kernels;
   const SpTensor *values, *mask; /* contiguous, and of one shape */

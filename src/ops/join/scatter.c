@@ -7,9 +7,6 @@
 #include "ops/join/pick.h"
 #include "tensor/write.h"
 
-/* So many neighbouring lines are written together. */
-#define SP_SCATTERED_LINES SP_THRESHOLD(256, 2)
-
 typedef struct {
   SpIterator lines, distinct_indices;
   int64_t line_length;

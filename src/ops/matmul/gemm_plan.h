@@ -9,23 +9,6 @@
 #include "kernel/loop.h"
 #include "ops/matmul/gemm.h"
 
-/* Packed panels of b: for many rows of a, and for so few that the second-level cache would slow them. */
-#define SP_GEMM_PACKED_BYTES SP_THRESHOLD(256 << 10, 1024)
-#define SP_GEMM_SMALL_PACKED_BYTES SP_THRESHOLD(16 << 10, 256)
-#define SP_GEMM_FEW_ROWS SP_THRESHOLD(12, 3)
-
-/* A block has up to this many rows, to repay packing. If b is packed only once, it has about this many bytes
- * instead, so that the epilogue finds it in the cache. */
-#define SP_GEMM_BLOCK_ROWS SP_THRESHOLD(576, 12)
-#define SP_GEMM_BLOCK_BYTES SP_THRESHOLD(16 << 10, 256)
-
-/* Rows of a that go to the kernel in one call, and are packed together if they are packed. */
-#define SP_GEMM_STEP_ROWS SP_THRESHOLD(48, 6)
-
-/* A convolution jumps about in its image and its result, which the processor's prefetcher cannot follow. In a
- * batch, an image of up to this many bytes is fetched in order first. */
-#define SP_GEMM_PREFETCHED_BYTES SP_THRESHOLD(128 << 10, 1024)
-
 typedef struct {
   SpGemm gemm;
   const SpMatmulLoops *loops;

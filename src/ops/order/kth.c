@@ -12,7 +12,6 @@
 
 #include <inttypes.h>
 
-#define SP_MAX_COPIED_KEYS SP_THRESHOLD(1 << 17, 600)
 #define FEW_KEYS 8
 #define MAX_SHORT_DIGIT_BITS 11
 #define LONG_DIGIT_BITS 16

@@ -3,12 +3,8 @@
 #include "base/checked.h"
 #include "base/thresholds.h"
 
-/* Up to this length, comparing every pair is quicker than a radix sort's tables. */
-#define SP_MAX_PAIRWISE_SORT SP_THRESHOLD(48, 4)
-
-/* How many values are looked at between chances to shorten the list. Steps start short, and double. */
+/* The first step between chances to shorten the list. */
 #define MIN_STEP 16
-#define SP_MAX_RANKING_STEP SP_THRESHOLD(256, 4)
 
 #define DIGIT_BITS 8
 #define DIGITS (1 << DIGIT_BITS)

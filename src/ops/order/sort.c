@@ -13,9 +13,6 @@
 #define LOOK_COST 8
 #define SORT_COST 256
 
-/* The shortest part of a line that gets a thread. */
-#define SP_MIN_SORT_PART SP_THRESHOLD(1 << 13, 4)
-
 typedef struct {
   int64_t k;
   int dimension;

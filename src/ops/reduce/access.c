@@ -1,14 +1,7 @@
 #include "ops/reduce/access.h"
 
-#include "base/thresholds.h"
 #include "kernel/convert.h"
 #include "kernel/copy.h"
-
-/* The most rows that are transposed in one call, which bounds its table of offsets. */
-#define MAX_ROWS SP_THRESHOLD(128, 32)
-
-/* How far along each row a transposition prefetches. */
-#define PREFETCH_BYTES 128
 
 static SpAccess access_with(SpIsa isa, SpDtype stored, SpDtype working, SpLoop convert) {
   return (SpAccess){isa, stored == working ? NULL : convert, sp_dtype_size(stored), sp_dtype_size(working)};
@@ -35,35 +28,11 @@ static bool fills_vectors(const SpAccess *access, int64_t rows, int64_t columns)
          rows * access->stored_size >= SP_KERNELS(access->isa, sp_transpose_kernels)->vector_bytes;
 }
 
-/* Goes down the source a cache line of each row at a time, and asks for the lines that come later: no
- * hardware prefetcher follows so many rows. A last piece that would not fill the kernel's vectors starts
- * earlier, and copies some elements again. */
 static void transpose_in_vectors(const SpAccess *access, SpPitched to, SpPitched from, int64_t rows,
                                  int64_t columns) {
-  const SpTransposeKernels *kernels = SP_KERNELS(access->isa, sp_transpose_kernels);
-  int shift = size_index(access);
-  int64_t size = access->stored_size, width = SP_CACHE_LINE >> shift;
-  int64_t from_rows[MAX_ROWS], to_rows[SP_CACHE_LINE], layer = 0;
-  for (int64_t j = 0; j < sp_min(rows, MAX_ROWS); j++) from_rows[j] = j * from.pitch * size;
-  for (int64_t i = 0; i < sp_min(columns, width); i++) to_rows[i] = i * to.pitch * size;
-  SpPass pass = {.width = size,
-                 .layers = 1,
-                 .from_layers = &layer,
-                 .to_layers = &layer,
-                 .from_rows = from_rows,
-                 .to_rows = to_rows};
-  bool rows_are_far = from.pitch * size > PREFETCH_BYTES;
-  for (int64_t column = 0; column < columns; column += width) {
-    for (int64_t row = 0; row < rows; row += MAX_ROWS) {
-      int64_t j = sp_min(row, rows - (kernels->vector_bytes >> shift));
-      int64_t i = sp_min(column, columns - (SP_PIECE_BYTES >> shift));
-      pass.to_run = sp_min(rows - j, MAX_ROWS);
-      pass.from_run = sp_min(columns - i, width);
-      const char *source = from.data + (j * from.pitch + i) * size;
-      SpPrefetch later = {source + PREFETCH_BYTES, from_rows, from_rows + (rows_are_far ? pass.to_run : 0)};
-      kernels->transpose(&pass, to.data + (i * to.pitch + j) * size, source, later);
-    }
-  }
+  int size = access->stored_size;
+  SP_KERNELS(access->isa, sp_transpose_kernels)
+      ->transpose_matrix(to.data, to.pitch * size, from.data, from.pitch * size, rows, columns, size);
 }
 
 void sp_transpose_elements(const SpAccess *access, SpPitched to, SpPitched from, int64_t rows,

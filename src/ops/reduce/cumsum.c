@@ -8,9 +8,6 @@
 /* An element takes about as long as moving this many bytes. */
 #define ELEMENT_COST 24
 
-/* A line that has a tile to itself is taken in pieces of this length, which stay in the cache. */
-#define SP_CUMSUM_PIECE SP_THRESHOLD(2048, 7)
-
 /* Each addition waits for the one before, so this many lines take turns. */
 #define TOGETHER 4
 

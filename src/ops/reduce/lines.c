@@ -2,14 +2,10 @@
 
 #include "base/thresholds.h"
 
-/* Elements in a tile, so that it stays in the first-level cache. */
-#define SP_LINE_TILE SP_THRESHOLD(2048, 12)
-
 /* Lines that lie across memory share cache lines, so a tile takes many of them, up to so many elements.
  * It may grow larger still to hold the few that a transposition in vectors needs. */
 #define MAX_TRANSPOSED_LINES 32
 #define MIN_TRANSPOSED_LINES 8
-#define SP_TRANSPOSED_TILE SP_THRESHOLD(1 << 16, 600)
 
 static void describe(SpLines *lines, SpAccess access, const SpTensor *tensor, int d) {
   lines->access = access;

@@ -6,9 +6,6 @@
 #define RUN_BYTES 192
 #define MAX_SLAB_BYTES (1 << 20)
 
-/* A shorter line stays in the cache anyway. */
-#define SP_MIN_SLAB_LINE SP_THRESHOLD(4 * SP_BLOCK, 8)
-
 bool sp_plan_slabs(SpSlabs *slabs, const SpAccess *access, const SpIterator *line) {
   int64_t size = access->stored_size, row = 1, span = sp_span_length(line->count);
   int axis = 0;

@@ -8,12 +8,6 @@
 /* Fewer columns than this do not fill a vector. */
 #define MIN_COLUMNS 8
 
-/* A tile's totals stay in the first-level cache. So do rows that are gathered, which share cache lines. */
-#define SP_TILE_BYTES SP_THRESHOLD(16384, 512)
-
-/* Threads get tiles at least this wide, and a tile's width is a multiple of it. */
-#define SP_TILE_STEP SP_THRESHOLD(64, 4)
-
 enum { INPUT, RESULT };
 
 typedef enum { BY_LINES, BY_COLUMNS, BY_SLABS } Strategy;

@@ -3,15 +3,7 @@
 #include "tensor/copy/tile.h"
 #include "tensor/tracer.h"
 
-/* Up to this many elements, planning tiles takes longer than the copy. */
-#define SP_TINY_COPY_COUNT SP_THRESHOLD(512, 4)
 #define TINY_BYTES (32 * SP_TINY_COPY_COUNT)
-
-/* A destination this large would not stay in cache, so reading its lines before writing them is a waste. */
-#define SP_STREAMED_COPY_BYTES SP_THRESHOLD(8 << 20, 128)
-
-/* An element of this many bytes is read and written well in any order. */
-#define SP_WIDE_ELEMENT_BYTES SP_THRESHOLD(1024, 64)
 
 static int64_t byte_count(const SpCopyPlan *plan) { return plan->elements.count * plan->width; }
 

@@ -37,9 +37,6 @@ typedef struct {
 
 #define IMPOSSIBLE (INT64_MAX / 4)
 
-/* Below this many elements, a search for two passes takes longer than a gather. */
-#define SP_MIN_TWO_PASS_COUNT SP_THRESHOLD(4096, 16)
-
 static int64_t list_size(const SpTile *tile, const SpAxisList *list) {
   int64_t size = 1;
   for (int i = 0; i < list->count; i++) size *= tile->axes[list->axes[i]].size;

@@ -1,12 +1,6 @@
 #include "tensor/copy/rows.h"
 #include "base/thresholds.h"
 
-/* A narrower element has too few whole cache lines to be worth streaming. */
-#define SP_MIN_STREAMED_WIDTH SP_THRESHOLD(128, 8)
-
-/* So many short rows stay in the first-level cache while each of their columns is copied. */
-#define SP_COPIED_COLUMN_LENGTH SP_THRESHOLD(256, 3)
-
 int64_t sp_widen_elements(SpIterator *elements, int64_t width) {
   const int64_t *steps = sp_iterator_strides(elements, 0);
   if (steps[SP_TO] != width || steps[SP_FROM] != width) return width;

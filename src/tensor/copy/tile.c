@@ -2,9 +2,6 @@
 #include "base/thresholds.h"
 #include "tensor/copy/passes.h"
 
-/* This tile, the next one and the buffers must all fit the second level of cache. */
-#define SP_COPY_TILE_BYTES SP_THRESHOLD(72 << 10, 512)
-
 /* How much of the next tile is fetched during the passes. The rest comes while this one is written. */
 #define PERCENT_FETCHED_EARLY 60
 
