@@ -19,7 +19,9 @@ from timing import Lua, looped, on_one_core, race  # isort: skip
 
 import torch
 
+from calls import calls
 from chart import draw
+from nets import NETS
 from state_rows import state_rows
 from studies import STUDIES
 from sweep import sweep_rows
@@ -34,6 +36,8 @@ CHARTED = {
     "rearrange": "Rearranging into new memory",
     "into": "Rearranging into old memory, against memcpy",
     "operands": "Awkward operands and callbacks",
+    "one": "A single agent's net",
+    "crowd": "Hundreds of agents",
     "whole": "100 million values",
 }
 
@@ -55,7 +59,9 @@ def results(wanted: list[str], seed: int) -> Iterator[tuple[str, str, dict[str, 
                 times = race(contestants)
             yield row.group, row.name, times
     lua.ask("work = nil")
-    for group, study in STUDIES.items():
+    if not wanted or "calls" in wanted:
+        yield from (("calls", name, times) for name, times in calls(seed))
+    for group, study in (STUDIES | NETS).items():
         if not wanted or group in wanted:
             yield from ((group, name, times) for name, times in study())
 
@@ -64,7 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wanted", nargs="*", help="groups, or parts of rows' names; everything by default")
     parser.add_argument("--chart", type=Path, help="an .svg or .png file to draw the ratios in")
-    parser.add_argument("--seed", type=int, default=1, help="of the sweep's random permutations")
+    parser.add_argument("--seed", type=int, default=1, help="of the random rows in sweep and calls")
     arguments = parser.parse_args()
 
     ratios: dict[str, dict[str, float]] = defaultdict(dict)

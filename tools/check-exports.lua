@@ -8,6 +8,7 @@ local sp = require "statepack"
 -- What the reference calls a value of each type. A container is a State or a TensorPack.
 local RECEIVERS = {
   centered = "CenteredState",
+  compiled = "Compiled",
   container = "Container",
   kernel = "Kernel",
   layout = "Layout",

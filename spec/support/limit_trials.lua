@@ -4,6 +4,7 @@
 --- an error that contains `refusal`. Where the whole work would be vast, `stops` is part of the error that shows that
 --- the call at `most` got past the check; where not even that can be had, there is no `most`.
 --- `needs` is an optional library.
+local gguf = require "spec.support.gguf"
 local sp = require "statepack"
 local support = require "spec.support.file_support"
 
@@ -179,6 +180,12 @@ trials["Operations of a compiled function"] = {
   end,
 }
 
+trials["Bins of a `histogram`"] = {
+  most = 2 ^ 24,
+  refusal = "expected from 1 to 16777216 bins",
+  try = function(n) assert(#one:histogram(n) == n) end,
+}
+
 trials["Axes of a pattern"] = {
   most = 32,
   refusal = "at most 32 axes",
@@ -316,12 +323,14 @@ local function pickledView(key, length)
   return pickled("ctorch._utils\n_rebuild_tensor_v2\n(" .. storage .. geometry .. "\137}tR", key)
 end
 
--- The bytes are left out of the result, so only the pickle's size counts.
+-- Frames, which make no values. The rest of the file has 32 bytes.
 trials["A pickle"] = {
   most = 100000000,
-  past = 100000002, -- the opcode that ends it is not counted
   refusal = "past the limit of 100000000",
-  try = function(n) assert(#sp.decode(pickled("B" .. little(n - 8, 4) .. ("a"):rep(n - 8))) == 0) end,
+  try = function(n)
+    local frames = math.floor((n - 33) / 9)
+    assert(#sp.decode(pickled(("\149" .. little(0, 8)):rep(frames) .. ("N"):rep(n - 32 - 9 * frames))) == 0)
+  end,
 }
 
 trials["Nesting of a pickle"] = {
@@ -359,8 +368,7 @@ trials["Text of a pickle once flattened"] = {
 }
 
 trials["A class's name in a pickle"] = {
-  most = 199,
-  stops = "aaaa",
+  most = 999,
   refusal = "an overlong name",
   try = function(n) sp.decode(pickled("cm\n" .. ("a"):rep(n - 2) .. "\n")) end,
 }
@@ -371,10 +379,156 @@ trials["A storage's key in a pickle"] = {
   try = function(n) assert(sp.decode(pickledView(("0"):rep(n), 1))[1] == one) end,
 }
 
+-- A zip archive of stored members, each a {name, bytes}, without checksums.
+local function zipped(members)
+  local body, directory = "", ""
+  for _, member in ipairs(members) do
+    local name, bytes = member[1], member[2]
+    local fields = little(20, 2) .. little(0, 12) .. little(#bytes, 4):rep(2) .. little(#name, 4)
+    directory = directory .. "PK\1\2\20\0" .. fields .. little(0, 10) .. little(#body, 4) .. name
+    body = body .. "PK\3\4" .. fields .. name .. bytes
+  end
+  local sizes = little(#members, 2):rep(2) .. little(#directory, 4) .. little(#body, 4)
+  return body .. directory .. "PK\5\6\0\0\0\0" .. sizes .. "\0\0"
+end
+
+-- A file of 999,000 bytes that is read for each of a hundred classes, and one for the rest.
+trials["TorchScript source text that is read"] = {
+  needs = "minizip",
+  most = 100000000,
+  refusal = "source text of 100000001 bytes is past the limit",
+  try = function(n)
+    local classes = "(c__torch__.b\nB\n" .. ("c__torch__.a\nA\n"):rep(100) .. "t."
+    local a, b = ("#"):rep(999000), ("#"):rep(n - 100 * 999000)
+    sp.decode(
+      zipped { { "m/data.pkl", classes }, { "m/code/__torch__/a.py", a }, { "m/code/__torch__/b.py", b } }
+    )
+  end,
+}
+
+trials["Entries saved in a PyTorch file"] = {
+  needs = "minizip",
+  most = 65000,
+  refusal = "limit of 65000",
+  try = function(n) assert(#sp.decode(sp.TensorPack(repeated(one, n)):encode { format = "pytorch" }) == n) end,
+}
+
+trials["Nesting of zips of checkpoints"] = {
+  needs = "minizip",
+  most = 1,
+  refusal = "past the limit of 1 level",
+  try = function(n)
+    local bytes = pickledView("0", 1)
+    for _ = 1, n do
+      bytes = zipped { { "a.pt", bytes } }
+    end
+    assert(sp.decode(bytes):get "a" == one)
+  end,
+}
+
+-- A field of a protocol buffer that holds bytes.
+local function protoField(number, bytes)
+  local length, rest = "", #bytes
+  while rest >= 128 do
+    length, rest = length .. string.char(rest % 128 + 128), math.floor(rest / 128)
+  end
+  return string.char(number * 8 + 2) .. length .. string.char(rest) .. bytes
+end
+
+trials["Nesting of ONNX graphs"] = {
+  most = 64,
+  refusal = "past the limit of 64 levels",
+  try = function(n)
+    local graph = protoField(2, "name")
+    for _ = 2, n do
+      graph = protoField(1, protoField(5, protoField(6, graph)))
+    end
+    assert(#sp.decode("\8\7" .. protoField(7, graph)) == 0)
+  end,
+}
+
+trials["Names and metadata of an ONNX model"] = {
+  most = 100000000,
+  refusal = "100000001 bytes is past the limit",
+  try = function(n)
+    local _, metadata = sp.decode("\8\7" .. protoField(2, ("a"):rep(n)) .. protoField(7, ""))
+    assert(#metadata.producer_name == n)
+  end,
+}
+
 trials["All entries of a file"] = {
   most = 2 ^ 30 + 1100 * #pickledView("0", 1),
   refusal = "the limit for a file of",
   try = function(n) assert(#sp.decode(pickledView("0", n))[1] == n) end,
+}
+
+trials["A GGUF header"] = {
+  most = 100000000,
+  refusal = "past the limit of 100000000",
+  try = function(n) -- the rest of the header takes 45 bytes
+    assert(
+      #select(2, sp.decode(gguf.file({ gguf.pair("k", 8, gguf.string(("a"):rep(n - 45))) }, {}))).k == n - 45
+    )
+  end,
+}
+
+trials["A name or key in GGUF"] = {
+  most = 65535,
+  refusal = "past the limit of 65535",
+  try = function(n)
+    assert(sp.decode(gguf.file({}, { gguf.entry(("a"):rep(n), {}, 0) }, "abcd")):has(("a"):rep(n)))
+  end,
+}
+
+trials["Parts of a split GGUF model"] = {
+  most = 65535,
+  stops = "its name must end in",
+  refusal = "past the limit of 65535",
+  try = function(n)
+    local path = support.write(os.tmpname(), gguf.file({ gguf.pair("split.count", 4, little(n, 4)) }, {}))
+    local _, message = pcall(sp.load, path)
+    os.remove(path)
+    error(message)
+  end,
+}
+
+trials["Alignment in GGUF"] = {
+  most = 2 ^ 20,
+  past = 2 ^ 21,
+  refusal = "the limit of 1048576",
+  try = function(n) sp.decode(gguf.file({ gguf.pair("general.alignment", 4, little(n, 4)) }, {})) end,
+}
+
+trials["Keys and list items of metadata, in GGUF or to save"] = {
+  most = 5000000,
+  refusal = "past the limit of 5000000",
+  try = function(n)
+    local list = gguf.list(0, n - 1, ("\1"):rep(n - 1))
+    assert(#select(2, sp.decode(gguf.file({ gguf.pair("k", 9, list) }, {}))).k == n - 1)
+  end,
+}
+
+trials["Nesting of lists in metadata"] = {
+  most = 64,
+  refusal = "past the limit of 64 levels",
+  try = function(n)
+    sp.decode(gguf.file({ gguf.pair("k", 9, gguf.list(9, 1, ""):rep(n - 1) .. gguf.list(0, 0, "")) }, {}))
+  end,
+}
+
+trials["Files that `like` copies"] = {
+  most = 1000,
+  refusal = "past the limit of 1000",
+  needs = "jansson",
+  try = function(n)
+    local folder = support.newFolder()
+    for i = 1, n do
+      support.write(folder .. "/" .. i, "")
+    end
+    local saved, message = pcall(sp.State({}).save, sp.State {}, folder .. "/out/", { like = folder })
+    support.removeFolder(folder)
+    assert(saved, message)
+  end,
 }
 
 return trials
