@@ -10,7 +10,7 @@ local MAX_FILES = 1000
 
 local WEIGHT_EXTENSIONS = {}
 for extension in
-  ("safetensors sft bin pt pth ckpt gguf ggml onnx onnx_data npy npz h5 hdf5 keras msgpack ot pb tflite mlmodel mlpackage"):gmatch "%S+"
+  ("safetensors sft bin pt pth ckpt gguf ggml onnx onnx_data npy npz h5 hdf5 keras msgpack ot pb tflite mlmodel mlpackage tar zip pkl nemo pdparams"):gmatch "%S+"
 do
   WEIGHT_EXTENSIONS[extension] = true
 end
@@ -22,6 +22,7 @@ local function belongsToWeights(name)
     or name:find "%.index%.json$"
     or name:find "%.index%.[^.]+%.json$"
     or name:find "%.onnx%.data$"
+    or name:find "%.ckpt[.-]"
     or name == "adapter_config.json"
 end
 
@@ -80,11 +81,28 @@ local function otherFiles(model)
   return names
 end
 
-local function weightsName(variant)
-  if variant == nil then return "model.safetensors" end
+--- `stem`, if `path` is a folder whose weights go by it and not by transformers' names.
+local function usedStem(path, stem)
+  if not path or internal.fileKind(path) ~= "folder" then return nil end
+  local used
+  for _, name in ipairs(internal.listFolder(path)) do
+    local own = belongsToWeights(name) and name:match "^[^.-]*"
+    if own == "model" or own == "pytorch_model" then return nil end
+    if own == stem then used = stem end
+  end
+  return used
+end
+
+--- diffusers and PEFT look only for their own names, and would go on loading the old weights.
+local function weightsName(path, model, variant)
+  local stem = usedStem(path, "adapter_model")
+    or usedStem(path, "diffusion_pytorch_model")
+    or usedStem(model, "diffusion_pytorch_model")
+    or "model"
+  if variant == nil then return stem .. ".safetensors" end
   local isName = type(variant) == "string" and variant:find "^[0-9A-Za-z_-]+$"
   check.expect(isName, 'a name such as "fp16" for variant', variant)
-  return "model." .. variant .. ".safetensors"
+  return stem .. "." .. variant .. ".safetensors"
 end
 
 --- Returns the path of the file to save. For a folder, a plan follows, whose `files` each have a `path`, and
@@ -117,7 +135,7 @@ function folder.plan(path, options)
   if config then
     files[#files + 1] = { path = path .. "config.json", text = json.override(baseConfig, config) }
   end
-  return path .. weightsName(variant), { files = files, variant = variant }
+  return path .. weightsName(path, model, variant), { files = files, variant = variant }
 end
 
 return folder

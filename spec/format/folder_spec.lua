@@ -62,6 +62,27 @@ describe("a model's folder", function()
     assert.equal(model(2), (sp.load(out)))
   end)
 
+  it("copies no weights in archives or pickles", function()
+    for _, name in ipairs { "best.pth.tar", "model.pkl", "policy.zip", "model.ckpt.data-00000-of-00001" } do
+      write(source .. "/" .. name, "weights")
+    end
+    model(2):save(out, { like = source })
+    assert.same({ "config.json", "model.safetensors", "tokenizer.model" }, list(out))
+  end)
+
+  it("keeps the names that diffusers and PEFT look for", function()
+    for _, stem in ipairs { "diffusion_pytorch_model", "adapter_model" } do
+      local own = root .. "/" .. stem
+      shell("mkdir %s", own)
+      model(1):save(own .. "/" .. stem .. ".safetensors")
+      model(2):save(own)
+      assert.same({ stem .. ".safetensors" }, list(own))
+      assert.equal(model(2), (sp.load(own)))
+    end
+    model(3):save(out, { like = root .. "/diffusion_pytorch_model" })
+    assert.same({ "diffusion_pytorch_model.safetensors" }, list(out))
+  end)
+
   it("copies the files behind a cache's links", function()
     local cache = root .. "/models--a--b"
     shell("mkdir %s && cd %s && mkdir -p refs snapshots/0a1b && echo 0a1b >refs/main", cache, cache)

@@ -312,3 +312,44 @@ def test_a_quantized_module_does_not_lose_its_weights_in_silence(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(LuaError, match="is a quantized tensor"):
             run_lua("sp.load(arg[1])", path)
+
+
+@pytest.mark.parametrize("wrap", [torch.fx.symbolic_trace, functools.partial(torch.compile, backend="eager")])
+def test_traced_and_compiled_modules_give_their_state_dict(tmp_path, wrap):
+    module = wrap(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)))
+    torch.save(module, tmp_path / "a.pt")
+    assert_same_bits(through_lua(tmp_path / "a.pt")[0], dense(module.state_dict()))
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.scale = nn.Linear(3, 2, bias=False), nn.Parameter(torch.ones(2))
+
+    def forward(self, x):
+        return self.fc(x) * self.scale
+
+
+def test_partly_frozen_torchscript_gives_all_its_weights(tmp_path):
+    module = Scaled().eval()
+    torch.jit.freeze(torch.jit.script(module), preserved_attrs=["scale"]).save(tmp_path / "a.pt")
+    expected = dense({"scale": module.scale, "CONSTANTS.0": module.fc.weight})
+    assert_same_bits(through_lua(tmp_path / "a.pt")[0], expected)
+
+
+def test_a_module_packed_as_halves_keeps_its_weights(tmp_path):
+    module = nn.Sequential(nn.Linear(3, 2, bias=False))
+    torch.save(torch.ao.quantization.quantize_dynamic(module, dtype=torch.float16), tmp_path / "a.pt")
+    (weight,) = through_lua(tmp_path / "a.pt")[0].values()
+    assert torch.equal(weight, module[0].weight.half().float())
+
+
+@pytest.mark.parametrize(
+    "name, data",
+    [("data.pkl", pickle.dumps(["cat"])), ("tokens.bin", b'{"a": 1}'), ("vocab.bin", pickle.dumps({"a": 1}))],
+)
+def test_other_members_of_a_zip_do_not_hide_its_checkpoints(tmp_path, name, data):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("m/model.safetensors", to_safetensors({"w": W}))
+        archive.writestr(f"m/{name}", data)
+    assert names_in(tmp_path / "a.zip") == ["model.w"]

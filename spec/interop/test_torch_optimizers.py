@@ -62,3 +62,17 @@ def test_another_optimizer_s_state_dict_is_refused(tmp_path, theirs, problem):
     train(tmp_path / "a.pt", theirs, 1)
     with pytest.raises(LuaError, match=problem):
         run_lua(f"local opt = sp.optim.adam() {RESUME}", tmp_path / "a.pt", tmp_path / "b.pt")
+
+
+def test_a_state_dict_in_another_order_or_rounded_is_refused(tmp_path):
+    params = {name: torch.ones(2, requires_grad=True) for name in "ab"}
+    optimizer = torch.optim.Adam([("b", params["b"]), ("a", params["a"])])
+    sum(params.values()).sum().backward()
+    optimizer.step()
+    torch.save(optimizer.state_dict(), tmp_path / "a.pt")
+    resume = """local params = sp.State { a = sp.ones { 2 }, b = sp.ones { 2 } }
+    sp.optim.adam():load(sp.load(arg[1], { dtype = arg[2] })):step(params, params:clone())"""
+    with pytest.raises(LuaError, match="give them in the order of param_groups"):
+        run_lua(resume, tmp_path / "a.pt", "f32")
+    with pytest.raises(LuaError, match="rounded to bf16"):
+        run_lua(resume, tmp_path / "a.pt", "bf16")

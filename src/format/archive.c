@@ -91,11 +91,15 @@ static bool add_checkpoint(SpRuntime *rt, SpCatalog *catalog, const char *member
   if (blob->source->in_archive) return sp_fail(rt, "archives of checkpoints nest past the limit of 1 level");
   SpSource *source = open_member(rt, blob);
   const SpFormat *format = source ? sp_recognise(rt, source) : NULL;
-  SpCatalog *inner = format ? sp_parse(rt, format, source) : NULL;
+  bool is_text = format == &sp_shard_index; /* which is how any JSON looks */
+  SpCatalog *inner = format && !is_text ? sp_parse(rt, format, source) : NULL;
   if (inner && source->whole) relocate(rt, inner->entries, source, blob->source);
   bool added = inner && add_prefixed(rt, catalog, stem, inner);
   /* Anything may be called .bin. */
-  if (source && !format && !rt->error.from_system && strcmp(sp_extension(member), ".bin") == 0) added = true;
+  if (source && (is_text || (!format && !rt->error.from_system)) && strcmp(sp_extension(member), ".bin") == 0)
+    added = true;
+  else if (is_text)
+    sp_fail(rt, "this is JSON, not a checkpoint");
   sp_catalog_free(rt, inner);
   sp_source_release(rt, source);
   return added;

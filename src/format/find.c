@@ -62,10 +62,16 @@ static bool is_training_file(const char *name) {
   return false;
 }
 
+/* The first part of a split GGUF model leads to the others. */
+static bool is_first_gguf_part(const char *name) {
+  return strstr(name, "-00001-of-") && strcmp(sp_extension(name), ".gguf") == 0;
+}
+
 /* A whole checkpoint: one shard is none, and an index is. */
 static bool is_checkpoint(const char *name) {
   return is_visible(name) && !is_training_file(name) &&
-         (sp_is_index_name(name) || (sp_has_checkpoint_extension(name) && sp_shard_stem_length(name) < 0));
+         (sp_is_index_name(name) || is_first_gguf_part(name) ||
+          (sp_has_checkpoint_extension(name) && sp_shard_stem_length(name) < 0));
 }
 
 /* What counts only in a folder that has nothing likelier. The first of the training files never has weights.
@@ -230,10 +236,11 @@ char *sp_find_checkpoint(SpRuntime *rt, SpString path) {
   if (!sp_check_path(rt, path)) return NULL;
   char *found = NULL;
   SpFileKind kind = SP_ABSENT;
+  int absence = strlen(sp_base_name(path.bytes)) > 255 ? ENAMETOOLONG : ENOENT;
   bool searched = sp_look_up(rt, path.bytes, &kind) &&
                   (kind == SP_FOLDER ? find_in_folder(rt, path.bytes, &found)
                                      : sp_find_file(rt, "", path.bytes, &found) &&
-                                           (found || sp_check_system(rt, ENOENT, "open")));
+                                           (found || sp_check_system(rt, absence, "open")));
   if (!searched) sp_path_context(rt, path.bytes);
   return found;
 }

@@ -9,7 +9,7 @@ local unpack = table.unpack or unpack
 --- One State for each of a rule's slots, all with the same names in the same order: those of the floating
 --- parameters, or their positions as text. Those from PyTorch go by position until they are fitted, and
 --- `positions` says for how many parameters they are.
----@alias statepack.optim.Slots {[integer]: any, positions: integer?}
+---@alias statepack.optim.Slots {[integer]: any, positions: integer?, names: string[]?}
 
 local slots = {}
 
@@ -37,6 +37,21 @@ function slots.new(rule, layout)
   return made
 end
 
+--- Names in a state_dict need not be ours, but one that is must be in the same place.
+local function checkOrder(names, layout)
+  local places = {}
+  for position, entry in ipairs(layout) do
+    places[entry[1]] = position
+  end
+  for position, name in pairs(names) do
+    if (places[name] or position) ~= position then
+      local problem =
+        "%s is parameter %d in the state_dict, but %d here; give them in the order of param_groups"
+      check.fail(problem, check.describe(name), position, places[name])
+    end
+  end
+end
+
 local function nameByPosition(rule, held, layout)
   if held.positions ~= #layout then
     local problem =
@@ -44,6 +59,7 @@ local function nameByPosition(rule, held, layout)
     check.fail(problem, held.positions, #layout)
   end
   if not held[1] then return slots.new(rule, layout) end
+  checkOrder(held.names, layout)
   local named = {}
   for i, slot in ipairs(held) do
     local list = {}

@@ -33,7 +33,17 @@ end
 local function newReader(state, metadata, prefix)
   return function(name)
     local value = rawget(metadata, prefix .. name)
-    if value == nil and state:has(prefix .. name) then return state:get(prefix .. name):item() end
+    if value == nil and state:has(prefix .. name) then
+      local tensor = state:get(prefix .. name)
+      if tensor:dtype():find "f16$" then
+        check.fail(
+          "%s has been rounded to %s; load the file without dtype",
+          check.describe(name),
+          tensor:dtype()
+        )
+      end
+      return tensor:item()
+    end
     if BOOLEANS[value] ~= nil then return BOOLEANS[value] end
     return type(value) == "string" and tonumber(value) or value
   end
@@ -56,9 +66,10 @@ local function checkOptions(rule, read, group)
   end
 end
 
---- The prefix of each parameter's slots, in the parameters' order, and the learning rate if there is only one.
+--- The prefix of each parameter's slots, in the parameters' order, with their `names` if those were saved; and the
+--- learning rate if there is only one.
 local function readGroups(rule, read)
-  local parameters, lr, index = {}, read "param_groups.0.lr", 0
+  local parameters, lr, index = { names = {} }, read "param_groups.0.lr", 0
   repeat
     local group = ("param_groups.%d."):format(index)
     checkOptions(rule, read, group)
@@ -67,6 +78,7 @@ local function readGroups(rule, read)
     while read(group .. "params." .. #parameters - first) do
       local id = read(group .. "params." .. #parameters - first)
       check.expect(type(id) == "number" and id % 1 == 0 and math.abs(id) < 2 ^ 53, "a parameter's id", id)
+      parameters.names[#parameters + 1] = read(group .. "param_names." .. #parameters - first)
       parameters[#parameters + 1] = ("state.%d."):format(id)
     end
     index = index + 1
@@ -142,7 +154,7 @@ end
 function torch.load(rule, state, metadata, prefix)
   local read = newReader(state, metadata, prefix)
   local parameters, lr = readGroups(rule, read)
-  local held, steps = { positions = #parameters }, 0
+  local held, steps = { positions = #parameters, names = parameters.names }, 0
   if hasSlots(rule, state, prefix, parameters) then
     for i, suffix in ipairs(rule.torch.slots) do
       held[i] = readSlot(state, prefix, parameters, suffix, held[1])

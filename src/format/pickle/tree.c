@@ -90,6 +90,17 @@ static bool find_registries(const SpPyValue *attributes, const SpPyValue *regist
   return sp_py_is(registries[PARAMETERS], SP_PY_DICT) && sp_py_is(registries[MODULES], SP_PY_DICT);
 }
 
+/* A module's attributes are its state, or the first part of that, or for torch.fx its first argument. */
+static const SpPyValue *module_attributes(const SpPyValue *object,
+                                          const SpPyValue *registries[REGISTRIES + 1]) {
+  const SpPyValue *state = object->items[SP_PY_STATE];
+  bool is_fx = sp_starts_with(sp_py_class_name(object), "torch.fx.");
+  const SpPyValue *attributes = is_fx                         ? sp_py_argument(object, 0)
+                                : sp_py_is(state, SP_PY_LIST) ? sp_py_item(state, 0)
+                                                              : state;
+  return find_registries(attributes, registries) ? attributes : NULL;
+}
+
 static bool add_buffers(Builder *b, Place place, const SpPyValue *buffers, const SpPyValue *non_persistent) {
   SpNames *left_out = sp_names_new(b->rt);
   bool added = left_out;
@@ -146,9 +157,12 @@ static bool add_object(Builder *b, Place place, const SpPyValue *object) {
             *state = object->items[SP_PY_STATE];
   const SpPyValue *registries[REGISTRIES + 1] = {0};
   bool scripted = callable->kind == SP_PY_GLOBAL && callable->weights && sp_py_is(state, SP_PY_DICT);
-  place.parent->is_module = scripted || find_registries(state, registries);
+  const SpPyValue *attributes = module_attributes(object, registries);
+  bool compiled = sp_ends_with(sp_py_class_name(object), ".OptimizedModule") && sp_py_argument(object, 0);
+  place.parent->is_module = scripted || attributes || compiled;
   if (scripted) return add_script_module(b, place, state, callable->weights);
-  if (place.parent->is_module) return add_module(b, place, state, registries);
+  if (attributes) return add_module(b, place, attributes, registries);
+  if (compiled) return add_value(b, place, sp_string("_orig_mod"), sp_py_argument(object, 0));
 
   /* The callable may be a functools.partial that holds some of the arguments. */
   if (callable->kind == SP_PY_OBJECT && !add_value(b, place, sp_string("callable"), callable)) return false;
@@ -238,6 +252,8 @@ static bool add_keyed(Builder *b, Place place, Key key, SpPyValue *value) {
   if (value->tag == SP_PY_NUMPY_TYPE && sp_py_is(sp_py_argument(value, 0), SP_PY_TEXT))
     plain = sp_py_argument(value, 0);
   if (plain) return add_leaf(b, node, key, SP_PY_PLAIN, plain);
+  /* A layer with packed weights keeps them in such an object, outside its registries. */
+  place.weights |= sp_same_string(sp_py_class_name(value), sp_string("torch.ScriptObject"));
   return value->tag != SP_PY_FOREIGN || add_branch(b, place, key, value);
 }
 

@@ -2,6 +2,7 @@
  * both are members of a zip archive; before it, five pickles were followed by the storages. */
 #include "format/archive.h"
 #include "format/blob.h"
+#include "format/find.h"
 #include "format/pickle/flatten.h"
 #include "format/pickle/torch.h"
 #include "format/pytorch/pytorch.h"
@@ -118,7 +119,7 @@ static bool parse_unzipped(SpRuntime *rt, SpSource *source, SpPickles *pickles, 
       legacy ? read_legacy(rt, source, 0, pickles) : sp_unpickle(rt, source, &(int64_t){0}, pickles);
   return root && sp_torch_locate_embedded(rt, pickles) &&
          sp_pickle_flatten(rt, pickles, root, SP_NO_NAME, true, catalog) &&
-         (legacy || catalog->entries->count > 0 ||
+         (legacy || source->in_archive || catalog->entries->count > 0 ||
           sp_fail(rt, "this is a plain Python pickle with no tensors or arrays in it"));
 }
 
@@ -159,7 +160,7 @@ static bool locate_zipped_storages(SpRuntime *rt, const SpTorchArchive *archive,
 
 /* Adds what the pickle in one member holds, under `name`. Its storages lie in `subfolder`. */
 static bool add_zipped(SpRuntime *rt, const SpTorchArchive *archive, int64_t member, const char *subfolder,
-                       SpString name, SpCatalog *catalog) {
+                       SpString name, bool weights, SpCatalog *catalog) {
   SpBlob blob = sp_member_blob(archive->zip, member);
   blob.has_checksum = blob.checksum != 0; /* PyTorch can be told to leave checksums out */
   SpPickles pickles = {0};
@@ -169,35 +170,44 @@ static bool add_zipped(SpRuntime *rt, const SpTorchArchive *archive, int64_t mem
                locate_zipped_storages(rt, archive, subfolder, &storages) &&
                attach_storages(rt, &pickles, &storages) && sp_torch_locate_embedded(rt, &pickles) &&
                sp_torch_script_read_classes(rt, archive, &pickles) &&
-               sp_pickle_flatten(rt, &pickles, root, name, catalog->entries->count == 0, catalog);
+               sp_pickle_flatten(rt, &pickles, root, name, weights, catalog);
   clear_storages(rt, &storages);
   sp_pickles_clear(rt, &pickles);
   return added;
 }
 
-/* Freezing a TorchScript module turns all its weights into constants of its code. So if the module has no
- * entries, its constants are; otherwise, like its other tensors outside the state_dict, they are only noted.
- */
+/* Freezing a TorchScript module turns its weights into constants of its code, and drops its `training`
+ * attribute. Otherwise the constants are only noted, like its other tensors outside the state_dict. */
+static bool is_frozen(const SpCatalog *catalog) {
+  const SpMetadata *metadata = &catalog->metadata;
+  return catalog->entries->count == 0 || !metadata->keys ||
+         sp_names_find(metadata->keys, sp_string("training")) < 0;
+}
+
 static bool parse_zipped(SpRuntime *rt, const SpZip *zip, int64_t pickle, SpCatalog *catalog) {
   const char *path = sp_name_at(zip->names, pickle).bytes;
   SpTorchArchive archive = {zip, {path, (size_t)sp_folder_length(path)}};
   int64_t constants = -1;
   catalog->unnamed = strcmp(zip->comment, SP_UNNAMED) == 0;
-  return check_byte_order(rt, &archive) && add_zipped(rt, &archive, pickle, "data/", SP_NO_NAME, catalog) &&
+  return check_byte_order(rt, &archive) &&
+         add_zipped(rt, &archive, pickle, "data/", SP_NO_NAME, true, catalog) &&
          sp_torch_find_member(rt, &archive, "", sp_string("constants.pkl"), &constants) &&
-         (constants < 0 ||
-          add_zipped(rt, &archive, constants, "constants/", sp_string("CONSTANTS"), catalog));
+         (constants < 0 || add_zipped(rt, &archive, constants, "constants/", sp_string("CONSTANTS"),
+                                      is_frozen(catalog), catalog));
 }
 
 /* The one nearest the top, since an archive may hold others below its own. */
 static int64_t find_pickle(const SpZip *zip) {
   int64_t found = -1;
+  bool versioned = false, has_checkpoints = false;
   for (int64_t i = 0; i < zip->count; i++) {
     SpString name = sp_name_at(zip->names, i);
+    versioned |= strcmp(sp_base_name(name.bytes), "version") == 0;
+    has_checkpoints |= sp_has_checkpoint_extension(name.bytes);
     if (strcmp(sp_base_name(name.bytes), PICKLE_NAME) != 0) continue;
     if (found < 0 || name.length < sp_name_at(zip->names, found).length) found = i;
   }
-  return found;
+  return has_checkpoints && !versioned ? -1 : found; /* anything may be called data.pkl */
 }
 
 static bool is_pickle(SpString head) {
