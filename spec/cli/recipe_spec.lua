@@ -120,6 +120,15 @@ describeWithRocks("statepack merge #once", function()
     }, config)
   end)
 
+  it("refuses to stack layers of another architecture", function()
+    save("biased", newModel({ 1, 1, 1, 1 }, 0):push(sp.ones { 1 }, "net.floors.2.attn.bias"))
+    local slice = "{sources: [{model: %s, layer_range: [0, 3]}]}"
+    local recipe = "{merge_method: passthrough, slices: [%s, %s]}"
+    refuses(recipe:format(slice:format "one", slice:format "biased"), "layer 2", "no layer of")
+    sp.load(folder .. "/biased"):save(folder .. "/mixed/", { config = { n_layer = 3 } })
+    refuses(recipe:format(slice:format "mixed", slice:format "mixed"), "another kind than layer")
+  end)
+
   it("lets a tied model's embedding stand for its head, and unties the result", function()
     local merged, config =
       merge "{merge_method: slerp, base_model: one, models: [{model: untied}], parameters: {t: 0.5}}"

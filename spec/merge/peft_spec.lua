@@ -37,6 +37,17 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
     expect.error(text, function() sp.merge.lora(base, path) end)
   end
 
+  it("is not given the result, which Transformers would adapt again", function()
+    expect.fails(function() sp.merge.lora(square(), adapter(), { out = folder }) end, "holds an adapter")
+  end)
+
+  it("takes no alpha from a kohya header that outlived a conversion to other names", function()
+    local path, metadata = folder .. "/converted.safetensors", { ss_network_alpha = "8" }
+    local factors = { ["h.fc.lora_A.weight"] = sp.ones { 1, 2 }, ["h.fc.lora_B.weight"] = sp.ones { 2, 1 } }
+    sp.State(factors):save(path, { metadata = metadata })
+    assert.equal(1, sp.merge.lora(square(), path):get("h.fc.weight")[1][1])
+  end)
+
   it("supplies alpha and fan_in_fan_out", function()
     assert.same({ { 6, 8 }, { 12, 16 } }, weightWith())
     assert.same({ { 6, 12 }, { 8, 16 } }, weightWith '"fan_in_fan_out": true')
@@ -156,6 +167,7 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
     assert.equal(12, corner { lora_adapter_metadata = header:format "" })
     assert.equal(15, corner { lora_adapter_metadata = header:format '"^h.fc": 5' })
     assert.equal(21, corner { lora_adapter_metadata = '{"lora_alpha": 7}' })
+    factors = factors:rename("lora_A", "lora_down"):rename("lora_B", "lora_up")
     assert.equal(24, corner { ss_network_alpha = "8.0" })
     assert.equal(24, sp.merge.lora(square(), sp.load(path)):get("h.fc.weight")[1][1])
     expect.fails(function() corner { lora_adapter_metadata = '{"vae.lora_alpha": 7}' } end, "no settings for")

@@ -44,6 +44,13 @@ describe("a quantized model", function()
     Quanto = "fc.weight._data._data:u8 fc.weight._scale:f32",
     MXFP4 = "experts.up_blocks:u8 experts.up_scales:u8",
     ["names without dots"] = "layer_0_weight:i8 layer_0_weight_scale:f32",
+    Marlin = "fc.B:i32 fc.s:f16",
+    QQQ = "fc.B:i32 fc.s_channel:f32",
+    Nunchaku = "fc.qweight:i8 fc.wscales:bf16",
+    ["QuIP#"] = "fc.Qidxs:i16 fc.Wscale:f32",
+    ["camel case"] = "fc.weight:i8 fc.weightScale:f32",
+    ["a quantizer's scale"] = "fc.weight:f8_e4m3 fc.weight_quantizer._scale:f32",
+    ["bitsandbytes packed in bf16"] = "fc.weight:bf16 fc.weight.absmax:f32 fc.weight.quant_state.bitsandbytes__nf4:u8",
     ONNX = "MatMul_7:i16 MatMul_7_scale:f32",
   } do
     it("is refused by every merge: " .. kind, function()

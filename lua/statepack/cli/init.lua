@@ -53,7 +53,7 @@ return function(argv)
   if succeeded then return result or 0 end
 
   local message = tostring(result):gsub("^" .. internal.errorMark, "")
-  if message:find "interrupted!" then -- The interpreter raises this on Ctrl-C.
+  if message:find "interrupted!$" then -- The interpreter raises this on Ctrl-C.
     output.error "interrupted"
     return INTERRUPTED
   end

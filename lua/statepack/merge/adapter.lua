@@ -133,11 +133,18 @@ local function configBeside(file, modules, hasAlpha)
   end
 end
 
+-- Converters to other names fold alpha into the factors, but copy the header.
+local function kohyaAlpha(modules, metadata)
+  local entry = modules[1] and modules[1].entry or ""
+  local isKohyas = entry:find "%.lora_down%." or entry:find "%.lora_up%."
+  return isKohyas and tonumber(tostring(metadata.ss_network_alpha))
+end
+
 -- What a file says of itself comes before what lies beside it.
 local function configure(modules, file, metadata, hasAlpha)
   local header = metadata.lora_adapter_metadata
   local configs = type(header) == "string" and peft.fromHeader(header) or {}
-  if file and not (configs[1] or metadata.ss_network_alpha) then
+  if file and not (configs[1] or kohyaAlpha(modules, metadata)) then
     configs[1] = configBeside(file, modules, hasAlpha)
   end
 
@@ -178,6 +185,6 @@ return function(given, metadata, hasAlpha)
     modules = modules,
     whole = whole,
     config = config,
-    alpha = tonumber(tostring(metadata.ss_network_alpha)),
+    alpha = kohyaAlpha(modules, metadata),
   }
 end

@@ -1,6 +1,7 @@
 --- Folds a low-rank adapter into its base. Every adapter entry finds its place before any value is read.
 local check = require "statepack.check"
 local driver = require "statepack.merge.driver"
+local internal = require("statepack.core").internal
 local listing = require "statepack.listing"
 local numeric = require "statepack.numeric"
 local peft = require "statepack.merge.peft"
@@ -252,6 +253,12 @@ return function(model, given, options)
   if options.alpha ~= nil then numeric.finite("alpha", options.alpha) end
   numeric.flag("fanInFanOut", options.fanInFanOut)
   numeric.flag("rslora", options.rslora)
+  if options.out and internal.fileKind(options.out .. "/adapter_config.json") then
+    check.fail(
+      "%s holds an adapter, which Transformers would add to the result again: write to another folder",
+      check.describe(options.out)
+    )
+  end
   local adapter = readAdapter(given, header, options.alpha ~= nil)
 
   return sources.using({ from = 0, to = 0, [0] = model }, function(base)

@@ -5,13 +5,16 @@ local set = require("statepack.merge.names").set
 
 -- Words in the last part of a name. GPTQ, AWQ, bitsandbytes, compressed-tensors, MLX, HQQ, Quanto, MXFP4, ONNX
 -- and the FP8 checkpoints all keep to these.
-local SCALE_WORDS = set "scale scales scaling zero zeros qzeros zeropoint zp scb absmax suh svh"
-local WEIGHT_WORDS = set "weight weights qweight w b kernel embedding blocks codes trellis quantized packed"
+local SCALE_WORDS = set [[
+  scale scales scaling zero zeros qzeros zeropoint zp scb absmax suh svh s wscale wscales wzeros qscale qscales
+]]
+local WEIGHT_WORDS =
+  set "weight weights qweight w b kernel embedding blocks codes trellis quantized packed qidxs"
 -- A name that ends in one of the first is a buffer's. The second mark a learnt gain, as in `logit_scale`.
 local BUFFER_WORDS, GAIN_WORDS = set "mask bias index ids idx shape format", set "logit layer loss"
 
 local function hasWord(leaf, words)
-  for word in leaf:lower():gmatch "%w+" do
+  for word in leaf:gsub("(%l)(%u)", "%1_%2"):lower():gmatch "%w+" do
     if words[word] then return true end
   end
   return false
@@ -43,9 +46,14 @@ end
 ---@param entries statepack.merge.Entry[]
 ---@param label string Which model this is.
 return function(entries, label)
-  local suspects, scales = {}, {}
+  local suspects, scales, packed = {}, {}, {}
+  for _, entry in ipairs(entries) do -- bitsandbytes can pack its 4-bit weights into any type, floating ones too.
+    local weight = entry.name and entry.name:match "^(.*)%.quant_state%.bitsandbytes"
+    if weight then packed[weight] = true end
+  end
   for _, entry in ipairs(entries) do
     local narrow = not entry.floating and entry.dtype:find "^[iu]%d" or isEightBit(entry.dtype)
+    narrow = narrow or packed[entry.name or false]
     if narrow and entry.name and #entry.shape > 0 then suspects[#suspects + 1] = entry end
   end
   if #suspects == 0 then return end
@@ -53,6 +61,7 @@ return function(entries, label)
   for _, entry in ipairs(entries) do
     local module, leaf = split(entry.name)
     if isScale(leaf) then
+      module = module:match "^(.*)%.weight_[%w_]*quant%a*$" or module -- A weight's quantizer is a module of its own.
       scales[module] = scales[module] or {}
       table.insert(scales[module], entry.name)
     end

@@ -130,6 +130,46 @@ function Plan:countLayers(slice, prefix, reference)
   return slice.sources[1].count or reference.stacks[prefix].count
 end
 
+local function hasLayout(layer, other)
+  for _, key in ipairs(layer) do
+    local partner = other.entries[key]
+    if not partner or listing.shape(partner.shape) ~= listing.shape(layer.entries[key].shape) then
+      return false
+    end
+  end
+  return #layer == #other
+end
+
+-- Whether a list in config.json, such as `layer_types`, tells these two layers apart.
+local function listsLayers(model, count, first, second)
+  for key, value in pairs(model.config or {}) do
+    local perLayer = type(value) == "table" and #value == count and tostring(key):find "layer"
+    if perLayer and value[first + 1] ~= value[second + 1] then return true end
+  end
+  return false
+end
+
+-- The result has the reference model's config.json, which can only describe layers like that model's. Unless
+-- it has a list with an item for each layer, it also fixes which kind of layer comes at each `place`.
+local function checkLayer(model, prefix, number, reference, place)
+  local stack, layer = reference.stacks[prefix], model.stacks[prefix][number]
+  place = math.min(place, stack.count - 1)
+  for i = 0, stack.count - 1 do
+    if hasLayout(layer, stack[i]) then
+      if hasLayout(layer, stack[place]) or listsLayers(reference, stack.count, i, place) then return end
+      local problem =
+        "layer %d of %s is of another kind than layer %d of %s, and config.json could not say so"
+      check.fail(problem, number, model.label, place, reference.label)
+    end
+  end
+  check.fail(
+    "layer %d of %s has the names and shapes of no layer of %s",
+    number,
+    model.label,
+    reference.label
+  )
+end
+
 function Plan:addStack(prefix, reference)
   local done = 0
   for _, slice in ipairs(self.recipe.slices) do
@@ -142,6 +182,7 @@ function Plan:addStack(prefix, reference)
       self:addGroup(slice, layerOf, ("%s%d."):format(prefix, done), count == 1 and 1 or offset / (count - 1))
       done = done + 1
       if lead.first then
+        checkLayer(self.models[lead.model], prefix, lead.first + offset, reference, done - 1)
         self.layers[done] = { model = self.models[lead.model], number = lead.first + offset }
       end
     end
