@@ -48,7 +48,7 @@ local function describeCdata(data)
   local element, declarator = spelling:match "^(.-) ?([%*%[%(].*)$"
   check.expect(element and not tostring(data):find "^ctype<", WANTED, data)
   local isArray = declarator:find "^%**%[" or declarator:find "^%(&%)%["
-  local plain, qualifiers = element:gsub("^const ", "")
+  local plain, qualifiers = element:gsub("volatile ", ""):gsub("^const ", "")
   return {
     address = data,
     bytes = isArray and ffi.sizeof(data),

@@ -141,6 +141,26 @@ describe("a compiled function", function()
     assert.equal(sp.TensorPack { one, two }, copy(sp.TensorPack { one, two }))
   end)
 
+  it("keeps tied entries tied, and draws once for them", function()
+    local shared = normal(3)
+    local w = sp.State { a = shared, b = shared }
+    local function mutate(state, generator) return state:add(generator:normal(state)), state:clone() end
+    local eager, compiled = sp.rng(1), sp.rng(1)
+    local mutant, copy = sp.compile(mutate)(w, compiled)
+    assert.equal(mutate(w, eager), mutant)
+    assert.equal(eager:state(), compiled:state())
+    assert.is_true(copy:get("a"):isSetTo(copy:get "b"))
+  end)
+
+  it("keeps arithmetic among run-time integers in integers", function()
+    local ids = sp.tensor({ 16777217, 5 }, "i64")
+    agrees(function(y, n) return y + (n - 1), y * -n, y - y:sum() % 7, y * (n / 2), y * n ^ 2 end, ids, 3)
+  end)
+
+  it("scales a container by a run-time number on either side", function()
+    agrees(function(w, rate) return rate * w, w * rate end, weights(), 0.5)
+  end)
+
   it("forgets the least recently used of more than 32 traces", function()
     local compiled, count = counted(function(x) return x + 1 end)
     for _, size in ipairs { 1, 2, 1 } do

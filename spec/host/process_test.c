@@ -84,7 +84,10 @@ TEST(the_thread_count_belongs_to_the_state) {
   RUN(many, "sp.setThreads(5)");
   RUN(one, "sp.setThreads(1)");
   lua_State *states[] = {one, many};
+  long idle = process_status("Threads");
   for (int i = 0; i < 2; i++) {
+    /* A thread that has been joined is still counted for a moment. */
+    for (int tries = 0; tries < 1000 && process_status("Threads") > idle; tries++) usleep(1000);
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, count_workers, states[i]) == 0);
     pthread_join(thread, NULL);

@@ -163,6 +163,14 @@ describe("histogram", function()
     assert.same({ 0, 0 }, t:histogram(2, { max = -1 }):toTable())
   end)
 
+  it("counts the values that were clamped to its bounds", function()
+    for _, dtype in ipairs { "f64", "f32", "f16", "bf16" } do
+      local clamped = sp.tensor({ -1, 0, 1 }, dtype):clamp(-0.1, 0.1)
+      assert.same({ 1, 2 }, clamped:histogram(2, { min = -0.1, max = 0.1 }):toTable())
+    end
+    assert.same({ 1, 0 }, sp.ones({ 1 }, "f16"):histogram(2, { min = 0, max = 1e6 }):toTable())
+  end)
+
   it("takes equal values, no values, and the widest range", function()
     assert.same({ 0, 4, 0 }, sp.full({ 4 }, 1e30):histogram(3):toTable())
     assert.same({ 0, 0 }, sp.zeros({ 0 }):histogram(2):toTable())

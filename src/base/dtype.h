@@ -42,7 +42,7 @@ typedef struct {
   const char *long_name;
   int size;
   SpKind kind;
-  int64_t least, most; /* of an integer type */
+  int64_t min, max; /* of an integer type */
 } SpDtypeTraits;
 
 extern const SpDtypeTraits sp_dtypes[SP_DTYPE_COUNT + 1];

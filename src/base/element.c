@@ -63,7 +63,7 @@ static bool store_integer(SpRuntime *rt, SpDtype dtype, void *element, SpScalar 
       return sp_fail(rt, "%s cannot hold %s", sp_dtype_name(dtype), sp_number_text(value.real, 14).text);
     integer = (int64_t)value.real;
   }
-  if (integer < sp_dtypes[dtype].least || integer > sp_dtypes[dtype].most)
+  if (integer < sp_dtypes[dtype].min || integer > sp_dtypes[dtype].max)
     return sp_fail(rt, "%s cannot hold %" PRId64, sp_dtype_name(dtype), integer);
   switch (sp_dtype_size(dtype)) {
   case 1: *(uint8_t *)element = (uint8_t)integer; break;

@@ -44,8 +44,8 @@ static inline uint32_t sp_rebias(SpMinifloat format) { return 128 - (1U << (form
 static inline float sp_widen(SpMinifloat format, uint32_t code) {
   int width = format.exponent_bits + format.mantissa_bits;
   uint32_t magnitude = code & ((1U << width) - 1), shifted = magnitude << (23 - format.mantissa_bits);
-  uint32_t normal = shifted + (sp_rebias(format) << 23), least_normal = (sp_rebias(format) + 1) << 23;
-  uint32_t denormal = sp_bits_of(sp_float_of(shifted + least_normal) - sp_float_of(least_normal));
+  uint32_t normal = shifted + (sp_rebias(format) << 23), min_normal = (sp_rebias(format) + 1) << 23;
+  uint32_t denormal = sp_bits_of(sp_float_of(shifted + min_normal) - sp_float_of(min_normal));
   uint32_t bits = magnitude >> format.mantissa_bits ? normal : denormal;
   bits = magnitude >= format.overflow ? 0x7FC00000 : bits;
   bits = magnitude == format.overflow && format.overflow != format.nan ? 0x7F800000 : bits;
@@ -54,13 +54,13 @@ static inline float sp_widen(SpMinifloat format, uint32_t code) {
 
 static inline uint32_t sp_narrow_float(SpMinifloat format, float value) {
   int dropped = 23 - format.mantissa_bits;
-  uint32_t magnitude = sp_bits_of(value) & 0x7FFFFFFF, least_normal = (sp_rebias(format) + 1) << 23;
+  uint32_t magnitude = sp_bits_of(value) & 0x7FFFFFFF, min_normal = (sp_rebias(format) + 1) << 23;
   uint32_t half_step = (1U << (dropped - 1)) - 1 + (magnitude >> dropped & 1);
   uint32_t normal = (magnitude - (sp_rebias(format) << 23) + half_step) >> dropped;
   /* Adding a number whose last place is the format's least step lets the processor round. */
-  uint32_t aligner = least_normal + ((uint32_t)dropped << 23);
+  uint32_t aligner = min_normal + ((uint32_t)dropped << 23);
   uint32_t denormal = sp_bits_of(sp_float_of(magnitude) + sp_float_of(aligner)) - aligner;
-  uint32_t code = magnitude < least_normal ? denormal : normal;
+  uint32_t code = magnitude < min_normal ? denormal : normal;
   code = code > format.overflow ? format.overflow : code;
   code = magnitude > 0x7F800000 ? format.nan : code;
   return code | sp_bits_of(value) >> 31 << (format.exponent_bits + format.mantissa_bits);

@@ -23,8 +23,8 @@ static bool needs_i64(const SpNode *node, SpDtype dtype) {
   for (int i = 0; i < 3 && node->operands[i]; i++) {
     const SpNode *operand = node->operands[i];
     if (operand->op == SP_OP_NUMBER &&
-        (operand->parameter >= 0 || operand->number.integer < sp_dtypes[dtype].least ||
-         operand->number.integer > sp_dtypes[dtype].most))
+        (operand->parameter >= 0 || operand->number.integer < sp_dtypes[dtype].min ||
+         operand->number.integer > sp_dtypes[dtype].max))
       return true;
   }
   return false;
@@ -47,7 +47,9 @@ static bool infer_dtype(SpRuntime *rt, SpNode *node) {
     return sp_fail(rt, "expected integer values, got bool; convert them with to");
   if (rule == SP_RULE_REAL && !sp_is_float(dtype)) dtype = SP_F32;
 
-  if (node->category == SP_LUA_NUMBER && rule != SP_RULE_BITWISE) {
+  /* A compiled function's numbers, which have a shape, stay integers where Lua's do. A kernel's do not. */
+  bool stays_integer = node->source.tensor && dtype == SP_I64 && node->op != SP_OP_POW;
+  if (node->category == SP_LUA_NUMBER && rule != SP_RULE_BITWISE && !stays_integer) {
     dtype = SP_F32; /* which is how a Lua float promotes */
     node->work_dtype = SP_F64;
   } else {

@@ -25,7 +25,7 @@ void sp_start_lengths(const SpPattern *pattern, SpLengths *lengths);
 bool sp_give_length(SpRuntime *rt, const SpPattern *pattern, SpLengths *lengths, SpString name,
                     int64_t length);
 
-/* Fails unless a shape would settle every length that is still unknown. */
+/* Fails unless a shape would determine every length that is still unknown. */
 bool sp_check_lengths(SpRuntime *rt, const SpPattern *pattern, const SpLengths *lengths);
 
 /* Takes lengths that passed that check. A failure points into the pattern, but does not show the shape. */

@@ -119,6 +119,7 @@ static bool add_jobs(SpDriver *driver, const int64_t *first_tied) {
   const SpState *first = driver->operands[0];
   Template template;
   template.entry = -1;
+  template.program = NULL;
   for (int64_t i = 0; i < first->count; i++) {
     if (first_tied && first_tied[i] != i)
       share_results(driver, i, first_tied[i]);

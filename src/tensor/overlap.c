@@ -24,7 +24,7 @@ bool sp_may_overlap(const SpTensor *a, const SpTensor *b) {
   return first.begin < second.end && second.begin < first.end;
 }
 
-/* True if each dimension steps over all that the shorter-stepping ones reach, which settles nearly
+/* True if each dimension steps over all that the shorter-stepping ones reach, which decides nearly
  * every view without a look at its elements. */
 static bool is_plainly_distinct(const SpTensor *tensor) {
   if (tensor->contiguous) return true;
@@ -93,7 +93,7 @@ static bool search_cluster(SpRuntime *rt, SpTensor *const *tensors, const Span *
   return true;
 }
 
-/* The usual case, settled in one look at each tensor: no two have the same storage. */
+/* The usual case, decided in one look at each tensor: no two have the same storage. */
 static bool have_own_storages(SpRuntime *rt, SpTensor *const *tensors, int64_t count) {
   uint64_t epoch = ++rt->last_epoch;
   for (int64_t i = 0; i < count; i++) {

@@ -65,14 +65,14 @@ static void print_from(Printer *printer, int d, const char *start) {
   put(printer, "]");
 }
 
-/* Shows all if that is at most `most` elements, and otherwise as many at each end as stay within it. */
-static void print(SpText *text, const SpTensor *tensor, int64_t most, bool one_line) {
+/* Shows all if that is at most `max_shown` elements, and otherwise as many at each end as stay within it. */
+static void print(SpText *text, const SpTensor *tensor, int64_t max_shown, bool one_line) {
   if (tensor->storage->traced) {
     sp_appendf(text, "(being traced)");
     return;
   }
   Printer printer = {.tensor = tensor, .one_line = one_line, .head = tensor->count};
-  for (int64_t ends = 6, shown = tensor->count; shown > most; ends--) {
+  for (int64_t ends = 6, shown = tensor->count; shown > max_shown; ends--) {
     printer.head = (ends + 1) / 2;
     printer.tail = ends / 2;
     shown = 1;

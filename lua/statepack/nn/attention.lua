@@ -51,7 +51,7 @@ return function(q, k, v, options)
   local scores = operands.widened(q):matmul(k:transpose(-1, -2)) * scale
   local bias = biasOf(options, scores:shape())
   local result = (bias and scores + bias or scores):softmax(-1):matmul(v)
-  if options.mask and k:size(-2) > 0 then
+  if bias and options.mask and k:size(-2) > 0 then
     -- A query that may see no key gives zeros, as in PyTorch, where softmax alone would give NaN.
     local blind = bias:eq(-math.huge)
     if blind:nDimension() > 0 then blind = blind:all(-1):unsqueeze(-1) end

@@ -6,6 +6,7 @@
 #include "graph/plan.h"
 #include "ops/elementwise/eager.h"
 #include "ops/elementwise/rules.h"
+#include "tensor/overlap.h"
 
 #include <inttypes.h>
 
@@ -46,6 +47,12 @@ static SpTensor *number_as_tensor(lua_State *L, int index) {
   return tensor;
 }
 
+static int64_t *find_ties(lua_State *L, const SpState *state) {
+  int64_t *ties = spb_scratch(L, state->count, sizeof *ties);
+  spb_check_ok(L, sp_find_ties(spb_runtime(L), state->tensors, state->count, ties));
+  return ties;
+}
+
 /* Returns the argument's one tensor, unless it is nil or a container. */
 static SpTensor *read_argument(lua_State *L, int index, SpbValues *arguments) {
   int i = arguments->count++;
@@ -54,6 +61,7 @@ static SpTensor *read_argument(lua_State *L, int index, SpbValues *arguments) {
                                        : (int)spb_type_of(L, index);
   arguments->kinds[i] = (uint8_t)kind;
   arguments->states[i] = spb_is_container(kind) ? spb_check_container(L, index) : NULL;
+  arguments->ties[i] = arguments->states[i] ? find_ties(L, arguments->states[i]) : NULL;
   if (kind == SPB_TENSOR) return spb_check_tensor(L, index);
   if (kind == SPB_NUMBER) return number_as_tensor(L, index);
   if (kind == SPB_RNG) return spb_pin_tensor(L, sp_tensor_retain(spb_unbox(L, index, SPB_RNG)));
@@ -90,12 +98,16 @@ static bool same_names(const SpState *a, const SpState *b) {
   return true;
 }
 
+static bool same_entries(const SpbValues *a, const SpbValues *b, int i) {
+  return same_names(a->states[i], b->states[i]) &&
+         memcmp(a->ties[i], b->ties[i], (size_t)a->states[i]->count * sizeof *a->ties[i]) == 0;
+}
+
 static bool serves(const SpbTrace *trace, const Invocation *call) {
   const SpbValues *traced = &trace->arguments, *given = &call->arguments;
   if (traced->count != given->count) return false;
   for (int i = 0; i < given->count; i++)
-    if (traced->kinds[i] != given->kinds[i] ||
-        (given->states[i] && !same_names(traced->states[i], given->states[i])))
+    if (traced->kinds[i] != given->kinds[i] || (given->states[i] && !same_entries(traced, given, i)))
       return false;
   return sp_graph_takes(trace->graph, call->tensors);
 }
@@ -168,15 +180,20 @@ static int call(lua_State *L) {
   SpState *all = spb_pin_state(L, sp_state_like(rt, &(SpState){.count = call.plan->results.count}));
   spb_check_ok(L, sp_run_plan(rt, call.plan, &call.compiled->arena, call.tensors, all->tensors));
 
-  luaL_checkstack(L, results.count + LUA_MINSTACK, NULL);
-  SpTensor *const *next = all->tensors;
+  /* The ties are the trace's, so they are used before anything is pushed. */
+  SpTensor *lone[SPB_MAX_VALUES], *const *next = all->tensors;
   for (int i = 0; i < results.count; i++) {
     SpState *state = results.states[i];
     for (int64_t k = 0; state && k < state->count; k++) state->tensors[k] = sp_tensor_retain(*next++);
-    if (state)
-      spb_push_state(L, results.kinds[i], state);
+    if (state) spb_tie_entries(rt, state, results.ties[i]);
+    lone[i] = state ? NULL : *next++;
+  }
+  luaL_checkstack(L, results.count + LUA_MINSTACK, NULL);
+  for (int i = 0; i < results.count; i++) {
+    if (lone[i])
+      spb_push_tensor(L, lone[i]);
     else
-      spb_push_tensor(L, *next++);
+      spb_push_state(L, results.kinds[i], results.states[i]);
   }
   return results.count;
 }

@@ -21,9 +21,10 @@ typedef struct {
   int count;
   uint8_t kinds[SPB_MAX_VALUES];
   SpState *states[SPB_MAX_VALUES]; /* of the containers; NULL for anything else */
+  int64_t *ties[SPB_MAX_VALUES];   /* likewise: for each entry, the first that is the same view */
 } SpbValues;
 
-/* Its states are meta states, which it owns. */
+/* It owns its states, which are meta states, and their ties. */
 typedef struct {
   SpbValues arguments, results;
   SpGraph *graph, *plans[SPB_MAX_PLANS];
@@ -37,6 +38,9 @@ typedef struct {
 } SpbCompiled;
 
 void spb_release_trace(SpRuntime *rt, SpbTrace *trace);
+
+/* Makes entry i of a new state the same tensor as entry ties[i]. */
+void spb_tie_entries(SpRuntime *rt, SpState *state, const int64_t *ties);
 
 /* Pops a function, and calls it on stand-ins for the arguments, whose tensors are `tensors`. The trace is the
  * caller's to release. */

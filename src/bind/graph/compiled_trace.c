@@ -2,9 +2,13 @@
 #include "bind/graph/compiled.h"
 #include "graph/fuse.h"
 #include "graph/record.h"
+#include "tensor/overlap.h"
 
 static void release_values(SpRuntime *rt, SpbValues *values) {
-  for (int i = 0; i < values->count; i++) sp_state_release(rt, values->states[i]);
+  for (int i = 0; i < values->count; i++) {
+    sp_state_release(rt, values->states[i]);
+    sp_free(rt, values->ties[i]);
+  }
 }
 
 void spb_release_trace(SpRuntime *rt, SpbTrace *trace) {
@@ -21,6 +25,14 @@ static void release_unfinished(SpRuntime *rt, void *place) {
   sp_free(rt, place);
 }
 
+void spb_tie_entries(SpRuntime *rt, SpState *state, const int64_t *ties) {
+  for (int64_t i = 0; i < state->count; i++) {
+    SpTensor *first = sp_tensor_retain(state->tensors[ties[i]]);
+    sp_tensor_release(rt, state->tensors[i]);
+    state->tensors[i] = first;
+  }
+}
+
 static void end_trace(SpRuntime *rt, void *recorder) { sp_end_trace(rt, recorder); }
 
 static void add_value(lua_State *L, SpbValues *values, int kind, const SpState *state) {
@@ -28,11 +40,14 @@ static void add_value(lua_State *L, SpbValues *values, int kind, const SpState *
   spb_check_ok(L, layout || !state);
   values->kinds[values->count] = (uint8_t)kind;
   values->states[values->count++] = layout;
+  if (!state) return;
+  int64_t *ties = values->ties[values->count - 1] = sp_alloc(spb_runtime(L), state->count, sizeof *ties);
+  spb_check_ok(L, ties && sp_find_ties(spb_runtime(L), state->tensors, state->count, ties));
 }
 
 /* Pushes a stand-in for one argument, and returns how many of the tensors were its own. */
 static int64_t push_stand_in(lua_State *L, SpRecorder *recorder, int kind, const SpState *state,
-                             SpTensor *const *tensors) {
+                             const int64_t *ties, SpTensor *const *tensors) {
   SpRuntime *rt = spb_runtime(L);
   if (kind == SPB_NIL) {
     lua_pushnil(L);
@@ -42,6 +57,7 @@ static int64_t push_stand_in(lua_State *L, SpRecorder *recorder, int kind, const
     SpState *stand_in = spb_pin_state(L, sp_state_like(rt, state));
     for (int64_t i = 0; i < state->count; i++)
       spb_check_ok(L, (stand_in->tensors[i] = sp_trace_argument(rt, recorder, tensors[i])) != NULL);
+    spb_tie_entries(rt, stand_in, ties);
     spb_push_state(L, kind, stand_in);
     return state->count;
   }
@@ -79,7 +95,8 @@ SpbTrace *spb_trace_function(lua_State *L, const SpbValues *arguments, SpTensor 
   SpRecorder *recorder = spb_pin(L, sp_begin_trace(rt), end_trace);
   for (int i = 0; i < arguments->count; i++) {
     add_value(L, &trace->arguments, arguments->kinds[i], arguments->states[i]);
-    tensors += push_stand_in(L, recorder, arguments->kinds[i], arguments->states[i], tensors);
+    tensors +=
+        push_stand_in(L, recorder, arguments->kinds[i], arguments->states[i], arguments->ties[i], tensors);
   }
   /* Not counted as a callback: the function has no effects, so its call may be tried again. */
   lua_call(L, arguments->count, LUA_MULTRET);

@@ -117,6 +117,18 @@ static int operator_bnot(lua_State *L) {
   return method_bnot(L);
 }
 
+/* Lua asks the left operand first, so a traced number hands `rate * state` on to the container. */
+static int operator_mul(lua_State *L) {
+  const SpbHandle *left = spb_open_module(L)->rt->tracer ? spb_test(L, 1, SPB_TENSOR) : NULL;
+  if (!left || !left->tensor || !left->tensor->is_number || lua_type(L, 2) != LUA_TUSERDATA ||
+      spb_test(L, 2, SPB_TENSOR) || !luaL_getmetafield(L, 2, "__mul"))
+    return method_mul(L);
+  lua_pushvalue(L, 2);
+  lua_pushvalue(L, 1);
+  lua_call(L, 2, 1);
+  return 1;
+}
+
 static int where(lua_State *L) {
   spb_open_module(L);
   if (lua_isboolean(L, 1))
@@ -184,7 +196,7 @@ void spb_open_elementwise(lua_State *L) {
       {"gelu", gelu},
       {"__add", method_add},
       {"__sub", method_sub},
-      {"__mul", method_mul},
+      {"__mul", operator_mul},
       {"__div", method_div},
       {"__idiv", method_idiv},
       {"__mod", method_mod},

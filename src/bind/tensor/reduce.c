@@ -85,7 +85,7 @@ static int tensor_argmax_into(lua_State *L) {
 
 static int tensor_kth_value(lua_State *L) {
   SpTensor *tensor = spb_check_tensor(L, 1);
-  int64_t k = spb_check_integer(L, 2, "an integer k");
+  int64_t k = spb_check_integer(L, 2, "a number k");
   bool keep = keeps_dimensions(L, 4);
   if (lua_isnoneornil(L, 3)) return spb_return_item(L, sp_kth_whole(spb_runtime(L), tensor, k));
   int d = spb_check_dimension(L, 3, tensor);
@@ -119,7 +119,7 @@ static int tensor_sort(lua_State *L) {
 
 static int tensor_topk(lua_State *L) {
   SpTensor *tensor = spb_check_tensor(L, 1);
-  int64_t k = spb_check_integer(L, 2, "an integer k");
+  int64_t k = spb_check_integer(L, 2, "a number k");
   int d = spb_check_dimension(L, 3, tensor);
   return return_top(L, tensor, k, d, opt_direction(L, 4, "largest", true));
 }

@@ -176,10 +176,10 @@ static int resize(lua_State *L) {
 static int resize_as(lua_State *L) {
   spb_check_max_arguments(L, 2);
   SpTensor *tensor = spb_check_tensor(L, 1);
-  const SpTensor *model = spb_peek_shape(L, 2);
-  if (sp_same_shape(tensor, model)) return spb_rebind_receiver(L, sp_tensor_retain(tensor));
+  const SpTensor *reference = spb_peek_shape(L, 2);
+  if (sp_same_shape(tensor, reference)) return spb_rebind_receiver(L, sp_tensor_retain(tensor));
   SpGeometry geometry;
-  spb_check_ok(L, sp_dense_geometry(spb_runtime(L), model->rank, model->shape, &geometry));
+  spb_check_ok(L, sp_dense_geometry(spb_runtime(L), reference->rank, reference->shape, &geometry));
   return resize_to(L, tensor, &geometry);
 }
 

@@ -77,7 +77,7 @@ static int64_t last_position(SpDtype dtype) {
   case SP_F16: return 1 << 11;
   case SP_BF16: return 1 << 8;
   case SP_BOOL: return 0;
-  default: return sp_dtypes[dtype].most;
+  default: return sp_dtypes[dtype].max;
   }
 }
 

@@ -200,6 +200,15 @@ SpTensor *sp_statistics(SpRuntime *rt, SpTensor *tensor) {
   return sp_apply(rt, &statistics, &(Attributes){0}, &tensor, 1);
 }
 
+/* The bound as the type would hold it, unless that overflows. Otherwise the values that were clamped to 0.1
+ * would lie just past a bound of 0.1, and go uncounted. */
+static double round_bound(SpRuntime *rt, SpDtype dtype, double bound) {
+  double element = 0;
+  if (!sp_is_float(dtype) || !sp_store_element(rt, dtype, &element, sp_real(bound))) return bound;
+  double rounded = sp_load_element(dtype, &element).real;
+  return isfinite(rounded) ? rounded : bound;
+}
+
 SpTensor *sp_histogram(SpRuntime *rt, SpTensor *tensor, int64_t bins, double min, double max) {
   static const SpOperator histogram = OPERATOR("histogram", run_histogram);
   if (bins < 1 || bins > SP_MAX_BINS)
@@ -207,7 +216,9 @@ SpTensor *sp_histogram(SpRuntime *rt, SpTensor *tensor, int64_t bins, double min
   else if (isgreater(min, max))
     sp_report(rt, "expected min to be at most max, got %s and %s", sp_number_text(min, 14).text,
               sp_number_text(max, 14).text);
-  else
-    return sp_apply(rt, &histogram, &(Attributes){bins, min, max}, &tensor, 1);
+  else {
+    Attributes attributes = {bins, round_bound(rt, tensor->dtype, min), round_bound(rt, tensor->dtype, max)};
+    return sp_apply(rt, &histogram, &attributes, &tensor, 1);
+  }
   return NULL;
 }
