@@ -148,15 +148,3 @@ $(STATIC)/lib/pkgconfig/statepack.pc: src/base/runtime.h $(BUILD)/flags
 	  'Description: Model state for Lua, built for lua$(LUA_VERSION)' \
 	  "Version: $$(sed -n 's/^#define SP_VERSION "\(.*\)"/\1/p' $<)" 'Cflags: -I$${prefix}/include' \
 	  'Libs: -L$${prefix}/lib -lstatepack $(strip $(FEATURE_LIBS))' >$@
-
-# `make portable`: a module to put beside a game. It has the libraries inside, and needs only the C runtime
-# and OpenMP's. SLEEF is left out, as Debian has it only as a shared library.
-
-PORTABLE := $(BUILD)-portable
-inside = -Wl,--exclude-libs,ALL,-Bstatic $(1) -Wl,-Bdynamic
-
-.PHONY: portable
-portable:
-	$(MAKE) all BUILD=$(PORTABLE) SLEEF=0 JANSSON=1 JANSSON_LIBS="$(call inside,$(JANSSON_LIBS))" \
-	  MINIZIP_LIBS="$(call inside,$(MINIZIP_LIBS))"
-	@echo "The module is $(PORTABLE)/statepack/core.$(MODULE_SUFFIX)"

@@ -174,6 +174,25 @@ test-web: example-web
 	chromium --headless --no-sandbox --user-data-dir=$(CMAKE_BUILD)/chromium --virtual-time-budget=20000 --dump-dom \
 	  file://$(CMAKE_BUILD)/web/index.html 2>$(CMAKE_BUILD)/chromium.log | grep '<output>7</output>'
 
+# Debian's static jansson cannot go into a shared object, so the targets below build their own.
+JANSSON_BUILD := $(CMAKE_BUILD)/jansson
+$(JANSSON_BUILD)/lib/libjansson.a: $(SOURCES_READY)
+	$(call need,cmake)
+	$(call cmake,jansson,$(SOURCES)/jansson,-DCMAKE_BUILD_TYPE=Release -DCMAKE_POSITION_INDEPENDENT_CODE=ON \
+	  -DJANSSON_BUILD_DOCS=OFF -DJANSSON_WITHOUT_TESTS=ON -DJANSSON_EXAMPLES=OFF)
+
+# A module to put beside a game. It has the libraries inside, and needs only the C runtime and OpenMP's. SLEEF
+# is left out, as Debian has it only as a shared library.
+
+PORTABLE := $(BUILD)-portable
+STATIC_ZIP := -Wl,--exclude-libs,ALL,-Bstatic $(MINIZIP_LIBS) -Wl,-Bdynamic
+
+.PHONY: portable
+portable: $(JANSSON_BUILD)/lib/libjansson.a
+	$(MAKE) all BUILD=$(PORTABLE) SLEEF=0 JANSSON=1 JANSSON_CFLAGS=-I$(JANSSON_BUILD)/include JANSSON_LIBS=$< \
+	  MINIZIP_LIBS="$(STATIC_ZIP)"
+	@echo "The module is $(PORTABLE)/statepack/core.$(MODULE_SUFFIX)"
+
 # macOS is only compiled and linked, by Zig's clang, which brings the system's headers.
 
 ZIG_READY := $(call stamp,zig,ziglang)
@@ -182,11 +201,10 @@ $(ZIG_READY):
 	$(call pip_env,$(@D),ziglang)
 	touch $@
 
-build-macos: $(ZIG_READY) $(SOURCES_READY)
-	$(call cmake,jansson,$(SOURCES)/jansson,-DJANSSON_BUILD_DOCS=OFF -DJANSSON_WITHOUT_TESTS=ON -DJANSSON_EXAMPLES=OFF)
+build-macos: $(ZIG_READY) $(JANSSON_BUILD)/lib/libjansson.a
 	for processor in aarch64 x86_64; do \
 	  $(MAKE) all CC="$(dir $(ZIG_READY))bin/python -m ziglang cc -target $$processor-macos" BUILD=$(BUILD)-macos-$$processor \
 	    CFLAGS="-O2 -Wall -Wextra -Wno-pass-failed" PKG_CONFIG=false LUA_CFLAGS=-I$(SOURCES)/lua/src \
 	    MODULE_LDFLAGS="-shared -undefined dynamic_lookup" OPENMP=0 MINIZIP=0 SLEEF=0 DLPACK=0 JANSSON=1 \
-	    JANSSON_CFLAGS=-I$(CMAKE_BUILD)/jansson/include \
+	    JANSSON_CFLAGS=-I$(JANSSON_BUILD)/include \
 	    JANSSON_LIBS="-DHAVE_STDINT_H -DHAVE_UNISTD_H -w $(wildcard $(SOURCES)/jansson/src/*.c)" || exit; done
