@@ -154,7 +154,7 @@ describe("a compiled function", function()
 
   it("keeps arithmetic among run-time integers in integers", function()
     local ids = sp.tensor({ 16777217, 5 }, "i64")
-    agrees(function(y, n) return y + (n - 1), y * -n, y - y:sum() % 7, y * (n / 2), y * n ^ 2 end, ids, 3)
+    agrees(function(y, n) return y + (n - 1), y * -n, y - y:sum() % 7, y * (n / 2), y * n ^ -1 end, ids, 3)
   end)
 
   it("scales a container by a run-time number on either side", function()
