@@ -24,5 +24,6 @@ if(STATEPACK_LUA_IS_CXX)
             -P "${PROJECT_SOURCE_DIR}/cmake/bridge.cmake"
     DEPENDS cmake/bridge.cmake
     VERBATIM)
-  target_compile_options(statepack_lua_headers INTERFACE "$<$<COMPILE_LANGUAGE:C>:-fexceptions;-include${bridge}.h>")
+  target_compile_options(statepack_lua_headers INTERFACE -fexceptions)
+  target_compile_definitions(statepack_lua_headers INTERFACE SP_LUA_BRIDGE="${bridge}.h")
 endif()

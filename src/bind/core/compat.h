@@ -6,6 +6,10 @@
 #include <lauxlib.h>
 #include <lua.h>
 
+#ifdef SP_LUA_BRIDGE
+#include SP_LUA_BRIDGE /* see cmake/bridge.cmake */
+#endif
+
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
