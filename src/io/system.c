@@ -103,6 +103,7 @@ static int transfer(SpFile file, int64_t offset, char *bytes, int64_t count, boo
 int sp_sys_resize(SpFile file, int64_t size) { return outcome(ftruncate((int)file, size)); }
 
 int sp_sys_map(SpFile file, int64_t size, void **address) {
+  if (size > PTRDIFF_MAX) return ENOMEM;
   /* With no swap reserved, so that a file larger than memory maps. */
   *address = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, (int)file, 0);
   return *address == MAP_FAILED ? errno : 0;
@@ -248,6 +249,7 @@ int sp_sys_resize(SpFile file, int64_t size) {
 }
 
 int sp_sys_map(SpFile file, int64_t size, void **address) {
+  if (size > PTRDIFF_MAX) return ENOMEM;
   HANDLE mapping = CreateFileMappingA((HANDLE)file, NULL, PAGE_WRITECOPY, 0, 0, NULL);
   if (!mapping) return outcome(false);
   *address = MapViewOfFile(mapping, FILE_MAP_COPY, 0, 0, (size_t)size);
