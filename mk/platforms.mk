@@ -207,4 +207,5 @@ build-macos: $(ZIG_READY) $(JANSSON_BUILD)/lib/libjansson.a
 	    CFLAGS="-O2 -Wall -Wextra -Wno-pass-failed" PKG_CONFIG=false LUA_CFLAGS=-I$(SOURCES)/lua/src \
 	    MODULE_LDFLAGS="-shared -undefined dynamic_lookup" OPENMP=0 MINIZIP=0 SLEEF=0 DLPACK=0 JANSSON=1 \
 	    JANSSON_CFLAGS=-I$(JANSSON_BUILD)/include \
-	    JANSSON_LIBS="-DHAVE_STDINT_H -DHAVE_UNISTD_H -w $(wildcard $(SOURCES)/jansson/src/*.c)" || exit; done
+	    JANSSON_LIBS="-I$(JANSSON_BUILD)/include -I$(JANSSON_BUILD)/private_include -DHAVE_CONFIG_H -w \
+	    $(wildcard $(SOURCES)/jansson/src/*.c)" || exit; done
