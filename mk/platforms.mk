@@ -202,10 +202,12 @@ $(ZIG_READY):
 	touch $@
 
 build-macos: $(ZIG_READY) $(JANSSON_BUILD)/lib/libjansson.a
+	mkdir -p $(BUILD)-macos
+	grep -v HAVE_ENDIAN_H $(JANSSON_BUILD)/private_include/jansson_private_config.h >$(BUILD)-macos/jansson_private_config.h
 	for processor in aarch64 x86_64; do \
 	  $(MAKE) all CC="$(dir $(ZIG_READY))bin/python -m ziglang cc -target $$processor-macos" BUILD=$(BUILD)-macos-$$processor \
-	    CFLAGS="-O2 -Wall -Wextra -Wno-pass-failed" PKG_CONFIG=false LUA_CFLAGS=-I$(SOURCES)/lua/src \
+	    CFLAGS="-O2 -Wall -Wextra -Wno-pass-failed -Qunused-arguments" PKG_CONFIG=false LUA_CFLAGS=-I$(SOURCES)/lua/src \
 	    MODULE_LDFLAGS="-shared -undefined dynamic_lookup" OPENMP=0 MINIZIP=0 SLEEF=0 DLPACK=0 JANSSON=1 \
 	    JANSSON_CFLAGS=-I$(JANSSON_BUILD)/include \
-	    JANSSON_LIBS="-I$(JANSSON_BUILD)/include -I$(JANSSON_BUILD)/private_include -DHAVE_CONFIG_H -w \
+	    JANSSON_LIBS="-I$(JANSSON_BUILD)/include -I$(BUILD)-macos -DHAVE_CONFIG_H -w \
 	    $(wildcard $(SOURCES)/jansson/src/*.c)" || exit; done
