@@ -85,6 +85,14 @@ describe("npz", function()
     end
   end)
 
+  it("keeps arrays under __MACOSX/, and passes over the attributes that macOS puts there", function()
+    local state = sp.State { { "a", tensors[1] }, { "__MACOSX/._a", tensors[3] } }
+    local bytes = state:encode { format = "npz" }
+    assert.equal(state, (sp.decode(bytes)))
+    local second = bytes:find("\147NUMPY", bytes:find("__MACOSX", 1, true), true)
+    assert.equal(sp.State { { "a", tensors[1] } }, (sp.decode(replace(bytes, second, "\0\5\22\7"))))
+  end)
+
   it("reads deflated members", function()
     local state = sp.load "spec/fixtures/deflated.npz"
     assert.equal(sp.State { { "ramp", sp.arange(50, "i32") }, { "zeros", sp.zeros { 300, 300 } } }, state)

@@ -110,15 +110,16 @@ static bool add_member(SpRuntime *rt, const SpZip *zip, int64_t index, bool with
   SpBlob blob = sp_member_blob(zip, index);
   if (strcmp(sp_base_name(name.bytes), "archive_format") == 0)
     return sp_fail(rt, "this is a program from torch.export; save its state_dict with torch.save");
-  bool is_array = sp_ends_with(name, ARRAY_SUFFIX);
-  if (is_array)
-    name.length -= strlen(ARRAY_SUFFIX);
-  else if (!sp_npy_recognise_blob(rt, &blob, &is_array)) /* NumPy too goes by the contents */
+  /* NumPy goes by a member's contents. So must we under __MACOSX/, where macOS keeps each file's attributes
+   * under a name with that file's suffix. */
+  bool has_suffix = sp_ends_with(name, ARRAY_SUFFIX);
+  bool is_array = has_suffix && !sp_starts_with(name, "__MACOSX/");
+  if (!is_array && !sp_npy_recognise_blob(rt, &blob, &is_array))
     return sp_context(rt, "member %s", sp_quote(name).text);
 
-  if (is_array && !sp_starts_with(name, "__MACOSX/"))
-    return sp_npy_add(rt, catalog, name, blob) || sp_context(rt, "entry %s", sp_quote(name).text);
-  return is_array || !is_checkpoint(name.bytes) ||
+  if (has_suffix) name.length -= strlen(ARRAY_SUFFIX);
+  if (is_array) return sp_npy_add(rt, catalog, name, blob) || sp_context(rt, "entry %s", sp_quote(name).text);
+  return has_suffix || !is_checkpoint(name.bytes) ||
          add_checkpoint(rt, catalog, name.bytes, stem_of(name.bytes, with_folder), &blob) ||
          sp_context(rt, "member %s", sp_quote(name).text);
 }
