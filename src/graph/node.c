@@ -9,30 +9,38 @@ SpNode *sp_node_parameter(SpRuntime *rt, SpRecording *trace, int parameter, SpDt
   return node;
 }
 
-/* Lets go of all that the node reads. */
-static void detach(SpRuntime *rt, SpNode *node) {
+static inline void drop_source(SpRuntime *rt, SpNode *node) {
   sp_unlink_reader(&node->source);
   sp_tensor_release(rt, node->source.tensor);
   node->source.tensor = NULL;
-  for (int i = 0; i < 3 && node->operands[i]; i++) {
-    SpNode *operand = node->operands[i];
-    node->operands[i] = NULL;
-    /* A computed node that only handles hold needs no protection from writes any more. */
-    if (--operand->users == 0 && operand->value && !sp_is_pending(operand))
-      sp_set_reader(rt, &operand->source, NULL);
-    sp_node_release(rt, operand);
-  }
+}
+
+static inline void drop_operand(SpRuntime *rt, SpNode *operand) {
+  /* A computed node that only handles hold needs no protection from writes any more. */
+  if (--operand->users == 0 && operand->value && !sp_is_pending(operand)) drop_source(rt, operand);
+  sp_node_release(rt, operand);
+}
+
+/* Lets go of all that the node reads. */
+static inline void detach(SpRuntime *rt, SpNode *node) {
+  drop_source(rt, node);
+  if (!sp_is_pending(node)) return;
+  SpNode *a = node->operands[0], *b = node->operands[1], *c = node->operands[2];
+  node->operands[0] = NULL;
+  drop_operand(rt, a);
+  if (b) drop_operand(rt, b);
+  if (c) drop_operand(rt, c);
 }
 
 void sp_node_materialize(SpRuntime *rt, SpNode *node) {
   detach(rt, node);
   node->op = SP_OP_INPUT;
   node->weight = 1;
-  if (node->users > 0) sp_set_reader(rt, &node->source, sp_tensor_retain(node->value));
+  if (node->users > 0) sp_start_reader(rt, &node->source, sp_tensor_retain(node->value));
 }
 
 void sp_node_destroy(SpRuntime *rt, SpNode *node) {
-  if (node->source.link || node->source.tensor || sp_is_pending(node)) detach(rt, node);
+  detach(rt, node);
   sp_tensor_release(rt, node->value);
   sp_free(rt, node);
 }
@@ -48,5 +56,6 @@ void sp_recording_end(SpRuntime *rt, SpRecording *recording) {
     node->expired = true;
     detach(rt, node);
   }
+  for (int i = 0; i < SP_SHARED_NUMBERS; i++) sp_node_release(rt, recording->numbers[i]);
   rt->recording = recording->outer;
 }

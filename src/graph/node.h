@@ -7,12 +7,15 @@
 #include "tensor/tracer.h"
 #include "tensor/write.h"
 
+#define SP_SHARED_NUMBERS 8
+
 /* One map call, or one trace of a kernel. Recordings nest, strictly. */
 typedef struct SpRecording {
   struct SpRecording *outer;
   uint64_t serial;
   bool tracing;           /* its inputs are a kernel's parameters, which have types but no shapes or values */
   SpPendingRead *pending; /* of its nodes that have not been computed */
+  struct SpNode *numbers[SP_SHARED_NUMBERS]; /* recent ones, by their hash: entries mostly use the same */
 } SpRecording;
 
 typedef struct SpNode {
@@ -30,8 +33,13 @@ typedef struct SpNode {
   int weight;        /* at least the number of nodes that it needs, itself included */
   int place;         /* its place in the IR that `epoch` identifies */
   uint64_t epoch;
-  struct SpNode *operands[3];
-  SpScalar number;
+  union {
+    struct SpNode *operands[3]; /* up to the first NULL */
+    struct {
+      struct SpNode *no_operand;
+      SpScalar number;
+    };
+  };
 
   /* The result, once computed. Unlike the source, it is not exchanged for a copy when it is written to. */
   SpTensor *value;
@@ -91,7 +99,7 @@ static inline SpNode *sp_node_input(SpRuntime *rt, SpTensor *tensor) {
   SpNode *latest = (SpNode *)*sp_readers(rt, tensor->storage);
   if (latest && latest->source.tensor == tensor && !latest->value) return sp_node_retain(latest);
   SpNode *node = sp_node_new(rt, SP_OP_INPUT, tensor->dtype, tensor->rank ? SP_DIMENSIONED : SP_RANK_ZERO);
-  if (node) sp_set_reader(rt, &node->source, sp_tensor_retain(tensor));
+  if (node) sp_start_reader(rt, &node->source, sp_tensor_retain(tensor));
   return node;
 }
 

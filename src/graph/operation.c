@@ -70,34 +70,48 @@ static bool broadcast(SpRuntime *rt, SpNode *node, const SpTensor *other) {
   return node->source.tensor != NULL;
 }
 
+/* A kernel's numbers are not shared, so that its IR does not depend on which of them are equal. */
+SP_SPECIALISED SpNode *number_node(SpRuntime *rt, SpRecording *recording, const SpScalar *number) {
+  if (!recording || recording->tracing) return sp_node_number(rt, *number);
+  SpNode **shared =
+      &recording->numbers[((uint64_t)number->integer * 0x9E3779B97F4A7C15 >> 61) % SP_SHARED_NUMBERS];
+  if (!*shared || (*shared)->number.integer != number->integer || (*shared)->number.kind != number->kind) {
+    sp_node_release(rt, *shared);
+    if (!(*shared = sp_node_number(rt, *number))) return NULL;
+  }
+  return sp_node_retain(*shared);
+}
+
 /* Gives a new node its next operand, and widens its shape and category for it. */
-static inline bool add_operand(SpRuntime *rt, SpNode *node, int position, const SpOperand *given) {
+SP_SPECIALISED bool add_operand(SpRuntime *rt, SpRecording *recording, SpNode *node, int position,
+                                const SpOperand *given) {
   SpNode *operand = given->node     ? sp_node_retain(given->node)
                     : given->tensor ? sp_node_input(rt, given->tensor)
-                                    : sp_node_number(rt, given->number);
+                                    : number_node(rt, recording, &given->number);
   if (!operand) return false;
   node->operands[position] = operand;
   operand->users++;
   node->weight += operand->weight;
   if (operand->category < node->category) node->category = operand->category;
-  SpTensor *known = node->source.tensor, *other = operand->source.tensor;
+  SpTensor *known = position > 0 ? node->source.tensor : NULL, *other = operand->source.tensor;
   if (other && !known) node->source.tensor = sp_tensor_retain(other);
   return !other || !known || known == other || sp_same_shape(known, other) || broadcast(rt, node, other);
 }
 
+/* The type that an operand shares with those before it, which have `dtype`, or SP_BOOL if they differ. */
+static inline SpDtype common_dtype(SpDtype dtype, const SpNode *operand) {
+  if (!operand || operand->category == SP_LUA_NUMBER) return dtype;
+  return dtype == SP_ANY_DTYPE || dtype == operand->dtype ? operand->dtype : SP_BOOL;
+}
+
 /* The usual case, which needs no promotion or check: tensors of one floating type, and numbers. */
-static inline bool infer_common_float(SpNode *node, int count) {
-  SpDtype dtype = SP_ANY_DTYPE;
-  for (int i = node->op == SP_OP_WHERE; i < count; i++) {
-    const SpNode *operand = node->operands[i];
-    if (operand->category == SP_LUA_NUMBER) continue;
-    if (operand->dtype > SP_BF16 || (dtype != SP_ANY_DTYPE && operand->dtype != dtype)) return false;
-    dtype = operand->dtype;
-  }
-  SpTypeRule rule = sp_type_rule(node->op);
-  if (dtype == SP_ANY_DTYPE || rule == SP_RULE_BITWISE ||
-      (node->op == SP_OP_WHERE && node->operands[0]->dtype != SP_BOOL))
-    return false;
+static inline bool infer_common_float(SpNode *node, SpOp op) {
+  SpNode *const *operands = node->operands;
+  if (op == SP_OP_WHERE && operands[0]->dtype != SP_BOOL) return false;
+  SpDtype dtype = op == SP_OP_WHERE ? SP_ANY_DTYPE : common_dtype(SP_ANY_DTYPE, operands[0]);
+  dtype = common_dtype(common_dtype(dtype, operands[1]), operands[2]);
+  SpTypeRule rule = sp_type_rule(op);
+  if (dtype == SP_ANY_DTYPE || dtype > SP_BF16 || rule == SP_RULE_BITWISE) return false;
   node->work_dtype = (uint8_t)dtype;
   node->dtype = (uint8_t)(rule == SP_RULE_TEST ? SP_BOOL : dtype);
   return true;
@@ -150,10 +164,10 @@ SpNode *sp_node_apply(SpRuntime *rt, SpRecording *recording, SpOp op, const SpOp
   }
   int count = sp_operand_count(op);
   SpNode *node = sp_node_new(rt, op, SP_F32, SP_LUA_NUMBER);
-  bool ok = node && add_operand(rt, node, 0, &operands[0]) &&
-            (count < 2 || add_operand(rt, node, 1, &operands[1])) &&
-            (count < 3 || add_operand(rt, node, 2, &operands[2])) &&
-            (infer_common_float(node, count) || infer_dtype(rt, node));
+  bool ok = node && add_operand(rt, recording, node, 0, &operands[0]) &&
+            (count < 2 || add_operand(rt, recording, node, 1, &operands[1])) &&
+            (count < 3 || add_operand(rt, recording, node, 2, &operands[2])) &&
+            (infer_common_float(node, op) || infer_dtype(rt, node));
   return finish(rt, recording, node, ok);
 }
 
@@ -161,5 +175,5 @@ SpNode *sp_node_convert(SpRuntime *rt, SpRecording *recording, const SpOperand *
   SpDtype from = operand->node ? operand->node->dtype : operand->tensor->dtype;
   if (from != dtype && !(sp_check_converts(rt, from) && sp_check_converts(rt, dtype))) return NULL;
   SpNode *node = sp_node_new(rt, SP_OP_CONVERT, dtype, SP_RANK_ZERO);
-  return finish(rt, recording, node, node && add_operand(rt, node, 0, operand));
+  return finish(rt, recording, node, node && add_operand(rt, recording, node, 0, operand));
 }

@@ -23,13 +23,18 @@ static inline SpPendingRead **sp_readers(SpRuntime *rt, SpStorage *storage) {
   return storage->lent ? &rt->lent_readers : &storage->readers;
 }
 
+/* Has a reader that is in no list read this tensor. Takes over the reference. */
+static inline void sp_start_reader(SpRuntime *rt, SpPendingRead *reader, SpTensor *tensor) {
+  reader->tensor = tensor;
+  reader->writes_passed = 0;
+  if (tensor) sp_link_reader(sp_readers(rt, tensor->storage), reader);
+}
+
 /* Has the reader read this tensor, which may be NULL, from now on. Takes over the reference. */
 static inline void sp_set_reader(SpRuntime *rt, SpPendingRead *reader, SpTensor *tensor) {
   sp_unlink_reader(reader);
   sp_tensor_release(rt, reader->tensor);
-  reader->tensor = tensor;
-  reader->writes_passed = 0;
-  if (tensor) sp_link_reader(sp_readers(rt, tensor->storage), reader);
+  sp_start_reader(rt, reader, tensor);
 }
 
 /* Fails if the tensor is read-only or revoked. */

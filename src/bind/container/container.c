@@ -38,7 +38,7 @@ static int get(lua_State *L) {
 }
 
 static int index_container(lua_State *L) {
-  if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L, spb_type_of(L, 1));
+  if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L);
   spb_open_module(L);
   int64_t position = spb_check_integer(L, 2, "a method's name or a position");
   SpbHandle *handle = spb_new(L, SPB_TENSOR, sizeof *handle);
@@ -145,9 +145,8 @@ static int free_container(lua_State *L) { return spb_free_box(L, spb_check_conta
 
 /* Makes sp.State or sp.TensorPack: a table of constructors, which the type's own file makes callable. */
 static void define_container(lua_State *L, SpbType type, const char *name) {
-  static const SpbFunction unguarded[] = {{"__index", index_container}, {NULL, NULL}};
   spb_define_box(L, type, name);
-  spb_add_unguarded_methods(L, type, unguarded);
+  spb_set_index(L, type, index_container);
   lua_newtable(L);
   lua_setfield(L, SPB_PUBLIC, name);
 }

@@ -85,12 +85,10 @@ static bool to_cdata_scalar(lua_State *L, int index, SpScalar *value) {
 }
 
 bool spb_to_scalar(lua_State *L, int index, SpScalar *value) {
-  int type = lua_type(L, index);
-  int64_t integer = 0;
-  if (type == LUA_TNUMBER)
-    *value = spb_is_integer(L, index, &integer) ? sp_integer(integer) : sp_real(lua_tonumber(L, index));
-  if (type == LUA_TBOOLEAN) *value = sp_boolean(lua_toboolean(L, index));
-  return type == LUA_TNUMBER || type == LUA_TBOOLEAN || to_cdata_scalar(L, index, value);
+  if (spb_to_lua_number(L, index, value)) return true;
+  if (!lua_isboolean(L, index)) return to_cdata_scalar(L, index, value);
+  *value = sp_boolean(lua_toboolean(L, index));
+  return true;
 }
 
 SpScalar spb_check_scalar(lua_State *L, int index) {

@@ -28,6 +28,14 @@ void spb_check_function(lua_State *L, int index);
 /* A string proper, not a number. It lasts while the value stays on the stack. */
 SpString spb_check_string(lua_State *L, int index, const char *what);
 
+/* A value of Lua's type number. Inline, since a callback's operations read many. */
+static inline bool spb_to_lua_number(lua_State *L, int index, SpScalar *value) {
+  int64_t integer = 0;
+  if (lua_type(L, index) != LUA_TNUMBER) return false;
+  *value = spb_is_integer(L, index, &integer) ? sp_integer(integer) : sp_real(lua_tonumber(L, index));
+  return true;
+}
+
 /* A number or a boolean. */
 bool spb_to_scalar(lua_State *L, int index, SpScalar *value);
 SpScalar spb_check_scalar(lua_State *L, int index);

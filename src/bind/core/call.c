@@ -63,12 +63,6 @@ _Noreturn void spb_raise(lua_State *L) {
   throw_completed(L);
 }
 
-SpbModule *spb_open_module(lua_State *L) {
-  SpbModule *module = spb_module(L);
-  if (!module->rt) luaL_error(L, "statepack cannot be used once its Lua state is closing");
-  return module;
-}
-
 void *spb_pin(lua_State *L, void *object, SpbRelease release) {
   SpbModule *module = spb_module(L);
   if (!object) spb_raise(L);
@@ -104,11 +98,6 @@ SpbVisit *spb_begin_visit(lua_State *L, const SpState *state) {
   SpbVisit *visit = sp_alloc(module->rt, 1, sizeof *visit);
   if (visit) *visit = (SpbVisit){module->visit, &module->visit, state, 0};
   return module->visit = spb_pin(L, visit, end_visit);
-}
-
-void spb_callback(lua_State *L, int arguments, int results) {
-  spb_module(L)->callback_count++;
-  lua_call(L, arguments, results);
 }
 
 bool spb_try(lua_State *L, lua_CFunction run, int arguments) {

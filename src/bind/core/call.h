@@ -40,6 +40,39 @@ typedef struct SpbVisit {
   int64_t index;
 } SpbVisit;
 
+/* What a Tensor userdata holds: see handle.h. With neither a tensor nor a node, its value has expired if it
+ * has a recording, and otherwise it has been freed. */
+typedef struct {
+  struct SpTensor *tensor;
+  struct SpNode *node;
+  uint64_t recording; /* while this recording lasts, elementwise operations on the handle join it */
+} SpbHandle;
+
+typedef struct {
+  SpbHandle handle;
+  uint64_t sweeps; /* the latest sweep that found it alive, or 0 */
+} SpbNurserySlot;
+
+/* The userdata of a handle in the nursery. Its slot is good while its count of sweeps is the nursery's. */
+typedef struct {
+  SpbNurserySlot *slot;
+  uint64_t sweeps;
+} SpbNurseryRef;
+
+/* See nursery.h. */
+typedef struct {
+  struct SpbNurseryBlock *blocks; /* the newest first */
+  SpbNurserySlot *next, *end;     /* the room in that one */
+  int64_t slot_count;             /* given out so far */
+  uint64_t sweeps;                /* so far */
+  bool scheduled;                 /* whether the next collection will end in a sweep */
+  int young_count, young_length; /* since the latest sweep, and the most that `young` has held */
+  int young, survivors;   /* weak tables of userdata, in the registry */
+  int metatable, sweeper; /* metatables of those userdata and of the sweep's, in the registry */
+  const void *address;    /* of `metatable` */
+  SpbHandle freed;
+} SpbNursery;
+
 /* What collector.c keeps, in bytes of memory in use. */
 typedef struct {
   bool manual;         /* after sp.setAutoCollect(false) */
@@ -66,6 +99,7 @@ typedef struct {
   SpbPin *pins;
   int64_t pin_count;
   SpbCollector collector;
+  SpbNursery nursery;
   int metadata;             /* in the registry, or 0: see metadata.h */
   uint64_t callback_count;  /* so far; a call that ran one cannot be tried again */
   char library_source[512]; /* how the chunk names of our own Lua files start */
@@ -102,7 +136,10 @@ void spb_unpin(SpbModule *module, int64_t mark);
 SpbVisit *spb_begin_visit(lua_State *L, const struct SpState *state);
 
 /* Calls a script's function, as lua_call does. */
-void spb_callback(lua_State *L, int arguments, int results);
+static inline void spb_callback(lua_State *L, int arguments, int results) {
+  spb_module(L)->callback_count++;
+  lua_call(L, arguments, results);
+}
 
 /* Calls `run` on the top values, and drops its results. Returns false if it raises the runtime's message, so
  * that the caller can add to that. Other errors pass through. */
@@ -124,7 +161,11 @@ bool spb_made_room(lua_State *L);
 const char *spb_why_untraceable(const char *name);
 
 /* Raises if the Lua state is closing and the runtime has gone. Returns the module. */
-SpbModule *spb_open_module(lua_State *L);
+static inline SpbModule *spb_open_module(lua_State *L) {
+  SpbModule *module = spb_module(L);
+  if (!module->rt) luaL_error(L, "statepack cannot be used once its Lua state is closing");
+  return module;
+}
 
 /* Starts a message that a guard has yet to complete. */
 #define SPB_ERROR_MARK "\001"

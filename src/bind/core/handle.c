@@ -4,13 +4,6 @@
 #include "graph/record.h"
 #include "ops/elementwise/eager.h"
 
-void spb_clear_handle(SpRuntime *rt, SpbHandle *handle) {
-  SpbHandle held = *handle;
-  *handle = (SpbHandle){NULL, NULL, 0};
-  sp_node_release(rt, held.node);
-  sp_tensor_release(rt, held.tensor);
-}
-
 /* A function that is traced within a callback may capture one of its pending values, which is no part of it.
  */
 static void compute_captured(lua_State *L, SpbHandle *handle) {
@@ -24,18 +17,15 @@ static void compute_captured(lua_State *L, SpbHandle *handle) {
 }
 
 void spb_refresh_handle(lua_State *L, SpbHandle *handle) {
-  SpNode *node = handle->node;
-  if (node) compute_captured(L, handle);
-  if (node && node->value) {
-    handle->tensor = sp_tensor_retain(node->value);
-    handle->node = NULL;
-    sp_node_release(spb_runtime(L), node);
-  } else if (node && node->expired) {
-    spb_fail(
-        L,
-        "this value was recorded in a callback and expired with it; clone() it in the callback to keep it");
+  if (handle->node) {
+    compute_captured(L, handle);
+    spb_update_handle(spb_runtime(L), handle);
   }
-  if (!handle->tensor && !handle->node) spb_fail(L, "this Tensor has been freed");
+  if (!handle->tensor && !handle->node)
+    spb_fail(L, handle->recording
+                    ? "this value was recorded in a callback and expired with it; clone() it in the callback "
+                      "to keep it"
+                    : "this Tensor has been freed");
   if (handle->tensor && handle->tensor->storage->revoked)
     spb_check_ok(L, sp_check_usable(spb_runtime(L), handle->tensor));
 }

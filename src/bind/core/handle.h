@@ -3,21 +3,19 @@
 #define SP_BIND_CORE_HANDLE_H
 
 #include "bind/core/args.h"
-
-/* With neither a tensor nor a node, the handle has been freed. */
-typedef struct {
-  SpTensor *tensor;
-  struct SpNode *node;
-  uint64_t recording; /* while this recording lasts, elementwise operations on the handle join it */
-} SpbHandle;
+#include "graph/node.h"
 
 /* spb_test and spb_new for handles. Inline, since a callback takes several for each entry. */
-static inline SpbHandle *spb_test_handle(lua_State *L, const SpbModule *module, int index) {
-  SpbHandle *handle = lua_touserdata(L, index);
-  if (!handle || !lua_getmetatable(L, index)) return NULL;
-  bool is_handle = lua_topointer(L, -1) == module->types[SPB_TENSOR].address;
+static inline SpbHandle *spb_test_handle(lua_State *L, SpbModule *module, int index) {
+  void *userdata = lua_touserdata(L, index);
+  if (!userdata || !lua_getmetatable(L, index)) return NULL;
+  const void *address = lua_topointer(L, -1);
   lua_pop(L, 1);
-  return is_handle ? handle : NULL;
+  if (address == module->types[SPB_TENSOR].address) return userdata;
+  if (address != module->nursery.address) return NULL;
+  /* A finalizer may bring back a userdata that has been swept. Like any finalized handle, it is freed. */
+  const SpbNurseryRef *ref = userdata;
+  return ref->sweeps == module->nursery.sweeps ? &ref->slot->handle : &module->nursery.freed;
 }
 
 static inline SpbHandle *spb_push_handle(lua_State *L, const SpbModule *module) {
@@ -68,6 +66,20 @@ int spb_return_item(lua_State *L, SpTensor *tensor);
 int spb_rebind_receiver(lua_State *L, SpTensor *tensor);
 
 /* Drops what the handle holds. */
-void spb_clear_handle(SpRuntime *rt, SpbHandle *handle);
+static inline void spb_clear_handle(SpRuntime *rt, SpbHandle *handle) {
+  SpbHandle held = *handle;
+  *handle = (SpbHandle){NULL, NULL, 0};
+  sp_node_release(rt, held.node);
+  sp_tensor_release(rt, held.tensor);
+}
+
+/* Exchanges a node that has been computed for its tensor, and drops one that has expired. */
+static inline void spb_update_handle(SpRuntime *rt, SpbHandle *handle) {
+  SpNode *node = handle->node;
+  if (!node || !(node->value || node->expired)) return;
+  handle->tensor = node->value ? sp_tensor_retain(node->value) : NULL;
+  handle->node = NULL;
+  sp_node_release(rt, node);
+}
 
 #endif

@@ -38,6 +38,7 @@
   X(stream) \
   X(json) \
   X(rearrange) \
+  X(nursery) \
   /* end of the list */
 /* clang-format on */
 

@@ -62,11 +62,12 @@ void spb_add_unguarded_methods(lua_State *L, SpbType type, const SpbFunction *me
   add_methods(L, type, methods, spb_push_unguarded);
 }
 
-int spb_index_method(lua_State *L, SpbType type) {
+void spb_set_index(lua_State *L, SpbType type, lua_CFunction index) {
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_pushliteral(L, "index");
   lua_rawgeti(L, LUA_REGISTRYINDEX, spb_module(L)->types[type].methods);
-  lua_pushvalue(L, 2);
-  lua_rawget(L, -2);
-  return 1;
+  lua_pushcclosure(L, index, 3);
+  spb_set_method(L, type, "__index");
 }
 
 void spb_set_type(lua_State *L, SpbType type) {
@@ -91,12 +92,14 @@ SpbType spb_type_of(lua_State *L, int index) {
   const void *address = metatable_of(L, index);
   if (!address) return SPB_TYPE_COUNT;
   const SpbModule *module = spb_module(L);
+  if (address == module->nursery.address) return SPB_TENSOR;
   SpbType type = 0;
   while (type < SPB_TYPE_COUNT && module->types[type].address != address) type++;
   return type;
 }
 
 void *spb_test(lua_State *L, int index, SpbType type) {
+  if (type == SPB_TENSOR) return spb_test_handle(L, spb_module(L), index);
   const void *address = metatable_of(L, index);
   return address && address == spb_module(L)->types[type].address ? lua_touserdata(L, index) : NULL;
 }
@@ -105,7 +108,7 @@ SpPhrase spb_describe(lua_State *L, int index) {
   SpPhrase phrase = {""};
   int64_t integer = 0;
   SpbType type = spb_type_of(L, index);
-  const SpbHandle *handle = type == SPB_TENSOR ? lua_touserdata(L, index) : NULL;
+  const SpbHandle *handle = spb_test(L, index, SPB_TENSOR);
   if (lua_type(L, index) == LUA_TSTRING)
     return sp_quote((SpString){lua_tostring(L, index), lua_rawlen(L, index)});
   if (spb_is_integer(L, index, &integer))

@@ -22,8 +22,14 @@ void spb_add_unguarded_methods(lua_State *L, SpbType type, const SpbFunction *me
 /* Pops a function, and adds it likewise. */
 void spb_set_method(lua_State *L, SpbType type, const char *name);
 
-/* For an __index function: pushes the method whose name is argument 2, or nil, and returns 1. */
-int spb_index_method(lua_State *L, SpbType type);
+/* Gives a type an unguarded __index function. */
+void spb_set_index(lua_State *L, SpbType type, lua_CFunction index);
+
+/* For such a function: replaces its key by the method of that name, or by nil, and returns 1. */
+static inline int spb_index_method(lua_State *L) {
+  lua_rawget(L, lua_upvalueindex(3));
+  return 1;
+}
 
 /* Pushes a zeroed userdata of this type. */
 void *spb_new(lua_State *L, SpbType type, size_t size);

@@ -1,6 +1,7 @@
 /* map and zipWith. The callback runs for each entry, on tensors that record what is done to them; what it
  * returns is computed afterwards, all in one batch. */
 #include "base/thresholds.h"
+#include "bind/core/nursery.h"
 #include "bind/core/submodules.h"
 #include "bind/graph/kernel.h"
 
@@ -33,7 +34,7 @@ static void compute_pending(lua_State *L, SpNode *const *nodes, int64_t count) {
 
 /* Takes the callback's result off the stack. */
 static bool take_result(lua_State *L, const Mapping *mapping, int64_t index) {
-  const SpbModule *module = mapping->module;
+  SpbModule *module = mapping->module;
   SpRuntime *rt = module->rt;
   SpbHandle *handle = spb_test_handle(L, module, -1);
   if (!handle)
@@ -90,7 +91,7 @@ static void run_callbacks(lua_State *L, Mapping *mapping) {
   for (int64_t index = 0; index < mapping->inputs[0]->count; index++) {
     lua_pushvalue(L, mapping->count + 1);
     for (int i = 0; i < mapping->count; i++) {
-      SpbHandle *handle = spb_push_handle(L, mapping->module);
+      SpbHandle *handle = spb_push_nursery_handle(L, mapping->module);
       *handle = (SpbHandle){sp_tensor_retain(mapping->inputs[i]->tensors[index]), NULL, recording};
     }
     visit->index = index;
@@ -100,16 +101,16 @@ static void run_callbacks(lua_State *L, Mapping *mapping) {
   }
 }
 
-static int finish_new(lua_State *L, Mapping *mapping) {
+/* In this and the next, `mark` is from before the recording began. */
+static void finish_new(lua_State *L, Mapping *mapping, int64_t mark) {
   SpRuntime *rt = mapping->module->rt;
   const Results *results = mapping->results;
   if (results->count > 0) compute_pending(L, results->nodes, results->count);
   for (int64_t i = 0; i < results->count; i++) adopt_result(rt, mapping, i);
-  return spb_push_state(L, spb_type_of(L, 1), mapping->mapped);
+  spb_unpin(mapping->module, mark);
 }
 
-/* `mark` is from before the recording began. */
-static int finish_in_place(lua_State *L, const Mapping *mapping, SpBatch *batch, int64_t mark) {
+static void finish_in_place(lua_State *L, const Mapping *mapping, SpBatch *batch, int64_t mark) {
   SpRuntime *rt = spb_runtime(L);
   const SpState *first = mapping->inputs[0];
   SpNode **nodes = mapping->results->nodes;
@@ -134,8 +135,6 @@ static int finish_in_place(lua_State *L, const Mapping *mapping, SpBatch *batch,
     if (nodes[i] && nodes[i]->expired && !nodes[i]->value && written && written->dtype == nodes[i]->dtype)
       nodes[i]->value = sp_tensor_retain(written);
   }
-  lua_settop(L, 1);
-  return 1;
 }
 
 /* Turns (containers..., kernel, extras...) into a call of the kernel. */
@@ -166,9 +165,15 @@ static int map_over(lua_State *L, int count, bool in_place) {
       L, sp_alloc_zeroed(rt, 1, sizeof(Results) + (size_t)first->count * sizeof(SpNode *)), release_results);
   SpBatch *batch = in_place ? spb_new_batch(L, true, first->count) : NULL;
   if (!in_place) mapping.mapped = spb_pin_state(L, sp_state_like(rt, first));
-  int64_t mark = spb_module(L)->pin_count;
+  int64_t mark = mapping.module->pin_count, first_slot = mapping.module->nursery.slot_count;
   if (first->count > 0) run_callbacks(L, &mapping);
-  return in_place ? finish_in_place(L, &mapping, batch, mark) : finish_new(L, &mapping);
+  if (in_place)
+    finish_in_place(L, &mapping, batch, mark);
+  else
+    finish_new(L, &mapping, mark);
+  spb_release_graphs(mapping.module, first_slot);
+  lua_settop(L, 1);
+  return in_place ? 1 : spb_push_state(L, spb_type_of(L, 1), mapping.mapped);
 }
 
 static int map(lua_State *L) { return map_over(L, 1, false); }

@@ -80,7 +80,7 @@ static bool is_within(const SpTensor *tensor, int64_t position) {
 }
 
 static int index_tensor(lua_State *L) {
-  if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L, SPB_TENSOR);
+  if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L);
   SpRuntime *rt = spb_open_module(L)->rt;
   int64_t position = spb_check_integer(L, 2, "a method's name or an index");
   const SpTensor *tensor = peek_receiver(L);
@@ -220,12 +220,12 @@ static int to_bytes(lua_State *L) {
 }
 
 void spb_open_elements(lua_State *L) {
-  static const SpbFunction unguarded[] = {
-      {"get", get}, {"set_", set}, {"__index", index_tensor}, {NULL, NULL}};
+  static const SpbFunction unguarded[] = {{"get", get}, {"set_", set}, {NULL, NULL}};
   static const SpbFunction methods[] = {
       {"item", item},        {"__newindex", assign_row}, {"fill_", fill},       {"copy_", copy},
       {"toTable", to_table}, {"toList", to_list},        {"toBytes", to_bytes}, {NULL, NULL},
   };
   spb_add_unguarded_methods(L, SPB_TENSOR, unguarded);
+  spb_set_index(L, SPB_TENSOR, index_tensor);
   spb_add_methods(L, SPB_TENSOR, methods);
 }

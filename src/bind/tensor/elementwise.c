@@ -1,5 +1,6 @@
 /* Elementwise operations on tensors. With a recording operand they join its recording, and otherwise they
  * run at once. A callback makes several such calls for each entry, so they do without a guard. */
+#include "bind/core/nursery.h"
 #include "bind/core/recording.h"
 #include "bind/core/submodules.h"
 #include "graph/operation.h"
@@ -7,76 +8,74 @@
 
 /* What a call was given. */
 typedef struct {
-  int count;
   SpbHandle *handles[3]; /* NULL for a number */
-  SpOperand values[3];   /* the numbers at first, and what the handles hold once that cannot change */
-  bool current;          /* whether every handle is part of the innermost recording */
+  SpOperand values[3];
 } Operands;
 
-static void read_number(lua_State *L, int index, SpOp op, SpScalar *number) {
+static void read_other(lua_State *L, int index, SpOp op, SpScalar *number) {
   if (!spb_to_scalar(L, index, number)) spb_expected(L, index, "a Tensor or a number");
   if (number->kind == SP_BOOLEAN && op != SP_OP_EQ && op != SP_OP_NE)
     spb_fail(L,
              "expected a Tensor or a number, got a Lua boolean; == gives one boolean, and eq gives a mask");
 }
 
-static inline void read_operands(lua_State *L, const SpbModule *module, SpOp op, Operands *operands) {
+/* Returns true if the values need no further check: each is a Lua number, or a tensor or pending value of the
+ * innermost recording. Otherwise they are good only after check_operands. */
+static inline bool read_operands(lua_State *L, SpbModule *module, SpOp op, Operands *operands) {
   const SpRecording *recording = module->rt->recording;
-  operands->count = sp_operand_count(op);
-  operands->current = recording != NULL;
-  bool any_handle = false;
-  for (int i = 0; i < operands->count; i++) {
+  bool ready = recording && !module->rt->revoked_count, any_handle = false;
+  int others = 0;
+  for (int i = 0; i < sp_operand_count(op); i++) {
     const SpbHandle *handle = operands->handles[i] = spb_test_handle(L, module, i + 1);
-    if (!handle) read_number(L, i + 1, op, &operands->values[i].number);
-    if (handle && recording && handle->recording != recording->serial) operands->current = false;
-    any_handle |= handle != NULL;
-  }
-  if (!any_handle) spb_expected(L, 1, "a Tensor");
-}
-
-/* Takes what the handles hold. Returns whether each is a tensor or a pending value, of this recording. */
-static inline bool take_values(Operands *operands, const SpRecording *recording) {
-  bool current = recording != NULL;
-  for (int i = 0; i < operands->count; i++) {
-    const SpbHandle *handle = operands->handles[i];
     SpOperand *value = &operands->values[i];
     value->node = handle ? handle->node : NULL;
     value->tensor = handle ? handle->tensor : NULL;
-    current =
-        current &&
-        (!handle || (handle->recording == recording->serial && (!value->node || sp_is_pending(value->node))));
+    if (handle) {
+      any_handle = true;
+      ready = ready && handle->recording == recording->serial && (!value->node || sp_is_pending(value->node));
+    } else if (!spb_to_lua_number(L, i + 1, &value->number)) {
+      read_other(L, i + 1, op, &value->number);
+      others++;
+    }
   }
-  return current;
+  if (!any_handle) spb_expected(L, 1, "a Tensor");
+  /* Reading a cdata value may have run finalizers, and those may have swept a handle. */
+  for (int i = 0; others && i < sp_operand_count(op); i++)
+    operands->handles[i] = spb_test_handle(L, module, i + 1);
+  return ready && !others;
 }
 
 /* Checks what the handles hold, so nothing may allocate in Lua between this and their use.
  * Returns the innermost recording that any of them is part of, or NULL. */
-static SpRecording *check_operands(lua_State *L, SpRuntime *rt, Operands *operands) {
+static SpRecording *check_operands(lua_State *L, SpRuntime *rt, int count, Operands *operands) {
   SpRecording *innermost = NULL;
-  for (int i = 0; i < operands->count; i++) {
+  for (int i = 0; i < count; i++) {
     SpbHandle *handle = operands->handles[i];
     if (!handle) continue;
     spb_refresh_handle(L, handle);
     SpRecording *recording = sp_find_recording(rt, handle->recording);
     if (recording && (!innermost || recording->serial > innermost->serial)) innermost = recording;
   }
-  for (int i = 0; innermost && i < operands->count; i++) {
+  for (int i = 0; i < count; i++) {
     const SpbHandle *handle = operands->handles[i];
-    if (!handle || handle->recording == innermost->serial) continue;
-    if (innermost->tracing || (handle->node && !handle->node->source.tensor))
+    if (!handle) continue;
+    if (innermost && handle->recording != innermost->serial &&
+        (innermost->tracing || (handle->node && !handle->node->source.tensor)))
       spb_check_ok(L, spb_captured_tensor(rt));
+    operands->values[i].node = handle->node;
+    operands->values[i].tensor = handle->tensor;
   }
-  take_values(operands, NULL);
   return innermost;
 }
 
-static inline bool fill_result(lua_State *L, SpRuntime *rt, SpbHandle *result, SpOp op, Operands *operands,
-                               SpDtype dtype) {
+static inline bool fill_result(lua_State *L, SpbModule *module, SpbHandle *result, SpOp op, SpDtype dtype) {
+  SpRuntime *rt = module->rt;
   SpRecording *recording = rt->recording;
-  if (!operands->current || rt->revoked_count || !take_values(operands, recording))
-    recording = check_operands(L, rt, operands);
-  SpNode *node = op == SP_OP_CONVERT ? sp_node_convert(rt, recording, operands->values, dtype)
-                                     : sp_node_apply(rt, recording, op, operands->values);
+  Operands operands;
+  if (!read_operands(L, module, op, &operands))
+    recording = check_operands(L, rt, sp_operand_count(op), &operands);
+  SpNode *node = op == SP_OP_CONVERT ? sp_node_convert(rt, recording, operands.values, dtype)
+                                     : sp_node_apply(rt, recording, op, operands.values);
   if (node && recording) {
     *result = (SpbHandle){.node = node, .recording = recording->serial};
     return true;
@@ -84,24 +83,30 @@ static inline bool fill_result(lua_State *L, SpRuntime *rt, SpbHandle *result, S
   bool ok = node && sp_evaluate(rt, &node, 1);
   if (ok) result->tensor = sp_tensor_retain(node->value);
   sp_node_release(rt, node);
+  /* In a callback, it is known only now that this took memory. */
+  if (ok && rt->recording) spb_collect_if_due(L);
   return ok;
 }
 
-/* `dtype` is for a conversion. */
-static int operate(lua_State *L, SpOp op, SpDtype dtype) {
-  const SpbModule *module = spb_open_module(L);
-  Operands operands;
-  read_operands(L, module, op, &operands);
-  if (lua_gettop(L) > operands.count) spb_check_max_arguments(L, operands.count);
-  if (!operands.current) spb_collect_if_due(L);
-  SpbHandle *result = spb_push_handle(L, module);
-  for (bool retried = false; !fill_result(L, module->rt, result, op, &operands, dtype); retried = true)
+/* Raises the first fault of a call with too few or too many operands. Trailing nils are none. */
+static void check_count(lua_State *L, SpbModule *module, SpOp op) {
+  read_operands(L, module, op, &(Operands){0});
+  spb_check_max_arguments(L, sp_operand_count(op));
+}
+
+/* `dtype` is for a conversion. The result is pushed first, since that may run finalizers. */
+static int operate(lua_State *L, SpbModule *module, SpOp op, SpDtype dtype) {
+  if (lua_gettop(L) != sp_operand_count(op)) check_count(L, module, op);
+  bool in_callback = module->rt->recording != NULL;
+  if (!in_callback) spb_collect_if_due(L);
+  SpbHandle *result = in_callback ? spb_push_nursery_handle(L, module) : spb_push_handle(L, module);
+  for (bool retried = false; !fill_result(L, module, result, op, dtype); retried = true)
     spb_check_ok(L, !retried && spb_made_room(L));
   return 1;
 }
 
 #define DEFINE_METHOD(id, name, ...)                                                                         \
-  static int method_##name(lua_State *L) { return operate(L, SP_OP_##id, SP_ANY_DTYPE); }
+  static int method_##name(lua_State *L) { return operate(L, spb_open_module(L), SP_OP_##id, SP_ANY_DTYPE); }
 
 SP_OPERATIONS(DEFINE_METHOD)
 DEFINE_METHOD(POW, pow, 2)
@@ -119,10 +124,11 @@ static int operator_bnot(lua_State *L) {
 
 /* Lua asks the left operand first, so a traced number hands `rate * state` on to the container. */
 static int operator_mul(lua_State *L) {
-  const SpbHandle *left = spb_open_module(L)->rt->tracer ? spb_test(L, 1, SPB_TENSOR) : NULL;
+  SpbModule *module = spb_open_module(L);
+  const SpbHandle *left = module->rt->tracer ? spb_test(L, 1, SPB_TENSOR) : NULL;
   if (!left || !left->tensor || !left->tensor->is_number || lua_type(L, 2) != LUA_TUSERDATA ||
       spb_test(L, 2, SPB_TENSOR) || !luaL_getmetafield(L, 2, "__mul"))
-    return method_mul(L);
+    return operate(L, module, SP_OP_MUL, SP_ANY_DTYPE);
   lua_pushvalue(L, 2);
   lua_pushvalue(L, 1);
   lua_call(L, 2, 1);
@@ -130,37 +136,38 @@ static int operator_mul(lua_State *L) {
 }
 
 static int where(lua_State *L) {
-  spb_open_module(L);
-  if (lua_isboolean(L, 1))
+  SpbModule *module = spb_open_module(L);
+  int type = lua_type(L, 1);
+  if (type == LUA_TBOOLEAN)
     spb_fail(L, "expected a bool Tensor, got a Lua boolean; == gives one boolean, and eq gives a mask");
-  spb_check(L, 1, SPB_TENSOR);
-  return operate(L, SP_OP_WHERE, SP_ANY_DTYPE);
+  if (type != LUA_TUSERDATA) spb_expected(L, 1, "a Tensor");
+  return operate(L, module, SP_OP_WHERE, SP_ANY_DTYPE);
 }
 
 static int to(lua_State *L) {
-  spb_open_module(L);
+  SpbModule *module = spb_open_module(L);
   SpDtype dtype = spb_check_dtype(L, 2);
   spb_check_max_arguments(L, 2);
   lua_settop(L, 1);
-  return operate(L, SP_OP_CONVERT, dtype);
+  return operate(L, module, SP_OP_CONVERT, dtype);
 }
 
 /* Either bound may be nil. */
 static int clamp(lua_State *L) {
-  spb_open_module(L);
+  SpbModule *module = spb_open_module(L);
   bool lower = !lua_isnoneornil(L, 2), upper = !lua_isnoneornil(L, 3);
   if (!lower && !upper) spb_fail(L, "expected a lower bound, an upper bound or both");
   if (!lower) lua_remove(L, 2);
-  return operate(L, !lower ? SP_OP_MINIMUM : !upper ? SP_OP_MAXIMUM : SP_OP_CLAMP, SP_ANY_DTYPE);
+  return operate(L, module, !lower ? SP_OP_MINIMUM : !upper ? SP_OP_MAXIMUM : SP_OP_CLAMP, SP_ANY_DTYPE);
 }
 
 static int gelu(lua_State *L) {
-  spb_open_module(L);
+  SpbModule *module = spb_open_module(L);
   spb_check_max_arguments(L, 2);
   spb_check_options(L, 2, (const char *const[]){"tanh", NULL});
   bool approximate = spb_get_option(L, 2, "tanh") && spb_check_boolean(L, -1, "true or false for tanh");
   lua_settop(L, 1);
-  return approximate ? operate(L, SP_OP_GELU_TANH, SP_ANY_DTYPE) : method_gelu(L);
+  return operate(L, module, approximate ? SP_OP_GELU_TANH : SP_OP_GELU, SP_ANY_DTYPE);
 }
 
 static int operate_in_place(lua_State *L, SpOp op) {
@@ -170,7 +177,7 @@ static int operate_in_place(lua_State *L, SpOp op) {
   SpBatch *batch = spb_new_batch(L, true, 1);
   Operands operands;
   read_operands(L, spb_module(L), op, &operands);
-  check_operands(L, rt, &operands);
+  check_operands(L, rt, sp_operand_count(op), &operands);
   SpNode *node = sp_node_apply(rt, NULL, op, operands.values);
   bool added = node && sp_batch_add_node(batch, destination, node, 0);
   sp_node_release(rt, node);

@@ -60,12 +60,15 @@ static char *check_element(lua_State *L, const SpTensor *vector) {
 }
 
 static int index_storage(lua_State *L) {
-  if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L, SPB_STORAGE);
-  const SpTensor *vector = check_storage(L, 1);
+  if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L);
+  SpRuntime *rt = spb_open_module(L)->rt;
   int64_t position = spb_check_integer(L, 2, "a method's name or an index");
+  const SpTensor *vector = spb_unbox(L, 1, SPB_STORAGE);
+  spb_check_ok(L, sp_check_usable(rt, vector));
   if (position == 0 || position > vector->count || position < -vector->count) return 0;
-  spb_check_ok(L, sp_check_converts(spb_runtime(L), vector->dtype));
-  spb_push_scalar(L, sp_load_element(vector->dtype, check_element(L, vector)));
+  spb_check_ok(L, sp_check_converts(rt, vector->dtype));
+  int64_t index = position > 0 ? position - 1 : vector->count + position;
+  spb_push_scalar(L, sp_load_element(vector->dtype, sp_data(vector) + index * sp_dtype_size(vector->dtype)));
   return 1;
 }
 
@@ -206,7 +209,6 @@ void spb_open_storage(lua_State *L) {
       {"size", size},
       {"__len", size},
       {"dtype", dtype},
-      {"__index", index_storage},
       {"__newindex", assign_element},
       {"__eq", same_storage},
       {"__tostring", to_string},
@@ -220,6 +222,7 @@ void spb_open_storage(lua_State *L) {
   };
   spb_define_box(L, SPB_STORAGE, "Storage");
   spb_add_methods(L, SPB_STORAGE, methods);
+  spb_set_index(L, SPB_STORAGE, index_storage);
   spb_add_methods(L, SPB_TENSOR, tensor_methods);
   spb_add_functions(L, SPB_PUBLIC, functions);
 }

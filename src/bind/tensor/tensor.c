@@ -114,7 +114,7 @@ static int device(lua_State *L) {
 /* A debugger prints whatever it finds, so this describes a handle that can no longer be used. */
 static const char *why_unusable(const SpbHandle *handle) {
   if (handle->tensor) return handle->tensor->storage->revoked ? "revoked" : NULL;
-  if (!handle->node) return "freed";
+  if (!handle->node) return handle->recording ? "expired" : "freed";
   return handle->node->value            ? NULL
          : handle->node->expired        ? "expired"
          : !handle->node->source.tensor ? "being traced"
