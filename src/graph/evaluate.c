@@ -7,12 +7,8 @@ bool sp_bind_node(SpRuntime *rt, SpNode *node, SpDtype dtype, SpBoundProgram *bo
   SpIr ir;
   if (!sp_ir_of(rt, &node, 1, false, &ir)) return false;
   ir.instructions[ir.count - 1].dtype = (uint8_t)dtype;
-  for (int i = 0; i < ir.count - 1; i++) {
-    const SpIrInstruction *instruction = &ir.instructions[i];
-    if (instruction->op == SP_OP_INPUT)
-      bound->tensors[1 + instruction->operands[0]] = ir.nodes[i]->source.tensor;
-    if (instruction->op == SP_OP_NUMBER) bound->numbers[instruction->operands[0]] = ir.nodes[i]->number;
-  }
+  for (int i = 0; i < ir.inputs; i++) bound->tensors[1 + i] = sp_ir_input(&ir, i)->source.tensor;
+  for (int i = 0; i < ir.numbers; i++) bound->numbers[i] = sp_ir_number(&ir, i)->number;
   bound->program = sp_program_for(rt, &ir);
   return bound->program != NULL;
 }

@@ -1,37 +1,43 @@
 #include "graph/lower.h"
 
-static inline bool append(SpIr *ir, SpNode *node, int a, int b, int c, bool wide) {
-  if (ir->count == SP_MAX_IR_LENGTH) return false;
-  node->place = ir->count++;
-  ir->nodes[node->place] = node;
-  ir->instructions[node->place] = (SpIrInstruction){
-      node->op, node->dtype, node->work_dtype, node->category, {(uint16_t)a, (uint16_t)b, (uint16_t)c}, wide};
-  return true;
+/* These return an instruction's place. Past the limit, places repeat, and the caller refuses the IR. */
+static inline unsigned append(SpIr *ir, SpNode *node, unsigned a, unsigned b, unsigned c) {
+  unsigned place = (unsigned)ir->count++ % SP_MAX_IR_LENGTH;
+  ir->instructions[place] = (SpIrInstruction){node->op,
+                                              node->dtype,
+                                              node->work_dtype,
+                                              node->category,
+                                              {(uint16_t)a, (uint16_t)b, (uint16_t)c},
+                                              ir->wide};
+  return node->place = place;
 }
 
-static bool lower_operation(SpIr *ir, SpNode *node, uint64_t epoch, bool wide);
+static unsigned lower_operation(SpIr *ir, SpNode *node, uint64_t epoch);
 
-static inline bool lower_node(SpIr *ir, SpNode *node, uint64_t epoch, bool wide) {
-  if (node->epoch == epoch) return true;
+static inline unsigned lower_node(SpIr *ir, SpNode *node, uint64_t epoch) {
+  if (node->epoch == epoch) return node->place;
   node->epoch = epoch;
-  if (sp_is_pending(node)) return lower_operation(ir, node, epoch, wide);
-  int index = node->op == SP_OP_INPUT ? ir->inputs++ : ir->numbers++;
-  return append(ir, node, index, 0, 0, wide);
+  if (sp_is_pending(node)) return lower_operation(ir, node, epoch);
+  bool is_input = node->op == SP_OP_INPUT;
+  unsigned index = (unsigned)(is_input ? ir->inputs++ : ir->numbers++) % SP_MAX_IR_LENGTH;
+  ir->leaves[is_input ? index : SP_MAX_IR_LENGTH - 1 - index] = node;
+  return append(ir, node, index, 0, 0);
 }
 
-static bool lower_operation(SpIr *ir, SpNode *node, uint64_t epoch, bool wide) {
-  SpNode *a = node->operands[0], *b = node->operands[1], *c = node->operands[2];
-  return lower_node(ir, a, epoch, wide) && (!b || lower_node(ir, b, epoch, wide)) &&
-         (!c || lower_node(ir, c, epoch, wide)) &&
-         append(ir, node, a->place, b ? b->place : 0, c ? c->place : 0, wide);
+static unsigned lower_operation(SpIr *ir, SpNode *node, uint64_t epoch) {
+  unsigned a = lower_node(ir, node->operands[0], epoch);
+  unsigned b = node->operands[1] ? lower_node(ir, node->operands[1], epoch) : 0;
+  unsigned c = node->operands[2] ? lower_node(ir, node->operands[2], epoch) : 0;
+  return append(ir, node, a, b, c);
 }
 
 bool sp_ir_of(SpRuntime *rt, SpNode *const *roots, int count, bool wide, SpIr *ir) {
   uint64_t epoch = ++rt->last_epoch;
   ir->count = ir->inputs = ir->numbers = 0;
   ir->outputs = count;
-  for (int i = 0; i < count; i++)
-    if (!lower_node(ir, roots[i], epoch, wide)) return sp_ir_too_long(rt);
+  ir->wide = wide;
+  for (int i = 0; i < count; i++) lower_node(ir, roots[i], epoch);
+  if (ir->count > SP_MAX_IR_LENGTH) return sp_ir_too_long(rt);
   for (int i = 0; i < count; i++)
     ir->instructions[ir->count++] = (SpIrInstruction){
         .op = SP_OP_OUTPUT, .dtype = roots[i]->dtype, .operands = {(uint16_t)roots[i]->place}, .wide = wide};

@@ -31,7 +31,7 @@ typedef struct SpNode {
   bool expired;
   int16_t parameter; /* the kernel argument that it stands for; 0 for a traced number; otherwise -1 */
   int weight;        /* at least the number of nodes that it needs, itself included */
-  int place;         /* its place in the IR that `epoch` identifies */
+  unsigned place;    /* its place in the IR that `epoch` identifies */
   uint64_t epoch;
   union {
     struct SpNode *operands[3]; /* up to the first NULL */

@@ -53,12 +53,11 @@ SpTrace *sp_kernel_add(SpRuntime *rt, SpKernel *kernel, const SpSignature *signa
     sp_free(rt, trace);
     return NULL;
   }
-  for (int i = 0; i < ir->count - count; i++) {
-    const SpNode *node = ir->nodes[i];
-    int index = ir->instructions[i].operands[0];
-    if (node->op == SP_OP_INPUT) trace->input_sources[index] = node->parameter;
-    if (node->op == SP_OP_NUMBER) trace->number_sources[index] = node->parameter;
-    if (node->op == SP_OP_NUMBER && node->parameter < 0) trace->numbers[index] = node->number;
+  for (int i = 0; i < ir->inputs; i++) trace->input_sources[i] = sp_ir_input(ir, i)->parameter;
+  for (int i = 0; i < ir->numbers; i++) {
+    const SpNode *node = sp_ir_number(ir, i);
+    trace->number_sources[i] = node->parameter;
+    if (node->parameter < 0) trace->numbers[i] = node->number;
   }
   trace->signature = *signature;
   trace->result_count = count;

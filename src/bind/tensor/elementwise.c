@@ -21,11 +21,12 @@ static void read_other(lua_State *L, int index, SpOp op, SpScalar *number) {
 
 /* Returns true if the values need no further check: each is a Lua number, or a tensor or pending value of the
  * innermost recording. Otherwise they are good only after check_operands. */
-static inline bool read_operands(lua_State *L, SpbModule *module, SpOp op, Operands *operands) {
+SP_SPECIALISED bool read_operands(lua_State *L, SpbModule *module, SpOp op, int count, Operands *operands) {
   const SpRecording *recording = module->rt->recording;
   bool ready = recording && !module->rt->revoked_count, any_handle = false;
   int others = 0;
-  for (int i = 0; i < sp_operand_count(op); i++) {
+#pragma GCC unroll 3
+  for (int i = 0; i < 3 && i < count; i++) {
     const SpbHandle *handle = operands->handles[i] = spb_test_handle(L, module, i + 1);
     SpOperand *value = &operands->values[i];
     value->node = handle ? handle->node : NULL;
@@ -40,7 +41,7 @@ static inline bool read_operands(lua_State *L, SpbModule *module, SpOp op, Opera
   }
   if (!any_handle) spb_expected(L, 1, "a Tensor");
   /* Reading a cdata value may have run finalizers, and those may have swept a handle. */
-  for (int i = 0; others && i < sp_operand_count(op); i++)
+  for (int i = 0; others && i < count; i++)
     operands->handles[i] = spb_test_handle(L, module, i + 1);
   return ready && !others;
 }
@@ -72,8 +73,8 @@ static inline bool fill_result(lua_State *L, SpbModule *module, SpbHandle *resul
   SpRuntime *rt = module->rt;
   SpRecording *recording = rt->recording;
   Operands operands;
-  if (!read_operands(L, module, op, &operands))
-    recording = check_operands(L, rt, sp_operand_count(op), &operands);
+  int count = sp_operand_count(op);
+  if (!read_operands(L, module, op, count, &operands)) recording = check_operands(L, rt, count, &operands);
   SpNode *node = op == SP_OP_CONVERT ? sp_node_convert(rt, recording, operands.values, dtype)
                                      : sp_node_apply(rt, recording, op, operands.values);
   if (node && recording) {
@@ -90,7 +91,7 @@ static inline bool fill_result(lua_State *L, SpbModule *module, SpbHandle *resul
 
 /* Raises the first fault of a call with too few or too many operands. Trailing nils are none. */
 static void check_count(lua_State *L, SpbModule *module, SpOp op) {
-  read_operands(L, module, op, &(Operands){0});
+  read_operands(L, module, op, sp_operand_count(op), &(Operands){0});
   spb_check_max_arguments(L, sp_operand_count(op));
 }
 
@@ -176,7 +177,7 @@ static int operate_in_place(lua_State *L, SpOp op) {
   SpTensor *destination = spb_check_tensor(L, 1);
   SpBatch *batch = spb_new_batch(L, true, 1);
   Operands operands;
-  read_operands(L, spb_module(L), op, &operands);
+  read_operands(L, spb_module(L), op, sp_operand_count(op), &operands);
   check_operands(L, rt, sp_operand_count(op), &operands);
   SpNode *node = sp_node_apply(rt, NULL, op, operands.values);
   bool added = node && sp_batch_add_node(batch, destination, node, 0);

@@ -23,7 +23,10 @@ typedef struct {
 typedef struct {
   int count, inputs, numbers, outputs;
   SpIrInstruction instructions[SP_MAX_IR_LENGTH + SP_MAX_OUTPUTS];
-  const struct SpNode *nodes[SP_MAX_IR_LENGTH]; /* borrowed: where each instruction came from */
+
+  /* For graph/lower.h. */
+  uint16_t wide;
+  const struct SpNode *leaves[SP_MAX_IR_LENGTH]; /* borrowed: inputs from the start, numbers from the end */
 } SpIr;
 
 /* Reports that limit, and returns false. */
