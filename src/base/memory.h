@@ -61,6 +61,7 @@ static inline void *sp_alloc(SpRuntime *rt, int64_t count, size_t size) {
   SpBlock *block = small ? heap->free_blocks[list] : NULL;
   if (!block || block->size > heap->limit - heap->used) return sp_alloc_slowly(rt, count, size);
   heap->free_blocks[list] = block->next_free;
+  __builtin_prefetch(block->next_free, 1); /* small blocks are asked for in runs, and lie far apart */
   heap->cached -= block->size;
   heap->used += block->size;
   return block + 1;

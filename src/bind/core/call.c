@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* A guard's upvalues. An unguarded function has the first two, and a guarded one only the first. */
+/* A guard's upvalues, after the module. An unguarded function has a name too, but a guarded one has none. */
 #define NAME lua_upvalueindex(2)
 #define GUARDED lua_upvalueindex(3)
 

@@ -90,8 +90,8 @@ static SpTensor *check_input(lua_State *L, int index) {
   return spb_pin_tensor(L, sp_stack(spb_runtime(L), pieces, count, 0));
 }
 
-/* The plan is copied out, since a finalizer may use the same pattern while the caller still needs it. */
-static void make_plan(lua_State *L, Rearrange *self, int rank, const int64_t *shape, SpPlan *plan) {
+/* The plan is good until the next Lua allocation, since a finalizer may use the same pattern. */
+static const SpPlan *make_plan(lua_State *L, Rearrange *self, int rank, const int64_t *shape) {
   const SpGrouping *input = &self->latest.input;
   bool same = self->planned && input->rank == rank;
   for (int d = 0; same && d < rank; d++) same = input->shape[d] == shape[d];
@@ -101,11 +101,11 @@ static void make_plan(lua_State *L, Rearrange *self, int rank, const int64_t *sh
                     sp_plan(rt, pattern_of(self), &self->lengths, rank, shape, &self->latest);
     if (!self->planned) raise_with_shape(L, rank, shape);
   }
-  *plan = self->latest;
+  return &self->latest;
 }
 
 /* Reads the input, the pattern, and the lengths at argument `last`. Returns the input. */
-static SpTensor *plan_call(lua_State *L, SpPatternKind kind, int last, SpPlan *plan) {
+static SpTensor *plan_call(lua_State *L, SpPatternKind kind, int last, const SpPlan **plan) {
   spb_check_max_arguments(L, last);
   lua_settop(L, last);
   SpTensor *input = check_input(L, 1);
@@ -116,7 +116,7 @@ static SpTensor *plan_call(lua_State *L, SpPatternKind kind, int last, SpPlan *p
     entry->planned &= entry->lengths.of[axis] == lengths.of[axis];
     entry->lengths.of[axis] = lengths.of[axis];
   }
-  make_plan(L, entry, input->rank, input->shape, plan);
+  *plan = make_plan(L, entry, input->rank, input->shape);
   return input;
 }
 
@@ -138,15 +138,15 @@ static int new_rearrange(lua_State *L) {
 
 static int rearrange(lua_State *L) {
   if (lua_type(L, 1) == LUA_TSTRING) return new_rearrange(L);
-  SpPlan plan;
+  const SpPlan *plan = NULL;
   SpTensor *input = plan_call(L, SP_PATTERN_REARRANGE, 3, &plan);
-  return spb_return_tensor(L, sp_rearrange(spb_runtime(L), &plan, input));
+  return spb_return_tensor(L, sp_rearrange(spb_runtime(L), plan, input));
 }
 
 static int repeat(lua_State *L) {
-  SpPlan plan;
+  const SpPlan *plan = NULL;
   SpTensor *input = plan_call(L, SP_PATTERN_REPEAT, 3, &plan);
-  return spb_return_tensor(L, sp_repeat(spb_runtime(L), &plan, input));
+  return spb_return_tensor(L, sp_repeat(spb_runtime(L), plan, input));
 }
 
 static SpReduction check_reduction(lua_State *L, int index) {
@@ -163,11 +163,11 @@ static SpReduction check_reduction(lua_State *L, int index) {
 }
 
 /* As in einops, the function gets the axes with those to drop last, and a list of their dimensions. */
-static SpTensor *reduce_by_function(lua_State *L, int function, const SpPlan *plan, const SpTensor *input) {
+static SpTensor *reduce_by_function(lua_State *L, int function, SpPlan plan, const SpTensor *input) {
   SpRuntime *rt = spb_runtime(L);
-  int kept = plan->output.axis_count, dropped = plan->input.axis_count - kept;
-  if (dropped == 0) return sp_repeat(rt, plan, input);
-  SpTensor *axes = spb_pin_tensor(L, sp_axes_to_reduce(rt, plan, input));
+  int kept = plan.output.axis_count, dropped = plan.input.axis_count - kept;
+  if (dropped == 0) return sp_repeat(rt, &plan, input);
+  SpTensor *axes = spb_pin_tensor(L, sp_axes_to_reduce(rt, &plan, input));
   int64_t dimensions[SP_MAX_AXES];
   for (int i = 0; i < dropped; i++) dimensions[i] = kept + i + 1;
 
@@ -178,16 +178,16 @@ static SpTensor *reduce_by_function(lua_State *L, int function, const SpPlan *pl
   SpTensor *result = spb_test_tensor(L, lua_gettop(L));
   if (!result) spb_expected(L, -1, "the function to return a tensor");
   spb_check_ok(L, sp_check_shape(rt, result, kept, axes->shape) || sp_context(rt, "the function's result"));
-  return sp_view(rt, spb_pin_tensor(L, sp_clone(rt, result)), plan->output.rank, plan->output.shape);
+  return sp_view(rt, spb_pin_tensor(L, sp_clone(rt, result)), plan.output.rank, plan.output.shape);
 }
 
 static int reduce(lua_State *L) {
-  SpPlan plan;
+  const SpPlan *plan = NULL;
   bool by_function = lua_isfunction(L, 3);
   SpReduction op = by_function ? SP_SUM : check_reduction(L, 3);
   SpTensor *input = plan_call(L, SP_PATTERN_REDUCE, 4, &plan);
-  return spb_return_tensor(L, by_function ? reduce_by_function(L, 3, &plan, input)
-                                          : sp_reduce_axes(spb_runtime(L), &plan, op, input));
+  return spb_return_tensor(L, by_function ? reduce_by_function(L, 3, *plan, input)
+                                          : sp_reduce_axes(spb_runtime(L), plan, op, input));
 }
 
 static int parse_shape(lua_State *L) {
@@ -211,11 +211,11 @@ static int parse_shape(lua_State *L) {
 }
 
 /* Plans the receiver for the input at argument `last`, and returns that. */
-static SpTensor *plan_for_input(lua_State *L, int last, SpPlan *plan) {
+static SpTensor *plan_for_input(lua_State *L, int last, const SpPlan **plan) {
   Rearrange *self = spb_check(L, 1, SPB_REARRANGE);
   spb_check_max_arguments(L, last);
   SpTensor *input = check_input(L, last);
-  make_plan(L, self, input->rank, input->shape, plan);
+  *plan = make_plan(L, self, input->rank, input->shape);
   return input;
 }
 
@@ -225,20 +225,20 @@ static const SpPattern *plan_for_shape(lua_State *L, SpPlan *plan) {
   spb_check_max_arguments(L, 2);
   SpShape shape;
   spb_check_shape(L, 2, &shape);
-  make_plan(L, self, shape.rank, shape.sizes, plan);
+  *plan = *make_plan(L, self, shape.rank, shape.sizes);
   return pattern_of(self);
 }
 
 static int call(lua_State *L) {
-  SpPlan plan;
+  const SpPlan *plan = NULL;
   SpTensor *input = plan_for_input(L, 2, &plan);
-  return spb_return_tensor(L, sp_rearrange(spb_runtime(L), &plan, input));
+  return spb_return_tensor(L, sp_rearrange(spb_runtime(L), plan, input));
 }
 
 static int into(lua_State *L) {
-  SpPlan plan;
+  const SpPlan *plan = NULL;
   SpTensor *input = plan_for_input(L, 3, &plan);
-  spb_check_ok(L, sp_rearrange_into(spb_runtime(L), &plan, spb_check_tensor(L, 2), input));
+  spb_check_ok(L, sp_rearrange_into(spb_runtime(L), plan, spb_check_tensor(L, 2), input));
   lua_settop(L, 2);
   return 1;
 }
