@@ -1,5 +1,5 @@
 #include "pattern/apply.h"
-#include "tensor/copy/copy.h"
+#include "base/thresholds.h"
 #include "tensor/view.h"
 #include "tensor/write.h"
 
@@ -29,8 +29,25 @@ static SpTensor axes_view(const SpPlan *plan, const SpTensor *tensor, const int6
   return view;
 }
 
+/* A small copy takes longer to plan than to run, so the plan keeps it for the next call. */
+static void move_small(SpRuntime *rt, SpPlan *plan, const SpTensor *out, const SpTensor *input) {
+  int size = sp_dtype_size(out->dtype);
+  if (plan->copy_element_size != size) {
+    int64_t out_strides[SP_MAX_AXES], in_strides[SP_MAX_AXES];
+    split_strides(plan, &plan->output, out, out_strides);
+    split_strides(plan, &plan->input, input, in_strides);
+    sp_plan_copy(rt, &plan->copy, plan->axis_count, plan->lengths, size, out_strides, in_strides);
+    plan->copy_element_size = size;
+  }
+  sp_run_copy(rt, &plan->copy, sp_data(out), sp_data(input), NULL);
+}
+
 /* Both reshapes are ways of seeing the two tensors, so the three stages are one strided copy. */
-static void move(SpRuntime *rt, const SpPlan *plan, const SpTensor *out, const SpTensor *input) {
+static void move(SpRuntime *rt, SpPlan *plan, const SpTensor *out, const SpTensor *input) {
+  if (out->count > 0 && out->count <= SP_TINY_COPY_COUNT && out->contiguous && input->contiguous && !rt->tracer) {
+    move_small(rt, plan, out, input);
+    return;
+  }
   int64_t out_strides[SP_MAX_AXES], in_strides[SP_MAX_AXES];
   split_strides(plan, &plan->output, out, out_strides);
   split_strides(plan, &plan->input, input, in_strides);
@@ -46,19 +63,19 @@ bool sp_keeps_order(const SpPlan *plan) {
   return true;
 }
 
-SpTensor *sp_repeat(SpRuntime *rt, const SpPlan *plan, const SpTensor *input) {
+SpTensor *sp_repeat(SpRuntime *rt, SpPlan *plan, const SpTensor *input) {
   SpTensor *out = sp_tensor_new(rt, input->dtype, plan->output.rank, plan->output.shape);
   if (out) move(rt, plan, out, input);
   return out;
 }
 
-SpTensor *sp_rearrange(SpRuntime *rt, const SpPlan *plan, const SpTensor *input) {
+SpTensor *sp_rearrange(SpRuntime *rt, SpPlan *plan, const SpTensor *input) {
   if (input->contiguous && sp_keeps_order(plan))
     return sp_view(rt, input, plan->output.rank, plan->output.shape);
   return sp_repeat(rt, plan, input);
 }
 
-bool sp_rearrange_into(SpRuntime *rt, const SpPlan *plan, SpTensor *out, SpTensor *input) {
+bool sp_rearrange_into(SpRuntime *rt, SpPlan *plan, SpTensor *out, SpTensor *input) {
   if (!sp_check_shape(rt, out, plan->output.rank, plan->output.shape)) return sp_context(rt, "destination");
   if (out->dtype != input->dtype)
     return sp_fail(rt, "destination: expected %s as the input is, got %s", sp_dtype_name(input->dtype),
@@ -97,10 +114,10 @@ SpTensor *sp_axes_to_reduce(SpRuntime *rt, const SpPlan *plan, const SpTensor *i
 }
 
 /* Reduces in the input's own order, which reads memory best, and permutes only the smaller result. */
-SpTensor *sp_reduce_axes(SpRuntime *rt, const SpPlan *plan, SpReduction op, const SpTensor *input) {
+SpTensor *sp_reduce_axes(SpRuntime *rt, SpPlan *plan, SpReduction op, const SpTensor *input) {
   SpDimensions reduced = 0;
   SpPlan rest = *plan;
-  rest.input.rank = rest.input.axis_count = 0;
+  rest.input.rank = rest.input.axis_count = rest.copy_element_size = 0;
   for (int i = 0; i < plan->input.axis_count; i++) {
     int axis = plan->input.axes[i];
     if (in_output(plan, axis)) {

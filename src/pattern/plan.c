@@ -167,6 +167,7 @@ static bool check_volume(Planner *planner) {
 
 bool sp_plan(SpRuntime *rt, const SpPattern *pattern, const SpLengths *lengths, int rank,
              const int64_t *shape, SpPlan *plan) {
+  plan->copy_element_size = 0;
   Planner planner = {rt, pattern, plan};
   plan->axis_count = pattern->axis_count;
   for (int axis = 0; axis < pattern->axis_count; axis++) plan->lengths[axis] = lengths->of[axis];

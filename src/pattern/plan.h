@@ -4,6 +4,7 @@
 #define SP_PATTERN_PLAN_H
 
 #include "pattern/pattern.h"
+#include "tensor/copy/copy.h"
 
 /* How a side's axes make up a tensor. */
 typedef struct {
@@ -17,6 +18,8 @@ typedef struct {
   int axis_count;               /* the pattern's own, and then those that its ellipsis stands for */
   int64_t lengths[SP_MAX_AXES]; /* of each */
   SpGrouping input, output;
+  int copy_element_size; /* what `copy` was planned for, or 0 */
+  SpCopyPlan copy;       /* of small contiguous tensors: see apply.c. It holds no memory. */
 } SpPlan;
 
 /* What the pattern's text alone says. */

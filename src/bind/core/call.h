@@ -68,8 +68,8 @@ typedef struct {
   bool scheduled;                 /* whether the next collection will end in a sweep */
   int young_count, young_length; /* since the latest sweep, and the most that `young` has held */
   int young, survivors;   /* weak tables of userdata, in the registry */
-  int metatable, sweeper; /* metatables of those userdata and of the sweep's, in the registry */
-  const void *address;    /* of `metatable` */
+  const void *address;    /* of `young`, which is also their metatable */
+  int sweeper;            /* the metatable whose finalizer is the sweep, in the registry */
   SpbHandle freed;
 } SpbNursery;
 

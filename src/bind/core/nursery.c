@@ -38,6 +38,28 @@ static void push_weak_table(lua_State *L, const char *mode) {
   lua_setmetatable(L, -2);
 }
 
+/* Starts a new table of the young. To save a lookup for each handle, it is also their metatable, with every
+ * metamethod of a Tensor but its finalizer. The survivors, whose table is at that index, change over to it. */
+static void renew_young(lua_State *L, SpbModule *module, int survivors) {
+  push_weak_table(L, "v");
+  int young = lua_gettop(L);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, module->types[SPB_TENSOR].metatable);
+  for (lua_pushnil(L); lua_next(L, young + 1); lua_rawset(L, young)) {
+    lua_pushvalue(L, -2);
+    lua_insert(L, -2);
+  }
+  lua_pushnil(L);
+  lua_setfield(L, young, "__gc");
+  for (lua_pushnil(L); lua_next(L, survivors); lua_pop(L, 1)) {
+    lua_pushvalue(L, young);
+    lua_setmetatable(L, -3);
+  }
+  lua_settop(L, young);
+  module->nursery.address = lua_topointer(L, young);
+  module->nursery.young_length = 0;
+  lua_rawseti(L, LUA_REGISTRYINDEX, module->nursery.young);
+}
+
 /* Leaves garbage whose finalizer is the sweep, unless there is some already. */
 static void schedule_sweep(lua_State *L, SpbNursery *nursery) {
   if (nursery->scheduled) return;
@@ -62,7 +84,11 @@ static int sweep(lua_State *L) {
   enum { SURVIVORS = 2, YOUNG };
   lua_rawgeti(L, LUA_REGISTRYINDEX, nursery->survivors);
   lua_rawgeti(L, LUA_REGISTRYINDEX, nursery->young);
-  for (lua_pushnil(L); lua_next(L, YOUNG); lua_rawset(L, SURVIVORS)) lua_pushboolean(L, true);
+  for (lua_pushnil(L); lua_next(L, YOUNG); lua_settop(L, YOUNG + 1)) {
+    if (lua_type(L, -1) != LUA_TUSERDATA) continue; /* a metamethod */
+    lua_pushboolean(L, true);
+    lua_rawset(L, SURVIVORS);
+  }
 
   nursery->sweeps++;
   for (lua_pushnil(L); lua_next(L, SURVIVORS); lua_pop(L, 1)) {
@@ -77,11 +103,7 @@ static int sweep(lua_State *L) {
   nursery->young_count = 0;
   nursery->young_length = (int)sp_max(nursery->young_length, count);
   if (nursery->blocks || count > 0) schedule_sweep(L, nursery);
-  if (count < nursery->young_length / 64) {
-    push_weak_table(L, "v");
-    lua_rawseti(L, LUA_REGISTRYINDEX, nursery->young);
-    nursery->young_length = 0;
-  }
+  if (count < nursery->young_length / 64 - 4) renew_young(L, spb_module(L), SURVIVORS);
   return 0;
 }
 
@@ -114,28 +136,16 @@ void spb_close_nursery(SpbModule *module) {
   clear_unmarked(module->rt, &module->nursery);
 }
 
-/* Opens last, to copy every metamethod of a Tensor but its finalizer. */
+/* Opens last, when a Tensor has all its metamethods. */
 void spb_open_nursery(lua_State *L) {
-  SpbModule *module = spb_module(L);
-  SpbNursery *nursery = &module->nursery;
-  lua_newtable(L);
-  lua_rawgeti(L, LUA_REGISTRYINDEX, module->types[SPB_TENSOR].metatable);
-  for (lua_pushnil(L); lua_next(L, -2); lua_rawset(L, -5)) {
-    lua_pushvalue(L, -2);
-    lua_insert(L, -2);
-  }
-  lua_pop(L, 1);
-  lua_pushnil(L);
-  lua_setfield(L, -2, "__gc");
-  nursery->address = lua_topointer(L, -1);
-  nursery->metatable = luaL_ref(L, LUA_REGISTRYINDEX);
-
+  SpbNursery *nursery = &spb_module(L)->nursery;
   lua_newtable(L);
   spb_push_unguarded(L, "gc", sweep);
   lua_setfield(L, -2, "__gc");
   nursery->sweeper = luaL_ref(L, LUA_REGISTRYINDEX);
-  push_weak_table(L, "v");
+  lua_pushboolean(L, true);
   nursery->young = luaL_ref(L, LUA_REGISTRYINDEX);
   push_weak_table(L, "k");
+  renew_young(L, spb_module(L), lua_gettop(L));
   nursery->survivors = luaL_ref(L, LUA_REGISTRYINDEX);
 }

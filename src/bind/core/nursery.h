@@ -27,9 +27,7 @@ static inline SpbHandle *spb_push_nursery_handle(lua_State *L, SpbModule *module
   lua_rawgeti(L, LUA_REGISTRYINDEX, nursery->young);
   lua_pushvalue(L, -2);
   lua_rawseti(L, -2, ++nursery->young_count);
-  lua_rawgeti(L, LUA_REGISTRYINDEX, nursery->metatable);
-  lua_setmetatable(L, -3);
-  lua_pop(L, 1);
+  lua_setmetatable(L, -2);
   return &ref->slot->handle;
 }
 

@@ -24,7 +24,7 @@ static inline SpNode *spb_node_of(SpRuntime *rt, const SpbHandle *handle) {
 /* Raises, saying that `what` would be frozen into the kernel, if one is being traced. */
 void spb_check_not_tracing(lua_State *L, const char *what);
 
-/* Reports that a kernel's function used a tensor that is not its own. Is false. */
+/* Reports that a kernel's function used a tensor that is not its own. Always returns false. */
 bool spb_captured_tensor(SpRuntime *rt);
 
 #endif

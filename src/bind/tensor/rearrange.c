@@ -91,7 +91,7 @@ static SpTensor *check_input(lua_State *L, int index) {
 }
 
 /* The plan is good until the next Lua allocation, since a finalizer may use the same pattern. */
-static const SpPlan *make_plan(lua_State *L, Rearrange *self, int rank, const int64_t *shape) {
+static SpPlan *make_plan(lua_State *L, Rearrange *self, int rank, const int64_t *shape) {
   const SpGrouping *input = &self->latest.input;
   bool same = self->planned && input->rank == rank;
   for (int d = 0; same && d < rank; d++) same = input->shape[d] == shape[d];
@@ -105,7 +105,7 @@ static const SpPlan *make_plan(lua_State *L, Rearrange *self, int rank, const in
 }
 
 /* Reads the input, the pattern, and the lengths at argument `last`. Returns the input. */
-static SpTensor *plan_call(lua_State *L, SpPatternKind kind, int last, const SpPlan **plan) {
+static SpTensor *plan_call(lua_State *L, SpPatternKind kind, int last, SpPlan **plan) {
   spb_check_max_arguments(L, last);
   lua_settop(L, last);
   SpTensor *input = check_input(L, 1);
@@ -138,13 +138,13 @@ static int new_rearrange(lua_State *L) {
 
 static int rearrange(lua_State *L) {
   if (lua_type(L, 1) == LUA_TSTRING) return new_rearrange(L);
-  const SpPlan *plan = NULL;
+  SpPlan *plan = NULL;
   SpTensor *input = plan_call(L, SP_PATTERN_REARRANGE, 3, &plan);
   return spb_return_tensor(L, sp_rearrange(spb_runtime(L), plan, input));
 }
 
 static int repeat(lua_State *L) {
-  const SpPlan *plan = NULL;
+  SpPlan *plan = NULL;
   SpTensor *input = plan_call(L, SP_PATTERN_REPEAT, 3, &plan);
   return spb_return_tensor(L, sp_repeat(spb_runtime(L), plan, input));
 }
@@ -182,7 +182,7 @@ static SpTensor *reduce_by_function(lua_State *L, int function, SpPlan plan, con
 }
 
 static int reduce(lua_State *L) {
-  const SpPlan *plan = NULL;
+  SpPlan *plan = NULL;
   bool by_function = lua_isfunction(L, 3);
   SpReduction op = by_function ? SP_SUM : check_reduction(L, 3);
   SpTensor *input = plan_call(L, SP_PATTERN_REDUCE, 4, &plan);
@@ -211,7 +211,7 @@ static int parse_shape(lua_State *L) {
 }
 
 /* Plans the receiver for the input at argument `last`, and returns that. */
-static SpTensor *plan_for_input(lua_State *L, int last, const SpPlan **plan) {
+static SpTensor *plan_for_input(lua_State *L, int last, SpPlan **plan) {
   Rearrange *self = spb_check(L, 1, SPB_REARRANGE);
   spb_check_max_arguments(L, last);
   SpTensor *input = check_input(L, last);
@@ -230,13 +230,13 @@ static const SpPattern *plan_for_shape(lua_State *L, SpPlan *plan) {
 }
 
 static int call(lua_State *L) {
-  const SpPlan *plan = NULL;
+  SpPlan *plan = NULL;
   SpTensor *input = plan_for_input(L, 2, &plan);
   return spb_return_tensor(L, sp_rearrange(spb_runtime(L), plan, input));
 }
 
 static int into(lua_State *L) {
-  const SpPlan *plan = NULL;
+  SpPlan *plan = NULL;
   SpTensor *input = plan_for_input(L, 3, &plan);
   spb_check_ok(L, sp_rearrange_into(spb_runtime(L), plan, spb_check_tensor(L, 2), input));
   lua_settop(L, 2);

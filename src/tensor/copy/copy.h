@@ -30,7 +30,7 @@ typedef struct {
 } SpCopyPlan;
 
 /* Elements have `size` bytes, and strides are in elements. `to_strides` is NULL for a contiguous destination.
- * The source's strides may be negative. */
+ * The source's strides may be negative. A plan for up to SP_TINY_COPY_COUNT elements holds no memory. */
 void sp_plan_copy(SpRuntime *rt, SpCopyPlan *plan, int rank, const int64_t *shape, int size,
                   const int64_t *to_strides, const int64_t *from_strides);
 
