@@ -10,6 +10,8 @@
 #include "base/runtime.h"
 #include "bind/core/compat.h"
 
+#include <stdlib.h>
+
 typedef enum {
   SPB_TENSOR,
   SPB_STORAGE,
@@ -97,7 +99,7 @@ typedef struct {
   } patterns[4];      /* for each kind */
   SpbVisit *visit;    /* NULL outside callbacks */
   SpbPin *pins;
-  int64_t pin_count;
+  int64_t pin_count, pin_capacity;
   SpbCollector collector;
   SpbNursery nursery;
   int metadata;             /* in the registry, or 0: see metadata.h */
@@ -126,6 +128,13 @@ static inline void spb_check_ok(lua_State *L, bool succeeded) {
 /* Takes over a core function's result until the call ends, and returns it. Raises if it is NULL. */
 void *spb_pin(lua_State *L, void *object, SpbRelease release);
 
+/* The same, for a caller that has looked up the module. */
+static inline void *spb_pin_in(lua_State *L, SpbModule *module, void *object, SpbRelease release) {
+  if (!object || module->pin_count == module->pin_capacity) return spb_pin(L, object, release);
+  module->pins[module->pin_count++] = (SpbPin){object, release};
+  return object;
+}
+
 /* Zeroed memory that lasts until the call ends. */
 void *spb_scratch(lua_State *L, int64_t count, size_t size);
 
@@ -144,6 +153,12 @@ static inline void spb_callback(lua_State *L, int arguments, int results) {
 /* Calls `run` on the top values, and drops its results. Returns false if it raises the runtime's message, so
  * that the caller can add to that. Other errors pass through. */
 bool spb_try(lua_State *L, lua_CFunction run, int arguments);
+
+/* Whether the memory in use, less `fresh` bytes, has changed enough for the collector to look at it again. */
+static inline bool spb_memory_changed(const SpbModule *module, int64_t fresh) {
+  const SpHeap *heap = &module->rt->heap;
+  return llabs(heap->used + heap->borrowed - fresh - module->collector.latest) >= 16 << 10;
+}
 
 /* Runs the collector if enough memory may be garbage. A call that makes no garbage must never come here. The
  * guard does this after a call that has returned `fresh` new bytes. */

@@ -67,7 +67,10 @@ void spb_collect_after(lua_State *L, SpbModule *module, int64_t fresh) {
     step(L, module, fresh);
 }
 
-void spb_collect_if_due(lua_State *L) { spb_collect_after(L, spb_module(L), 0); }
+void spb_collect_if_due(lua_State *L) {
+  SpbModule *module = spb_module(L);
+  if (spb_memory_changed(module, 0)) spb_collect_after(L, module, 0);
+}
 
 bool spb_made_room(lua_State *L) {
   SpbModule *module = spb_module(L);

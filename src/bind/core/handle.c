@@ -6,8 +6,7 @@
 
 /* A function that is traced within a callback may capture one of its pending values, which is no part of it.
  */
-static void compute_captured(lua_State *L, SpbHandle *handle) {
-  SpRuntime *rt = spb_runtime(L);
+static void compute_captured(lua_State *L, SpRuntime *rt, SpbHandle *handle) {
   SpTracer *tracer = rt->tracer;
   if (!tracer || !sp_is_pending(handle->node) || sp_find_recording(rt, handle->recording)) return;
   rt->tracer = NULL;
@@ -18,8 +17,9 @@ static void compute_captured(lua_State *L, SpbHandle *handle) {
 
 void spb_refresh_handle(lua_State *L, SpbHandle *handle) {
   if (handle->node) {
-    compute_captured(L, handle);
-    spb_update_handle(spb_runtime(L), handle);
+    SpRuntime *rt = spb_runtime(L);
+    compute_captured(L, rt, handle);
+    spb_update_handle(rt, handle);
   }
   if (!handle->tensor && !handle->node)
     spb_fail(L, handle->recording
@@ -65,12 +65,16 @@ void spb_release_tensor(SpRuntime *rt, void *tensor) { sp_tensor_release(rt, ten
 SpTensor *spb_pin_tensor(lua_State *L, SpTensor *tensor) { return spb_pin(L, tensor, spb_release_tensor); }
 
 SpTensor *spb_check_tensor(lua_State *L, int index) {
-  return spb_pin_tensor(L, sp_tensor_retain(spb_peek_tensor(L, index)));
+  SpTensor *tensor = spb_test_tensor(L, index);
+  if (!tensor) spb_expected(L, index, "a Tensor");
+  return tensor;
 }
 
 SpTensor *spb_test_tensor(lua_State *L, int index) {
-  SpbHandle *handle = spb_test(L, index, SPB_TENSOR);
-  return handle ? spb_pin_tensor(L, sp_tensor_retain(tensor_of(L, index, handle))) : NULL;
+  SpbModule *module = spb_module(L);
+  SpbHandle *handle = spb_test_handle(L, module, index);
+  if (!handle) return NULL;
+  return spb_pin_in(L, module, sp_tensor_retain(tensor_of(L, index, handle)), spb_release_tensor);
 }
 
 static SpTensor *traced_number(lua_State *L, int index) {
@@ -107,13 +111,15 @@ SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count) {
 }
 
 SpbHandle *spb_push_tensor(lua_State *L, SpTensor *tensor) {
-  SpbHandle *handle = spb_new(L, SPB_TENSOR, sizeof *handle);
+  SpbHandle *handle = spb_push_handle(L, spb_module(L));
   handle->tensor = sp_tensor_retain(tensor);
   return handle;
 }
 
 int spb_return_tensor(lua_State *L, SpTensor *tensor) {
-  spb_push_tensor(L, spb_pin_tensor(L, tensor));
+  SpbModule *module = spb_module(L);
+  spb_pin_in(L, module, tensor, spb_release_tensor);
+  spb_push_handle(L, module)->tensor = sp_tensor_retain(tensor);
   return 1;
 }
 
