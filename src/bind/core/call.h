@@ -78,6 +78,7 @@ typedef struct {
 /* What collector.c keeps, in bytes of memory in use. */
 typedef struct {
   bool manual;         /* after sp.setAutoCollect(false) */
+  bool cheap_steps;    /* whether the latest step freed much without going through all of Lua's heap */
   int64_t low;         /* the minimum since our last full collection */
   int64_t latest;      /* when we last looked */
   int64_t growth;      /* what counts towards the next step */

@@ -13,7 +13,9 @@
 #define MAX_GROWTH_PER_HEAP_BYTE 64
 #define MIN_FULL_GROWTH (4 * MIB)
 
-/* A step waits for as much as Lua's heap, but within these bounds. */
+/* A step waits for as much of Lua's heap as it may have to visit, but within these bounds. A minor collection
+ * skips the modules that are loaded, of which ours take about this much. */
+#define LIBRARY_BYTES (MIB / 2)
 #define MIN_STEP_GROWTH (MIB / 16)
 #define MAX_STEP_GROWTH (4 * MIB)
 
@@ -36,10 +38,12 @@ static void collect(lua_State *L, SpbModule *module, int64_t fresh) {
  * memory is still in the processor's cache. Where a step frees little, the next waits twice as long. */
 static void step(lua_State *L, SpbModule *module, int64_t fresh) {
   int64_t before = in_use(module);
-  spb_step_collector(L);
+  bool ended_cycle = spb_step_collector(L);
   SpbCollector *collector = &module->collector;
   collector->latest = in_use(module) - fresh;
-  collector->step_growth = before - in_use(module) >= collector->growth / 2 ? 0 : 2 * collector->growth;
+  bool paid = before - in_use(module) >= collector->growth / 2;
+  collector->step_growth = paid ? 0 : 2 * collector->growth;
+  collector->cheap_steps = paid && !ended_cycle;
   collector->growth = 0;
 }
 
@@ -61,9 +65,10 @@ void spb_collect_after(lua_State *L, SpbModule *module, int64_t fresh) {
   int64_t heap = (int64_t)lua_gc(L, LUA_GCCOUNT, 0) * 1024;
   /* What a collection frees must stay in our cache, or the loop would fault it all in again. */
   module->rt->heap.min_cache = (MIN_GROWTH_PER_HEAP_BYTE + 1) * heap;
+  int64_t visited = collector->cheap_steps ? heap - LIBRARY_BYTES : heap;
   if (earlier - collector->low >= full_growth(collector, heap))
     collect(L, module, fresh);
-  else if (collector->growth >= sp_max(collector->step_growth, sp_min(heap, MAX_STEP_GROWTH)))
+  else if (collector->growth >= sp_max(collector->step_growth, sp_min(visited, MAX_STEP_GROWTH)))
     step(L, module, fresh);
 }
 
