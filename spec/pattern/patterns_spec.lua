@@ -411,3 +411,21 @@ describe("parseShape", function()
     assert.matches("only one side", failure(sp.parseShape, t, "... -> ..."))
   end)
 end)
+
+describe("a pattern that is used again", function()
+  it("follows each input's type, strides and shape", function()
+    local turn = sp.rearrange "a b c -> c (a b)"
+    for _, dtype in ipairs { "f32", "f32", "u8", "f64", "i64", "f16" } do
+      local dense = sp.arange(24):reshape({ 2, 3, 4 }):to(dtype)
+      local strided = dense:reshape({ 4, 3, 2 }):permute { 3, 2, 1 }
+      for _, x in ipairs { dense, strided, dense, dense:reshape { 3, 2, 4 }, dense } do
+        local expected = x:permute({ 3, 1, 2 }):reshape { 4, 6 }
+        expect.same(expected, turn(x))
+        expect.same(expected, sp.rearrange(x, "a b c -> c (a b)"))
+        expect.same(expected, turn:into(sp.zeros({ 4, 6 }, dtype), x))
+        expect.same(expected, turn:into(sp.zeros({ 6, 4 }, dtype):permute { 2, 1 }, x))
+        expect.same(x:sum(2):permute { 2, 1 }, sp.reduce(x, "a b c -> c a", "sum"))
+      end
+    end
+  end)
+end)

@@ -3,12 +3,9 @@
 /* These return an instruction's place. Past the limit, places repeat, and the caller refuses the IR. */
 static inline unsigned append(SpIr *ir, SpNode *node, unsigned a, unsigned b, unsigned c) {
   unsigned place = (unsigned)ir->count++ % SP_MAX_IR_LENGTH;
-  ir->instructions[place] = (SpIrInstruction){node->op,
-                                              node->dtype,
-                                              node->work_dtype,
-                                              node->category,
-                                              {(uint16_t)a, (uint16_t)b, (uint16_t)c},
-                                              ir->wide};
+  ir->instructions[place] = (SpIrInstruction){
+      node->op, node->dtype, node->work_dtype, node->category, {(uint16_t)a, (uint16_t)b, (uint16_t)c},
+      ir->wide};
   return node->place = place;
 }
 

@@ -157,7 +157,8 @@ static int guard(lua_State *L) {
   int count = lua_gettop(L);
   if (!attempt(L, module, count)) count = attempt_again(L, module, count, callbacks);
   int64_t fresh = heap->used + heap->borrowed - before;
-  if (fresh > 0 && spb_memory_changed(module, fresh) && returned_new_object(L, count)) spb_collect_after(L, module, fresh);
+  if (fresh > 0 && spb_memory_changed(module, fresh) && returned_new_object(L, count))
+    spb_collect_after(L, module, fresh);
   return lua_gettop(L) - count;
 }
 

@@ -68,10 +68,10 @@ typedef struct {
   int64_t slot_count;             /* given out so far */
   uint64_t sweeps;                /* so far */
   bool scheduled;                 /* whether the next collection will end in a sweep */
-  int young_count, young_length; /* since the latest sweep, and the most that `young` has held */
-  int young, survivors;   /* weak tables of userdata, in the registry */
-  const void *address;    /* of `young`, which is also their metatable */
-  int sweeper;            /* the metatable whose finalizer is the sweep, in the registry */
+  int young_count, young_length;  /* since the latest sweep, and the most that `young` has held */
+  int young, survivors;           /* weak tables of userdata, in the registry */
+  const void *address;            /* of `young`, which is also their metatable */
+  int sweeper;                    /* the metatable whose finalizer is the sweep, in the registry */
   SpbHandle freed;
 } SpbNursery;
 

@@ -39,7 +39,8 @@ static void push_weak_table(lua_State *L, const char *mode) {
 }
 
 /* Starts a new table of the young. To save a lookup for each handle, it is also their metatable, with every
- * metamethod of a Tensor but its finalizer. The survivors, whose table is at that index, change over to it. */
+ * metamethod of a Tensor but its finalizer. The survivors, whose table is at that index, change over to it.
+ */
 static void renew_young(lua_State *L, SpbModule *module, int survivors) {
   push_weak_table(L, "v");
   int young = lua_gettop(L);
@@ -72,8 +73,9 @@ static void schedule_sweep(lua_State *L, SpbNursery *nursery) {
   lua_pop(L, 1);
 }
 
-/* The young are weak values, which are the cheaper to add. Survivors become weak keys, which Lua keeps while a
- * finalizer of the script's can still reach them. If this fails to allocate, the next sweep does its work. */
+/* The young are weak values, which are the cheaper to add. Survivors become weak keys, which Lua keeps while
+ * a finalizer of the script's can still reach them. If this fails to allocate, the next sweep does its work.
+ */
 static int sweep(lua_State *L) {
   SpRuntime *rt = spb_runtime(L);
   SpbNursery *nursery = &spb_module(L)->nursery;
@@ -104,6 +106,10 @@ static int sweep(lua_State *L) {
   nursery->young_length = (int)sp_max(nursery->young_length, count);
   if (nursery->blocks || count > 0) schedule_sweep(L, nursery);
   if (count < nursery->young_length / 64 - 4) renew_young(L, spb_module(L), SURVIVORS);
+  if (!nursery->blocks) { /* the survivors' table is empty, but may be long */
+    push_weak_table(L, "k");
+    lua_rawseti(L, LUA_REGISTRYINDEX, nursery->survivors);
+  }
   return 0;
 }
 

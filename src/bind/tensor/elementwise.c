@@ -41,8 +41,7 @@ SP_SPECIALISED bool read_operands(lua_State *L, SpbModule *module, SpOp op, int 
   }
   if (!any_handle) spb_expected(L, 1, "a Tensor");
   /* Reading a cdata value may have run finalizers, and those may have swept a handle. */
-  for (int i = 0; others && i < count; i++)
-    operands->handles[i] = spb_test_handle(L, module, i + 1);
+  for (int i = 0; others && i < count; i++) operands->handles[i] = spb_test_handle(L, module, i + 1);
   return ready && !others;
 }
 

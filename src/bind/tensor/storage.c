@@ -206,14 +206,10 @@ void spb_open_storage(lua_State *L) {
   static const SpbFunction functions[] = {
       {"Storage", new_storage}, {"fromStorage", from_storage}, {NULL, NULL}};
   static const SpbFunction methods[] = {
-      {"size", size},
-      {"__len", size},
-      {"dtype", dtype},
-      {"__newindex", assign_element},
-      {"__eq", same_storage},
-      {"__tostring", to_string},
-      {"free", free_storage},
-      {"__close", free_storage},
+      {"size", size},         {"__len", size},
+      {"dtype", dtype},       {"__newindex", assign_element},
+      {"__eq", same_storage}, {"__tostring", to_string},
+      {"free", free_storage}, {"__close", free_storage},
       {NULL, NULL},
   };
   static const SpbFunction tensor_methods[] = {
