@@ -32,6 +32,7 @@ for _, mode in ipairs(jit and { "incremental" } or { "incremental", "generationa
     before_each(function() usual = not jit and collectgarbage(mode) end)
     after_each(function()
       collectgarbage "restart"
+      sp.setMemoryLimit(nil)
       if usual then collectgarbage(usual) end
     end)
 
@@ -93,6 +94,49 @@ for _, mode in ipairs(jit and { "incremental" } or { "incremental", "generationa
       assert.is_true(collectgarbage "count" - heap < 100, "kilobytes are left")
     end)
 
+    it("do not pile up when each entry computes one and drops it", function()
+      local pack, base = numbered(1, 2 ^ 18), sp.ones { 2 ^ 18 }
+      local copies = {}
+      for i = 1, 400 do
+        copies[i] = pack[1]
+      end
+      for _, distance in ipairs { function(x) return x - base end, function(x) return x * 2 end } do
+        local before, most = liveBytes(), 0
+        sp.TensorPack(copies):map(function(x)
+          distance(x):norm()
+          most = math.max(most, sp.memory().live - before)
+          return x
+        end)
+        assert.is_true(most < 200 * 2 ^ 20, most .. " bytes")
+      end
+    end)
+
+    it("make room under a memory limit once the kernel that held them has gone", function()
+      local function hold()
+        local kept
+        numbered(1, 2 ^ 21):map(function(x)
+          kept = x
+          return x
+        end)
+        local kernel = sp.kernel(function(y) return kept and y end)
+        liveBytes()
+        return tostring(kernel)
+      end
+      sp.setMemoryLimit(liveBytes() + 14 * 2 ^ 20)
+      hold()
+      assert.equal(0, sp.zeros({ 2 ^ 21 }):max())
+    end)
+
+    it("do not count against that limit themselves", function()
+      local pack = numbered(100, 1)
+      sp.setMemoryLimit(liveBytes() + 2 ^ 21)
+      collectgarbage "stop"
+      for _ = 1, 1000 do
+        pack:map_(function(x) return x + 1 end)
+      end
+      assert.equal(1100, pack[100][1])
+    end)
+
     it("are tensors like any other", function()
       local kept
       numbered(1, 2):map(function(x)
@@ -128,20 +172,24 @@ for _, mode in ipairs(jit and { "incremental" } or { "incremental", "generationa
 
     it("never come back from a finalizer with another's values", function()
       local back = {}
-      numbered(200, 2):map(function(x, i)
+      collectgarbage "stop" -- so that no sweep finds them alive
+      numbered(400, 2):map(function(x, i)
         whenCollected(function() back[i] = x end)
         return x
       end)
+      collectgarbage "restart"
       liveBytes()
       local others = {}
       numbered(200, 3):map(function(x, i)
         others[i] = x
         return x
       end)
-      assert.equal(200, #back)
+      assert.equal(400, #back)
       for i, x in ipairs(back) do
         local ok, values = pcall(x.toList, x)
         if ok then assert.same({ i, i }, values) end
+        if not ok then assert.equal("Tensor (freed)", tostring(x)) end
+        x:free()
       end
       assert.equal(200, #others)
     end)

@@ -22,7 +22,7 @@ static int close_module(lua_State *L) {
   SpRuntime *rt = module->rt;
   if (!rt) return 0;
   spb_unpin(module, 0);
-  spb_close_nursery(module);
+  spb_close_nursery(L, module);
   module->rt = NULL;
   sp_free(rt, module->pins);
   sp_forget_programs(rt);

@@ -73,7 +73,7 @@ void *spb_pin(lua_State *L, void *object, SpbRelease release) {
   }
   module->pins = pins;
   pins[module->pin_count++] = (SpbPin){object, release};
-  module->pin_capacity = sp_max(module->pin_capacity, module->pin_count);
+  module->max_pin_count = sp_max(module->max_pin_count, module->pin_count);
   return object;
 }
 

@@ -66,13 +66,13 @@ typedef struct {
   struct SpbNurseryBlock *blocks; /* the newest first */
   SpbNurserySlot *next, *end;     /* the room in that one */
   int64_t slot_count;             /* given out so far */
-  uint64_t sweeps;                /* so far */
+  uint64_t sweeps;                /* how many have run */
   bool scheduled;                 /* whether the next collection will end in a sweep */
   int young_count, young_length;  /* since the latest sweep, and the most that `young` has held */
   int young, survivors;           /* weak tables of userdata, in the registry */
   const void *address;            /* of `young`, which is also their metatable */
   int sweeper;                    /* the metatable whose finalizer is the sweep, in the registry */
-  SpbHandle freed;
+  SpbHandle freed;                /* always empty; stands for the handle of a userdata that has been swept */
 } SpbNursery;
 
 /* What collector.c keeps, in bytes of memory in use. */
@@ -100,7 +100,7 @@ typedef struct {
   } patterns[4];      /* for each kind */
   SpbVisit *visit;    /* NULL outside callbacks */
   SpbPin *pins;
-  int64_t pin_count, pin_capacity;
+  int64_t pin_count, max_pin_count; /* `pins` has room for the most that it has held */
   SpbCollector collector;
   SpbNursery nursery;
   int metadata;             /* in the registry, or 0: see metadata.h */
@@ -131,7 +131,7 @@ void *spb_pin(lua_State *L, void *object, SpbRelease release);
 
 /* The same, for a caller that has looked up the module. */
 static inline void *spb_pin_in(lua_State *L, SpbModule *module, void *object, SpbRelease release) {
-  if (!object || module->pin_count == module->pin_capacity) return spb_pin(L, object, release);
+  if (!object || module->pin_count == module->max_pin_count) return spb_pin(L, object, release);
   module->pins[module->pin_count++] = (SpbPin){object, release};
   return object;
 }

@@ -13,8 +13,8 @@
 #define MAX_GROWTH_PER_HEAP_BYTE 64
 #define MIN_FULL_GROWTH (4 * MIB)
 
-/* A step waits for as much of Lua's heap as it may have to visit, but within these bounds. A minor collection
- * skips the modules that are loaded, of which ours take about this much. */
+/* A step waits for growth of as many bytes as it may have to visit in Lua's heap, but within these bounds. A
+ * minor collection skips the modules that are loaded, of which ours take about this much. */
 #define LIBRARY_BYTES (MIB / 2)
 #define MIN_STEP_GROWTH (MIB / 16)
 #define MAX_STEP_GROWTH (4 * MIB)
@@ -84,6 +84,8 @@ bool spb_made_room(lua_State *L) {
   int64_t used = module->rt->heap.used;
   module->free_ended_holds(module->host);
   if (is_running(L)) collect(L, module, 0);
+  /* A callback's handle outlasts by one collection a finalized object that held it. */
+  if (is_running(L) && module->nursery.blocks) collect(L, module, 0);
   module->rt->error = error;
   return module->rt->heap.used < used;
 }

@@ -12,7 +12,7 @@ static inline SpbHandle *spb_test_handle(lua_State *L, SpbModule *module, int in
   const void *address = lua_topointer(L, -1);
   lua_pop(L, 1);
   if (address == module->types[SPB_TENSOR].address) return userdata;
-  if (address != module->nursery.address) return NULL;
+  if (address != module->nursery.address) return spb_is_swept(L, index) ? &module->nursery.freed : NULL;
   /* A finalizer may bring back a userdata that has been swept. Like any finalized handle, it is freed. */
   const SpbNurseryRef *ref = userdata;
   return ref->sweeps == module->nursery.sweeps ? &ref->slot->handle : &module->nursery.freed;

@@ -1,7 +1,13 @@
 #include "bind/core/nursery.h"
 #include "bind/core/submodules.h"
 
-#define BLOCK_LENGTH 63 /* which makes a small block: see base/memory.h */
+#include <string.h>
+
+/* glibc merges its small free blocks whenever 1 KiB or more is asked for, which slows the next userdata. So
+ * blocks stay under that, and the table of the young is replaced only once it is this many times too long. */
+#define BLOCK_LENGTH 30
+#define MAX_SLACK 64
+#define MIN_REPLACED_LENGTH 256
 
 /* Slots are given out in order, once, and never move. A block goes when none of its slots is in use. */
 typedef struct SpbNurseryBlock {
@@ -10,8 +16,15 @@ typedef struct SpbNurseryBlock {
   SpbNurserySlot slots[BLOCK_LENGTH];
 } Block;
 
+/* Handles are Lua's memory, as other userdata are, and do not count against our limit. */
+static Block *reallocate(lua_State *L, Block *block, size_t size) {
+  void *context = NULL;
+  lua_Alloc allocate = lua_getallocf(L, &context);
+  return allocate(context, block, block ? sizeof *block : 0, size);
+}
+
 /* Clears the handles that the latest sweep has not marked. */
-static void clear_unmarked(SpRuntime *rt, SpbNursery *nursery) {
+static void clear_unmarked(lua_State *L, SpRuntime *rt, SpbNursery *nursery) {
   for (Block **link = &nursery->blocks; *link;) {
     Block *block = *link;
     bool in_use = false;
@@ -25,7 +38,7 @@ static void clear_unmarked(SpRuntime *rt, SpbNursery *nursery) {
       link = &block->older;
     } else {
       *link = block->older;
-      sp_free(rt, block);
+      reallocate(L, block, 0);
     }
   }
 }
@@ -51,6 +64,9 @@ static void renew_young(lua_State *L, SpbModule *module, int survivors) {
   }
   lua_pushnil(L);
   lua_setfield(L, young, "__gc");
+  lua_pushvalue(L, lua_upvalueindex(1)); /* for spb_is_swept */
+  lua_pushboolean(L, true);
+  lua_rawset(L, young);
   for (lua_pushnil(L); lua_next(L, survivors); lua_pop(L, 1)) {
     lua_pushvalue(L, young);
     lua_setmetatable(L, -3);
@@ -73,15 +89,15 @@ static void schedule_sweep(lua_State *L, SpbNursery *nursery) {
   lua_pop(L, 1);
 }
 
-/* The young are weak values, which are the cheaper to add. Survivors become weak keys, which Lua keeps while
- * a finalizer of the script's can still reach them. If this fails to allocate, the next sweep does its work.
- */
+/* Runs after each collection while there are handles, and once more, when it can shrink the tables. If it
+ * fails to allocate, its work is left to a later sweep, at the latest after the next callback. */
 static int sweep(lua_State *L) {
   SpRuntime *rt = spb_runtime(L);
   SpbNursery *nursery = &spb_module(L)->nursery;
   if (!rt) return 0;
   nursery->scheduled = false;
   nursery->next = nursery->end = NULL;
+  if (nursery->blocks) schedule_sweep(L, nursery);
 
   enum { SURVIVORS = 2, YOUNG };
   lua_rawgeti(L, LUA_REGISTRYINDEX, nursery->survivors);
@@ -97,15 +113,13 @@ static int sweep(lua_State *L) {
     SpbNurseryRef *ref = lua_touserdata(L, -2);
     ref->sweeps = ref->slot->sweeps = nursery->sweeps;
   }
-  clear_unmarked(rt, nursery);
+  clear_unmarked(L, rt, nursery);
 
-  /* A table that is far too long is replaced, and one more sweep sees to that when the callbacks have ended.
-   * Replacing it every time would be slow, since a large malloc makes glibc merge its small free blocks. */
   int count = nursery->young_count;
   nursery->young_count = 0;
   nursery->young_length = (int)sp_max(nursery->young_length, count);
-  if (nursery->blocks || count > 0) schedule_sweep(L, nursery);
-  if (count < nursery->young_length / 64 - 4) renew_young(L, spb_module(L), SURVIVORS);
+  if (nursery->young_length >= MIN_REPLACED_LENGTH && count < nursery->young_length / MAX_SLACK)
+    renew_young(L, spb_module(L), SURVIVORS);
   if (!nursery->blocks) { /* the survivors' table is empty, but may be long */
     push_weak_table(L, "k");
     lua_rawseti(L, LUA_REGISTRYINDEX, nursery->survivors);
@@ -115,12 +129,15 @@ static int sweep(lua_State *L) {
 
 void spb_extend_nursery(lua_State *L, SpbModule *module) {
   SpbNursery *nursery = &module->nursery;
-  Block *block = NULL;
-  for (bool retried = false; !block; retried = true) {
+  schedule_sweep(L, nursery);
+  Block *block = reallocate(L, NULL, sizeof *block);
+  if (!block) { /* as Lua does when its own allocation fails */
+    if (lua_gc(L, LUA_GCISRUNNING, 0) == 1) lua_gc(L, LUA_GCCOLLECT, 0);
     schedule_sweep(L, nursery);
-    block = sp_alloc_zeroed(module->rt, 1, sizeof *block);
-    spb_check_ok(L, block || (!retried && spb_made_room(L)));
+    block = reallocate(L, NULL, sizeof *block);
   }
+  if (!block) spb_fail(L, "out of memory: Lua's allocator cannot give %d bytes", (int)sizeof *block);
+  memset(block, 0, sizeof *block);
   block->older = nursery->blocks;
   block->first = nursery->slot_count;
   nursery->blocks = block;
@@ -137,9 +154,9 @@ void spb_release_graphs(SpbModule *module, int64_t mark) {
   }
 }
 
-void spb_close_nursery(SpbModule *module) {
+void spb_close_nursery(lua_State *L, SpbModule *module) {
   module->nursery.sweeps++;
-  clear_unmarked(module->rt, &module->nursery);
+  clear_unmarked(L, module->rt, &module->nursery);
 }
 
 /* Opens last, when a Tensor has all its metamethods. */

@@ -88,6 +88,15 @@ static const void *metatable_of(lua_State *L, int index) {
   return address;
 }
 
+bool spb_is_swept(lua_State *L, int index) {
+  lua_getmetatable(L, index);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_rawget(L, -2);
+  bool marked = lua_toboolean(L, -1);
+  lua_pop(L, 2);
+  return marked;
+}
+
 SpbType spb_type_of(lua_State *L, int index) {
   const void *address = metatable_of(L, index);
   if (!address) return SPB_TYPE_COUNT;
@@ -95,7 +104,7 @@ SpbType spb_type_of(lua_State *L, int index) {
   if (address == module->nursery.address) return SPB_TENSOR;
   SpbType type = 0;
   while (type < SPB_TYPE_COUNT && module->types[type].address != address) type++;
-  return type;
+  return type == SPB_TYPE_COUNT && spb_is_swept(L, index) ? SPB_TENSOR : type;
 }
 
 void *spb_test(lua_State *L, int index, SpbType type) {

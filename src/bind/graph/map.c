@@ -75,6 +75,8 @@ static void finish_entry(lua_State *L, Mapping *mapping, int64_t index) {
     for (; mapping->tiny_run > 0; mapping->tiny_run--)
       adopt_result(rt, mapping, index + 1 - mapping->tiny_run);
   }
+  if (first->tensors[index]->count > SP_TINY_ENTRY)
+    spb_collect_if_due(L); /* for what it computed and dropped */
   mapping->min_live = sp_min(mapping->min_live, rt->heap.live);
   if (rt->heap.live - mapping->min_live >= SP_MAX_HELD_BYTES) {
     compute_pending(L, nodes + mapping->first_pending, index + 1 - mapping->first_pending);

@@ -73,22 +73,23 @@ static inline bool fill_result(lua_State *L, SpbModule *module, SpbHandle *resul
   SpRecording *recording = rt->recording;
   Operands operands;
   int count = sp_operand_count(op);
-  if (!read_operands(L, module, op, count, &operands)) recording = check_operands(L, rt, count, &operands);
+  bool all_recorded = read_operands(L, module, op, count, &operands);
+  if (!all_recorded) recording = check_operands(L, rt, count, &operands);
   SpNode *node = op == SP_OP_CONVERT ? sp_node_convert(rt, recording, operands.values, dtype)
                                      : sp_node_apply(rt, recording, op, operands.values);
-  if (node && recording) {
+  bool ok = node && (recording || sp_evaluate(rt, &node, 1));
+  if (ok && recording) {
     *result = (SpbHandle){.node = node, .recording = recording->serial};
-    return true;
+  } else {
+    if (ok) result->tensor = sp_tensor_retain(node->value);
+    sp_node_release(rt, node);
   }
-  bool ok = node && sp_evaluate(rt, &node, 1);
-  if (ok) result->tensor = sp_tensor_retain(node->value);
-  sp_node_release(rt, node);
-  /* In a callback, it is known only now that this took memory. */
-  if (ok && rt->recording) spb_collect_if_due(L);
+  /* A callback that works on other tensors than its recorded ones may be leaving garbage. */
+  if (ok && rt->recording && !all_recorded) spb_collect_if_due(L);
   return ok;
 }
 
-/* Raises the first fault of a call with too few or too many operands. Trailing nils are none. */
+/* Raises the first fault of a call with too few or too many operands. Trailing nils do not count. */
 static void check_count(lua_State *L, SpbModule *module, SpOp op) {
   read_operands(L, module, op, sp_operand_count(op), &(Operands){0});
   spb_check_max_arguments(L, sp_operand_count(op));
