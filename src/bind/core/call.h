@@ -65,6 +65,7 @@ typedef struct {
 typedef struct {
   struct SpbNurseryBlock *blocks; /* the newest first */
   SpbNurserySlot *next, *end;     /* the room in that one */
+  struct SpbNurseryBlock *spare;  /* empty ones, kept until a collection comes with no new handle */
   int64_t slot_count;             /* given out so far */
   uint64_t sweeps;                /* how many have run */
   bool scheduled;                 /* whether the next collection will end in a sweep */

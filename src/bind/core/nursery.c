@@ -23,8 +23,16 @@ static Block *reallocate(lua_State *L, Block *block, size_t size) {
   return allocate(context, block, block ? sizeof *block : 0, size);
 }
 
+static void free_spare_blocks(lua_State *L, SpbNursery *nursery) {
+  while (nursery->spare) {
+    Block *block = nursery->spare;
+    nursery->spare = block->older;
+    reallocate(L, block, 0);
+  }
+}
+
 /* Clears the handles that the latest sweep has not marked. */
-static void clear_unmarked(lua_State *L, SpRuntime *rt, SpbNursery *nursery) {
+static void clear_unmarked(SpRuntime *rt, SpbNursery *nursery) {
   for (Block **link = &nursery->blocks; *link;) {
     Block *block = *link;
     bool in_use = false;
@@ -38,7 +46,8 @@ static void clear_unmarked(lua_State *L, SpRuntime *rt, SpbNursery *nursery) {
       link = &block->older;
     } else {
       *link = block->older;
-      reallocate(L, block, 0);
+      block->older = nursery->spare;
+      nursery->spare = block;
     }
   }
 }
@@ -113,7 +122,8 @@ static int sweep(lua_State *L) {
     SpbNurseryRef *ref = lua_touserdata(L, -2);
     ref->sweeps = ref->slot->sweeps = nursery->sweeps;
   }
-  clear_unmarked(L, rt, nursery);
+  if (nursery->young_count == 0) free_spare_blocks(L, nursery);
+  clear_unmarked(rt, nursery);
 
   int count = nursery->young_count;
   nursery->young_count = 0;
@@ -130,7 +140,9 @@ static int sweep(lua_State *L) {
 void spb_extend_nursery(lua_State *L, SpbModule *module) {
   SpbNursery *nursery = &module->nursery;
   schedule_sweep(L, nursery);
-  Block *block = reallocate(L, NULL, sizeof *block);
+  Block *block = nursery->spare;
+  if (block) nursery->spare = block->older;
+  if (!block) block = reallocate(L, NULL, sizeof *block);
   if (!block) { /* as Lua does when its own allocation fails */
     if (lua_gc(L, LUA_GCISRUNNING, 0) == 1) lua_gc(L, LUA_GCCOLLECT, 0);
     schedule_sweep(L, nursery);
@@ -156,7 +168,8 @@ void spb_release_graphs(SpbModule *module, int64_t mark) {
 
 void spb_close_nursery(lua_State *L, SpbModule *module) {
   module->nursery.sweeps++;
-  clear_unmarked(L, module->rt, &module->nursery);
+  clear_unmarked(module->rt, &module->nursery);
+  free_spare_blocks(L, &module->nursery);
 }
 
 /* Opens last, when a Tensor has all its metamethods. */
