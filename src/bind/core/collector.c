@@ -66,10 +66,9 @@ void spb_collect_after(lua_State *L, SpbModule *module, int64_t fresh) {
   /* What a collection frees must stay in our cache, or the loop would fault it all in again. */
   module->rt->heap.min_cache = (MIN_GROWTH_PER_HEAP_BYTE + 1) * heap;
   int64_t visited = collector->cheap_steps ? heap - LIBRARY_BYTES : heap;
-  if (earlier - collector->low >= full_growth(collector, heap))
-    collect(L, module, fresh);
-  else if (collector->growth >= sp_max(collector->step_growth, sp_min(visited, MAX_STEP_GROWTH)))
+  if (collector->growth >= sp_max(collector->step_growth, sp_min(visited, MAX_STEP_GROWTH)))
     step(L, module, fresh);
+  if (collector->latest - collector->low >= full_growth(collector, heap)) collect(L, module, fresh);
 }
 
 void spb_collect_if_due(lua_State *L) {
