@@ -81,7 +81,7 @@ static bool is_small(SpRuntime *rt, const SpGrouping *side) {
   return sp_count_elements(rt, side->rank, side->shape, &count) && count <= MAX_ELEMENTS;
 }
 
-static void run(SpRuntime *rt, const SpPattern *pattern, const SpPlan *plan) {
+static void run(SpRuntime *rt, const SpPattern *pattern, SpPlan *plan) {
   SpTensor *input = sp_tensor_new(rt, SP_I64, plan->input.rank, plan->input.shape);
   REQUIRE(rt, input);
   for (int64_t i = 0; i < input->count; i++) ((int64_t *)sp_data(input))[i] = i * i + 1;

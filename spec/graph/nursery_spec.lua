@@ -51,7 +51,9 @@ for _, mode in ipairs(jit and { "incremental" } or { "incremental", "generationa
         end
         numbered(100, 4):map(function(x) return -x end)
       end
-      kept = nil
+      for i in pairs(kept) do
+        kept[i] = nil
+      end
       assert.equal(before, liveBytes())
     end)
 
@@ -80,16 +82,16 @@ for _, mode in ipairs(jit and { "incremental" } or { "incremental", "generationa
     end)
 
     it("give it back as well after many were kept for a while", function()
-      local pack, kept = numbered(20000, 1), {}
+      local pack, held = numbered(20000, 1), { list = {} }
       liveBytes()
       local heap = collectgarbage "count"
       pack:map(function(x, i)
-        kept[i] = x
+        held.list[i] = x
         return x
       end)
       liveBytes()
-      assert.same({ 20000 }, kept[20000]:toList())
-      kept = nil
+      assert.same({ 20000 }, held.list[20000]:toList())
+      held.list = nil
       liveBytes()
       assert.is_true(collectgarbage "count" - heap < 100, "kilobytes are left")
     end)

@@ -111,7 +111,7 @@ static inline bool infer_common_float(SpNode *node, SpOp op) {
   SpDtype dtype = op == SP_OP_WHERE ? SP_ANY_DTYPE : common_dtype(SP_ANY_DTYPE, operands[0]);
   dtype = common_dtype(common_dtype(dtype, operands[1]), operands[2]);
   SpTypeRule rule = sp_type_rule(op);
-  if (dtype == SP_ANY_DTYPE || dtype > SP_BF16 || rule == SP_RULE_BITWISE) return false;
+  if (dtype > SP_BF16 || rule == SP_RULE_BITWISE) return false;
   node->work_dtype = (uint8_t)dtype;
   node->dtype = (uint8_t)(rule == SP_RULE_TEST ? SP_BOOL : dtype);
   return true;

@@ -143,8 +143,9 @@ void spb_extend_nursery(lua_State *L, SpbModule *module) {
   Block *block = nursery->spare;
   if (block) nursery->spare = block->older;
   if (!block) block = reallocate(L, NULL, sizeof *block);
-  if (!block) { /* as Lua does when its own allocation fails */
-    if (lua_gc(L, LUA_GCISRUNNING, 0) == 1) lua_gc(L, LUA_GCCOLLECT, 0);
+  if (!block) { /* Lua's own allocations can make room, by an emergency collection */
+    spb_new_userdata(L, sizeof *block);
+    lua_pop(L, 1);
     schedule_sweep(L, nursery);
     block = reallocate(L, NULL, sizeof *block);
   }
