@@ -5,6 +5,17 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+/* Without the freed megabytes that glibc keeps or not, as its last few blocks happen to lie. */
+static long resident_kilobytes(void) {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+  return process_status("VmRSS");
+}
 
 static void one_round(void) {
   lua_State *L = open_state();
@@ -15,13 +26,13 @@ static void one_round(void) {
 
 TEST(a_thousand_rounds_of_open_work_and_close) {
   for (int i = 0; i < 50; i++) one_round();
-  long threads = process_status("Threads"), kilobytes = process_status("VmRSS");
+  long threads = process_status("Threads"), kilobytes = resident_kilobytes();
 #ifdef HAVE_OPENMP
   CHECK(threads > 1);
 #endif
   for (int i = 50; i < 1000; i++) one_round();
   CHECK(process_status("Threads") == threads);
-  CHECK(SANITIZED || process_status("VmRSS") < kilobytes + 1024);
+  CHECK(SANITIZED || resident_kilobytes() < kilobytes + 1024);
 }
 
 static void *use_own_state(void *threads) {
