@@ -1,4 +1,4 @@
-# For hosts that build with CMake: see docs/embedding.md. The Makefile is the main build, and mk/shared.mk has
+# For hosts that build with CMake: see docs/embedding.md. The Makefile is the main build, and tools/mk/shared.mk has
 # the sources and flags of both.
 cmake_minimum_required(VERSION 3.24)
 
@@ -19,8 +19,8 @@ if(CMAKE_C_COMPILER_ID STREQUAL MSVC OR CMAKE_C_COMPILER_FRONTEND_VARIANT STREQU
   message(FATAL_ERROR "statepack is GNU C: build it with gcc, or with clang's GNU driver")
 endif()
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS mk/shared.mk)
-file(STRINGS mk/shared.mk lines REGEX "^[A-Za-z0-9_]+ := ")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tools/mk/shared.mk)
+file(STRINGS tools/mk/shared.mk lines REGEX "^[A-Za-z0-9_]+ := ")
 foreach(line IN LISTS lines)
   string(REGEX MATCH "^([^ ]+) := (.*)" line "${line}")
   string(REPLACE " " ";" ${CMAKE_MATCH_1} "${CMAKE_MATCH_2}")
@@ -35,9 +35,9 @@ if(NOT EMSCRIPTEN)
   set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 endif()
 
-include(cmake/platform.cmake)
-include(cmake/libraries.cmake)
-include(cmake/lua.cmake)
+include(tools/cmake/platform.cmake)
+include(tools/cmake/libraries.cmake)
+include(tools/cmake/lua.cmake)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${KERNEL_PATTERNS})
 file(GLOB plain_sources CONFIGURE_DEPENDS ${SOURCE_PATTERNS})
@@ -60,8 +60,8 @@ file(GLOB_RECURSE scripts CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ${S
 list(FILTER scripts EXCLUDE REGEX "^${COMMAND_FOLDER}/")
 add_custom_command(
   OUTPUT scripts.c
-  COMMAND "${CMAKE_COMMAND}" "-DSCRIPTS=${scripts}" "-DOUTPUT=${PROJECT_BINARY_DIR}/scripts.c" -P cmake/embed.cmake
-  DEPENDS ${scripts} cmake/embed.cmake
+  COMMAND "${CMAKE_COMMAND}" "-DSCRIPTS=${scripts}" "-DOUTPUT=${PROJECT_BINARY_DIR}/scripts.c" -P tools/cmake/embed.cmake
+  DEPENDS ${scripts} tools/cmake/embed.cmake
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
   VERBATIM)
 add_library(statepack_scripts OBJECT "${PROJECT_BINARY_DIR}/scripts.c")
@@ -88,7 +88,7 @@ endif()
 
 if(STATEPACK_INSTALL)
   include(CMakePackageConfigHelpers)
-  configure_file(cmake/statepackConfig.cmake.in statepackConfig.cmake @ONLY)
+  configure_file(tools/cmake/statepackConfig.cmake.in statepackConfig.cmake @ONLY)
   write_basic_package_version_file(statepackConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
   install(TARGETS statepack EXPORT statepackTargets ARCHIVE DESTINATION lib)
   install(EXPORT statepackTargets NAMESPACE statepack:: DESTINATION lib/cmake/statepack)

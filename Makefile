@@ -1,4 +1,4 @@
-# Builds the module into $(BUILD). Every other job has a file of its own in mk/.
+# Builds the module into $(BUILD). Every other job has a file of its own in tools/mk/.
 # docs/install.md lists the targets. Those whose names start with a dot are only steps of others.
 
 .DEFAULT_GOAL := all
@@ -20,7 +20,7 @@ ifeq ($(MAKELEVEL)$(word 2,$(filter-out setup,$(MAKECMDGOALS))),0)
 MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN 2>/dev/null || echo 1)
 endif
 
-include mk/shared.mk mk/config.mk
+include tools/mk/shared.mk tools/mk/config.mk
 
 # Kept apart from CFLAGS, which LuaRocks and packagers replace.
 REQUIRED_CFLAGS := $(COMMON_CFLAGS) $(MATH_CFLAGS) $(INCLUDE_FOLDERS:%=-I%) -fPIC -fno-plt $(FEATURE_CFLAGS)
@@ -79,4 +79,4 @@ clean:
 -include $(OBJECTS:.o=.d)
 
 # In this order, because rules name what earlier files define.
-include $(addprefix mk/,setup.mk package.mk peers.mk test.mk lint.mk examples.mk platforms.mk)
+include $(addprefix tools/mk/,setup.mk package.mk peers.mk test.mk lint.mk examples.mk platforms.mk)

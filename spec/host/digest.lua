@@ -1,4 +1,4 @@
--- Prints a digest of each result that must have the same bits everywhere, for mk/platforms.mk to compare.
+-- Prints a digest of each result that must have the same bits everywhere, for tools/mk/platforms.mk to compare.
 -- Results that may differ in their last bits are checked against Lua's own arithmetic instead.
 local sp = require "statepack"
 

@@ -119,7 +119,7 @@ TEST(a_frame_starts_no_thread_and_makes_no_garbage) {
   StatepackView view = {.data = actions, .dtype = "i64", .rank = 1, .shape = (int64_t[]){200}};
   CHECK(api->lend(L, &view, NULL, NULL));
   lua_setglobal(L, "actions");
-  RUN(L, "local frames = dofile('bench/frame.lua').prepare(sensors, actions) "
+  RUN(L, "local frames = dofile('tools/bench/frame.lua').prepare(sensors, actions) "
          "if jit then jit.off() end "
          "collectgarbage 'stop' "
          "for _, frame in ipairs{frames.lent, frames.tables} do "

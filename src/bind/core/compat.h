@@ -7,7 +7,7 @@
 #include <lua.h>
 
 #ifdef SP_LUA_BRIDGE
-#include SP_LUA_BRIDGE /* see cmake/bridge.cmake */
+#include SP_LUA_BRIDGE /* see tools/cmake/bridge.cmake */
 #endif
 
 #include <limits.h>

@@ -17,7 +17,7 @@ ROUNDS = 5
 THREADS = "2"
 LUA = os.environ["LUA"]
 LLAMA_QUANTIZE = Path(os.environ["LLAMA_BIN"]) / "llama-quantize"
-EXAMPLE = Path(__file__).parents[1] / "examples/to_gguf.lua"
+EXAMPLE = Path(__file__).parents[2] / "examples/to_gguf.lua"
 
 QUANTIZE = """local sp = require "statepack"
 sp.setThreads({threads})

@@ -17,16 +17,16 @@ put = for file in $(1); do install -d "$(DESTDIR)$(2)" && install -m 644 $$file 
 # $(call put_scripts,FILES) installs files of lua/ at the same places in $(LUADIR).
 put_scripts = cd lua && for source in $(1:lua/%=%); do $(call put,$$source,$(LUADIR)/$$(dirname $$source)); done
 
-# $(call launcher,LUA FOLDER,C FOLDER,FILE) writes bin/statepack for this interpreter, to find statepack there.
+# $(call launcher,LUA FOLDER,C FOLDER,FILE) writes tools/statepack for this interpreter, to find statepack there.
 launcher = { echo '\#!/usr/bin/env $(LUA)' && \
   echo 'package.path = [[$(1)/?.lua;$(1)/?/init.lua;]] .. package.path' && \
   echo 'package.cpath = [[$(2)/?.$(MODULE_SUFFIX);]] .. package.cpath' && \
-  sed '/^\#!/d; /^--/d' bin/statepack; } >"$(3)" && chmod 755 "$(3)"
+  sed '/^\#!/d; /^--/d' tools/statepack; } >"$(3)" && chmod 755 "$(3)"
 
 # The command, to run from the checkout.
 COMMAND := $(BUILD)/bin/statepack
 all: $(COMMAND)
-$(COMMAND): bin/statepack $(BUILD)/flags
+$(COMMAND): tools/statepack $(BUILD)/flags
 	@mkdir -p $(@D)
 	$(call launcher,$(CURDIR)/lua,$(abspath $(BUILD)),$@)
 
@@ -69,7 +69,7 @@ rock-install: install-library
 # LuaRocks wraps the launcher with its own interpreter and folders.
 rock-install-command:
 	$(call put_scripts,$(COMMAND_SCRIPTS))
-	install -d "$(BINDIR)" && install -m 755 bin/statepack "$(BINDIR)"
+	install -d "$(BINDIR)" && install -m 755 tools/statepack "$(BINDIR)"
 
 # Packs the files that git tracks, as they are now. A source rock is a zip of the rockspec and the
 # archive; `luarocks pack` would want the archive's absolute path written into the rockspec.

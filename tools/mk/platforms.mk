@@ -136,7 +136,7 @@ test-cmake: $(DIGEST) $(SOURCES_READY)
 	$(call need,cmake g++)
 	$(call cmake,subdirectory,spec/host/cmake,-DROUTE=add_subdirectory -DSTATEPACK_LUA_IS_CXX=ON -DSTATEPACK_AVX=OFF)
 	$(call try_host,$(CMAKE_BUILD)/subdirectory/host)
-	tar -cf $(CMAKE_BUILD)/statepack.tar CMakeLists.txt cmake lua mk src
+	tar -cf $(CMAKE_BUILD)/statepack.tar CMakeLists.txt lua src tools/cmake tools/mk
 	$(call cmake,fetched,spec/host/cmake,-DROUTE=FetchContent -DARCHIVE=$(CMAKE_BUILD)/statepack.tar -DSTATEPACK_AVX=OFF)
 	$(call try_host,$(CMAKE_BUILD)/fetched/host)
 	$(call cmake,package,.,-DFETCHCONTENT_SOURCE_DIR_JANSSON=)

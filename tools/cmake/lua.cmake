@@ -21,8 +21,8 @@ if(STATEPACK_LUA_IS_CXX)
   add_custom_command(
     OUTPUT ${lua_bridge}
     COMMAND "${CMAKE_COMMAND}" "-DFOLDERS=$<TARGET_PROPERTY:${lua},INTERFACE_INCLUDE_DIRECTORIES>" "-DOUTPUT=${bridge}"
-            -P "${PROJECT_SOURCE_DIR}/cmake/bridge.cmake"
-    DEPENDS cmake/bridge.cmake
+            -P "${PROJECT_SOURCE_DIR}/tools/cmake/bridge.cmake"
+    DEPENDS tools/cmake/bridge.cmake
     VERBATIM)
   target_compile_options(statepack_lua_headers INTERFACE -fexceptions)
   target_compile_definitions(statepack_lua_headers INTERFACE SP_LUA_BRIDGE="${bridge}.h")

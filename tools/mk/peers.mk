@@ -44,7 +44,7 @@ interop: $(GGUF_READY) $(LLAMA_READY)
 
 .PHONY: bench-gguf
 bench-gguf: $(MODULE) $(PYTHON_READY) $(LLAMA_READY)
-	$(WITH_MODULE) $(PYTHON) bench/quantize.py
+	$(WITH_MODULE) $(PYTHON) tools/bench/quantize.py
 
 # mergekit, which `statepack merge` is tested and timed against. It comes from PyPI into a folder of its own, without
 # the dependencies that $(PYTHON) has or that merging does not use. Tests find it through $MERGEKIT.
@@ -66,4 +66,4 @@ interop: $(MERGEKIT_READY) $(COMMAND)
 
 .PHONY: bench-merge
 bench-merge: $(MODULE) $(COMMAND) $(MERGEKIT_READY)
-	$(PYTHON) bench/merge.py $(ARGS)
+	$(PYTHON) tools/bench/merge.py $(ARGS)

@@ -26,7 +26,7 @@ static int measure(lua_State *L) {
   static int64_t actions[AGENTS];
   luaL_openlibs(L);
   if (!statepack_preload(L)) return luaL_error(L, "%s", statepack_error(L));
-  if (luaL_dofile(L, "bench/frame.lua")) return lua_error(L);
+  if (luaL_dofile(L, "tools/bench/frame.lua")) return lua_error(L);
   lua_getfield(L, -1, "measure");
   lend(L, sensors, "f32", AGENTS * INPUTS);
   lend(L, actions, "i64", AGENTS);

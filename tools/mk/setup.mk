@@ -29,7 +29,7 @@ ifeq ($(LUA_PACKAGES_$(LUA_VERSION))$(LUA_PACKAGE)$(wildcard $(LUA_HOME)/bin/lua
 	tools/conda-env $(LUA_HOME) lua=$(LUA_VERSION) luarocks
 endif
 
-# mk/config.mk looks at the machine while make reads it, which is too early in `make setup test`. Make
+# tools/mk/config.mk looks at the machine while make reads it, which is too early in `make setup test`. Make
 # starts over once it has remade a file that it includes, so have it remake one, after setup.
 ifneq ($(and $(filter setup,$(MAKECMDGOALS)),$(filter-out setup,$(MAKECMDGOALS))),)
 ifndef MAKE_RESTARTS

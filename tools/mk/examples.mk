@@ -24,10 +24,10 @@ HELD_TO_avx2 := STATEPACK_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTI
 .PHONY: bench bench-files
 bench: $(MODULE) $(PYTHON_READY)
 	$(call need,luajit)
-	$(WITH_MODULE) $(HELD_TO_$(ISA)) LUA=$(LUA) $(PYTHON) bench/run.py $(ARGS)
+	$(WITH_MODULE) $(HELD_TO_$(ISA)) LUA=$(LUA) $(PYTHON) tools/bench/run.py $(ARGS)
 
 bench-files: $(MODULE) $(PYTHON_READY)
-	$(WITH_MODULE) $(PYTHON) bench/files.py $(ARGS)
+	$(WITH_MODULE) $(PYTHON) tools/bench/files.py $(ARGS)
 
 # Programs that embed Lua: the C API's tests, the engine, LÖVE and Neovim examples, and the frame benchmark.
 
@@ -58,7 +58,7 @@ $(BUILD)/plugin.$(MODULE_SUFFIX): spec/host/plugin.cpp src/include/statepack.h $
 $(HOSTS)/engine: examples/engine/main.c $(STATIC_FILES)
 	$(call link_host,$(STATIC_FLAGS))
 
-$(HOSTS)/frame $(HOSTS)/frame.exe: bench/frame.c $(STATIC_FILES)
+$(HOSTS)/frame $(HOSTS)/frame.exe: tools/bench/frame.c $(STATIC_FILES)
 	$(call link_host,$(STATIC_FLAGS))
 
 # A locale with a decimal comma, built here so that the system's list stays as it is.
