@@ -4,6 +4,7 @@ local attention = require "statepack.nn.attention"
 local check = require "statepack.check"
 local dense = require "statepack.nn.dense"
 local norms = require "statepack.nn.norms"
+local pooling = require "statepack.nn.pooling"
 local windows = require "statepack.nn.windows"
 
 ---@alias statepack.Sizes integer|integer[] One size for every spatial dimension, or one for each.
@@ -55,11 +56,11 @@ nn.conv2d = check.export("conv2d", windows.conv2d)
 
 --- The greatest value in each window of the last two dimensions.
 ---@type fun(x: statepack.Tensor, size: statepack.Sizes, options: statepack.PoolOptions?): statepack.Tensor
-nn.maxPool2d = check.export("maxPool2d", windows.maxPool2d)
+nn.maxPool2d = check.export("maxPool2d", pooling.maxPool2d)
 
 --- The mean of each window of the last two dimensions.
 ---@type fun(x: statepack.Tensor, size: statepack.Sizes, options: statepack.PoolOptions?): statepack.Tensor
-nn.avgPool2d = check.export("avgPool2d", windows.avgPool2d)
+nn.avgPool2d = check.export("avgPool2d", pooling.avgPool2d)
 
 --- Gives each row a mean of 0 and a variance of 1, and then scales and shifts it.
 ---@type fun(x: statepack.Tensor, w: statepack.Tensor|statepack.NormOptions|nil, b: statepack.Tensor|statepack.NormOptions|nil, options: statepack.NormOptions?): statepack.Tensor

@@ -70,6 +70,40 @@ function operands.optional(keys, count, ...)
   return check.options(options, keys), unpack(given, 1, count)
 end
 
+local function checkInteger(name, value, min)
+  if type(value) ~= "number" or value % 1 ~= 0 or value < min or value >= 2 ^ 31 then
+    check.fail("%s: expected an integer from %d to 2^31 - 1, got %s", name, min, check.describe(value))
+  end
+  return math.floor(value)
+end
+
+--- One integer for each of `count` dimensions, from one for all or a list.
+function operands.sizes(name, value, count, min, default)
+  if value == nil then value = default end
+  local isList, list = type(value) == "table", {}
+  if isList and check.list(value, "a list of sizes") ~= count then
+    check.fail("%s: expected one number or a list of %d, got a list of %d", name, count, #value)
+  end
+  for d = 1, count do
+    list[d] = checkInteger(name, isList and value[d] or value, min)
+  end
+  return list
+end
+
+--- Raises unless x is one image or signal with `spatial` dimensions after its channels, or a batch of them.
+function operands.checkSpatial(x, spatial)
+  local shape = operands.shapeOf("x", x, 0)
+  if #shape ~= spatial + 1 and #shape ~= spatial + 2 then
+    local expected = spatial == 1 and "channels,length" or "channels,height,width"
+    check.fail("x: expected [batch,%s] or [%s], got %s", expected, expected, operands.shapeText(shape))
+  end
+end
+
+--- As `x:pad`, but with no copy where there is nothing to add.
+function operands.padded(x, d, before, after, value)
+  return before + after > 0 and x:pad(d, before, after, value) or x
+end
+
 --- A layer computes in f32 on halves, and rounds only its result.
 function operands.widened(x) return numeric.as(x, numeric.wideType(x)) end
 
