@@ -35,7 +35,9 @@ typedef enum {
 #define SP_CONVERTING_DTYPES SP_F8_E8M0
 
 /* In the order of promotion. */
-typedef enum { SP_BOOLEAN, SP_INTEGER, SP_FLOATING, SP_OPAQUE } SpKind;
+/* No type is of the kind SP_TRACED, which marks an SpScalar that is known only when a compiled function runs.
+ */
+typedef enum { SP_BOOLEAN, SP_INTEGER, SP_FLOATING, SP_OPAQUE, SP_TRACED } SpKind;
 
 typedef struct {
   const char *name;

@@ -20,7 +20,7 @@ struct SpRuntime {
   int64_t revoked_count; /* of the storages that exist; while it is 0, no tensor needs checking */
   uint64_t last_epoch;   /* each search through storages marks them with the next one */
 
-  /* These belong to graph/ and ops/elementwise/. */
+  /* These belong to expr/, graph/ and ops/elementwise/. */
   struct SpRecording *recording; /* the innermost */
   struct SpTracer *tracer;       /* while a compiled function is traced */
   struct SpPendingRead *lent_readers;

@@ -3,7 +3,7 @@
  *   merge_elementwise  an elementwise step takes in those that compute its inputs for it alone
  *   attach_epilogues   one that alone reads a matmul's result, say, runs on each part of it in the cache */
 #include "graph/fuse.h"
-#include "graph/lower.h"
+#include "expr/lower.h"
 #include "ops/elementwise/rules.h"
 #include "tensor/view.h"
 

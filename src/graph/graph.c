@@ -1,19 +1,4 @@
 #include "graph/graph.h"
-#include "tensor/copy/copy.h"
-
-bool sp_list_add(SpRuntime *rt, SpList *list, void *item) {
-  void **items = sp_grow(rt, list->items, list->count + 1, sizeof *items);
-  if (!items) return false;
-  list->items = items;
-  items[list->count++] = item;
-  return true;
-}
-
-bool sp_list_take(SpRuntime *rt, SpList *list, SpTensor *tensor) {
-  if (tensor && sp_list_add(rt, list, tensor)) return true;
-  sp_tensor_release(rt, tensor);
-  return false;
-}
 
 SpBuffer *sp_add_buffer(SpRuntime *rt, SpGraph *graph, SpBufferRole role, int64_t bytes,
                         SpStorage *captured) {
@@ -86,56 +71,12 @@ bool sp_add_step(SpRuntime *rt, SpGraph *graph, SpGraphStep *step) {
   return false;
 }
 
-static bool plan_copy(SpRuntime *rt, SpCall *call) {
-  const SpTensor *to = call->results[0];
-  SpCopyPlan *plan = sp_new_plan(rt, call, sizeof *plan);
-  if (!plan) return false;
-  sp_plan_copy(rt, plan, to->rank, to->shape, sp_dtype_size(to->dtype), to->strides,
-               call->inputs[0]->strides);
-  call->scratch_bytes = plan->scratch_bytes;
-  return true;
-}
-
-static bool run_copy(SpRuntime *rt, const SpCall *call) {
-  sp_run_copy(rt, call->plan, sp_data(call->results[0]), sp_data(call->inputs[0]), call->scratch);
-  return true;
-}
-
-const SpOperator sp_copy_operator = {
-    .name = "copy", .result_count = 1, .plan = plan_copy, .run = run_copy, .release = sp_release_copy};
-
 bool sp_add_copy(SpRuntime *rt, SpGraph *graph, SpTensor *to, SpTensor *from) {
   SpGraphStep *step = sp_step_new(rt, &(SpGraphStep){.op = &sp_copy_operator, .outputs = 1, .inputs = 1});
   if (!sp_add_step(rt, graph, step)) return false;
   step->tensors[0] = sp_tensor_retain(to);
   step->tensors[1] = sp_tensor_retain(from);
   return true;
-}
-
-void sp_count_reads(const SpGraphStep *step, int sign) {
-  for (int64_t i = step->outputs; i < sp_operand_total(step); i++)
-    if (step->tensors[i]) sp_buffer_of(step->tensors[i])->reads += sign;
-}
-
-void sp_count_uses(SpGraph *graph) {
-  for (int64_t i = 0; i < graph->buffers.count; i++) {
-    SpBuffer *buffer = graph->buffers.items[i];
-    buffer->reads = buffer->writes = 0;
-    buffer->writer = NULL;
-  }
-  for (int64_t i = 0; i < graph->steps.count; i++) {
-    SpGraphStep *step = sp_step_at(graph, i);
-    sp_count_reads(step, 1);
-    for (int64_t k = 0; k < step->outputs + (step->op && step->op->updates_first_input); k++) {
-      sp_buffer_of(step->tensors[k])->writes++;
-      sp_buffer_of(step->tensors[k])->writer = step;
-    }
-  }
-}
-
-void sp_release_list(SpRuntime *rt, SpList *tensors) {
-  for (int64_t i = 0; i < tensors->count; i++) sp_tensor_release(rt, tensors->items[i]);
-  sp_free(rt, tensors->items);
 }
 
 void sp_graph_free(SpRuntime *rt, SpGraph *graph) {

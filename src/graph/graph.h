@@ -1,6 +1,6 @@
 /* A compiled function as a list of steps, which read and write views of buffers.
  *
- *   record.h   traces the function into a graph
+ *   trace.h    traces the function into a graph
  *   fuse.h     drops dead steps, merges elementwise ones, and attaches them to the step before
  *   plan.h     copies the graph for given strides (specialize.h), plans each step, and lays out an arena
  *   run.h      points the buffers at memory, and runs the steps
@@ -8,6 +8,7 @@
 #ifndef SP_GRAPH_GRAPH_H
 #define SP_GRAPH_GRAPH_H
 
+#include "graph/list.h"
 #include "ops/elementwise/batch.h"
 #include "ops/operator.h"
 
@@ -52,20 +53,6 @@ typedef struct SpGraphStep {
    * an output may be NULL. */
   SpTensor *tensors[];
 } SpGraphStep;
-
-/* A growing array of pointers. */
-typedef struct {
-  void **items;
-  int64_t count;
-} SpList;
-
-bool sp_list_add(SpRuntime *rt, SpList *list, void *item);
-
-/* Adds a tensor, taking over the reference. NULL, from a call that has failed, makes this fail too. */
-bool sp_list_take(SpRuntime *rt, SpList *list, SpTensor *tensor);
-
-/* Frees a list of tensors. */
-void sp_release_list(SpRuntime *rt, SpList *tensors);
 
 typedef struct {
   SpList steps, buffers;

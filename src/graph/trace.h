@@ -1,58 +1,34 @@
-/* What a kernel's function did for one combination of argument types, kept to be run again. */
+/* Tracing a function into a graph: begin, add the arguments, call the function, add its results, and end. */
 #ifndef SP_GRAPH_TRACE_H
 #define SP_GRAPH_TRACE_H
 
-#include "graph/lower.h"
-#include "ops/elementwise/batch.h"
-
-#define SP_MAX_ARGUMENTS 64
-
-/* What a kernel knows of an argument. */
-typedef struct {
-  uint8_t dtype, category;
-} SpArgumentType;
+#include "graph/graph.h"
+#include "tensor/tracer.h"
 
 typedef struct {
-  int count;
-  SpArgumentType types[SP_MAX_ARGUMENTS];
-} SpSignature;
-
-/* A kernel's argument for one job: a tensor, or else a number. */
-typedef struct {
-  SpTensor *tensor;
-  SpScalar number;
-} SpArgument;
-
-typedef struct SpTrace {
-  struct SpTrace *next;
-  SpSignature signature;
-  int result_count;
-  SpDtype results[SP_MAX_OUTPUTS];
-  int16_t input_sources[SP_MAX_ARGUMENTS];  /* which argument each input is */
-  int16_t number_sources[SP_MAX_IR_LENGTH]; /* the same for each number, or -1 for a literal */
-  SpScalar numbers[SP_MAX_IR_LENGTH];
-  SpIr ir;
+  SpTracer tracer;
+  SpGraph *graph;
+  struct SpRecording *hidden; /* the callbacks under way, which the function's values must not join */
+  SpList numbers;             /* kept until the end, since an SpScalar only borrows its tensor */
+  bool failed;
+  SpError error; /* why, if a copy could not be recorded */
 } SpTrace;
 
-/* The traces of one kernel. Counted. */
-typedef struct {
-  int64_t references;
-  SpTrace *traces;
-} SpKernel;
+/* Makes a new trace the runtime's tracer, of which there must be none. NULL on failure. */
+SpTrace *sp_begin_trace(SpRuntime *rt);
 
-SpKernel *sp_kernel_new(SpRuntime *rt);
-void sp_kernel_release(SpRuntime *rt, SpKernel *kernel);
+/* A read-only, contiguous tensor that stands for the next argument. It is like `actual` in type and shape. */
+SpTensor *sp_trace_argument(SpRuntime *rt, SpTrace *trace, const SpTensor *actual);
 
-void sp_signature_of(const SpArgument *arguments, int count, SpSignature *signature);
+/* Has a rank-0 tensor of f64 or i64 stand for a Lua number from now on. */
+bool sp_trace_number(SpRuntime *rt, SpTensor *tensor);
 
-/* Traces belong to their kernel. sp_kernel_find is NULL if there is none yet. */
-SpTrace *sp_kernel_find(const SpKernel *kernel, const SpSignature *signature);
-SpTrace *sp_kernel_add(SpRuntime *rt, SpKernel *kernel, const SpSignature *signature, SpNode *const *results,
-                       int count);
+bool sp_trace_result(SpRuntime *rt, SpTrace *trace, const SpTensor *result);
 
-/* Adds the job of running a trace. `repeated` promises that the batch's last job had the same trace,
- * output types and numbers. */
-bool sp_batch_add_trace(SpBatch *batch, SpTrace *trace, SpTensor *const *outputs, const SpArgument *arguments,
-                        bool repeated, int64_t label);
+/* Frees the trace, and its graph unless that was taken. The tensors that stood for values expire. */
+void sp_end_trace(SpRuntime *rt, SpTrace *trace);
+
+/* Gives the caller the graph, or NULL if the trace has failed. Only sp_end_trace may follow. */
+SpGraph *sp_take_graph(SpRuntime *rt, SpTrace *trace);
 
 #endif

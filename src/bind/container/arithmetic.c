@@ -2,8 +2,8 @@
  * says what becomes of the entries that are not floating. */
 #include "bind/container/drive.h"
 #include "bind/core/submodules.h"
-#include "graph/evaluate.h"
-#include "graph/operation.h"
+#include "expr/evaluate.h"
+#include "expr/operation.h"
 #include "ops/elementwise/eager.h"
 #include "tensor/tracer.h"
 

@@ -15,7 +15,7 @@ static SpTensor *check_generator(lua_State *L, int index) {
 
 static SpTensor *check_drawing(lua_State *L, int index) {
   SpTensor *generator = check_generator(L, index);
-  spb_check_not_tracing(L, "a random draw");
+  spb_check_not_in_kernel(L, "a random draw");
   return generator;
 }
 

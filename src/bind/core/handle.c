@@ -1,7 +1,7 @@
 #include "bind/core/handle.h"
 #include "bind/core/states.h"
-#include "graph/evaluate.h"
-#include "graph/record.h"
+#include "expr/evaluate.h"
+#include "graph/trace.h"
 #include "ops/elementwise/eager.h"
 
 /* A function that is traced within a callback may capture one of its pending values, which is no part of it.

@@ -3,7 +3,7 @@
 #define SP_BIND_CORE_HANDLE_H
 
 #include "bind/core/args.h"
-#include "graph/node.h"
+#include "expr/node.h"
 
 /* spb_test and spb_new for handles. Inline, since a callback takes several for each entry. */
 static inline SpbHandle *spb_test_handle(lua_State *L, SpbModule *module, int index) {

@@ -5,9 +5,9 @@ static void release_recording(SpRuntime *rt, void *recording) {
   sp_free(rt, recording);
 }
 
-SpRecording *spb_begin_recording(lua_State *L, bool tracing) {
+SpRecording *spb_begin_recording(lua_State *L, bool is_kernel) {
   SpRecording *recording = sp_alloc(spb_runtime(L), 1, sizeof *recording);
-  if (recording) sp_recording_begin(spb_runtime(L), recording, tracing);
+  if (recording) sp_recording_begin(spb_runtime(L), recording, is_kernel);
   return spb_pin(L, recording, release_recording);
 }
 
@@ -32,9 +32,9 @@ static void release_node(SpRuntime *rt, void *node) { sp_node_release(rt, node);
 
 SpNode *spb_pin_node(lua_State *L, SpNode *node) { return spb_pin(L, node, release_node); }
 
-void spb_check_not_tracing(lua_State *L, const char *what) {
+void spb_check_not_in_kernel(lua_State *L, const char *what) {
   for (const SpRecording *recording = spb_runtime(L)->recording; recording; recording = recording->outer)
-    if (recording->tracing)
+    if (recording->is_kernel)
       spb_fail(L, "%s in a kernel would happen only once, when it is traced; pass the result as an argument",
                what);
 }

@@ -4,10 +4,10 @@
 
 #include "bind/core/handle.h"
 #include "bind/core/states.h"
-#include "graph/evaluate.h"
+#include "expr/evaluate.h"
 
 /* Each is pinned: the recording ends, and the batch is cleared, when it is unpinned. */
-SpRecording *spb_begin_recording(lua_State *L, bool tracing);
+SpRecording *spb_begin_recording(lua_State *L, bool is_kernel);
 SpBatch *spb_new_batch(lua_State *L, bool in_place, int64_t expected_jobs);
 
 /* Runs a batch whose labels are indices into `entries`, which is NULL for lone tensors. Raises on failure. */
@@ -22,7 +22,7 @@ static inline SpNode *spb_node_of(SpRuntime *rt, const SpbHandle *handle) {
 }
 
 /* Raises, saying that `what` would be frozen into the kernel, if one is being traced. */
-void spb_check_not_tracing(lua_State *L, const char *what);
+void spb_check_not_in_kernel(lua_State *L, const char *what);
 
 /* Reports that a kernel's function used a tensor that is not its own. Always returns false. */
 bool spb_captured_tensor(SpRuntime *rt);

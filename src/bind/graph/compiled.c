@@ -17,7 +17,7 @@ typedef struct {
   SpbCompiled *compiled;
   SpbValues arguments;
   SpTensor **tensors; /* of all the arguments, in order. A number has one, and so has a generator. */
-  SpbTrace *trace;
+  SpbCachedTrace *trace;
   SpGraph *plan;
 } Invocation;
 
@@ -103,7 +103,7 @@ static bool same_entries(const SpbValues *a, const SpbValues *b, int i) {
          memcmp(a->ties[i], b->ties[i], (size_t)a->states[i]->count * sizeof *a->ties[i]) == 0;
 }
 
-static bool serves(const SpbTrace *trace, const Invocation *call) {
+static bool serves(const SpbCachedTrace *trace, const Invocation *call) {
   const SpbValues *traced = &trace->arguments, *given = &call->arguments;
   if (traced->count != given->count) return false;
   for (int i = 0; i < given->count; i++)
@@ -113,13 +113,13 @@ static bool serves(const SpbTrace *trace, const Invocation *call) {
 }
 
 /* Both lists have the most recently used first. */
-static SpbTrace *find_trace(lua_State *L, const Invocation *call) {
-  SpbTrace **traces = call->compiled->traces;
+static SpbCachedTrace *find_trace(lua_State *L, const Invocation *call) {
+  SpbCachedTrace **traces = call->compiled->traces;
   int i = 0;
   while (i < SPB_MAX_TRACES - 1 && traces[i] && !serves(traces[i], call)) i++;
-  SpbTrace *trace = traces[i];
+  SpbCachedTrace *trace = traces[i];
   if (!trace || (i == SPB_MAX_TRACES - 1 && !serves(trace, call))) {
-    spb_check_not_tracing(L, "a compiled function's call");
+    spb_check_not_in_kernel(L, "a compiled function's call");
     spb_push_boxed_function(L, COMPILED);
     trace = spb_trace_function(L, &call->arguments, call->tensors);
     spb_release_trace(spb_runtime(L), traces[i]);

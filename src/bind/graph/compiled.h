@@ -28,22 +28,22 @@ typedef struct {
 typedef struct {
   SpbValues arguments, results;
   SpGraph *graph, *plans[SPB_MAX_PLANS];
-} SpbTrace;
+} SpbCachedTrace;
 
 /* Counted. */
 typedef struct {
   int64_t references;
   SpArena arena;
-  SpbTrace *traces[SPB_MAX_TRACES];
+  SpbCachedTrace *traces[SPB_MAX_TRACES];
 } SpbCompiled;
 
-void spb_release_trace(SpRuntime *rt, SpbTrace *trace);
+void spb_release_trace(SpRuntime *rt, SpbCachedTrace *trace);
 
 /* Makes entry i of a new state the same tensor as entry ties[i]. */
 void spb_tie_entries(SpRuntime *rt, SpState *state, const int64_t *ties);
 
 /* Pops a function, and calls it on stand-ins for the arguments, whose tensors are `tensors`. The trace is the
  * caller's to release. */
-SpbTrace *spb_trace_function(lua_State *L, const SpbValues *arguments, SpTensor *const *tensors);
+SpbCachedTrace *spb_trace_function(lua_State *L, const SpbValues *arguments, SpTensor *const *tensors);
 
 #endif

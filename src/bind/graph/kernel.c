@@ -10,9 +10,9 @@ static int new_kernel(lua_State *L) {
   return 1;
 }
 
-static bool any_is_traced(lua_State *L) {
+static bool any_is_recorded(lua_State *L) {
   const SpRecording *recording = spb_runtime(L)->recording;
-  for (int i = 2; recording && recording->tracing && i <= lua_gettop(L); i++) {
+  for (int i = 2; recording && recording->is_kernel && i <= lua_gettop(L); i++) {
     const SpbHandle *handle = spb_test(L, i, SPB_TENSOR);
     if (handle && handle->recording == recording->serial) return true;
   }
@@ -21,7 +21,7 @@ static bool any_is_traced(lua_State *L) {
 
 static int call(lua_State *L) {
   spb_check(L, 1, SPB_KERNEL);
-  if (!any_is_traced(L)) return spb_call_kernel(L);
+  if (!any_is_recorded(L)) return spb_call_kernel(L);
   /* Within another kernel, this one becomes part of it. */
   spb_push_boxed_function(L, 1);
   lua_replace(L, 1);

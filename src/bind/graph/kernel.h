@@ -1,17 +1,17 @@
-/* The Kernel userdata: a Lua function, and its traces. */
+/* The Kernel userdata: a Lua function, and its variants. */
 #ifndef SP_BIND_GRAPH_KERNEL_H
 #define SP_BIND_GRAPH_KERNEL_H
 
 #include "bind/container/container.h"
 #include "bind/core/recording.h"
-#include "graph/trace.h"
+#include "expr/kernel.h"
 
-/* The trace for these types of the kernel at `index`, which is pinned. The function is run if need be,
+/* The variant for these types of the kernel at `index`, which is pinned. The function is run if need be,
  * and what it raises is raised. */
-SpTrace *spb_trace(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature);
+SpVariant *spb_variant(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature);
 
 /* The same, but NULL if the function raises. */
-SpTrace *spb_try_trace(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature);
+SpVariant *spb_try_variant(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature);
 
 /* The kernel at `index`, pinned. */
 SpKernel *spb_check_kernel(lua_State *L, int index);

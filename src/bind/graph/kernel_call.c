@@ -75,10 +75,10 @@ static void read_destinations(lua_State *L, int index, Call *call) {
   }
 }
 
-static void check_result_count(lua_State *L, const SpTrace *trace, int expected) {
-  if (trace->result_count != expected)
-    spb_fail(L, "the kernel has %d %s, but there is room for %d", trace->result_count,
-             trace->result_count == 1 ? "result" : "results", expected);
+static void check_result_count(lua_State *L, const SpVariant *variant, int expected) {
+  if (variant->result_count != expected)
+    spb_fail(L, "the kernel has %d %s, but there is room for %d", variant->result_count,
+             variant->result_count == 1 ? "result" : "results", expected);
 }
 
 static int run_on_tensors(lua_State *L, Call *call) {
@@ -86,7 +86,7 @@ static int run_on_tensors(lua_State *L, Call *call) {
   if (!call->destination_count) spb_collect_if_due(L);
   SpSignature signature;
   sp_signature_of(call->arguments, call->count, &signature);
-  SpTrace *trace = spb_trace(L, KERNEL, call->kernel, &signature);
+  SpVariant *variant = spb_variant(L, KERNEL, call->kernel, &signature);
   const SpTensor *out = call->destination_count ? call->outputs[0] : NULL;
   SpShape shape = {0};
   for (int i = 0; i < call->count; i++) {
@@ -95,74 +95,75 @@ static int run_on_tensors(lua_State *L, Call *call) {
       spb_check_ok(L, out ? sp_check_broadcasts(rt, tensor, out->rank, out->shape)
                           : sp_broadcast_shape(rt, &shape, tensor->rank, tensor->shape));
   }
-  if (out) check_result_count(L, trace, call->destination_count);
-  for (int i = 0; i < trace->result_count; i++) {
+  if (out) check_result_count(L, variant, call->destination_count);
+  for (int i = 0; i < variant->result_count; i++) {
     if (out)
       spb_check_ok(L, sp_check_shape(rt, call->outputs[i], out->rank, out->shape));
     else
-      call->outputs[i] = spb_pin_tensor(L, sp_tensor_new(rt, trace->results[i], shape.rank, shape.sizes));
+      call->outputs[i] = spb_pin_tensor(L, sp_tensor_new(rt, variant->results[i], shape.rank, shape.sizes));
   }
   SpBatch *batch = spb_new_batch(L, out != NULL, 1);
-  spb_check_ok(L, sp_batch_add_trace(batch, trace, call->outputs, call->arguments, false, 0));
+  spb_check_ok(L, sp_batch_add_variant(batch, variant, call->outputs, call->arguments, false, 0));
   spb_run_batch(L, batch, NULL);
   if (out) return 0;
-  luaL_checkstack(L, trace->result_count + LUA_MINSTACK, NULL);
-  for (int i = 0; i < trace->result_count; i++) spb_push_tensor(L, call->outputs[i]);
-  return trace->result_count;
+  luaL_checkstack(L, variant->result_count + LUA_MINSTACK, NULL);
+  for (int i = 0; i < variant->result_count; i++) spb_push_tensor(L, call->outputs[i]);
+  return variant->result_count;
 }
 
-static bool has_floating_result(const SpTrace *trace) {
-  for (int i = 0; i < trace->result_count; i++)
-    if (sp_is_float(trace->results[i])) return true;
+static bool has_floating_result(const SpVariant *variant) {
+  for (int i = 0; i < variant->result_count; i++)
+    if (sp_is_float(variant->results[i])) return true;
   return false;
 }
 
-/* The trace for an entry. Sets `*kept` where the entry is a counter or mask and a result is floating. */
-static SpTrace *trace_entry(lua_State *L, const Call *call, const SpSignature *signature, bool *kept) {
+/* The variant for an entry. Sets `*kept` where the entry is a counter or mask and a result is floating. */
+static SpVariant *variant_of_entry(lua_State *L, const Call *call, const SpSignature *signature, bool *kept) {
   *kept = false;
-  if (sp_is_float(signature->types[call->first].dtype)) return spb_trace(L, KERNEL, call->kernel, signature);
-  SpTrace *trace = spb_try_trace(L, KERNEL, call->kernel, signature);
-  if (!trace) {
+  if (sp_is_float(signature->types[call->first].dtype))
+    return spb_variant(L, KERNEL, call->kernel, signature);
+  SpVariant *variant = spb_try_variant(L, KERNEL, call->kernel, signature);
+  if (!variant) {
     /* The function may make no sense for this type, as a difference of masks does not. Floats then tell. */
     SpSignature floating = *signature;
     for (int i = 0; i < floating.count; i++)
       if (call->containers[i] && !sp_is_float(floating.types[i].dtype)) floating.types[i].dtype = SP_F32;
-    trace = spb_try_trace(L, KERNEL, call->kernel, &floating);
-    if (!trace || !has_floating_result(trace)) trace = spb_trace(L, KERNEL, call->kernel, signature);
+    variant = spb_try_variant(L, KERNEL, call->kernel, &floating);
+    if (!variant || !has_floating_result(variant)) variant = spb_variant(L, KERNEL, call->kernel, signature);
   }
-  *kept = has_floating_result(trace);
-  return trace;
+  *kept = has_floating_result(variant);
+  return variant;
 }
 
-/* Points the arguments at an entry, and returns its trace. */
-static SpTrace *select_entry(Call *call, int64_t index, bool *kept) {
+/* Points the arguments at an entry, and returns its variant. */
+static SpVariant *select_entry(Call *call, int64_t index, bool *kept) {
   for (int i = 0; i < call->count; i++)
     if (call->containers[i]) call->arguments[i].tensor = call->containers[i]->tensors[index];
   SpSignature signature;
   sp_signature_of(call->arguments, call->count, &signature);
-  return trace_entry(call->L, call, &signature, kept);
+  return variant_of_entry(call->L, call, &signature, kept);
 }
 
 static bool add_entry(SpDriver *driver, int64_t index) {
   Call *call = driver->context;
   bool kept = false;
-  SpTrace *trace = select_entry(call, index, &kept);
-  check_result_count(call->L, trace, driver->result_count);
+  SpVariant *variant = select_entry(call, index, &kept);
+  check_result_count(call->L, variant, driver->result_count);
   if (kept) return sp_keep_entry(driver, index);
-  for (int i = 0; i < trace->result_count; i++)
-    if (!(call->outputs[i] = sp_entry_result(driver, i, index, trace->results[i]))) return false;
-  return sp_batch_add_trace(driver->batch, trace, call->outputs, call->arguments, false, index);
+  for (int i = 0; i < variant->result_count; i++)
+    if (!(call->outputs[i] = sp_entry_result(driver, i, index, variant->results[i]))) return false;
+  return sp_batch_add_variant(driver->batch, variant, call->outputs, call->arguments, false, index);
 }
 
-/* The first entry's trace tells. Without entries there are no types, so floats stand in. */
+/* The first entry's variant tells. Without entries there are no types, so floats stand in. */
 static int count_results(lua_State *L, Call *call) {
   bool kept = false;
   if (call->reference->count > 0) return select_entry(call, 0, &kept)->result_count;
   SpSignature signature = {.count = call->count};
   for (int i = 0; i < call->count; i++)
     signature.types[i] = (SpArgumentType){SP_F32, call->containers[i] ? SP_DIMENSIONED : SP_LUA_NUMBER};
-  const SpTrace *trace = spb_try_trace(L, KERNEL, call->kernel, &signature);
-  return trace ? trace->result_count : 1;
+  const SpVariant *variant = spb_try_variant(L, KERNEL, call->kernel, &signature);
+  return variant ? variant->result_count : 1;
 }
 
 static int run_on_containers(lua_State *L, Call *call) {

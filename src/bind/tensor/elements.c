@@ -1,7 +1,7 @@
 /* Reading and writing a tensor's elements. Apart from what returns new Lua values, this makes no garbage. */
 #include "bind/core/submodules.h"
 #include "bind/tensor/nested.h"
-#include "graph/evaluate.h"
+#include "expr/evaluate.h"
 #include "ops/elementwise/eager.h"
 #include "tensor/copy/copy.h"
 #include "tensor/tracer.h"

@@ -3,7 +3,7 @@
 #include "bind/core/nursery.h"
 #include "bind/core/recording.h"
 #include "bind/core/submodules.h"
-#include "graph/operation.h"
+#include "expr/operation.h"
 #include "tensor/view.h"
 
 /* What a call was given. */
@@ -60,7 +60,7 @@ static SpRecording *check_operands(lua_State *L, SpRuntime *rt, int count, Opera
     const SpbHandle *handle = operands->handles[i];
     if (!handle) continue;
     if (innermost && handle->recording != innermost->serial &&
-        (innermost->tracing || (handle->node && !handle->node->source.tensor)))
+        (innermost->is_kernel || (handle->node && !handle->node->source.tensor)))
       spb_check_ok(L, spb_captured_tensor(rt));
     operands->values[i].node = handle->node;
     operands->values[i].tensor = handle->tensor;

@@ -1,7 +1,7 @@
 /* The Tensor type: its life, what can be asked of it, and its plain copies. */
 #include "bind/core/handle.h"
 #include "bind/core/submodules.h"
-#include "graph/node.h"
+#include "expr/node.h"
 #include "tensor/copy/copy.h"
 #include "tensor/equal.h"
 #include "tensor/overlap.h"

@@ -24,7 +24,7 @@ typedef struct {
   int count, inputs, numbers, outputs;
   SpIrInstruction instructions[SP_MAX_IR_LENGTH + SP_MAX_OUTPUTS];
 
-  /* For graph/lower.h. */
+  /* For expr/lower.h. */
   uint16_t wide;
   const struct SpNode *leaves[SP_MAX_IR_LENGTH]; /* borrowed: inputs from the start, numbers from the end */
 } SpIr;

@@ -1,8 +1,8 @@
 /* Adding an operation to the graph: its result's type and shape, and the checks on its operands. */
-#ifndef SP_GRAPH_OPERATION_H
-#define SP_GRAPH_OPERATION_H
+#ifndef SP_EXPR_OPERATION_H
+#define SP_EXPR_OPERATION_H
 
-#include "graph/node.h"
+#include "expr/node.h"
 #include "ops/elementwise/rules.h"
 
 /* A pending node, or else a tensor, or else a number. All are borrowed. */

@@ -1,7 +1,7 @@
 /* Recorded values: a counted graph of elementwise operations that have not run yet.
  * A function that returns a node gives the caller one reference, or NULL on failure. */
-#ifndef SP_GRAPH_NODE_H
-#define SP_GRAPH_NODE_H
+#ifndef SP_EXPR_NODE_H
+#define SP_EXPR_NODE_H
 
 #include "ops/elementwise/ir.h"
 #include "tensor/tracer.h"
@@ -9,11 +9,11 @@
 
 #define SP_SHARED_NUMBERS 8
 
-/* One map call, or one trace of a kernel. Recordings nest, strictly. */
+/* One map call, or one run of a kernel's function. Recordings nest, strictly. */
 typedef struct SpRecording {
   struct SpRecording *outer;
   uint64_t serial;
-  bool tracing;           /* its inputs are a kernel's parameters, which have types but no shapes or values */
+  bool is_kernel;         /* its inputs are a kernel's parameters, which have types but no shapes or values */
   SpPendingRead *pending; /* of its nodes that have not been computed */
   struct SpNode *numbers[SP_SHARED_NUMBERS]; /* recent ones, by their hash: entries mostly use the same */
 } SpRecording;
@@ -46,7 +46,7 @@ typedef struct SpNode {
 } SpNode;
 
 /* `recording` must stay where it is until it ends. Its values that are then still pending expire. */
-void sp_recording_begin(SpRuntime *rt, SpRecording *recording, bool tracing);
+void sp_recording_begin(SpRuntime *rt, SpRecording *recording, bool is_kernel);
 void sp_recording_end(SpRuntime *rt, SpRecording *recording);
 
 /* NULL if that recording has ended. */
@@ -103,7 +103,7 @@ static inline SpNode *sp_node_input(SpRuntime *rt, SpTensor *tensor) {
   return node;
 }
 
-SpNode *sp_node_parameter(SpRuntime *rt, SpRecording *trace, int parameter, SpDtype dtype,
+SpNode *sp_node_parameter(SpRuntime *rt, SpRecording *recording, int parameter, SpDtype dtype,
                           SpCategory category);
 
 /* Makes a pending node stand for its `value`, which has just been filled. */

@@ -1,11 +1,11 @@
-#include "graph/node.h"
+#include "expr/node.h"
 
-SpNode *sp_node_parameter(SpRuntime *rt, SpRecording *trace, int parameter, SpDtype dtype,
+SpNode *sp_node_parameter(SpRuntime *rt, SpRecording *recording, int parameter, SpDtype dtype,
                           SpCategory category) {
   SpNode *node = sp_node_new(rt, category == SP_LUA_NUMBER ? SP_OP_NUMBER : SP_OP_INPUT, dtype, category);
   if (!node) return NULL;
   node->parameter = (int16_t)parameter;
-  sp_link_reader(&trace->pending, &node->source);
+  sp_link_reader(&recording->pending, &node->source);
   return node;
 }
 
@@ -45,8 +45,8 @@ void sp_node_destroy(SpRuntime *rt, SpNode *node) {
   sp_free(rt, node);
 }
 
-void sp_recording_begin(SpRuntime *rt, SpRecording *recording, bool tracing) {
-  *recording = (SpRecording){.outer = rt->recording, .serial = ++rt->last_epoch, .tracing = tracing};
+void sp_recording_begin(SpRuntime *rt, SpRecording *recording, bool is_kernel) {
+  *recording = (SpRecording){.outer = rt->recording, .serial = ++rt->last_epoch, .is_kernel = is_kernel};
   rt->recording = recording;
 }
 

@@ -1,8 +1,8 @@
 /* From recorded values to the IR of one elementwise program. */
-#ifndef SP_GRAPH_LOWER_H
-#define SP_GRAPH_LOWER_H
+#ifndef SP_EXPR_LOWER_H
+#define SP_EXPR_LOWER_H
 
-#include "graph/node.h"
+#include "expr/node.h"
 
 /* On a graph that is not a kernel's. Past this many nodes, one more pass over memory costs little
  * beside the arithmetic. */

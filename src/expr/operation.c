@@ -1,5 +1,5 @@
-#include "graph/operation.h"
-#include "graph/evaluate.h"
+#include "expr/operation.h"
+#include "expr/evaluate.h"
 #include "tensor/view.h"
 
 /* As in PyTorch, an operand of a lower category counts only if it is of a higher kind. */
@@ -72,7 +72,7 @@ static bool broadcast(SpRuntime *rt, SpNode *node, const SpTensor *other) {
 
 /* A kernel's numbers are not shared, so that its IR does not depend on which of them are equal. */
 SP_SPECIALISED SpNode *number_node(SpRuntime *rt, SpRecording *recording, const SpScalar *number) {
-  if (!recording || recording->tracing) return sp_node_number(rt, *number);
+  if (!recording || recording->is_kernel) return sp_node_number(rt, *number);
   SpNode **shared =
       &recording->numbers[((uint64_t)number->integer * 0x9E3779B97F4A7C15 >> 61) % SP_SHARED_NUMBERS];
   if (!*shared || (*shared)->number.integer != number->integer || (*shared)->number.kind != number->kind) {
@@ -126,12 +126,12 @@ static int count_nodes(SpNode *node, uint64_t epoch) {
 }
 
 static bool limit_size(SpRuntime *rt, const SpRecording *recording, SpNode *node) {
-  bool tracing = recording && recording->tracing;
-  int limit = tracing ? SP_MAX_IR_LENGTH : SP_MAX_RECORDED;
+  bool is_kernel = recording && recording->is_kernel;
+  int limit = is_kernel ? SP_MAX_IR_LENGTH : SP_MAX_RECORDED;
   /* The running weight counts a shared operand once for each use. */
   if (node->weight > limit) node->weight = count_nodes(node, ++rt->last_epoch);
   if (node->weight <= limit) return true;
-  if (tracing) return sp_ir_too_long(rt);
+  if (is_kernel) return sp_ir_too_long(rt);
   node->weight = 4;
   return sp_evaluate(rt, node->operands, sp_operand_count(node->op));
 }

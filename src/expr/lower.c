@@ -1,4 +1,4 @@
-#include "graph/lower.h"
+#include "expr/lower.h"
 
 /* These return an instruction's place. Past the limit, places repeat, and the caller refuses the IR. */
 static inline unsigned append(SpIr *ir, SpNode *node, unsigned a, unsigned b, unsigned c) {

@@ -1,8 +1,8 @@
 /* Turning recorded values into tensors. */
-#ifndef SP_GRAPH_EVALUATE_H
-#define SP_GRAPH_EVALUATE_H
+#ifndef SP_EXPR_EVALUATE_H
+#define SP_EXPR_EVALUATE_H
 
-#include "graph/lower.h"
+#include "expr/lower.h"
 #include "ops/elementwise/batch.h"
 
 /* Computes, in one batch, those of the nodes that are pending, each into a new `value`. Any may be NULL.

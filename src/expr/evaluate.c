@@ -1,6 +1,5 @@
-#include "graph/evaluate.h"
-#include "graph/operation.h"
-#include "graph/record.h"
+#include "expr/evaluate.h"
+#include "expr/operation.h"
 #include "tensor/view.h"
 
 bool sp_bind_node(SpRuntime *rt, SpNode *node, SpDtype dtype, SpBoundProgram *bound) {
@@ -33,7 +32,7 @@ static bool add_value(SpBatch *batch, SpNode *node, int64_t label) {
   const SpTensor *like = node->source.tensor;
   node->value = sp_tensor_new(rt, is_number ? node->work_dtype : node->dtype, like->rank, like->shape);
   return node->value && add_job(batch, node->value, node, label) &&
-         (!is_number || sp_trace_number(rt, node->value));
+         (!is_number || rt->tracer->number(rt, node->value));
 }
 
 bool sp_evaluate(SpRuntime *rt, SpNode *const *nodes, int64_t count) {

@@ -1,4 +1,4 @@
-/* Runs a kernel's function on stand-ins for its arguments, to trace it. */
+/* Runs a kernel's function on stand-ins for its arguments, to record a variant. */
 #include "bind/graph/kernel.h"
 
 void spb_release_kernel(SpRuntime *rt, void *kernel) { sp_kernel_release(rt, kernel); }
@@ -10,7 +10,7 @@ SpKernel *spb_check_kernel(lua_State *L, int index) {
 }
 
 /* Pushes the function, and a stand-in for each argument. */
-static SpRecording *begin_trace(lua_State *L, int index, const SpSignature *signature) {
+static SpRecording *begin_variant(lua_State *L, int index, const SpSignature *signature) {
   luaL_checkstack(L, signature->count + LUA_MINSTACK, NULL);
   SpRecording *recording = spb_begin_recording(L, true);
   spb_push_boxed_function(L, index);
@@ -34,8 +34,8 @@ static SpNode *check_result(lua_State *L, int index, const SpRecording *recordin
 }
 
 /* The function's results are above `base` on the stack. */
-static SpTrace *finish_trace(lua_State *L, int base, SpKernel *kernel, const SpSignature *signature,
-                             const SpRecording *recording) {
+static SpVariant *finish_variant(lua_State *L, int base, SpKernel *kernel, const SpSignature *signature,
+                                 const SpRecording *recording) {
   int count = lua_gettop(L) - base;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   if (count < 1 || count > SP_MAX_OUTPUTS)
@@ -43,36 +43,36 @@ static SpTrace *finish_trace(lua_State *L, int base, SpKernel *kernel, const SpS
              count);
   SpNode *results[SP_MAX_OUTPUTS];
   for (int i = 0; i < count; i++) results[i] = check_result(L, base + 1 + i, recording);
-  SpTrace *trace = sp_kernel_add(spb_runtime(L), kernel, signature, results, count);
-  spb_check_ok(L, trace != NULL);
-  return trace;
+  SpVariant *variant = sp_kernel_add(spb_runtime(L), kernel, signature, results, count);
+  spb_check_ok(L, variant != NULL);
+  return variant;
 }
 
-static SpTrace *find_or_trace(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature,
-                              bool may_fail) {
-  SpTrace *trace = sp_kernel_find(kernel, signature);
-  if (trace) return trace;
+static SpVariant *find_or_record(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature,
+                                 bool may_fail) {
+  SpVariant *variant = sp_kernel_find(kernel, signature);
+  if (variant) return variant;
   SpbModule *module = spb_module(L);
   int64_t mark = module->pin_count;
   int base = lua_gettop(L);
-  const SpRecording *recording = begin_trace(L, index, signature);
+  const SpRecording *recording = begin_variant(L, index, signature);
   /* Not counted as a callback: a kernel's function has no effects, so its call may be tried again. */
   module->rt->error.out_of_memory = false;
   int status = lua_pcall(L, signature->count, LUA_MULTRET, 0);
   /* A lack of memory says nothing about the types, so it must not pass for a refusal of them. */
   if (status == 0)
-    trace = finish_trace(L, base, kernel, signature, recording);
+    variant = finish_variant(L, base, kernel, signature, recording);
   else if (!may_fail || status == LUA_ERRMEM || module->rt->error.out_of_memory)
     lua_error(L);
   lua_settop(L, base);
   spb_unpin(module, mark);
-  return trace;
+  return variant;
 }
 
-SpTrace *spb_trace(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature) {
-  return find_or_trace(L, index, kernel, signature, false);
+SpVariant *spb_variant(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature) {
+  return find_or_record(L, index, kernel, signature, false);
 }
 
-SpTrace *spb_try_trace(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature) {
-  return find_or_trace(L, index, kernel, signature, true);
+SpVariant *spb_try_variant(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature) {
+  return find_or_record(L, index, kernel, signature, true);
 }

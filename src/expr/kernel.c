@@ -1,0 +1,89 @@
+#include "expr/kernel.h"
+#include "expr/operation.h"
+#include "tensor/tracer.h"
+
+SpKernel *sp_kernel_new(SpRuntime *rt) {
+  SpKernel *kernel = sp_alloc(rt, 1, sizeof *kernel);
+  if (kernel) *kernel = (SpKernel){.references = 1};
+  return kernel;
+}
+
+void sp_kernel_release(SpRuntime *rt, SpKernel *kernel) {
+  if (--kernel->references > 0) return;
+  while (kernel->variants) {
+    SpVariant *variant = kernel->variants;
+    kernel->variants = variant->next;
+    sp_free(rt, variant);
+  }
+  sp_free(rt, kernel);
+}
+
+void sp_signature_of(const SpArgument *arguments, int count, SpSignature *signature) {
+  /* Rank 0 matters to promotion only beside a higher rank. */
+  bool any_dimensioned = false;
+  for (int i = 0; i < count; i++) any_dimensioned |= arguments[i].tensor && arguments[i].tensor->rank > 0;
+  signature->count = count;
+  for (int i = 0; i < count; i++) {
+    const SpTensor *tensor = arguments[i].tensor;
+    if (tensor)
+      signature->types[i] = (SpArgumentType){
+          tensor->dtype, tensor->rank == 0 && any_dimensioned ? SP_RANK_ZERO : SP_DIMENSIONED};
+    else
+      signature->types[i] = (SpArgumentType){
+          sp_number_kind(arguments[i].number) == SP_FLOATING ? SP_F32 : SP_I64, SP_LUA_NUMBER};
+  }
+}
+
+static bool same_signature(const SpSignature *a, const SpSignature *b) {
+  return a->count == b->count && memcmp(a->types, b->types, (size_t)a->count * sizeof *a->types) == 0;
+}
+
+SpVariant *sp_kernel_find(const SpKernel *kernel, const SpSignature *signature) {
+  SpVariant *variant = kernel->variants;
+  while (variant && !same_signature(&variant->signature, signature)) variant = variant->next;
+  return variant;
+}
+
+SpVariant *sp_kernel_add(SpRuntime *rt, SpKernel *kernel, const SpSignature *signature,
+                         SpNode *const *results, int count) {
+  SpVariant *variant = sp_alloc(rt, 1, sizeof *variant);
+  if (!variant) return NULL;
+  SpIr *ir = &variant->ir;
+  if (!sp_ir_of(rt, results, count, true, ir)) {
+    sp_free(rt, variant);
+    return NULL;
+  }
+  for (int i = 0; i < ir->inputs; i++) variant->input_sources[i] = sp_ir_input(ir, i)->parameter;
+  for (int i = 0; i < ir->numbers; i++) {
+    const SpNode *node = sp_ir_number(ir, i);
+    variant->number_sources[i] = node->parameter;
+    if (node->parameter < 0) variant->numbers[i] = node->number;
+  }
+  variant->signature = *signature;
+  variant->result_count = count;
+  for (int i = 0; i < count; i++) variant->results[i] = results[i]->dtype;
+  variant->next = kernel->variants;
+  return kernel->variants = variant;
+}
+
+static SpProgram *program_for(SpRuntime *rt, SpVariant *variant, SpTensor *const *outputs) {
+  SpIrInstruction *stores = variant->ir.instructions + variant->ir.count - variant->result_count;
+  for (int i = 0; i < variant->result_count; i++) {
+    if (!sp_check_storable(rt, variant->results[i], outputs[i]->dtype)) return NULL;
+    stores[i].dtype = (uint8_t)outputs[i]->dtype;
+  }
+  return sp_program_for(rt, &variant->ir);
+}
+
+bool sp_batch_add_variant(SpBatch *batch, SpVariant *variant, SpTensor *const *outputs,
+                          const SpArgument *arguments, bool repeated, int64_t label) {
+  SpTensor *tensors[SP_MAX_OUTPUTS + SP_MAX_ARGUMENTS];
+  for (int i = 0; i < variant->result_count; i++) tensors[i] = outputs[i];
+  for (int i = 0; i < variant->ir.inputs; i++)
+    tensors[variant->result_count + i] = arguments[variant->input_sources[i]].tensor;
+  if (repeated) return sp_batch_add(batch, batch->jobs[batch->job_count - 1].program, tensors, NULL, label);
+  for (int i = 0; i < variant->ir.numbers; i++)
+    if (variant->number_sources[i] >= 0) variant->numbers[i] = arguments[variant->number_sources[i]].number;
+  SpProgram *program = program_for(batch->rt, variant, outputs);
+  return program && sp_batch_add(batch, program, tensors, variant->numbers, label);
+}

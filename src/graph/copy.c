@@ -1,0 +1,20 @@
+#include "tensor/copy/copy.h"
+#include "graph/graph.h"
+
+static bool plan_copy(SpRuntime *rt, SpCall *call) {
+  const SpTensor *to = call->results[0];
+  SpCopyPlan *plan = sp_new_plan(rt, call, sizeof *plan);
+  if (!plan) return false;
+  sp_plan_copy(rt, plan, to->rank, to->shape, sp_dtype_size(to->dtype), to->strides,
+               call->inputs[0]->strides);
+  call->scratch_bytes = plan->scratch_bytes;
+  return true;
+}
+
+static bool run_copy(SpRuntime *rt, const SpCall *call) {
+  sp_run_copy(rt, call->plan, sp_data(call->results[0]), sp_data(call->inputs[0]), call->scratch);
+  return true;
+}
+
+const SpOperator sp_copy_operator = {
+    .name = "copy", .result_count = 1, .plan = plan_copy, .run = run_copy, .release = sp_release_copy};
