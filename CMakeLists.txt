@@ -11,7 +11,7 @@ option(STATEPACK_LUA_IS_CXX "Whether that Lua is compiled as C++" OFF)
 option(STATEPACK_AVX "On x86-64, add kernels for AVX2 and AVX-512, which are chosen at run time" ON)
 option(STATEPACK_MODULE "Build the module for require, besides the static library" ${PROJECT_IS_TOP_LEVEL})
 option(STATEPACK_INSTALL "Add rules to install statepack" ${PROJECT_IS_TOP_LEVEL})
-foreach(library OPENMP MINIZIP SLEEF DLPACK)
+foreach(library OPENMP MINIZIP SLEEF PCRE2 DLPACK)
   option(STATEPACK_${library} "Use ${library} if it is found" ON)
 endforeach()
 

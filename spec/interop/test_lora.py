@@ -1,5 +1,6 @@
 """LoRA on language models against PEFT, and `alpha_pattern` against Python's regular expressions."""
 
+import contextlib
 import random
 import re
 
@@ -95,7 +96,6 @@ def test_safe_settings(tmp_path, settings):
     [
         ({"init_lora_weights": "olora"}, "olora"),
         ({"trainable_token_indices": [1, 2]}, "trainable_token_indices"),
-        ({"alpha_pattern": {"(?!x)q_proj": 2}}, "alpha_pattern"),
     ],
     ids=str,
 )
@@ -105,22 +105,27 @@ def test_other_settings_are_refused_by_name(tmp_path, settings, message):
         merge(tmp_path)
 
 
-def test_regular_expressions_match_as_pythons_or_are_refused(tmp_path):
+def test_patterns_match_as_in_peft(tmp_path):
     pieces = r"a b 1 _ . . \. \w \d \D \b \Z \1 [ab] [^a] [a-c1] [\d.] []a] [a-] [ ] - ( ( (?: (?= ) ) ) | ^ $".split()
     pieces += "* * + ? ? *? {2} {1,} {,2} {2,1} {,} { }".split()
     rng = random.Random(0)
     patterns = ["".join(rng.choices(pieces, k=rng.randint(1, 6))) for _ in range(6000)]
-    texts = ["a", "ab", "a.b", "1.a1", "b.aa", "a_1.b.1", "a.", "{", "a-]"]
-    (tmp_path / "patterns").write_text("\n".join(patterns))
+    texts = ["a", "ab", "a.b", "1.a1", "b.aa", "a_1.b.1", "a.", "{", "a-]", "é.aé"]
+    expected = {}
+    for pattern in patterns:
+        with contextlib.suppress(re.error):
+            expected[pattern] = "".join("01"[bool(re.match(rf"(.*\.)?({pattern})$", text))] for text in texts)
+    (tmp_path / "patterns").write_text("\n".join(expected))
     code = """
+    local texts = { select(2, ...) }
     for pattern in io.lines(arg[1]) do
-      local matches = require("statepack.merge.regex").compile(pattern)
-      for i = 2, matches and #arg or 0 do io.write(matches(arg[i], { true }) and 1 or 0) end
+      local done, matched = pcall(require "statepack.adapter.patterns", { pattern }, texts)
+      for _, text in ipairs(done and texts or {}) do io.write(matched[text] and 1 or 0) end
       print()
     end
     """
-    answers = run_lua(code, tmp_path / "patterns", *texts).splitlines()
-    accepted = [(pattern, answer) for pattern, answer in zip(patterns, answers, strict=True) if answer]
-    for pattern, answer in accepted:
-        assert answer == "".join("01"[bool(re.match(f"({pattern})$", text))] for text in texts), pattern
-    assert sum("1" in answer for _, answer in accepted) > 200
+    answers = dict(zip(expected, run_lua(code, tmp_path / "patterns", *texts).splitlines(), strict=True))
+    accepted = {pattern: answer for pattern, answer in answers.items() if answer}
+    assert accepted == {pattern: expected[pattern] for pattern in accepted}
+    assert len(accepted) > 0.99 * len(expected)
+    assert sum("1" in answer for answer in accepted.values()) > 200

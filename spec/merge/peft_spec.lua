@@ -3,6 +3,7 @@ local sp = require "statepack"
 local support = require "spec.support.file_support"
 
 local describeWithJson = sp.config().features.jansson and describe or pending
+local itWithRegex = sp.config().features.pcre2 and it or pending
 
 describeWithJson("an adapter in a folder, as PEFT saves it", function()
   local folder
@@ -53,7 +54,7 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
     assert.same({ { 6, 12 }, { 8, 16 } }, weightWith '"fan_in_fan_out": true')
   end)
 
-  it("takes a module's alpha from the first pattern that matches the end of its name", function()
+  itWithRegex("takes a module's alpha from the first pattern that matches the end of its name", function()
     for patterns, alpha in pairs {
       ['"fc": 5'] = 5,
       ['"c": 5'] = 2,
@@ -65,13 +66,24 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
       ['"x|h": 5'] = 2,
       ['"fcc?": 5'] = 5,
       ['"(?:.c)*": 5'] = 5,
+      ['"(?!h)fc": 5, "fc": 7'] = 5,
+      ['"(?i:FC)": 5'] = 5,
+      ['"h_fc": 5, ".*c": 7'] = 7,
+      ['"fcx{,2}": 5'] = 5,
     } do
       assert.equal(3 * alpha, weightWith('"alpha_pattern": {' .. patterns .. "}")[1][1], patterns)
     end
-    for _, pattern in ipairs { "(?!h)fc", "(?i)FC", "(f)\\\\1", "f*+c", "[fc", "fc)", "é" } do
+    for _, pattern in ipairs { "[fc", "fc)", "[[:alpha:]]c", "(.?){90}(.?){90}[xy]" } do
       refuses("alpha_pattern", square(), '"alpha_pattern": {"' .. pattern .. '": 5}')
     end
   end)
+
+  it(
+    "needs no library for patterns that are plain names",
+    function()
+      assert.equal(21, weightWith('"alpha_pattern": {"c": 3, "^fc": 5, "^h\\\\.f.$": 7, "fc": 9}')[1][1])
+    end
+  )
 
   it("lets shapes tell which way round a weight is, and asks where they cannot", function()
     local wide = { ["h.up.lora_A.weight"] = sp.ones { 1, 3 }, ["h.up.lora_B.weight"] = sp.ones { 2, 1 } }

@@ -72,6 +72,9 @@ MINIZIP_CFLAGS := $(call pkg,--cflags minizip)
 MINIZIP_LIBS := $(or $(call pkg,--libs minizip),-lminizip) -lz
 SLEEF_CFLAGS := $(call pkg,--cflags sleef)
 SLEEF_LIBS := $(or $(call pkg,--libs sleef),-lsleef)
+PCRE2_CFLAGS := $(call pkg,--cflags libpcre2-8)
+override PCRE2_CFLAGS += -DPCRE2_CODE_UNIT_WIDTH=8
+PCRE2_LIBS := $(or $(call pkg,--libs libpcre2-8),-lpcre2-8)
 
 FEATURES :=
 FEATURE_LIBS :=
@@ -98,6 +101,7 @@ $(eval $(call feature,OPENMP,omp.h,omp_get_max_threads(),all work runs on one th
 $(eval $(call feature,JANSSON,jansson.h,json_object(),no safetensors files))
 $(eval $(call feature,MINIZIP,minizip/unzip.h,unzOpen64(""),no .npz or PyTorch files))
 $(eval $(call feature,SLEEF,sleef.h,Sleef_expf_u10(0),pow and f64 functions are slower))
+$(eval $(call feature,PCRE2,pcre2.h,pcre2_maketables(0),no regular expressions in the settings of an adapter))
 $(eval $(call feature,DLPACK,dlpack/dlpack.h,sizeof(DLManagedTensor),no DLPack exchange))
 FEATURE_LIBS += $(SYSTEM_LIBS)
 

@@ -46,7 +46,8 @@ test-bare: $(DIGEST)
 # aarch64, with Debian's own builds of Lua and of the libraries.
 
 ARM_PACKAGES := lua5.4 liblua5.4-dev liblua5.4-0 libreadline8 libtinfo6 lua-filesystem lua-system lua-term \
-  libjansson-dev libjansson4 libminizip-dev libminizip1 zlib1g-dev zlib1g libsleef-dev libsleef3 libdlpack-dev
+  libjansson-dev libjansson4 libminizip-dev libminizip1 zlib1g-dev zlib1g libsleef-dev libsleef3 libdlpack-dev \
+  libpcre2-dev libpcre2-8-0
 ARM_READY := $(call stamp,aarch64,$(ARM_PACKAGES))
 ARM_ROOT := $(abspath $(TOOLS))/aarch64
 ARM_LIBS := $(ARM_ROOT)/usr/lib/aarch64-linux-gnu
@@ -54,7 +55,7 @@ ARM_BUILD := $(BUILD)-aarch64
 ARM_OPTIONS := CC=aarch64-linux-gnu-gcc BUILD=$(ARM_BUILD) CFLAGS="-O2 -Wall -Wextra -Werror" PKG_CONFIG=false \
   CPPFLAGS="-isystem $(ARM_ROOT)/usr/include -isystem $(ARM_ROOT)/usr/include/aarch64-linux-gnu" \
   LDFLAGS="-L$(ARM_LIBS)" LUA_CFLAGS="-I$(ARM_ROOT)/usr/include/lua5.4" LUA=$(ARM_ROOT)/lua \
-  OPENMP=1 JANSSON=1 MINIZIP=1 SLEEF=1
+  OPENMP=1 JANSSON=1 MINIZIP=1 SLEEF=1 PCRE2=1
 
 $(ARM_READY):
 	tools/unpack-packages $(ARM_ROOT) arm64 $(ARM_PACKAGES)
@@ -82,7 +83,7 @@ WINDOWS_BUILD := $(BUILD)-windows
 WINDOWS_OPTIONS := CC=$(MINGW) AR=x86_64-w64-mingw32-ar BUILD=$(WINDOWS_BUILD) CFLAGS="-O2 -Wall -Wextra" \
   LUA_CFLAGS=-I$(WINDOWS_ROOT)/lua/src LUA_LIBS="-L$(WINDOWS_ROOT)/lua/src -llua54" \
   JANSSON_CFLAGS=-I$(WINDOWS_ROOT)/jansson/build/include JANSSON_LIBS=$(WINDOWS_ROOT)/jansson/build/lib/libjansson.a \
-  OPENMP=1 JANSSON=1 MINIZIP=0 SLEEF=0 DLPACK=0
+  OPENMP=1 JANSSON=1 MINIZIP=0 SLEEF=0 PCRE2=0 DLPACK=0
 dll_folder = $$(dirname $$($(MINGW) -print-file-name=$(1).dll))
 MINGW_DLLS = $(call dll_folder,libgomp-1);$(call dll_folder,libwinpthread-1);
 WINE = WINEPREFIX=$(WINDOWS_ROOT)/wine WINEDEBUG=-all WINEPATH="$(MINGW_DLLS)$(WINDOWS_ROOT)/lua/src" wine
@@ -146,7 +147,7 @@ test-cmake: $(DIGEST) $(SOURCES_READY)
 	$(call digest,$(LUA),$(CMAKE_BUILD)/package/module) | $(SAME_BITS)
 
 CROSS_OPTIONS := -DROUTE=add_subdirectory -DCMAKE_BUILD_TYPE=Release -DSTATEPACK_MINIZIP=OFF -DSTATEPACK_SLEEF=OFF \
-  -DSTATEPACK_DLPACK=OFF
+  -DSTATEPACK_PCRE2=OFF -DSTATEPACK_DLPACK=OFF
 
 test-i386: $(DIGEST) $(SOURCES_READY)
 	$(call need,cmake g++-i686-linux-gnu qemu-user)
@@ -185,12 +186,12 @@ $(JANSSON_BUILD)/lib/libjansson.a: $(SOURCES_READY)
 # is left out, as Debian has it only as a shared library.
 
 PORTABLE := $(BUILD)-portable
-STATIC_ZIP := -Wl,--exclude-libs,ALL,-Bstatic $(MINIZIP_LIBS) -Wl,-Bdynamic
+inside = -Wl,--exclude-libs,ALL,-Bstatic $(1) -Wl,-Bdynamic
 
 .PHONY: portable
 portable: $(JANSSON_BUILD)/lib/libjansson.a
 	$(MAKE) all BUILD=$(PORTABLE) SLEEF=0 JANSSON=1 JANSSON_CFLAGS=-I$(JANSSON_BUILD)/include JANSSON_LIBS=$< \
-	  MINIZIP_LIBS="$(STATIC_ZIP)"
+	  MINIZIP_LIBS="$(call inside,$(MINIZIP_LIBS))" PCRE2_LIBS="$(call inside,$(PCRE2_LIBS))"
 	@echo "The module is $(PORTABLE)/statepack/core.$(MODULE_SUFFIX)"
 
 # macOS is only compiled and linked, by Zig's clang, which brings the system's headers.
@@ -207,7 +208,7 @@ build-macos: $(ZIG_READY) $(JANSSON_BUILD)/lib/libjansson.a
 	for processor in aarch64 x86_64; do \
 	  $(MAKE) all CC="$(dir $(ZIG_READY))bin/python -m ziglang cc -target $$processor-macos" BUILD=$(BUILD)-macos-$$processor \
 	    CFLAGS="-O2 -Wall -Wextra -Wno-pass-failed -Qunused-arguments" PKG_CONFIG=false LUA_CFLAGS=-I$(SOURCES)/lua/src \
-	    MODULE_LDFLAGS="-shared -undefined dynamic_lookup" OPENMP=0 MINIZIP=0 SLEEF=0 DLPACK=0 JANSSON=1 \
+	    MODULE_LDFLAGS="-shared -undefined dynamic_lookup" OPENMP=0 MINIZIP=0 SLEEF=0 PCRE2=0 DLPACK=0 JANSSON=1 \
 	    JANSSON_CFLAGS=-I$(JANSSON_BUILD)/include \
 	    JANSSON_LIBS="-I$(JANSSON_BUILD)/include -I$(BUILD)-macos -DHAVE_CONFIG_H -w \
 	    $(wildcard $(SOURCES)/jansson/src/*.c)" || exit; done

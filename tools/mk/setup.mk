@@ -20,7 +20,8 @@ endef
 LUA_PACKAGES_5.4 := lua5.4 liblua5.4-dev
 LUA_PACKAGES_jit := luajit libluajit-5.1-dev
 PACKAGES := gcc libc6-dev pkg-config libjansson-dev libminizip-dev zlib1g-dev libsleef-dev \
-  libdlpack-dev lua-busted lua-argparse lua-yaml luarocks $(LUA_PACKAGES_$(LUA_VERSION)) $(if $(findstring clang,$(CC)),clang libomp-dev)
+  libpcre2-dev libdlpack-dev lua-busted lua-argparse lua-yaml luarocks \
+  $(LUA_PACKAGES_$(LUA_VERSION)) $(if $(findstring clang,$(CC)),clang libomp-dev)
 
 .PHONY: setup
 setup:

@@ -19,6 +19,7 @@ local internal, sp = core.internal, core.public
 ---@field magnitude any DoRA's lengths.
 ---@field alpha any The tensor of its `.alpha` entry.
 ---@field config statepack.merge.Config?
+---@field configuredAlpha number?
 ---@field target statepack.merge.Entry? The rest is filled in by the merge.
 ---@field transposed boolean?
 ---@field scale number?
@@ -154,6 +155,19 @@ local function configure(modules, file, metadata, hasAlpha)
     end
     if configs[1] and not (module.config or module.alpha or hasAlpha) then
       check.fail("lora_adapter_metadata has no settings for %s: give alpha", check.describe(module.name))
+    end
+  end
+  for _, config in ipairs(configs) do
+    local names, own = {}, {}
+    for _, module in ipairs(modules) do
+      local name = module.config == config and module.name:sub(#config.prefix + 1)
+      if name then
+        names[#names + 1], own[#own + 1] = name, module
+      end
+    end
+    local alphas = peft.alphas(config, names)
+    for i, module in ipairs(own) do
+      module.configuredAlpha = alphas[names[i]]
     end
   end
   return configs[1]

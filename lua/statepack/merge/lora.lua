@@ -142,7 +142,7 @@ local function scaleOf(module, adapter, options)
   if rslora == nil then rslora = config and config.settings.use_rslora end
   local alpha = options.alpha
     or module.alpha and module.alpha:to("f64"):sum()
-    or config and peft.alpha(config, module.name)
+    or module.configuredAlpha
     or adapter.alpha
   return numeric.finite("the alpha of " .. check.describe(module.name), alpha, rank)
     / (rslora and math.sqrt(rank) or rank)

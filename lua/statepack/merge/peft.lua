@@ -1,8 +1,8 @@
 --- An adapter's settings, as PEFT writes them: where they are, whether they can be merged, and what they say.
 local check = require "statepack.check"
+local firstMatches = require "statepack.adapter.patterns"
 local internal = require("statepack.core").internal
 local numeric = require "statepack.numeric"
-local regex = require "statepack.merge.regex"
 local set = require("statepack.merge.names").set
 
 local peft = {}
@@ -24,7 +24,6 @@ local SAFE_INITIALISATIONS = set "gaussian eva orthogonal mica nora"
 ---@field settings table What the file says.
 ---@field patterns string[] The keys of `alpha_pattern`, in the file's order.
 ---@field prefix string What the names of its modules start with, beyond those that PEFT saw.
----@field matchers table<string, function>
 
 local function isUnset(value) return not value or value == "" or type(value) == "table" and next(value) == nil end
 
@@ -60,7 +59,7 @@ local function newConfig(settings, order, prefix)
   numeric.finite("lora_alpha", settings.lora_alpha)
   numeric.flag("use_rslora", settings.use_rslora)
   numeric.flag("fan_in_fan_out", settings.fan_in_fan_out)
-  return { settings = settings, patterns = patterns, prefix = prefix, matchers = {} }
+  return { settings = settings, patterns = patterns, prefix = prefix }
 end
 
 --- The configuration in a JSON file, or nil if there is no such file.
@@ -97,34 +96,17 @@ function peft.fromHeader(text)
   return configs
 end
 
--- A pattern has to match the end of a module's name, from its start or from just after a dot.
-local function matches(config, pattern, module)
-  local matcher = config.matchers[pattern] or regex.compile(pattern)
-  if not (matcher and regex.handles(module)) then
-    return check.fail(
-      "alpha_pattern: cannot match %s with %s as Python would",
-      check.describe(module),
-      check.describe(pattern)
-    )
-  end
-  config.matchers[pattern] = matcher
-  local starts = { true }
-  for after in module:gmatch "%.()" do
-    starts[after] = true
-  end
-  return matcher(module, starts)
-end
-
---- A module's alpha: that of the first pattern that matches, or else the general one.
+--- Each module's alpha, by its name: that of the first pattern that matches, or else the general one.
 ---@param config statepack.merge.Config
----@param module string
----@return number
-function peft.alpha(config, module)
-  local alphas, name = config.settings.alpha_pattern or {}, module:sub(#config.prefix + 1)
-  for _, pattern in ipairs(config.patterns) do
-    if matches(config, pattern, name) then return numeric.finite("alpha_pattern", alphas[pattern]) end
+---@param modules string[] Without the configuration's prefix.
+---@return table<string, number>
+function peft.alphas(config, modules)
+  local given, matched, alphas =
+    config.settings.alpha_pattern or {}, firstMatches(config.patterns, modules), {}
+  for _, name in ipairs(modules) do
+    alphas[name] = numeric.finite("alpha_pattern", given[matched[name] or name], config.settings.lora_alpha)
   end
-  return numeric.finite("alpha_pattern", alphas[name], config.settings.lora_alpha)
+  return alphas
 end
 
 --- Whether an entry lies in a module that was trained and saved in full. PEFT goes by how a module's name ends, so

@@ -35,6 +35,7 @@
   X(measure) \
   X(load) \
   X(save) \
+  X(regex) \
   X(stream) \
   X(json) \
   X(rearrange) \
