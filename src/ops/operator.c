@@ -5,6 +5,8 @@
 #include "tensor/tracer.h"
 #include "tensor/write.h"
 
+const SpAttribute sp_leading_dimension[] = {{"d", SP_DIMENSION_ATTRIBUTE, 0}, {0}};
+
 void *sp_new_plan(SpRuntime *rt, SpCall *call, size_t bytes) {
   return call->plan = sp_alloc_zeroed(rt, 1, bytes);
 }

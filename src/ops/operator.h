@@ -1,13 +1,15 @@
 /* An operation on whole tensors, in three steps. An eager call takes all three. A compiled function infers
  * and plans once, and then only runs, each time on other memory with the same shapes and strides.
  *
- *   static const SpOperator cumsum = {"cumsum", sizeof(int), 1, infer, plan, run};
+ *   static const SpOperator cumsum = {.name = "cumsum", .attribute_bytes = sizeof(int), ...};
  *   SpTensor *sums = sp_apply(rt, &cumsum, &dimension, &tensor, 1);
  */
 #ifndef SP_OPS_OPERATOR_H
 #define SP_OPS_OPERATOR_H
 
 #include "tensor/tensor.h"
+
+#include <stddef.h>
 
 #define SP_MAX_RESULTS 2
 
@@ -36,9 +38,23 @@ typedef struct SpCall {
   SpEpilogue epilogue; /* `run` is NULL if there is none */
 } SpCall;
 
+/* An attribute that the operator's gradient needs. Its rule, in lua/statepack/grad/, gets it by this name. */
+typedef struct {
+  const char *name;
+  enum {
+    SP_DIMENSION_ATTRIBUTE,  /* an int */
+    SP_DIMENSIONS_ATTRIBUTE, /* a uint64_t, with a bit for each dimension of the first input */
+    SP_INTEGER_ATTRIBUTE,    /* an int64_t */
+    SP_REAL_ATTRIBUTE,       /* a double */
+    SP_FLAG_ATTRIBUTE,       /* a bool */
+  } type;
+  size_t offset;
+} SpAttribute;
+
 typedef struct SpOperator {
   const char *name;
-  size_t attribute_bytes; /* attributes are plain data, which a compiled function copies */
+  size_t attribute_bytes;       /* attributes are plain data, which a compiled function copies */
+  const SpAttribute *described; /* up to one without a name; may be NULL */
   int result_count;
 
   /* Checks the inputs' types and shapes, and gives the results'. */
@@ -58,6 +74,9 @@ typedef struct SpOperator {
   bool runs_epilogue; /* `run` gives each finished element to the epilogue, once, and reads it no more */
   bool updates_first_input; /* as a draw advances its generator's state */
 } SpOperator;
+
+/* Describes attributes that start with a dimension, as "d". */
+extern const SpAttribute sp_leading_dimension[];
 
 /* For `plan`: sets call->plan to zeroed memory, and returns it. NULL on failure. */
 void *sp_new_plan(SpRuntime *rt, SpCall *call, size_t bytes);

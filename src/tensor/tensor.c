@@ -119,7 +119,7 @@ SpTensor *sp_tensor_over(SpRuntime *rt, SpStorage *storage, SpDtype dtype, const
 
 SpTensor *sp_tensor_view(SpRuntime *rt, const SpTensor *base, const SpGeometry *geometry) {
   SpTensor *tensor = sp_tensor_over(rt, base->storage, base->dtype, geometry);
-  if (tensor) tensor->readonly = base->readonly;
+  if (tensor) tensor->readonly = base->readonly, tensor->alias = base->alias;
   return tensor;
 }
 

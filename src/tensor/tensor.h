@@ -27,6 +27,7 @@ typedef struct SpTensor {
   bool contiguous;
   bool readonly;  /* this view's flag; the storage has its own */
   bool is_number; /* it stands for a Lua number while a function is traced */
+  uint32_t alias; /* 0, or which `detach` it is a view of: a gradient stays among views that agree in this */
 } SpTensor;
 
 typedef struct {
@@ -53,7 +54,7 @@ SpTensor *sp_meta_tensor(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *
 /* Any view of a storage. Fails unless all of it lies inside. */
 SpTensor *sp_tensor_over(SpRuntime *rt, SpStorage *storage, SpDtype dtype, const SpGeometry *geometry);
 
-/* The same, with the storage, type and flag of `base`. */
+/* The same, with the storage, type, flag and alias of `base`. */
 SpTensor *sp_tensor_view(SpRuntime *rt, const SpTensor *base, const SpGeometry *geometry);
 
 static inline SpTensor *sp_tensor_retain(SpTensor *tensor) {

@@ -221,6 +221,6 @@ SpTensor *sp_bitcast(SpRuntime *rt, const SpTensor *base, SpDtype dtype) {
     return NULL;
   }
   SpTensor *tensor = sp_tensor_over(rt, base->storage, dtype, &view);
-  if (tensor) tensor->readonly = base->readonly;
+  if (tensor) tensor->readonly = base->readonly, tensor->alias = base->alias;
   return tensor;
 }

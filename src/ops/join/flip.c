@@ -34,6 +34,7 @@ static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *result) {
 
 static const SpOperator flip = {.name = "flip",
                                 .attribute_bytes = sizeof(int),
+                                .described = sp_leading_dimension,
                                 .result_count = 1,
                                 .infer = infer,
                                 .plan = make_plan,

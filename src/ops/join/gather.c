@@ -155,6 +155,7 @@ static bool run(SpRuntime *rt, const SpCall *call) {
 }
 
 static const SpOperator take = {.name = "take",
+                                .described = sp_leading_dimension,
                                 .attribute_bytes = sizeof(SpIndexing),
                                 .result_count = 1,
                                 .infer = infer_take,
@@ -163,6 +164,7 @@ static const SpOperator take = {.name = "take",
                                 .release = sp_release_copy};
 
 static const SpOperator gather = {.name = "gather",
+                                  .described = sp_leading_dimension,
                                   .attribute_bytes = sizeof(SpIndexing),
                                   .result_count = 1,
                                   .infer = infer_gather,

@@ -74,8 +74,8 @@ static bool infer_flat(SpRuntime *rt, const SpCall *call, SpResultType *result) 
 
 #define JOIN_OPERATOR(title, inference)                                                                      \
   {                                                                                                          \
-    .name = (title), .attribute_bytes = sizeof(int), .result_count = 1, .infer = (inference),                \
-    .plan = sp_plan_bands, .run = sp_run_bands, .release = sp_release_bands                                  \
+    .name = (title), .attribute_bytes = sizeof(int), .described = sp_leading_dimension, .result_count = 1,   \
+    .infer = (inference), .plan = sp_plan_bands, .run = sp_run_bands, .release = sp_release_bands            \
   }
 
 static const SpOperator cat = JOIN_OPERATOR("cat", infer_cat);

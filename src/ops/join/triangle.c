@@ -8,6 +8,10 @@ typedef struct {
   int64_t boundary; /* the column at which the first row's second stretch starts; it may lie outside */
 } Triangle;
 
+static const SpAttribute described[] = {{"upper", SP_INTEGER_ATTRIBUTE, offsetof(Triangle, upper)},
+                                        {"boundary", SP_INTEGER_ATTRIBUTE, offsetof(Triangle, boundary)},
+                                        {0}};
+
 static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *result) {
   const SpTensor *tensor = call->inputs[0];
   result->dtype = tensor->dtype;
@@ -53,6 +57,7 @@ static bool run(SpRuntime *rt, const SpCall *call) {
 
 static const SpOperator triangle = {.name = "triangle",
                                     .attribute_bytes = sizeof(Triangle),
+                                    .described = described,
                                     .result_count = 1,
                                     .infer = infer,
                                     .plan = make_plan,

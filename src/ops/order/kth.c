@@ -24,6 +24,9 @@ typedef struct {
   SpDimensions reduced;
 } Attributes;
 
+static const SpAttribute described[] = {
+    {"dimensions", SP_DIMENSIONS_ATTRIBUTE, offsetof(Attributes, reduced)}, {0}};
+
 /* A worker's scratch memory holds a buffer, a table of counts, and for a short line its keys. */
 typedef struct {
   const SpKeyLoops *loops;
@@ -206,6 +209,7 @@ static bool run(SpRuntime *rt, const SpCall *call) {
 
 static const SpOperator kth_value = {.name = "kthValue",
                                      .attribute_bytes = sizeof(Attributes),
+                                     .described = described,
                                      .result_count = 1,
                                      .infer = infer,
                                      .plan = plan,

@@ -19,6 +19,8 @@ typedef struct {
   bool descending;
 } Attributes;
 
+static const SpAttribute described[] = {{"d", SP_DIMENSION_ATTRIBUTE, offsetof(Attributes, dimension)}, {0}};
+
 /* The last result is the positions. The values come first, if they are wanted. */
 typedef struct {
   SpRanking ranking;
@@ -207,8 +209,8 @@ static bool run(SpRuntime *rt, const SpCall *call) {
 
 #define OPERATOR(its_name, results)                                                                          \
   {                                                                                                          \
-    .name = (its_name), .attribute_bytes = sizeof(Attributes), .result_count = (results), .infer = infer,    \
-    .plan = plan, .run = run                                                                                 \
+    .name = (its_name), .attribute_bytes = sizeof(Attributes), .described = described,                       \
+    .result_count = (results), .infer = infer, .plan = plan, .run = run                                      \
   }
 
 bool sp_top_k(SpRuntime *rt, SpTensor *tensor, int64_t k, int d, bool descending, SpTensor *results[2]) {

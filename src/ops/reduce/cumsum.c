@@ -109,6 +109,7 @@ static bool run(SpRuntime *rt, const SpCall *call) {
 SpTensor *sp_cumsum(SpRuntime *rt, SpTensor *tensor, int d) {
   static const SpOperator cumsum = {.name = "cumsum",
                                     .attribute_bytes = sizeof d,
+                                    .described = sp_leading_dimension,
                                     .result_count = 1,
                                     .infer = infer,
                                     .plan = plan,

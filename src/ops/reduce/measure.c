@@ -230,7 +230,7 @@ static bool check_pairs(SpRuntime *rt, Attributes *attributes, SpPairs *pairs) {
   }
 
 static SpTensor *apply(SpRuntime *rt, Attributes attributes, SpPairs *pairs) {
-  static const SpOperator norm = MEASURE("norm"), dot = MEASURE("dot"), compare = MEASURE("compare");
+  static const SpOperator norm = MEASURE("totalNorm"), dot = MEASURE("dot"), compare = MEASURE("compare");
   int64_t count = attributes.pairs = pairs->count;
   if (!check_pairs(rt, &attributes, pairs)) return NULL;
   if (attributes.measure == NORM) return sp_apply(rt, &norm, &attributes, pairs->a, count);

@@ -16,6 +16,10 @@ typedef struct {
   double epsilon;
 } Attributes;
 
+static const SpAttribute described[] = {{"d", SP_DIMENSION_ATTRIBUTE, offsetof(Attributes, dimension)},
+                                        {"eps", SP_REAL_ATTRIBUTE, offsetof(Attributes, epsilon)},
+                                        {0}};
+
 typedef struct {
   SpNormalizer how;
   SpNormalizeLoops loops;
@@ -124,8 +128,8 @@ static bool run(SpRuntime *rt, const SpCall *call) {
 }
 
 #define OPERATOR(its_name)                                                                                   \
-  .name = (its_name), .attribute_bytes = sizeof(Attributes), .result_count = 1, .infer = infer,              \
-  .plan = plan, .run = run
+  .name = (its_name), .attribute_bytes = sizeof(Attributes), .described = described, .result_count = 1,      \
+  .infer = infer, .plan = plan, .run = run
 
 SpTensor *sp_softmax(SpRuntime *rt, SpTensor *tensor, int d, bool logarithm) {
   static const SpOperator softmax = {OPERATOR("softmax")}, log_softmax = {OPERATOR("logSoftmax")};
@@ -135,7 +139,8 @@ SpTensor *sp_softmax(SpRuntime *rt, SpTensor *tensor, int d, bool logarithm) {
 
 /* Only lines along the last dimension finish in row-major order, as an epilogue needs. */
 SpTensor *sp_normalize(SpRuntime *rt, SpTensor *tensor, double epsilon, bool centered) {
-  static const SpOperator normalize = {OPERATOR("normalize"), .runs_epilogue = true};
+  static const SpOperator layer_norm = {OPERATOR("layerNorm"), .runs_epilogue = true},
+                          rms_norm = {OPERATOR("rmsNorm"), .runs_epilogue = true};
   Attributes attributes = {centered ? SP_LAYER_NORM : SP_RMS_NORM, tensor->rank - 1, epsilon};
-  return sp_apply(rt, &normalize, &attributes, &tensor, 1);
+  return sp_apply(rt, centered ? &layer_norm : &rms_norm, &attributes, &tensor, 1);
 }

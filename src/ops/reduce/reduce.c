@@ -11,6 +11,9 @@ typedef struct {
   SpDimensions reduced;
 } Attributes;
 
+static const SpAttribute described[] = {
+    {"dimensions", SP_DIMENSIONS_ATTRIBUTE, offsetof(Attributes, reduced)}, {0}};
+
 void sp_reduced_type(SpResultType *result, SpDtype dtype, const SpTensor *tensor, SpDimensions reduced) {
   result->dtype = dtype;
   result->shape.rank = 0;
@@ -38,8 +41,8 @@ static bool plan(SpRuntime *rt, SpCall *call) {
 
 #define REDUCTION(its_name)                                                                                  \
   {                                                                                                          \
-    .name = (its_name), .attribute_bytes = sizeof(Attributes), .result_count = 1, .infer = infer,            \
-    .plan = plan, .run = sp_run_reduction                                                                    \
+    .name = (its_name), .attribute_bytes = sizeof(Attributes), .described = described, .result_count = 1,    \
+    .infer = infer, .plan = plan, .run = sp_run_reduction                                                    \
   }
 
 /* They differ only in the names that a compiled function's listing shows. */
