@@ -45,6 +45,35 @@ describe("ONNX files", function()
     assert.equal(expected:layout(), (sp.inspect(path)))
   end)
 
+  it("give the weights in Constant nodes, in subgraphs too, but not a graph's settings", function()
+    local function constant(name, value, op)
+      return field(1, field(2, name) .. field(4, op or "Constant") .. field(5, value))
+    end
+    local function tensor(typeNumber, dims, values)
+      return field(
+        5,
+        field(1, dims) .. field(2, typeNumber) .. field(8, "unused") .. field(9, values:toBytes())
+      )
+    end
+    local matrix, one, long = sp.matrix { { 1, 2 }, { 3, 4 } }, sp.vector { 5 }, sp.arange(65, "i64")
+    local branch = constant("w", tensor(1, "\1", one)) .. constant("exponent", tensor(1, "", one))
+    local graph = constant("w", tensor(1, "\2\2", matrix))
+      .. field(1, field(2, "y") .. field(4, "If") .. field(5, field(1, "else_branch") .. field(6, branch)))
+      .. constant("sizes", tensor(7, "\64", long:narrow(1, 1, 64)))
+      .. constant("table", tensor(7, "\65", long))
+      .. constant("floats", field(7, one:toBytes()) .. "\61" .. one:toBytes())
+      .. constant("fill", tensor(1, "\1", one), "ConstantOfShape")
+    local expected = sp.State {
+      { "w", matrix },
+      { "y.else_branch.w", one },
+      { "table", long },
+      { "floats", sp.vector { 5, 5 } },
+    }
+    assert.equal(expected, (sp.decode(model(graph))))
+    refuses('entry "s" is a sparse tensor', sp.decode, model(constant("s", field(22, field(3, 4)))))
+    refuses('entry "c": corrupt', sp.decode, model(constant("c", tensor(1, "\3", one))))
+  end)
+
   it("may list numbers one at a time, or in several runs", function()
     assert.same({ 300, 2 }, sp.decode(model(initializer(7, field(7, 300) .. field(7, "\2"))))[1]:toTable())
     assert.same({ 1, 2 }, sp.decode(model(initializer(1, "\37\0\0\128\63\37\0\0\0\64")))[1]:toTable())

@@ -1,11 +1,11 @@
-/* ONNX: a protocol buffer that holds a graph, whose initializers are the weights. The graph's nodes matter
- * only because those of control flow hold graphs of their own. The numbers of fields are onnx.proto's. */
+/* ONNX: a protocol buffer that holds a graph, whose weights are its initializers and the values of its
+ * Constant nodes. Nodes of control flow hold graphs of their own. The numbers of fields are onnx.proto's. */
 #include "format/onnx/onnx.h"
 #include "io/limits.h"
 
 enum { MODEL_PRODUCER_NAME = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7, MODEL_METADATA = 14 };
 enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_SPARSE_INITIALIZER = 15 };
-enum { NODE_OUTPUT = 2, NODE_NAME = 3, NODE_ATTRIBUTE = 5 };
+enum { NODE_OUTPUT = 2, NODE_NAME = 3, NODE_OPERATOR = 4, NODE_ATTRIBUTE = 5 };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_GRAPH = 6 };
 enum { PAIR_KEY = 1, PAIR_VALUE = 2 };
 
@@ -61,7 +61,20 @@ static bool add_subgraphs(SpOnnxReader *reader, SpProtoRange node, int depth) {
   return true;
 }
 
-/* A graph's own initializers come before those of its nodes' graphs. */
+/* A Constant has one attribute, and its value goes by the name of its one output. */
+static bool add_if_constant(SpOnnxReader *reader, SpProtoRange node) {
+  char op[sizeof "Constant" - 1];
+  SpProtoRange text = {0}, name = {0}, attribute = {0};
+  if (!find_field(reader, node, NODE_OPERATOR, &text)) return false;
+  if (text.end - text.at != sizeof op) return true;
+  reader->scanner.position = text.at;
+  if (!sp_scan(reader->rt, &reader->scanner, op, sizeof op)) return false;
+  return memcmp(op, "Constant", sizeof op) != 0 || (find_field(reader, node, NODE_OUTPUT, &name) &&
+                                                    find_field(reader, node, NODE_ATTRIBUTE, &attribute) &&
+                                                    sp_onnx_add_constant(reader, attribute, name));
+}
+
+/* A graph's initializers come before what its nodes hold. */
 static bool add_graph(SpOnnxReader *reader, SpProtoRange graph, int depth) {
   if (depth > SP_MAX_NESTING)
     return sp_fail(reader->rt, "graphs nest past the limit of %d levels", SP_MAX_NESTING);
@@ -72,9 +85,10 @@ static bool add_graph(SpOnnxReader *reader, SpProtoRange graph, int depth) {
         (field.number == GRAPH_INITIALIZER && !sp_onnx_add_tensor(reader, field.body)) ||
         (field.number == GRAPH_SPARSE_INITIALIZER && !sp_onnx_add_sparse_tensor(reader, field.body)))
       return false;
-  for (SpProtoRange rest = graph; sp_proto_has_more(rest);)
+  for (SpProtoRange rest = graph; sp_proto_has_more(rest); reader->name.length = length)
     if (!sp_proto_field(reader->rt, &reader->scanner, &rest, &field) ||
-        (field.number == GRAPH_NODE && !add_subgraphs(reader, field.body, depth)))
+        (field.number == GRAPH_NODE &&
+         !(add_subgraphs(reader, field.body, depth) && add_if_constant(reader, field.body))))
       return false;
   return true;
 }

@@ -29,4 +29,7 @@ bool sp_onnx_read_pair(SpOnnxReader *reader, SpProtoRange pair, SpText *key, SpT
 bool sp_onnx_add_tensor(SpOnnxReader *reader, SpProtoRange message);
 bool sp_onnx_add_sparse_tensor(SpOnnxReader *reader, SpProtoRange message);
 
+/* The same for the attribute of a Constant node, unless it is only a setting of the graph. */
+bool sp_onnx_add_constant(SpOnnxReader *reader, SpProtoRange attribute, SpProtoRange name);
+
 #endif

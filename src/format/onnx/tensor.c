@@ -19,8 +19,11 @@ enum {
   DATA_LOCATION = 14,
 };
 enum { SPARSE_VALUES = 1, SPARSE_DIMS = 3 };
+enum { ATTRIBUTE_TENSOR = 5, ATTRIBUTE_FLOATS = 7, ATTRIBUTE_SPARSE_TENSOR = 22 };
+enum { FLOAT_TYPE = 1, INT32_TYPE = 6, INT64_TYPE = 7, STRING_TYPE = 8 };
 
-#define STRING_TYPE 8
+/* The longest list that only sets an operator up: Pad's has two numbers for each dimension. */
+#define MAX_SETTING (2 * SP_MAX_RANK)
 
 /* By their numbers in onnx.proto. Those with a name are not ours. */
 static const struct {
@@ -42,6 +45,7 @@ typedef struct {
   SpProtoRange message, name, raw;
   bool has_raw, external;
   uint64_t type;
+  uint64_t list_field; /* that holds the values, or 0 for the usual one of its type */
   SpShape shape;
   SpDtype dtype;
   int64_t bytes;
@@ -73,7 +77,7 @@ static bool read_description(SpOnnxReader *reader, Tensor *tensor) {
     if (field.number == RAW_DATA) tensor->raw = field.body;
     tensor->has_raw |= field.number == RAW_DATA;
   }
-  return sp_onnx_append(reader, tensor->name, &reader->name);
+  return true;
 }
 
 static bool check_length(SpRuntime *rt, const Tensor *tensor, int64_t length) {
@@ -95,10 +99,13 @@ static uint64_t list_field_of(SpDtype dtype) {
   return dtype == SP_F64 ? DOUBLE_DATA : dtype == SP_I64 ? INT64_DATA : INT32_DATA;
 }
 
+static bool is_listed_as_stored(SpDtype dtype) {
+  return dtype == SP_F32 || dtype == SP_C64 || dtype == SP_F64;
+}
+
 /* Appends the low bytes of each number. A 16-bit or 8-bit float is listed as its bits. */
 static bool append_numbers(SpOnnxReader *reader, const SpProtoField *list, SpDtype dtype, SpText *values) {
-  if (list->number == FLOAT_DATA || list->number == DOUBLE_DATA)
-    return sp_proto_append(&reader->scanner, list->body, values);
+  if (is_listed_as_stored(dtype)) return sp_proto_append(&reader->scanner, list->body, values);
   for (SpProtoRange rest = list->body; sp_proto_has_more(rest) && !values->failed;) {
     uint64_t number = 0;
     if (!sp_proto_number(reader->rt, &reader->scanner, &rest, SP_PROTO_VARINT, &number)) return false;
@@ -109,7 +116,7 @@ static bool append_numbers(SpOnnxReader *reader, const SpProtoField *list, SpDty
 
 /* Floats in one packed list lie as memory would hold them. Any other list is decoded now. */
 static bool locate_list(SpOnnxReader *reader, const Tensor *tensor, SpBlob *blob) {
-  uint64_t number = list_field_of(tensor->dtype);
+  uint64_t number = tensor->list_field ? tensor->list_field : list_field_of(tensor->dtype);
   SpText values = {.rt = reader->rt};
   sp_append(&values, sp_string(""));
   bool read = !values.failed;
@@ -117,7 +124,7 @@ static bool locate_list(SpOnnxReader *reader, const Tensor *tensor, SpBlob *blob
     SpProtoField field;
     read = sp_proto_field(reader->rt, &reader->scanner, &rest, &field);
     if (!read || field.number != number) continue;
-    if ((number == FLOAT_DATA || number == DOUBLE_DATA) && field.body.end - field.body.at == tensor->bytes) {
+    if (is_listed_as_stored(tensor->dtype) && field.body.end - field.body.at == tensor->bytes) {
       sp_free(reader->rt, values.bytes);
       return take_range(reader->source, field.body.at, tensor, blob);
     }
@@ -236,15 +243,19 @@ static bool add_described(SpOnnxReader *reader, Tensor *tensor) {
   return added;
 }
 
-bool sp_onnx_add_tensor(SpOnnxReader *reader, SpProtoRange message) {
-  Tensor tensor = {.message = message};
-  return read_description(reader, &tensor) &&
-         (add_described(reader, &tensor) ||
+static bool add_as(SpOnnxReader *reader, Tensor *tensor, SpProtoRange name) {
+  return sp_onnx_append(reader, name, &reader->name) &&
+         (add_described(reader, tensor) ||
           sp_context(reader->rt, "entry %s", sp_quote(name_of(reader)).text));
 }
 
-/* It has the name of the tensor of its values. */
-bool sp_onnx_add_sparse_tensor(SpOnnxReader *reader, SpProtoRange message) {
+bool sp_onnx_add_tensor(SpOnnxReader *reader, SpProtoRange message) {
+  Tensor tensor = {.message = message};
+  return read_description(reader, &tensor) && add_as(reader, &tensor, tensor.name);
+}
+
+/* With no `name`, it has that of the tensor of its values. */
+static bool add_sparse(SpOnnxReader *reader, SpProtoRange message, const SpProtoRange *name) {
   Tensor values = {0};
   SpShape shape = {0};
   for (SpProtoField field; sp_proto_has_more(message);) {
@@ -252,5 +263,32 @@ bool sp_onnx_add_sparse_tensor(SpOnnxReader *reader, SpProtoRange message) {
     if (field.number == SPARSE_VALUES) values.message = field.body;
     if (field.number == SPARSE_DIMS && !read_dims(reader, field.body, &shape)) return false;
   }
-  return read_description(reader, &values) && add_unreadable(reader, "a sparse tensor", &shape);
+  return read_description(reader, &values) &&
+         sp_onnx_append(reader, name ? *name : values.name, &reader->name) &&
+         add_unreadable(reader, "a sparse tensor", &shape);
+}
+
+bool sp_onnx_add_sparse_tensor(SpOnnxReader *reader, SpProtoRange message) {
+  return add_sparse(reader, message, NULL);
+}
+
+/* A lone number is an exponent or a bound, say, and a short list of integers holds sizes or axes. A blend or
+ * a step of training that changed either would change what the graph means. */
+static bool is_setting(const Tensor *tensor) {
+  bool integers = tensor->type == INT32_TYPE || tensor->type == INT64_TYPE;
+  return tensor->shape.rank == 0 ||
+         (integers && tensor->shape.rank == 1 && tensor->shape.sizes[0] <= MAX_SETTING);
+}
+
+bool sp_onnx_add_constant(SpOnnxReader *reader, SpProtoRange attribute, SpProtoRange name) {
+  Tensor floats = {.message = attribute, .type = FLOAT_TYPE, .list_field = ATTRIBUTE_FLOATS, .shape.rank = 1};
+  for (SpProtoField field; sp_proto_has_more(attribute);) {
+    if (!sp_proto_field(reader->rt, &reader->scanner, &attribute, &field)) return false;
+    if (field.number == ATTRIBUTE_FLOATS) floats.shape.sizes[0] += (field.body.end - field.body.at) / 4;
+    if (field.number == ATTRIBUTE_SPARSE_TENSOR) return add_sparse(reader, field.body, &name);
+    if (field.number != ATTRIBUTE_TENSOR) continue;
+    Tensor tensor = {.message = field.body};
+    return read_description(reader, &tensor) && (is_setting(&tensor) || add_as(reader, &tensor, name));
+  }
+  return floats.shape.sizes[0] == 0 || add_as(reader, &floats, name);
 }
