@@ -34,6 +34,9 @@ files.describe = internal.describeEntries
 ---@type fun(path: string): table?
 files.readJson = internal.readJson
 
+--- Called at the last moment at which a write has changed nothing. The command replaces it.
+function files.beforeSwitch() end
+
 --- Runs `f`, and then `cleanUp` however that ended.
 local function finally(cleanUp, f)
   local succeeded, result = pcall(f)
@@ -165,12 +168,15 @@ local function writeSteps(path, layout, step, options, sources, grows)
     internal.closeWriter(writer)
     if endBar then endBar() end
   end, function()
+    if plan then internal.addFiles(writer, plan.files) end
     for index, key in ipairs(keys) do
       step(key, index, put)
       if progress then progress(index, #keys, key) end
     end
     closeAll(sources) -- Windows cannot replace an open file, and the output may be one of the inputs.
-    internal.finishWriter(writer)
+    internal.sealWriters(writer)
+    files.beforeSwitch()
+    internal.publishWriters(writer)
   end)
 end
 

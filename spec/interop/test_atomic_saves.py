@@ -1,9 +1,11 @@
-"""Kills a save, or fails one of its system calls, at every point, with strace; and loads beside one."""
+"""Kills a save, or fails one of its system calls, at every point, with strace; and loads and saves beside one."""
 
 import itertools
 import os
+import re
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -24,6 +26,7 @@ CALLS = {
     "pwrite64": "ENOSPC",
     "linkat": "ENOSPC",
     "?link": "EPERM",
+    "fsync": "EIO",
     "?rename,?renameat,?renameat2": "EIO",
     "?unlink,unlinkat": "EIO",
 }
@@ -108,3 +111,82 @@ def test_a_load_beside_saves_gives_one_whole_checkpoint(tmp_path, counts):
             run_lua(MODEL + loads, tmp_path)
         finally:
             saver.kill()
+
+
+def traced_save(folder, value, shards, *options):
+    """Starts a save under strace, which logs to a file beside the folder."""
+    script = folder.with_name("save.lua")
+    script.write_text('local sp = require "statepack"; ' + SAVE)
+    strace = ["strace", "-y", "-o", folder.with_name("log"), *options]
+    return subprocess.Popen([*strace, os.environ["LUA"], script, folder, str(value), str(shards)], cwd=ROOT)
+
+
+@SHARD_COUNTS
+def test_the_new_files_are_on_the_disk_before_an_old_one_goes(tmp_path, before, after):
+    folder, log = tmp_path / "model", tmp_path / "log"
+    folder.mkdir()
+    assert traced_save(folder, 1, before, "-e", "fsync").wait() == 0
+    assert "fsync" not in log.read_text()
+
+    old = {str(path) for path in folder.iterdir()}
+    assert traced_save(folder, 2, after, "-e", "/^(fsync|link|rename.*|unlink.*)$").wait() == 0
+    synced, names_are_synced, losses = set(), True, 0
+    for call, arguments in re.findall(r"^(\w+)\((.*)\) += 0", log.read_text(), re.MULTILINE):
+        paths = re.findall(r'["<](/[^">]*)', arguments)
+        if call == "fsync":
+            synced.add(paths[0])
+            names_are_synced |= paths == [str(folder)]
+        elif call == "link":
+            assert paths[0] in synced
+            synced.add(paths[1])
+        elif call.startswith("rename"):
+            assert next(path for path in paths if ".statepack-" in path) in synced
+            names_are_synced = False
+        else:
+            assert names_are_synced or paths[-1] not in old
+        losses += call != "fsync" and paths[-1] in old
+    assert names_are_synced
+    assert losses >= len(old)
+
+
+@pytest.mark.parametrize(("slow", "quick"), [(2, 2), (3, 1), (2, 3)])
+def test_saves_to_one_path_take_turns(tmp_path, slow, quick):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    pause = "inject=?rename,?renameat,?renameat2:delay_enter=500000:when=2"
+    with traced_save(folder, 1, slow, "-e", pause) as first:
+        while first.poll() is None and not list(folder.glob("model-00001-*")):
+            time.sleep(0.01)
+        run_lua(SAVE, folder, 2, quick)
+    assert first.returncode == 0
+    assert run_lua(WHICH, folder) == "new"
+    assert len(contents(folder)) == quick + (quick > 1)
+
+
+def test_a_save_keeps_the_group_or_gives_no_other_its_rights(tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    run_lua(SAVE, folder, 1, 1)
+    group = max({os.getegid(), *os.getgroups()}) if os.geteuid() else 54321
+    os.chown(folder / "model.safetensors", -1, group)
+    (folder / "model.safetensors").chmod(0o674)
+    run_lua(SAVE, folder, 2, 2)
+    assert {(path.stat().st_gid, path.stat().st_mode & 0o777) for path in folder.iterdir()} == {
+        (group, 0o674)
+    }
+
+    assert traced_save(folder, 1, 1, "-e", "inject=fchown:error=EPERM").wait() == 0
+    assert (folder / "model.safetensors").stat().st_mode & 0o777 == 0o644
+
+
+def test_an_interrupted_command_has_changed_nothing(tmp_path):
+    path, statuses = tmp_path / "model.safetensors", set()
+    for calls in CALLS:
+        run_lua(SAVE, tmp_path, 1, 1)
+        old = contents(tmp_path)
+        strace = ["strace", "-o", os.devnull, "-e", f"inject={calls}:signal=INT:when=1"]
+        convert = ["convert", path, path, "--max-shard-size", "48"]
+        status = subprocess.call([*strace, os.environ["LUA"], "tools/statepack", *convert], cwd=ROOT)
+        assert status == (130 if contents(tmp_path) == old else 0)
+        statuses.add(status)
+    assert statuses == {0, 130}

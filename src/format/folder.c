@@ -5,7 +5,7 @@
 
 typedef struct SpPendingFile {
   char *path;
-  SpSink *sink;
+  SpSink *sink; /* NULL for a file to remove */
   bool replaces, published;
 } PendingFile;
 
@@ -39,10 +39,12 @@ static bool write_file(SpRuntime *rt, SpFolder *folder, PendingFile *file, const
   SpFileKind kind = SP_ABSENT;
   if (!sp_check_path(rt, planned->path)) return false;
   file->path = sp_path(rt, "%s", planned->path.bytes);
-  if (!file->path || !sp_folder_make(rt, folder, file->path) || !sp_look_up(rt, file->path, &kind) ||
-      !sp_check_regular(rt, kind))
+  if (!file->path || !(planned->removes || sp_folder_make(rt, folder, file->path)) ||
+      !sp_look_up(rt, file->path, &kind) || !sp_check_regular(rt, kind))
     return false;
-  file->replaces = kind != SP_ABSENT;
+  file->replaces = planned->removes || kind != SP_ABSENT;
+  folder->replaces |= kind != SP_ABSENT;
+  if (planned->removes) return true;
   file->sink = sp_sink_new(rt, file->path, file->replaces ? file->path : NULL);
   if (!file->sink) return false;
   if (!planned->original.bytes)
@@ -54,29 +56,36 @@ static bool file_context(SpRuntime *rt, const char *path) {
   return sp_context(rt, "%s beside it", sp_quote(sp_string(sp_base_name(path))).text);
 }
 
-bool sp_folder_write(SpRuntime *rt, SpFolder *folder, const SpFolderPlan *plan) {
-  folder->files = sp_alloc_zeroed(rt, plan->count, sizeof *folder->files);
-  if (!folder->files) return false;
-  for (int64_t i = 0; i < plan->count; i++) {
-    PendingFile *file = &folder->files[folder->file_count++];
-    if (!write_file(rt, folder, file, &plan->files[i]) ||
-        (i >= SP_OPEN_FILES && !sp_sink_seal(rt, file->sink)))
-      return file_context(rt, plan->files[i].path.bytes);
+bool sp_folder_add(SpRuntime *rt, SpFolder *folder, const SpSideFile *planned) {
+  PendingFile *files = sp_grow(rt, folder->files, folder->file_count + 1, sizeof *files);
+  if (!files) return false;
+  folder->files = files;
+  PendingFile *file = &files[folder->file_count++];
+  *file = (PendingFile){0};
+  return (write_file(rt, folder, file, planned) &&
+          (folder->file_count <= SP_OPEN_FILES || !file->sink || sp_sink_seal(rt, file->sink))) ||
+         file_context(rt, planned->path.bytes);
+}
+
+bool sp_folder_seal(SpRuntime *rt, SpFolder *folder, bool sync) {
+  for (int64_t i = 0; i < folder->file_count; i++) {
+    PendingFile *file = &folder->files[i];
+    if (file->sink && !(sync ? sp_sink_sync : sp_sink_seal)(rt, file->sink))
+      return file_context(rt, file->path);
   }
   return true;
 }
 
-bool sp_folder_seal(SpRuntime *rt, SpFolder *folder) {
-  for (int64_t i = 0; i < folder->file_count; i++)
-    if (!sp_sink_seal(rt, folder->files[i].sink)) return file_context(rt, folder->files[i].path);
-  return true;
+static bool remove_file(SpRuntime *rt, const char *path) {
+  int error = sp_sys_remove(path);
+  return error == ENOENT || sp_check_system(rt, error, "remove the file");
 }
 
 bool sp_folder_publish(SpRuntime *rt, SpFolder *folder, bool replacing) {
   for (int64_t i = 0; i < folder->file_count; i++) {
     PendingFile *file = &folder->files[i];
     if (file->replaces != replacing) continue;
-    file->published = sp_sink_publish(rt, file->sink, file->path);
+    file->published = file->sink ? sp_sink_publish(rt, file->sink, file->path) : remove_file(rt, file->path);
     if (!file->published)
       return file_context(rt, file->path) || (replacing && sp_context(rt, "the new weights are in place"));
   }

@@ -9,13 +9,8 @@ typedef struct {
   SpString path;     /* where it goes */
   SpString original; /* the file to copy; or NULL bytes, */
   SpString text;     /* and then its contents */
+  bool removes;      /* in place of either: the file that is there goes */
 } SpSideFile;
-
-typedef struct {
-  bool variant; /* whether the weights' name has one, as in model.fp16.safetensors */
-  int64_t count;
-  SpSideFile files[];
-} SpFolderPlan;
 
 /* Start it zeroed. Sealing, publishing and clearing an empty one do nothing. */
 typedef struct {
@@ -23,19 +18,21 @@ typedef struct {
   int64_t file_count;
   char **made; /* the folders that were not there, outermost first */
   int64_t made_count;
+  bool replaces; /* whether any file that is there will be replaced or removed */
 } SpFolder;
 
 /* Makes the folders that a file is to lie in. */
 bool sp_folder_make(SpRuntime *rt, SpFolder *folder, const char *path);
 
-/* Writes a temporary file for each of the plan's. */
-bool sp_folder_write(SpRuntime *rt, SpFolder *folder, const SpFolderPlan *plan);
+/* Writes a temporary file for it. */
+bool sp_folder_add(SpRuntime *rt, SpFolder *folder, const SpSideFile *planned);
 
-bool sp_folder_seal(SpRuntime *rt, SpFolder *folder);
+/* With `sync`, it waits until the files are on the disk. */
+bool sp_folder_seal(SpRuntime *rt, SpFolder *folder, bool sync);
 
-/* Puts in place the files that are new, or those that replace one. The new ones come before the weights,
- * which are then never without them. The others come after, as they could not be taken back if the weights
- * failed. */
+/* Puts in place the files that are new, or those that replace or remove one. The new ones come before the
+ * weights, which are then never without them. The others come after, as they could not be taken back if the
+ * weights failed. */
 bool sp_folder_publish(SpRuntime *rt, SpFolder *folder, bool replacing);
 
 /* Unless `keep`, this removes the new files and folders. */

@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#define MAX_WAIT_SECONDS 120
+
 typedef struct {
   SpRuntime *rt;
   const char *path, *index_path;
@@ -12,7 +14,9 @@ typedef struct {
   int64_t count;
   SpSink *const *sinks;
   const int64_t *ends;
+  SpFile turn;
 
+  bool switched;
   bool replaces_file; /* whether shards take the place of a single file */
   char **shard_paths;
   SpSink **copies;
@@ -22,6 +26,26 @@ typedef struct {
   int64_t old_count;
   bool has_old_index;
 } Publication;
+
+/* The pauses are random, since contenders that come at the same moment may all be turned away. */
+bool sp_take_turn(SpRuntime *rt, const char *path, SpFile *turn) {
+  char *folder = sp_folder_of(rt, path);
+  if (!folder) return false;
+  int error = sp_sys_try_turn(folder, turn);
+  for (int waited = 0; error == EAGAIN && waited < MAX_WAIT_SECONDS * 1000;) {
+    int pause = 1 + (int)(sp_sys_nonce() * 0x9E3779B97F4A7C15 >> 61);
+    sp_sys_sleep(pause);
+    waited += pause;
+    error = sp_sys_try_turn(folder, turn);
+  }
+  sp_free(rt, folder);
+  if (error != EAGAIN) return sp_check_system(rt, error, "open its folder");
+  return sp_fail(rt, "other saves have kept its folder locked for %d seconds", MAX_WAIT_SECONDS);
+}
+
+static bool sync_folder(const Publication *p) {
+  return !p->sinks[0]->synced || sp_check_system(p->rt, sp_sys_sync_folder(p->turn), "write its folder");
+}
 
 static SpString stem_of(const char *path) {
   return (SpString){sp_base_name(path), (size_t)(sp_extension(path) - sp_base_name(path))};
@@ -98,7 +122,7 @@ static void remove_old_files(const Publication *p) {
 static bool write_index(const Publication *p, char *const *files, SpSink **index) {
   *index = sp_sink_new(p->rt, p->index_path, p->sinks[0]->path);
   return *index && sp_index_write(p->rt, *index, p->layout, p->count, p->ends, files) &&
-         sp_sink_seal(p->rt, *index);
+         (p->sinks[0]->synced ? sp_sink_sync : sp_sink_seal)(p->rt, *index);
 }
 
 static bool name_shards(Publication *p, bool *taken) {
@@ -115,17 +139,24 @@ static bool name_shards(Publication *p, bool *taken) {
   return true;
 }
 
-/* The step that makes a sharded checkpoint the current one. */
-static bool switch_to(const Publication *p, SpSink *index) {
-  if (!sp_sink_publish(p->rt, index, p->index_path)) return false;
+/* An old single file, or an index of the other name, would be found before the new index. */
+static bool uncover_index(const Publication *p) {
+  if (!p->other_index && !p->replaces_file) return true;
+  if (!sync_folder(p)) return false;
   int error = p->other_index ? sp_sys_remove(p->other_index) : 0;
   if (p->replaces_file && (!error || error == ENOENT)) error = sp_sys_remove(p->path);
-  if (error == ENOENT || sp_check_system(p->rt, error, "replace the file")) return true;
-  sp_sys_remove(p->index_path);
-  return false;
+  return error == ENOENT || sp_check_system(p->rt, error, "replace the file");
 }
 
-static bool publish_beside(const Publication *p) {
+/* The step that makes a sharded checkpoint the current one. */
+static bool switch_to(Publication *p, SpSink *index) {
+  if (!sync_folder(p) || !sp_sink_publish(p->rt, index, p->index_path)) return false;
+  p->switched = uncover_index(p);
+  if (!p->switched) sp_sys_remove(p->index_path);
+  return p->switched;
+}
+
+static bool publish_beside(Publication *p) {
   int64_t placed = 0;
   while (placed < p->count && sp_sink_publish(p->rt, p->sinks[placed], p->shard_paths[placed])) placed++;
   if (placed == p->count && switch_to(p, p->index)) return true;
@@ -147,9 +178,10 @@ static bool publish_over(Publication *p) {
   sp_free(p->rt, temporary_paths);
   if (!ready || !switch_to(p, p->interim_index)) return false;
 
-  int64_t placed = 0;
-  while (placed < p->count && sp_sink_publish(p->rt, p->copies[placed], p->shard_paths[placed])) placed++;
-  if (placed == p->count && sp_sink_publish(p->rt, p->index, p->index_path)) return true;
+  bool placed = sync_folder(p);
+  for (int64_t i = 0; placed && i < p->count; i++)
+    placed = sp_sink_publish(p->rt, p->copies[i], p->shard_paths[i]);
+  if (placed && sync_folder(p) && sp_sink_publish(p->rt, p->index, p->index_path)) return true;
   for (int64_t i = 0; i < p->count; i++) p->sinks[i]->named = false; /* they are the checkpoint now */
   return sp_context(p->rt, "the new checkpoint is whole, but its shards still have temporary names");
 }
@@ -165,21 +197,24 @@ static bool publish_shards(Publication *p) {
          (taken ? publish_over(p) : publish_beside(p));
 }
 
-bool sp_publish(SpRuntime *rt, const char *path, const char *index_path, const SpState *layout, int64_t count,
-                SpSink *const *sinks, const int64_t *ends) {
+bool sp_publish(SpRuntime *rt, const SpNewFiles *files, bool *switched) {
   Publication p = {.rt = rt,
-                   .path = path,
-                   .index_path = index_path,
-                   .layout = layout,
-                   .count = count,
-                   .sinks = sinks,
-                   .ends = ends};
-  bool published = sp_check_path(rt, sp_string(path)) && find_old_files(&p) &&
-                   (count == 1 ? sp_sink_publish(rt, sinks[0], path) : publish_shards(&p));
+                   .path = files->path,
+                   .index_path = files->index_path,
+                   .layout = files->layout,
+                   .count = files->count,
+                   .sinks = files->sinks,
+                   .ends = files->ends,
+                   .turn = files->turn};
+  bool published = sp_check_path(rt, sp_string(p.path)) && find_old_files(&p) &&
+                   (p.count == 1 ? sp_sink_publish(rt, p.sinks[0], p.path) : publish_shards(&p));
+  *switched = published || p.switched;
+  published = published &&
+              (sync_folder(&p) || sp_context(rt, "the new checkpoint is whole, but may not be on the disk"));
   if (published) remove_old_files(&p);
 
-  for (int64_t i = 0; p.shard_paths && i < count; i++) sp_free(rt, p.shard_paths[i]);
-  for (int64_t i = 0; p.copies && i < count; i++) sp_sink_free(rt, p.copies[i]);
+  for (int64_t i = 0; p.shard_paths && i < p.count; i++) sp_free(rt, p.shard_paths[i]);
+  for (int64_t i = 0; p.copies && i < p.count; i++) sp_sink_free(rt, p.copies[i]);
   sp_free(rt, p.other_index);
   sp_sink_free(rt, p.index);
   sp_sink_free(rt, p.interim_index);

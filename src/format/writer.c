@@ -28,6 +28,7 @@ struct SpWriter {
   int64_t file_count;
   SpSink **sinks;
   int64_t *ends;
+  SpFile turn;
   bool published;
 };
 
@@ -54,7 +55,7 @@ static bool find_destination(SpRuntime *rt, SpWriter *writer, const SpWriteOptio
   if (!sp_check_path(rt, options->path)) return false;
   writer->path = sp_path(rt, "%s", options->path.bytes);
   if (!writer->path) return false;
-  writer->index_path = sp_index_path(rt, writer->path, options->folder && options->folder->variant);
+  writer->index_path = sp_index_path(rt, writer->path, options->variant);
   SpFileKind kind = SP_ABSENT;
   return writer->index_path && sp_look_up(rt, writer->path, &kind) && sp_check_regular(rt, kind) &&
          sp_find_file(rt, "", writer->path, &writer->older);
@@ -110,8 +111,6 @@ static bool begin_file(SpRuntime *rt, SpWriter *writer) {
   sinks[count] = sp_sink_new(rt, writer->path, writer->older);
   if (!sinks[count]) return false;
   writer->file_count++;
-  /* Reserved space fills faster, but ext4 then no longer writes a file out before it replaces another. */
-  sinks[count]->reserves = writer->path && !writer->older;
 
   writer->filled = 0;
   writer->output = (SpOutput){.sink = sinks[count],
@@ -148,14 +147,14 @@ static bool enter_folder(SpRuntime *rt, SpWriter *writer, const SpWriteOptions *
   writer->lock = sp_begin_save(rt, writer->path,
                                options->shard_size || options->folder ||
                                    (writer->older && sp_is_index_name(writer->older)));
-  return !options->folder || sp_folder_write(rt, &writer->folder, options->folder);
+  return true;
 }
 
 SpWriter *sp_writer_new(SpRuntime *rt, const SpState *layout, bool typed, const SpWriteOptions *options) {
   SpWriter *writer = sp_alloc_zeroed(rt, 1, sizeof *writer);
   if (!writer) return NULL;
   writer->values = typed ? layout : NULL;
-  writer->lock = SP_NO_FILE;
+  writer->lock = writer->turn = SP_NO_FILE;
   if (apply_options(rt, writer, options) && take_layout(rt, writer, layout, options->grows) &&
       check_file_count(rt, fewest_files(writer)) && (!writer->path || enter_folder(rt, writer, options)) &&
       begin_file(rt, writer))
@@ -194,22 +193,70 @@ bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor) {
   return true;
 }
 
-/* Whatever can fail for lack of space comes before any file is replaced. */
-static bool publish(SpRuntime *rt, SpWriter *writer) {
-  SpFolder *folder = &writer->folder;
-  if (!sp_folder_seal(rt, folder) || !sp_folder_publish(rt, folder, false)) return false;
-  writer->published = sp_publish(rt, writer->path, writer->index_path, writer->layout, writer->file_count,
-                                 writer->sinks, writer->ends);
-  return writer->published && sp_folder_publish(rt, folder, true);
+bool sp_writer_add_file(SpRuntime *rt, SpWriter *writer, const SpSideFile *file) {
+  return sp_folder_add(rt, &writer->folder, file) || writer_context(rt, writer);
 }
 
 bool sp_writer_finish(SpRuntime *rt, SpWriter *writer) {
+  if (!writer->output.sink) return true;
   if (writer->next < writer->layout->count)
     return sp_fail(rt, "only %" PRId64 " of %" PRId64 " entries were written", writer->next,
                    writer->layout->count);
   return ((!writer->forecast || writer->encoder->check(rt, writer->layout, &writer->metadata)) &&
-          finish_file(rt, writer) && (!writer->path || publish(rt, writer))) ||
+          finish_file(rt, writer)) ||
          writer_context(rt, writer);
+}
+
+static bool seal(SpRuntime *rt, SpWriter *writer, bool sync) {
+  for (int64_t i = 0; i < writer->file_count; i++)
+    if (!(sync ? sp_sink_sync : sp_sink_seal)(rt, writer->sinks[i])) return false;
+  return sp_folder_seal(rt, &writer->folder, sync);
+}
+
+bool sp_writers_seal(SpRuntime *rt, SpWriter *const *writers, int count) {
+  bool replaces = false;
+  for (int i = 0; i < count; i++) {
+    SpWriter *writer = writers[i];
+    if (!sp_writer_finish(rt, writer)) return false;
+    /* Another process may have saved to the path since this writer was made. */
+    if (!writer->older && !sp_find_file(rt, "", writer->path, &writer->older))
+      return writer_context(rt, writer);
+    replaces |= writer->older || writer->folder.replaces;
+  }
+  for (int i = 0; i < count; i++)
+    if (!seal(rt, writers[i], replaces)) return writer_context(rt, writers[i]);
+  return true;
+}
+
+/* The first of the writers, up to this one, that saves into its folder. That one holds the turn there. */
+static SpWriter *turn_holder(SpWriter *const *writers, const SpWriter *writer) {
+  int length = sp_folder_length(writer->path);
+  while (sp_folder_length((*writers)->path) != length ||
+         memcmp((*writers)->path, writer->path, (size_t)length) != 0)
+    writers++;
+  return *writers;
+}
+
+static bool switch_weights(SpRuntime *rt, SpWriter *writer, SpFile turn) {
+  SpNewFiles files = {
+      writer->path, writer->index_path, writer->layout, writer->file_count, writer->sinks, writer->ends,
+      turn};
+  return sp_folder_publish(rt, &writer->folder, false) && sp_publish(rt, &files, &writer->published);
+}
+
+bool sp_writers_publish(SpRuntime *rt, SpWriter *const *writers, int count) {
+  bool going = sp_writers_seal(rt, writers, count);
+  for (int i = 0; going && i < count; i++)
+    going = turn_holder(writers, writers[i]) != writers[i] ||
+            sp_take_turn(rt, writers[i]->path, &writers[i]->turn) || writer_context(rt, writers[i]);
+  going = going && sp_writers_seal(rt, writers, count); /* for what others saved during the wait */
+  for (int i = 0; going && i < count; i++)
+    going = switch_weights(rt, writers[i], turn_holder(writers, writers[i])->turn) ||
+            writer_context(rt, writers[i]) ||
+            (i > 0 && sp_context(rt, "%d of the %d parts are in place", i, count));
+  for (int i = 0; going && i < count; i++)
+    going = sp_folder_publish(rt, &writers[i]->folder, true) || writer_context(rt, writers[i]);
+  return going;
 }
 
 SpString sp_writer_bytes(const SpWriter *writer) {
@@ -221,6 +268,7 @@ void sp_writer_free(SpRuntime *rt, SpWriter *writer) {
   release_file(rt, writer);
   for (int64_t i = 0; i < writer->file_count; i++) sp_sink_free(rt, writer->sinks[i]);
   sp_folder_clear(rt, &writer->folder, writer->published);
+  if (writer->turn != SP_NO_FILE) sp_sys_close(writer->turn);
   sp_end_save(writer->lock);
   sp_free(rt, writer->sinks);
   sp_free(rt, writer->ends);

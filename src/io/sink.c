@@ -60,7 +60,7 @@ SpSink *sp_sink_duplicate(SpRuntime *rt, const SpSink *sink, const char *destina
   copy->named = sp_sys_link(sink->path, copy->path) == 0;
   /* Some file systems have no hard links. */
   if (copy->named || (create_file(rt, copy, sink->path) && sp_sink_copy_file(rt, copy, sink->path) &&
-                      sp_sink_seal(rt, copy)))
+                      sp_sink_sync(rt, copy)))
     return copy;
   sp_sink_free(rt, copy);
   return NULL;
@@ -76,8 +76,10 @@ void sp_sink_free(SpRuntime *rt, SpSink *sink) {
 }
 
 bool sp_sink_expect(SpRuntime *rt, SpSink *sink, int64_t size) {
-  if (sink->reserves) sp_sys_reserve(sink->file, size);
-  if (sink->path) return true;
+  if (sink->path) {
+    sp_sys_reserve(sink->file, size);
+    return true;
+  }
   char *memory = sp_grow(rt, sink->memory, size, 1);
   if (memory) sink->memory = memory;
   return memory;
@@ -137,6 +139,12 @@ bool sp_sink_seal(SpRuntime *rt, SpSink *sink) {
   sp_free(rt, sink->memory);
   sink->memory = NULL;
   return sp_check_system(rt, error, "write");
+}
+
+bool sp_sink_sync(SpRuntime *rt, SpSink *sink) {
+  if (!sink->synced)
+    sink->synced = sp_sink_seal(rt, sink) && sp_check_system(rt, sp_sys_sync(sink->path), "write");
+  return sink->synced;
 }
 
 bool sp_sink_publish(SpRuntime *rt, SpSink *sink, const char *destination) {

@@ -15,15 +15,15 @@ typedef struct {
   int64_t pending_offset, pending;
   char *path; /* the temporary file's own; NULL for memory */
   SpFile file;
-  bool named;    /* whether there is a file at `path` that freeing the sink removes */
-  bool reserves; /* whether sp_sink_expect may reserve space on the disk */
+  bool named; /* whether there is a file at `path` that freeing the sink removes */
+  bool synced;
 } SpSink;
 
-/* A temporary file for `destination`, or memory if that is NULL. The file takes the permissions of `like`,
+/* A temporary file for `destination`, or memory if that is NULL. The file takes the access rights of `like`,
  * unless that is NULL. NULL on failure. */
 SpSink *sp_sink_new(SpRuntime *rt, const char *destination, const char *like);
 
-/* Another temporary file with the contents of a sealed one, itself sealed. */
+/* Another temporary file with the contents of a synced one, itself synced. */
 SpSink *sp_sink_duplicate(SpRuntime *rt, const SpSink *sink, const char *destination);
 
 /* Takes NULL too. */
@@ -44,6 +44,9 @@ bool sp_sink_move(SpRuntime *rt, SpSink *sink, int64_t from, int64_t to);
 
 /* Ends the writing of a temporary file, and leaves it closed at its own path. It may be repeated. */
 bool sp_sink_seal(SpRuntime *rt, SpSink *sink);
+
+/* Seals a temporary file and waits until it is on the disk. It may be repeated. */
+bool sp_sink_sync(SpRuntime *rt, SpSink *sink);
 
 /* Seals a temporary file and puts it in the place of `destination`, in one step. */
 bool sp_sink_publish(SpRuntime *rt, SpSink *sink, const char *destination);

@@ -14,6 +14,7 @@ static bool is_dots(const char *name) { return strcmp(name, ".") == 0 || strcmp(
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -58,12 +59,19 @@ int sp_sys_open(const char *path, SpFile *file, SpFileStatus *status) {
   return 0;
 }
 
+/* If the group cannot be kept, the new group and everyone else get only the rights that both had. */
+static void copy_access(int descriptor, const struct stat *old) {
+  mode_t mode = old->st_mode & 0777;
+  if (fchown(descriptor, (uid_t)-1, old->st_gid)) mode = (mode & 0700) | (mode >> 3 & mode & 7) * 011;
+  fchmod(descriptor, mode); /* some file systems have no modes to set */
+}
+
 int sp_sys_create(const char *folder, const char *path, const char *like, SpFile *file, bool *named) {
   struct stat old;
   bool replaces = false;
   int error = like ? look_up(like, &old, &replaces) : 0;
   if (error) return error;
-  mode_t mode = replaces ? old.st_mode & 0777 : 0666;
+  mode_t mode = replaces ? 0600 : 0666;
   int descriptor = -1;
 #ifdef O_TMPFILE
   if (access("/proc/self/fd", X_OK) == 0) descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
@@ -73,7 +81,7 @@ int sp_sys_create(const char *folder, const char *path, const char *like, SpFile
   *named = descriptor < 0;
   if (*named) descriptor = open(path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
   if (descriptor < 0) return errno;
-  if (replaces) fchmod(descriptor, mode); /* past the umask; some file systems have no modes to set */
+  if (replaces) copy_access(descriptor, &old);
   *file = descriptor;
   return 0;
 }
@@ -85,6 +93,23 @@ int sp_sys_name(SpFile file, const char *path) {
 }
 
 int sp_sys_close(SpFile file) { return outcome(close((int)file)); }
+
+/* EINVAL comes from a file system that has no way to sync. */
+static int sync_descriptor(int descriptor) {
+  int error = EINTR;
+  while (error == EINTR) error = outcome(fsync(descriptor));
+  return error == EINVAL ? 0 : error;
+}
+
+int sp_sys_sync(const char *path) {
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return errno;
+  int error = sync_descriptor(descriptor);
+  close(descriptor);
+  return error;
+}
+
+int sp_sys_sync_folder(SpFile turn) { return turn == SP_NO_FILE ? 0 : sync_descriptor((int)turn); }
 
 void sp_sys_reserve(SpFile file, int64_t size) {
 #ifdef __linux__
@@ -152,12 +177,35 @@ bool sp_sys_is_locked(const char *folder, uint32_t key) {
   return descriptor < 0 || range.l_type != F_UNLCK;
 }
 
+/* A folder takes no write lock, so each contender takes a read lock past all keys, and then looks for
+ * another's. flock would do, but would wait forever in a program that was started by `flock FOLDER`. */
+static bool is_contended(int folder) {
+  struct flock own = {.l_type = F_RDLCK, .l_start = (off_t)1 << 32, .l_len = 1}, other = own;
+  other.l_type = F_WRLCK;
+  return fcntl(folder, F_OFD_SETLK, &own) == 0 && fcntl(folder, F_OFD_GETLK, &other) == 0 &&
+         other.l_type != F_UNLCK;
+}
+
 #else
 
 SpFile sp_sys_lock(const char *folder, uint32_t key) { return (void)folder, (void)key, SP_NO_FILE; }
 bool sp_sys_is_locked(const char *folder, uint32_t key) { return (void)folder, (void)key, true; }
+static bool is_contended(int folder) { return outcome(flock(folder, LOCK_EX | LOCK_NB)) == EWOULDBLOCK; }
 
 #endif
+
+int sp_sys_try_turn(const char *folder, SpFile *turn) {
+  *turn = open(folder, O_RDONLY | O_CLOEXEC);
+  if (*turn == SP_NO_FILE) return errno == EACCES ? 0 : errno;
+  if (!is_contended((int)*turn)) return 0;
+  sp_sys_close(*turn);
+  *turn = SP_NO_FILE;
+  return EAGAIN;
+}
+
+void sp_sys_sleep(int milliseconds) {
+  nanosleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000L}, NULL);
+}
 
 uint32_t sp_sys_process_id(void) { return (uint32_t)getpid(); }
 bool sp_sys_is_terminal(int stream) { return isatty(stream); }
@@ -232,6 +280,17 @@ int sp_sys_name(SpFile file, const char *path) {
 
 int sp_sys_close(SpFile file) { return outcome(CloseHandle((HANDLE)file)); }
 
+int sp_sys_sync(const char *path) {
+  HANDLE handle = CreateFileA(path, GENERIC_WRITE, SHARE_ALL, NULL, OPEN_EXISTING, 0, NULL);
+  if (handle == INVALID_HANDLE_VALUE) return outcome(false);
+  int error = outcome(FlushFileBuffers(handle));
+  CloseHandle(handle);
+  return error;
+}
+
+/* Each rename is written through instead. */
+int sp_sys_sync_folder(SpFile turn) { return (void)turn, 0; }
+
 void sp_sys_reserve(SpFile file, int64_t size) { (void)file, (void)size; }
 
 static int transfer(SpFile file, int64_t offset, char *bytes, int64_t count, bool writing, int64_t *moved) {
@@ -264,7 +323,7 @@ void sp_sys_unmap(void *address, int64_t size) {
 }
 
 int sp_sys_rename(const char *from, const char *to) {
-  return outcome(MoveFileExA(from, to, MOVEFILE_REPLACE_EXISTING));
+  return outcome(MoveFileExA(from, to, MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH));
 }
 int sp_sys_link(const char *from, const char *to) { return outcome(CreateHardLinkA(to, from, NULL)); }
 int sp_sys_remove(const char *path) { return outcome(DeleteFileA(path)); }
@@ -305,6 +364,23 @@ bool sp_sys_is_locked(const char *folder, uint32_t key) {
   return event || GetLastError() != ERROR_FILE_NOT_FOUND;
 }
 
+/* The turn belongs to whoever creates the event that is named after the folder. */
+int sp_sys_try_turn(const char *folder, SpFile *turn) {
+  SpFileStatus status = {0};
+  int error = sp_sys_open(folder, turn, &status);
+  if (!error) sp_sys_close(*turn);
+  *turn = SP_NO_FILE;
+  if (error) return error == EACCES ? 0 : error;
+  char name[48];
+  snprintf(name, sizeof name, LOCK_NAME "-turn", (uint32_t)(status.identity ^ status.identity >> 32));
+  HANDLE event = CreateEventA(NULL, TRUE, FALSE, name);
+  if (!event) return GetLastError() == ERROR_ACCESS_DENIED ? EAGAIN : EIO;
+  if (GetLastError() == ERROR_ALREADY_EXISTS) return CloseHandle(event), EAGAIN;
+  *turn = (SpFile)event;
+  return 0;
+}
+
+void sp_sys_sleep(int milliseconds) { Sleep((DWORD)milliseconds); }
 uint32_t sp_sys_process_id(void) { return GetCurrentProcessId(); }
 
 bool sp_sys_is_terminal(int stream) {

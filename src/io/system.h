@@ -27,12 +27,15 @@ int sp_sys_kind(const char *path, SpFileKind *kind);
 /* For reading. It does not wait for a FIFO's writer. */
 int sp_sys_open(const char *path, SpFile *file, SpFileStatus *status);
 
-/* A new file to read and write. If `like` names a file, it gets that one's permissions. Where the system
- * allows, the file is made in `folder` without a name, so that a killed process leaves nothing behind;
+/* A new file to read and write. If `like` names a file, it gets that one's group and permissions. Where the
+ * system allows, the file is made in `folder` without a name, so that a killed process leaves nothing behind;
  * then `*named` is false until sp_sys_name. */
 int sp_sys_create(const char *folder, const char *path, const char *like, SpFile *file, bool *named);
 int sp_sys_name(SpFile file, const char *path);
 int sp_sys_close(SpFile file);
+
+/* Waits until a closed file's contents are on the disk. */
+int sp_sys_sync(const char *path);
 
 /* Asks for the space of a new file at once. It is only a hint. */
 void sp_sys_reserve(SpFile file, int64_t size);
@@ -65,6 +68,14 @@ int sp_sys_list(const char *folder, bool (*visit)(void *context, const char *nam
 SpFile sp_sys_lock(const char *folder, uint32_t key);
 bool sp_sys_is_locked(const char *folder, uint32_t key);
 
+/* The turn to switch files in a folder, which one holder has at a time. Gives EAGAIN while another has it.
+ * Close `*turn` to end it; that is SP_NO_FILE on failure, and for a folder that may not be read. */
+int sp_sys_try_turn(const char *folder, SpFile *turn);
+
+/* Waits until the names in a turn's folder are on the disk. Takes SP_NO_FILE too. */
+int sp_sys_sync_folder(SpFile turn);
+
+void sp_sys_sleep(int milliseconds);
 uint32_t sp_sys_process_id(void);
 
 /* Whether standard output (1) or standard error (2) is a terminal. */

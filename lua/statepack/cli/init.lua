@@ -1,5 +1,6 @@
 --- The `statepack` command. Only this folder needs argparse and lyaml, and the library does not load it.
 local check = require "statepack.check"
+local files = require "statepack.files"
 local inspect = require "statepack.cli.inspect"
 local internal = require("statepack.core").internal
 local output = require "statepack.cli.output"
@@ -40,6 +41,8 @@ local function dispatch(argv)
   local own, rest = splitOffScriptArguments(argv)
   local args = parse(own)
   if args.command == "run" then return runScript(args, rest) end
+  -- An earlier Ctrl-C is raised as this returns, so a command that ends as interrupted has changed nothing.
+  files.beforeSwitch = internal.ignoreInterrupts
   local succeeded, result = unpack(attempt(inspect[args.command] or write[args.command], args))
   if not succeeded then error(result, 0) end
   return result

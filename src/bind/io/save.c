@@ -6,6 +6,7 @@
 #include "format/writer.h"
 
 #include <math.h>
+#include <signal.h>
 
 static void free_writer(SpRuntime *rt, void *writer) { sp_writer_free(rt, writer); }
 
@@ -86,19 +87,24 @@ static SpString opt_field(lua_State *L, const char *key) {
   return string;
 }
 
-/* From what lua/statepack/folder.lua has planned. The result is pinned. */
-static const SpFolderPlan *check_folder_plan(lua_State *L, int index) {
-  if (!spb_get_option(L, index, "files")) spb_expected(L, index, "a folder's plan");
-  int64_t count = spb_check_list(L, -1, "a list of files");
-  SpFolderPlan *plan = spb_scratch(L, 1, sizeof *plan + (size_t)count * sizeof *plan->files);
-  for (; plan->count < count; lua_pop(L, 1)) {
-    lua_rawgeti(L, -1, (int)plan->count + 1);
-    SpSideFile *file = &plan->files[plan->count++];
-    *file = (SpSideFile){opt_field(L, "path"), opt_field(L, "original"), opt_field(L, "text")};
-    if (!file->path.bytes) spb_expected(L, -1, "a file with a path");
+/* Each in the list at `index` has a `path`, and an `original` to copy, a `text`, or `remove`. The result is
+ * pinned, and ends with a file that has no path. */
+static const SpSideFile *check_side_files(lua_State *L, int index) {
+  int64_t count = spb_check_list(L, index, "a list of files");
+  SpSideFile *files = spb_scratch(L, count + 1, sizeof *files);
+  for (int i = 0; i < count; i++, lua_pop(L, 1)) {
+    lua_rawgeti(L, index, i + 1);
+    files[i] = (SpSideFile){opt_field(L, "path"), opt_field(L, "original"), opt_field(L, "text"), false};
+    files[i].removes = spb_get_option(L, -1, "remove");
+    lua_pop(L, files[i].removes);
+    if (!files[i].path.bytes) spb_expected(L, -1, "a file with a path");
   }
-  plan->variant = spb_get_option(L, index, "variant");
-  return plan;
+  return files;
+}
+
+static bool add_side_files(SpRuntime *rt, SpWriter *writer, const SpSideFile *files) {
+  while (files->path.bytes && sp_writer_add_file(rt, writer, files)) files++;
+  return !files->path.bytes;
 }
 
 /* The result is pinned, and its strings stay on the stack. `fallback` is the index of metadata to keep if the
@@ -128,7 +134,8 @@ static SpWriteOptions *check_destination(lua_State *L) {
   SpWriteOptions *options =
       check_options(L, OPTIONS, lua_isnil(L, FALLBACK_METADATA) ? 0 : FALLBACK_METADATA);
   options->path = spb_check_string(L, PATH, "a path");
-  if (!lua_isnil(L, FOLDER_PLAN)) options->folder = check_folder_plan(L, FOLDER_PLAN);
+  options->folder = !lua_isnil(L, FOLDER_PLAN);
+  options->variant = spb_get_option(L, FOLDER_PLAN, "variant");
   options->grows = lua_toboolean(L, GROWS);
   return options;
 }
@@ -145,11 +152,13 @@ static SpWriter *write_container(lua_State *L, const SpWriteOptions *options) {
     blocks[i] = choose_blocks(L, quantize, state->tensors[i]);
   }
   SpWriter *writer = spb_pin(L, sp_writer_new(rt, state, true, options), free_writer);
+  if (options->folder && spb_get_option(L, FOLDER_PLAN, "files"))
+    spb_check_ok(L, add_side_files(rt, writer, check_side_files(L, lua_gettop(L))));
   for (int64_t i = 0; i < state->count; i++) {
     sp_writer_quantize(writer, blocks[i]);
     spb_check_ok(L, sp_check_usable(rt, state->tensors[i]) && sp_writer_put(rt, writer, state->tensors[i]));
   }
-  spb_check_ok(L, sp_writer_finish(rt, writer));
+  spb_check_ok(L, options->path.bytes ? sp_writers_publish(rt, &writer, 1) : sp_writer_finish(rt, writer));
   return writer;
 }
 
@@ -203,16 +212,45 @@ static int write_entry(lua_State *L) {
                          sp_writer_put(rt, writer, tensor));
 }
 
-static int finish_writer(lua_State *L) {
-  end_step(L, sp_writer_finish(spb_runtime(L), spb_unbox(L, 1, SPB_WRITER)));
-  return close_writer(L);
+/* (writer, a list of files) */
+static int add_files(lua_State *L) {
+  const SpSideFile *files = check_side_files(L, 2);
+  return end_step(L, add_side_files(spb_runtime(L), spb_unbox(L, 1, SPB_WRITER), files));
+}
+
+/* The arguments are writers. They are closed if the step fails, or if it is their last. */
+static int step_writers(lua_State *L, bool (*step)(SpRuntime *, SpWriter *const *, int), bool last) {
+  SpRuntime *rt = spb_runtime(L);
+  int count = lua_gettop(L);
+  SpWriter **writers = spb_scratch(L, count, sizeof(SpWriter *));
+  for (int i = 0; i < count; i++) writers[i] = spb_unbox(L, i + 1, SPB_WRITER);
+  bool succeeded = step(rt, writers, count);
+  /* From the last, since an earlier one may have made the folders that it lies in. */
+  for (int i = count; i > 0 && (last || !succeeded); i--) spb_empty_box(rt, spb_check(L, i, SPB_WRITER));
+  return end_step(L, succeeded);
+}
+
+static int seal_writers(lua_State *L) { return step_writers(L, sp_writers_seal, false); }
+static int publish_writers(lua_State *L) { return step_writers(L, sp_writers_publish, true); }
+
+/* For the command, once it is too late to stop. */
+static int ignore_interrupts(lua_State *L) {
+  if (!spb_runtime(L)->files_forbidden) signal(SIGINT, SIG_IGN);
+  return 0;
 }
 
 void spb_open_save(lua_State *L) {
   static const SpbFunction methods[] = {{"encode", encode}, {NULL, NULL}};
   static const SpbFunction writer[] = {
-      {"saveContainer", save_container}, {"openWriter", open_writer},   {"writeEntry", write_entry},
-      {"finishWriter", finish_writer},   {"closeWriter", close_writer}, {NULL, NULL},
+      {"saveContainer", save_container},
+      {"openWriter", open_writer},
+      {"writeEntry", write_entry},
+      {"addFiles", add_files},
+      {"sealWriters", seal_writers},
+      {"publishWriters", publish_writers},
+      {"ignoreInterrupts", ignore_interrupts},
+      {"closeWriter", close_writer},
+      {NULL, NULL},
   };
   spb_define_box(L, SPB_WRITER, "Writer");
   spb_add_container_methods(L, methods);
