@@ -10,7 +10,7 @@ local ROOT = support.shell("pwd"):gsub("\n", "")
 command.available = sp.config().features.jansson and pcall(require, "argparse") and pcall(require, "lyaml")
 
 --- A shell's words that start the command.
-command.LAUNCH = ("'%s' '%s/bin/statepack'"):format(os.getenv "LUA", ROOT)
+command.LAUNCH = ("'%s' '%s/tools/statepack'"):format(os.getenv "LUA", ROOT)
 
 --- Runs a shell line in `folder`. It has the function `statepack`, and a hub cache in hub/.
 ---@return string output
