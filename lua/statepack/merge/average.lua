@@ -1,53 +1,55 @@
---- Merges that are a weighted sum of the models: the mean and SLERP.
-local arcWeights = require "statepack.merge.arc"
-local driver = require "statepack.merge.driver"
+--- The rules that give a weighted sum of the models: the mean and SLERP.
 local fold = require "statepack.merge.fold"
-local numeric = require "statepack.numeric"
 local parameters = require "statepack.merge.parameters"
-local sources = require "statepack.merge.sources"
 local sp = require("statepack.core").public
 
--- For weights that sum to 1. A value on which all the models agree is kept: rounding would move it, and a
--- weight of 0 would make NaN of an infinity.
-local weightedMean = fold({
+local unpack = table.unpack or unpack
+
+-- Nearer to parallel than this, the sines that SLERP divides are mostly rounding error.
+local PARALLEL_COSINE = 0.9995
+
+-- A value on which all the models agree is multiplied once, by the total: rounding would move it, and a weight
+-- of 0 would make NaN of an infinity.
+local weightedSum = fold({
   sums = 2,
   start = function(first, weight) return { first * weight, first:eq(first) } end,
   add = function(sums, first, x, weight) return { sums[1] + x * weight, sums[2]:band(x:eq(first)) } end,
-  finish = function(sums, first) return sp.where(sums[2], first, sums[1]) end,
+  finish = function(sums, first, _, total) return sp.where(sums[2], first * total, sums[1]) end,
 })
 
-local weightedSum = fold({
-  sums = 1,
-  start = function(first, weight) return { first * weight } end,
-  add = function(sums, _, x, weight) return { sums[1] + x * weight } end,
-  finish = function(sums) return sums[1] end,
-})
-
-local average = {}
-
-function average.mean(list, given)
-  local models, options = sources.list(list), driver.options(given, "weights")
-  local weights = parameters.weights(options.weights, models.to, parameters.shares)
-  return driver.run(models, options, function(first, others)
-    local shares = parameters.evaluate(weights, first.entries)
-    return function(x, index)
-      return weightedMean(x, index, others, function(i) return shares[index][i + 1] end, shares[index][1])
-    end
-  end)
+local function combine(first, others, weights, dtype)
+  local total = 0.0
+  for _, weight in ipairs(weights) do
+    total = total + weight
+  end
+  if math.abs(total - 1) < 1e-12 then total = 1.0 end
+  return weightedSum(first, others, dtype, function(_, _, i) return weights[i + 1] end, weights[1], total)
 end
 
-function average.slerp(a, b, t, options)
-  t, options = parameters.number("t", t, numeric.finite), driver.options(options)
-  return driver.run({ from = 1, to = 2, a, b }, options, function(first, others)
-    local positions = parameters.evaluate(t, first.entries)
-    return function(x, index)
-      local y = others[1].read(index)
-      local cosine = x:dot(y) / (x:norm() * y:norm()) -- NaN if either is all zeros, or is not finite
-      local ofX, ofY, straight = arcWeights(cosine, positions[index])
-      local held = { read = function() return y end }
-      return (straight and weightedMean or weightedSum)(x, index, { held }, function() return ofY end, ofX)
-    end
-  end)
+---@type table<string, statepack.merge.Rule>
+local average = {}
+
+function average.linear(_, models, settings)
+  local weights = {}
+  for i, model in ipairs(models) do
+    weights[i] = model.weight
+  end
+  if settings.normalize then weights = parameters.shares(weights, settings.place) end
+  local first = models[1].read()
+  local merged = combine(first, { unpack(models, 2) }, weights, settings.dtype)
+  first:free()
+  return merged
+end
+
+function average.slerp(a, models, settings)
+  local b, t = models[1].read(), settings.t
+  local cosine = a:dot(b) / math.max(a:norm() * b:norm(), settings.eps or 0)
+  local weights = { 1 - t, t }
+  if math.abs(cosine) <= PARALLEL_COSINE then
+    local angle = math.acos(cosine)
+    weights = { math.sin((1 - t) * angle) / math.sin(angle), math.sin(t * angle) / math.sin(angle) }
+  end
+  return combine(a, { { read = function() return b end } }, weights, settings.dtype)
 end
 
 return average

@@ -1,7 +1,7 @@
 --- Goes through large entries a block at a time, so that what is computed on the way stays small.
 local unpack = table.unpack or unpack
 
-local USUAL_SIZE = 1048576
+local SIZE = 1048576
 
 local function freeAll(tensors)
   for _, tensor in ipairs(tensors) do
@@ -12,17 +12,15 @@ end
 --- Calls `visit` with the same run of values from each of the tensors, as vectors that are freed after the call.
 ---@param tensors any[] All of one shape.
 ---@param visit fun(...: any)
----@param size integer? How many values a block has.
-return function(tensors, visit, size)
-  size = size or USUAL_SIZE
+return function(tensors, visit)
   local vectors, count = {}, tensors[1]:nElement()
   for i, tensor in ipairs(tensors) do
     vectors[i] = tensor:flatten()
   end
-  for first = 1, count, size do
+  for first = 1, count, SIZE do
     local blocks = {}
     for i, vector in ipairs(vectors) do
-      blocks[i] = vector:narrow(1, first, math.min(size, count - first + 1))
+      blocks[i] = vector:narrow(1, first, math.min(SIZE, count - first + 1))
     end
     visit(unpack(blocks))
     freeAll(blocks)

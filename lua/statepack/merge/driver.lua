@@ -1,7 +1,6 @@
 --- What every merge does: check its options, and send the result to memory or to a file.
 local check = require "statepack.check"
 local files = require "statepack.files"
-local sources = require "statepack.merge.sources"
 local sp = require("statepack.core").public
 
 local driver = {}
@@ -53,22 +52,6 @@ function driver.produce(first, options, make)
     list[index] = entry.name and { entry.name, make(index) } or make(index)
   end
   return first.isPack and sp.TensorPack(list) or sp.State(list)
-end
-
---- Merges the floating entries with the function that `prepare` returns, and keeps the first model's others.
----@param models statepack.merge.Models
----@param prepare fun(first: statepack.merge.Source, others: statepack.merge.Source[]): fun(x: any, index: integer): any
-function driver.run(models, options, prepare)
-  return sources.using(models, function(first, others)
-    local mergeEntry = prepare(first, others)
-    return driver.produce(first, options, function(index)
-      local x = first.read(index)
-      if not x:isFloat() then return driver.own(first, x) end
-      local merged = mergeEntry(x, index)
-      x:free()
-      return merged
-    end)
-  end)
 end
 
 return driver

@@ -8,21 +8,19 @@ local unpack = table.unpack or unpack
 local MAX_GROUP = 8
 
 --- The functions are traced, as parts of a kernel. `base` and `x` reach them in the type of the sums.
----@class statepack.merge.Rule
+---@class statepack.merge.Sums
 ---@field sums integer How many sums there are.
 ---@field start fun(base: any, ...: any): table The first sums, as a list. It gets the scalars, as `finish` does.
 ---@field add fun(sums: table, base: any, x: any, ...: any): table The sums with one more model and its operands.
 ---@field finish fun(sums: table, base: any, ...: any): any
----@field widen (fun(x: any): any)? Converts an input. The default is to f32, or to f64 beside a base of f64.
----@field dtype string? The type of the result, by default that of `base`.
 
 -- The kernel takes the base, the sums of an earlier pass, each model with its operands, and the scalars.
----@param rule statepack.merge.Rule
+---@param rule statepack.merge.Sums
 ---@param pass {carried: integer, models: integer, stride: integer, last: boolean} A model has `stride` arguments.
-local function passKernel(rule, pass)
+local function passKernel(rule, pass, dtype)
   return sp.kernel(function(base, ...)
-    local arguments, dtype, wide = { ... }, rule.dtype or base:dtype(), numeric.wideType(base)
-    local widen = rule.widen or function(x) return numeric.as(x, wide) end
+    local arguments, wide = { ... }, numeric.wideType(base)
+    local function widen(x) return numeric.as(x, wide) end
     local firstScalar = pass.carried + pass.models * pass.stride + 1
     base = widen(base)
     local sums = pass.carried > 0 and { unpack(arguments, 1, pass.carried) }
@@ -60,37 +58,37 @@ local function filesPerPass(rule, base, others)
   return rule.sums > 2 and 1 or 2
 end
 
---- Returns the function that merges an entry. `operands(i, x)` gives it the further arguments of `rule.add` for
---- `others[i]`, whose entry is `x`: as many for each model. Tensors among them are freed after use. The last
+--- Returns the function that merges an entry. `operands(others[i], x, i)` gives it the further arguments of `rule.add`
+--- for the model whose entry is `x`: as many for each model. Tensors among them are freed after use. The last
 --- arguments are the scalars.
----@param rule statepack.merge.Rule
----@return fun(base: any, index: integer, others: statepack.merge.Source[], operands: function, ...: number): any
+---@param rule statepack.merge.Sums
+---@return fun(base: any, others: statepack.merge.Input[], dtype: string, operands: function, ...: number): any
 return function(rule)
   local kernels = {}
-  local function kernelFor(pass)
-    local key = pass.models * 4 + (pass.carried > 0 and 2 or 0) + (pass.last and 1 or 0)
-    kernels[key] = kernels[key] or passKernel(rule, pass)
+  local function kernelFor(pass, dtype)
+    local key = ("%d %d %s"):format(pass.models, pass.carried, pass.last and dtype or "")
+    kernels[key] = kernels[key] or passKernel(rule, pass, dtype)
     return kernels[key]
   end
 
-  return function(base, index, others, operands, ...)
+  return function(base, others, dtype, operands, ...)
     local sums, done, maxRead = {}, 0, filesPerPass(rule, base, others)
     repeat
       local arguments, pass, read = { unpack(sums) }, { carried = #sums, models = 0, stride = 1 }, 0
       while done < #others and pass.models < MAX_GROUP and read < maxRead do
         done, pass.models = done + 1, pass.models + 1
-        local x = others[done].read(index)
-        pass.stride = append(arguments, x, operands(done, x))
+        local x = others[done].read()
+        pass.stride = append(arguments, x, operands(others[done], x, done))
         if others[done].onDisk then read = read + 1 end
       end
       append(arguments, ...)
       pass.last = done == #others
 
-      local kernel = kernelFor(pass)
+      local kernel = kernelFor(pass, dtype)
       if #sums > 0 and not pass.last then
         kernel:into(sums, base, unpack(arguments))
         freeTensors(arguments, #sums + 1)
-      elseif #sums > 0 and sums[1]:dtype() == (rule.dtype or base:dtype()) then
+      elseif #sums > 0 and sums[1]:dtype() == dtype then
         kernel:into(sums[1], base, unpack(arguments)) -- The result takes the place of the first sum.
         freeTensors(arguments, 2)
       else

@@ -1,9 +1,8 @@
 --- `sp.merge`: one model from several. A model is a State or a path, and no merge changes one. With `out`, a
 --- merge streams to that file and returns nothing.
-local average = require "statepack.merge.average"
+local calls = require "statepack.merge.calls"
 local check = require "statepack.check"
 local lora = require "statepack.merge.lora"
-local task = require "statepack.merge.task"
 
 ---@alias statepack.Model statepack.Container|string
 
@@ -43,23 +42,23 @@ local merge = {}
 
 --- The weighted mean of any number of models.
 ---@type fun(models: statepack.Model[], options: statepack.MeanOptions?): statepack.State
-merge.mean = check.export("mean", average.mean)
+merge.mean = check.export("mean", calls.mean)
 
 --- Spherical interpolation of each entry, from `a` at 0 to `b` at 1.
 ---@type fun(a: statepack.Model, b: statepack.Model, t: statepack.PerEntry, options: statepack.MergeOptions?): statepack.State
-merge.slerp = check.export("slerp", average.slerp)
+merge.slerp = check.export("slerp", calls.slerp)
 
 --- The base, plus the weighted sum of the models' differences from it.
 ---@type fun(base: statepack.Model, models: statepack.Model[], options: statepack.TaskOptions?): statepack.State
-merge.taskArithmetic = check.export("taskArithmetic", task.taskArithmetic)
+merge.taskArithmetic = check.export("taskArithmetic", calls.taskArithmetic)
 
 --- Trims each task vector, elects a sign for each value, and averages the changes that agree with it.
 ---@type fun(base: statepack.Model, models: statepack.Model[], options: statepack.TiesOptions?): statepack.State
-merge.ties = check.export("ties", task.ties)
+merge.ties = check.export("ties", calls.ties)
 
 --- Task arithmetic that drops changes at random, and rescales the rest.
 ---@type fun(base: statepack.Model, models: statepack.Model[], options: statepack.DareOptions?): statepack.State
-merge.dare = check.export("dare", task.dare)
+merge.dare = check.export("dare", calls.dare)
 
 --- Folds a low-rank adapter into its base.
 ---@type fun(base: statepack.Model, adapter: statepack.State|string, options: statepack.LoraOptions?): statepack.State

@@ -33,8 +33,8 @@ end
 
 --- A list with a weight for each of `count` models; all 1 by default.
 ---@param count integer
----@param refine (fun(weights: number[], place: string): number[])? Checks further, and returns the list to use.
-function parameters.weights(given, count, refine)
+---@param checkFurther fun(weights: number[], place: string)?
+function parameters.weights(given, count, checkFurther)
   return perEntry(given, function(list, place)
     if list ~= nil and check.list(list, "a list of weights") ~= count then
       check.fail("%sexpected %d weights, one for each model, got %d", place, count, #list)
@@ -43,7 +43,8 @@ function parameters.weights(given, count, refine)
     for i = 1, count do
       weights[i] = numeric.finite(("%sweights[%d]"):format(place, i), list and list[i], 1)
     end
-    return refine and refine(weights, place) or weights
+    if checkFurther then checkFurther(weights, place) end
+    return weights
   end)
 end
 
@@ -64,14 +65,21 @@ function parameters.shares(weights, place)
   return shares
 end
 
---- A parameter's values for the floating entries, by index. Merges take them all before they read or write.
----@param parameter statepack.merge.Parameter
+--- The parameters' values for each floating entry, by its index. Merges take them all before they read or write.
+---@param byName table<string, statepack.merge.Parameter>
 ---@param entries statepack.merge.Entry[]
----@return table<integer, any>
-function parameters.evaluate(parameter, entries)
-  local values = {}
+---@return table<integer, table<string, any>>
+function parameters.evaluate(byName, entries)
+  local names, values = {}, {}
+  for name in pairs(byName) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
   for index, entry in ipairs(entries) do
-    if entry.floating then values[index] = parameter(entry) end
+    values[index] = {}
+    for _, name in ipairs(entry.floating and names or {}) do
+      values[index][name] = byName[name](entry)
+    end
   end
   return values
 end

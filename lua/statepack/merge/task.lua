@@ -1,172 +1,154 @@
---- Merges that add task vectors, the models' differences from a base, to that base.
-local check = require "statepack.check"
-local driver = require "statepack.merge.driver"
+--- The rules that add task vectors, the models' differences from a base, to that base. They are one method: thin
+--- out each task vector, perhaps rescale it, weigh it, perhaps elect signs, and add the sum.
+local eachBlock = require "statepack.merge.blocks"
 local fold = require "statepack.merge.fold"
+local kthLargest = require "statepack.merge.select"
 local numeric = require "statepack.numeric"
-local parameters = require "statepack.merge.parameters"
-local sources = require "statepack.merge.sources"
 local sp = require("statepack.core").public
-local trimThreshold = require "statepack.merge.trim"
+
+-- A sum of weights, or of magnitudes, that is smaller than this is not divided by.
+local TINY_WEIGHT, TINY_MAGNITUDE = 1e-8, 1e-7
 
 -- Equal infinities, as in an attention mask, differ by nothing.
-local function change(base, x) return sp.where(x:eq(base), 0, x - base) end
+local function change(base, x)
+  local wide = numeric.wideType(base)
+  base, x = numeric.as(base, wide), numeric.as(x, wide)
+  return sp.where(x:eq(base), 0, x - base)
+end
 
 -- Adding a zero would drop the sign of -0.
 local function shifted(base, shift) return sp.where(shift:eq(0), base, base + shift) end
 
-local function startAtZero() return { 0 } end
-local function addToBase(sums, base, scale) return shifted(base, sums[1] * scale) end
-
-local sumChanges = fold({
-  sums = 1,
-  start = startAtZero,
-  add = function(sums, base, x, weight) return { sums[1] + change(base, x) * weight } end,
-  finish = addToBase,
-})
-
-local sumKeptChanges = fold({
-  sums = 1,
-  start = startAtZero,
-  add = function(sums, base, x, weight, kept)
-    return { sums[1] + sp.where(kept, change(base, x), 0) * weight }
-  end,
-  finish = addToBase,
-})
-
--- The sign is not known until every model is in, so both signs get their sum and their total weight.
-local meanOfAgreeing = fold({
-  sums = 4,
-  start = function() return { 0, 0, 0, 0 } end,
-  add = function(sums, base, x, weight, threshold)
-    local full = change(base, x)
-    local trimmed = sp.where(full:abs():lt(threshold), 0, full)
-    return {
-      sums[1] + trimmed:maximum(0) * weight,
-      sums[2] + trimmed:gt(0):to(base:dtype()) * weight,
-      sums[3] + trimmed:minimum(0) * weight,
-      sums[4] + trimmed:lt(0):to(base:dtype()) * weight,
-    }
-  end,
-  finish = function(sums, base, scale)
-    local vote = sums[1] + sums[3]
-    local up = vote:gt(0)
-    local mean = sp.where(up, sums[1], sums[3]) / sp.where(up, sums[2], sums[4])
-    return shifted(base, sp.where(vote:eq(0), 0, mean) * scale)
-  end,
-})
-
 -- NaN counts as the largest change, so that it shows in the result.
 local magnitude = sp.kernel(function(base, x)
-  local wide = numeric.wideType(base)
-  local size = change(numeric.as(base, wide), numeric.as(x, wide)):abs()
+  local size = change(base, x):abs()
   return sp.where(size:isNan(), math.huge, size)
 end)
 
--- The entries that share a density are trimmed together. Returns each density's threshold.
----@param densities table<integer, number>
----@return table<number, number>
-local function modelThresholds(base, model, densities)
-  local groups, thresholds = {}, {}
-  for index, entry in ipairs(base.entries) do
-    if entry.floating then
-      local group = groups[densities[index]] or { total = 0 }
-      groups[densities[index]], group[#group + 1], group.total = group, index, group.total + entry.count
-    end
-  end
-  for density, group in pairs(groups) do
-    local function eachPair(visit)
-      for _, index in ipairs(group) do
-        local from, to = base.read(index), model.read(index)
-        visit(from, to)
-        from:free()
-        to:free()
-      end
-    end
-    thresholds[density] = trimThreshold(magnitude, eachPair, group.total, density)
-  end
-  return thresholds
-end
-
-local function entryThreshold(base, x, density)
-  return trimThreshold(magnitude, function(visit) visit(base, x) end, base:nElement(), density)
-end
-
--- They stay unscaled, which leaves an even vote exactly even.
-local function votingWeights(weights, place)
-  parameters.shares(weights, place)
-  for i, weight in ipairs(weights) do
-    numeric.nonNegative(("%sweights[%d]"):format(place, i), weight)
-  end
-  return weights
-end
-
-local function arguments(base, list, given, ...)
-  local models, options = sources.list(list), driver.options(given, "weights", "scale", ...)
-  models.from, models[0] = 0, base
-  return models, options
-end
-
--- Runs a merge whose `prepare` also gets the values of the weights and the scale for each entry.
-local function run(models, options, refineWeights, prepare)
-  local weights = parameters.weights(options.weights, models.to, refineWeights)
-  local scale = parameters.number("scale", options.scale, numeric.finite, 1)
-  return driver.run(models, options, function(base, others)
-    local entries = base.entries
-    return prepare(base, others, parameters.evaluate(weights, entries), parameters.evaluate(scale, entries))
-  end)
-end
-
 local task = {}
 
-function task.taskArithmetic(baseModel, list, given)
-  local models, options = arguments(baseModel, list, given)
-  return run(models, options, nil, function(_, others, weights, scales)
-    return function(x, index)
-      return sumChanges(x, index, others, function(i) return weights[index][i] end, scales[index])
+--- The smallest magnitude of a change that is among the largest `density` of `total`: at least one, but for a
+--- density of 0.
+---@param eachPair fun(visit: fun(base: any, x: any)) Visits the entries, and is called up to a few times.
+---@param total integer How many values they have.
+---@param density number
+---@return number
+function task.threshold(eachPair, total, density)
+  if density == 1 or total == 0 then return 0.0 end
+  if density == 0 then return math.huge end
+  local function eachMagnitude(visit)
+    local function visitBlock(base, x)
+      local sizes = magnitude(base, x)
+      visit(sizes)
+      sizes:free()
     end
-  end)
-end
-
-function task.ties(baseModel, list, given)
-  local models, options = arguments(baseModel, list, given, "density", "perEntry")
-  local density = parameters.number("density", options.density, numeric.aboveZero, 0.2)
-  local perEntry = numeric.flag("perEntry", options.perEntry)
-
-  return run(models, options, votingWeights, function(base, others, weights, scales)
-    local densities, thresholds = parameters.evaluate(density, base.entries), {}
-    for i = 1, perEntry and 0 or #others do
-      thresholds[i] = modelThresholds(base, others[i], densities)
-    end
-    return function(x, index)
-      local kept = densities[index]
-      local function operands(i, y)
-        return weights[index][i], perEntry and entryThreshold(x, y, kept) or thresholds[i][kept]
-      end
-      return meanOfAgreeing(x, index, others, operands, scales[index])
-    end
-  end)
-end
-
-function task.dare(baseModel, list, given)
-  local models, options = arguments(baseModel, list, given, "density", "rng")
-  local density = parameters.number("density", options.density, numeric.aboveZero, 0.1)
-  -- The draws come from a copy, so that a merge that fails leaves the caller's generator as it was.
-  local rng = sp.rng(0)
-  if options.rng ~= nil then
-    check.expect(check.typeOf(options.rng) == check.typeOf(rng), "a generator from sp.rng", options.rng)
-    rng:load(options.rng:state())
+    eachPair(function(base, x) eachBlock({ base, x }, visitBlock) end)
   end
-
-  local merged = run(models, options, nil, function(base, others, weights, scales)
-    local densities = parameters.evaluate(density, base.entries)
-    return function(x, index)
-      local chance = densities[index]
-      local function operands(i) return weights[index][i] / chance, rng:bernoulli(x:shape(), chance) end
-      return sumKeptChanges(x, index, others, operands, scales[index])
-    end
-  end)
-  if options.rng then options.rng:load(rng:state()) end
-  return merged
+  return kthLargest(eachMagnitude, total, math.max(1, math.floor(density * total)))
 end
+
+-- Ways to thin a task vector. `choose` gives a number or a mask, by which `keep` zeroes some of the changes.
+local WHOLE = { choose = function() return 0.0 end, keep = function(changes) return changes end }
+
+local LARGEST = {
+  choose = function(base, x, model)
+    return model.threshold or task.threshold(function(visit) visit(base, x) end, x:nElement(), model.density)
+  end,
+  keep = function(changes, least) return sp.where(changes:abs():lt(least), 0, changes) end,
+}
+
+local RANDOM = {
+  choose = function(_, x, model, settings) return settings.rng:bernoulli(x:shape(), model.density) end,
+  keep = function(changes, kept) return sp.where(kept, changes, 0) end,
+}
+
+local function summed(keep)
+  return fold({
+    sums = 1,
+    start = function() return { 0 } end,
+    add = function(sums, base, x, choice, factor) return { sums[1] + keep(change(base, x), choice) * factor } end,
+    finish = function(sums, base, scale) return shifted(base, sums[1] * scale) end,
+  })
+end
+
+-- The sign is not known until every model is in. So the sums are the vote, its positive part, and for a mean the
+-- weights on either side.
+local function elected(keep, normalize)
+  return fold({
+    sums = normalize and 4 or 2,
+    start = function() return { 0, 0, 0, 0 } end,
+    add = function(sums, base, x, choice, factor, weight)
+      local term = keep(change(base, x), choice) * factor
+      return {
+        sums[1] + term,
+        sums[2] + term:maximum(0),
+        normalize and sums[3] + term:gt(0):to(term:dtype()) * weight or nil,
+        normalize and sums[4] + term:lt(0):to(term:dtype()) * weight or nil,
+      }
+    end,
+    finish = function(sums, base, scale, evenVote)
+      local vote, up = sums[1], sums[1]:ge(0)
+      local agreed = sp.where(up, sums[2], vote - sums[2])
+      if normalize then
+        local weight = sp.where(up, sums[3], sums[4])
+        agreed = agreed / sp.where(weight:eq(0), 1, weight)
+      end
+      return shifted(base, sp.where(vote:eq(0), agreed * evenVote, agreed) * scale)
+    end,
+  })
+end
+
+-- What gives a thinned task vector the sum of magnitudes that it had before.
+local function restoringGain(sizes, base, x, choice)
+  local before, after, mask = 0, 0, type(choice) ~= "number" and choice or nil
+  eachBlock({ base, x, mask }, function(ofBase, ofX, ofMask)
+    local all, kept = sizes(ofBase, ofX, ofMask or choice)
+    before, after = before + all:sum(), after + kept:sum()
+    all:free()
+    kept:free()
+  end)
+  return after < TINY_MAGNITUDE and 1.0 or before / after
+end
+
+---@return statepack.merge.Rule
+local function rule(thinning, elects)
+  local sum = elects and elected(thinning.keep, false) or summed(thinning.keep)
+  local mean = elects and elected(thinning.keep, true) or sum
+  local sizes = sp.kernel(function(base, x, choice)
+    local size = change(base, x):abs()
+    return size, thinning.keep(size, choice)
+  end)
+
+  return function(base, models, settings)
+    if #models == 0 then return base:to(settings.dtype) end
+    local scale, total = settings.scale, 0
+    for _, model in ipairs(models) do
+      total = total + model.weight
+    end
+    if settings.normalize and not elects and math.abs(total) >= TINY_WEIGHT then scale = scale / total end
+
+    local function operands(model, x)
+      local choice, factor = thinning.choose(base, x, model, settings), model.weight
+      if settings.rescale == "byDensity" then
+        factor = factor / model.density
+      elseif settings.rescale and model.density < 1 then
+        factor = factor * restoringGain(sizes, base, x, choice)
+      end
+      return choice, factor, model.weight
+    end
+    return (settings.normalize and mean or sum)(
+      base,
+      models,
+      settings.dtype,
+      operands,
+      scale,
+      settings.evenVote or 0.0
+    )
+  end
+end
+
+task.arithmetic = rule(WHOLE, false)
+task.ties = rule(LARGEST, true)
+task.dare, task.dareTies = rule(RANDOM, false), rule(RANDOM, true)
 
 return task

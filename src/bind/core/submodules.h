@@ -31,7 +31,6 @@
   X(matmul) \
   X(random) \
   X(reduce) \
-  X(lane_norm) \
   X(measure) \
   X(load) \
   X(save) \

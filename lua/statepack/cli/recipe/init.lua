@@ -1,5 +1,6 @@
 --- `statepack merge`: runs a mergekit recipe, one entry at a time.
 local changedConfig = require "statepack.cli.recipe.config"
+local check = require "statepack.check"
 local describeModel = require "statepack.cli.recipe.model"
 local files = require "statepack.files"
 local locate = require "statepack.cli.locate"
@@ -21,14 +22,24 @@ end
 
 ---@param step statepack.recipe.Step
 local function run(step, method, rng)
-  local readers = {}
+  local inputs, settings = {}, step.shared
   for i, input in ipairs(step.inputs) do
-    readers[i] = { onDisk = true, read = function() return input.model.file:get(input.entry.index) end }
+    inputs[i] = step.perModel and step.perModel[method.hasBase and i - 1 or i] or {}
+    inputs[i].onDisk = true
+    inputs[i].read = function()
+      local x = input.model.file:get(input.entry.index)
+      -- The sums are in f32, so a cast to that type would change nothing.
+      if step.dtype == x:dtype() or step.dtype == "f32" and x:dtype() ~= "f64" then return x end
+      local cast = x:to(step.dtype)
+      x:free()
+      return cast
+    end
   end
-  local first = table.remove(readers, 1).read()
-  if not step.perModel then return first end
-  local merged = method.merge(step, first, readers, rng)
-  first:free()
+  if not settings then return inputs[1].read() end
+  settings.dtype, settings.rng, settings.place = step.outDtype, rng, check.describe(step.name) .. ": "
+  local base = method.hasBase and table.remove(inputs, 1).read()
+  local merged = method.rule(base, inputs, setmetatable(settings, { __index = method.settings }))
+  if base then base:free() end
   return merged
 end
 

@@ -24,6 +24,9 @@ local CONVERTERS = {
   int8_mask = document.boolean,
 }
 
+-- What the rules call a parameter, where that differs.
+local SETTINGS = { lambda = "scale", scale = "weight" }
+
 local function readCases(node, place, convert)
   local function points(value, where)
     return document.isList(value) and document.list(value, where, convert) or { convert(value, where) }
@@ -88,11 +91,12 @@ parameters.REQUIRED = {}
 function parameters.resolve(defaults, levels, name, depth, owner)
   local values = {}
   for key, default in pairs(defaults) do
-    values[key] = lookUp(levels, key, name, depth)
-    if values[key] == nil then values[key] = default end
-    if values[key] == parameters.REQUIRED then
+    local value = lookUp(levels, key, name, depth)
+    if value == nil then value = default end
+    if value == parameters.REQUIRED then
       check.fail("%s gives no %s for %s", owner, key, check.describe(name))
     end
+    values[SETTINGS[key] or key] = value
   end
   return values
 end
