@@ -71,6 +71,40 @@ sp.flatten = check.export("flatten", function(nested, prefix)
   return sp.State(entries)
 end)
 
+local function isListOf(list, holds)
+  local count = 0
+  for _, value in pairs(list) do
+    count = count + 1
+    if list[count] == nil or not holds(value) then return false end
+  end
+  return true
+end
+
+local function isTensor(value) return check.typeOf(value) == "Tensor" end
+
+local function isNamedTensor(value) return type(value) == "table" and type(value[1]) == "string" end
+
+--- Whether a table is one of the lists that `sp.State` takes. A list of tensors goes by position, unless the
+--- container's names are those positions.
+local function isEntryList(list, container)
+  local named = #list > 0 and check.typeOf(container) == "State" and container:has "1"
+  return isListOf(list, isNamedTensor)
+    or isListOf(list, isTensor) and not (named and container:has(spell(#list)))
+end
+
+for _, kind in ipairs { "State", "TensorPack" } do
+  local copy = check.methods[kind].copy_
+  local copyNested = check.export(
+    "copy_",
+    function(container, nested, ...)
+      return copy(container, isEntryList(nested, container) and nested or sp.flatten(nested), ...)
+    end
+  )
+  check.methods[kind].copy_ = function(container, other, ...)
+    return (type(other) == "table" and copyNested or copy)(container, other, ...)
+  end
+end
+
 --- Puts a tensor at the path that `name` spells from its byte `start` on.
 local function insert(root, name, start, tensor)
   local node = root

@@ -1,5 +1,6 @@
 --- What optimizers and merges share: the checks of their settings, and the type that they compute in.
 local check = require "statepack.check"
+local internal = require("statepack.core").internal
 
 local numeric = {}
 
@@ -22,6 +23,10 @@ numeric.nonNegative = range("a finite, non-negative number", function(x) return 
 numeric.fraction = range("a number in [0, 1]", function(x) return x >= 0 and x <= 1 end)
 numeric.belowOne = range("a number in [0, 1)", function(x) return x >= 0 and x < 1 end)
 numeric.aboveZero = range("a number in (0, 1]", function(x) return x > 0 and x <= 1 end)
+
+--- Whether a value is a compiled function's number, which is known only at run time and so cannot be checked.
+---@type fun(value: any): boolean
+numeric.isRunTime = internal.isRunTimeNumber
 
 --- Returns a boolean or nil as it is, and raises with `name` on anything else.
 ---@param name string

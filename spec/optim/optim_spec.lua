@@ -216,7 +216,7 @@ describe("RMSprop's state", function()
   local function after(options)
     local opt = sp.optim.rmsprop(options)
     opt:step(sp.State { w = sp.zeros { 1 } }, sp.State { w = sp.scalar(4) })
-    return opt:state()
+    return opt:state():drop "^rmsprop%."
   end
 
   it("has Burn's names and values", function()

@@ -6,10 +6,13 @@ local sp = require("statepack.core").public
 
 local unpack = table.unpack or unpack
 
+--- The `{key, shape, dtype}` of each floating parameter's slots; an unnamed entry's key is its position as text.
+---@alias statepack.optim.Layout {entries: table[], hasHalves: boolean?}
+
 ---@class statepack.optim.Binding
 ---@field params any As the caller gave them.
 ---@field floats any Their floating entries.
----@field layout table[] The `{key, shape, dtype}` of their slots; an unnamed entry's key is its position as text.
+---@field layout statepack.optim.Layout
 ---@field slots any[] The kernel's slot operands.
 ---@field destinations any[] `floats`, then `slots`.
 ---@field shape integer[]? A lone tensor's.
@@ -19,7 +22,11 @@ local unpack = table.unpack or unpack
 local Binding = {}
 Binding.__index = Binding
 
-local function slotOf(key, tensor) return { tostring(key), tensor:shape(), numeric.wideType(tensor) } end
+local function addSlot(layout, key, tensor)
+  local dtype = numeric.wideType(tensor)
+  table.insert(layout.entries, { tostring(key), tensor:shape(), dtype })
+  layout.hasHalves = layout.hasHalves or dtype ~= tensor:dtype()
+end
 
 local function pick(container, positions, names)
   local list = {}
@@ -32,10 +39,11 @@ end
 
 ---@return statepack.optim.Binding
 function Binding.new(params)
-  local self = setmetatable({ params = params, floats = params, layout = {} }, Binding)
+  local self = setmetatable({ params = params, floats = params, layout = { entries = {} } }, Binding)
   if check.typeOf(params) == "Tensor" then
     if not params:isFloat() then check.fail("expected floating parameters, got %s", params:dtype()) end
-    self.shape, self.layout[1] = params:shape(), slotOf(1, params)
+    self.shape = params:shape()
+    addSlot(self.layout, 1, params)
     return self
   end
 
@@ -44,7 +52,8 @@ function Binding.new(params)
   for key, tensor in params:entries() do
     position = position + 1
     if tensor:isFloat() then
-      positions[#positions + 1], self.layout[#self.layout + 1] = position, slotOf(key, tensor)
+      positions[#positions + 1] = position
+      addSlot(self.layout, key, tensor)
       if type(key) == "string" then names[#names + 1] = key end
     end
   end

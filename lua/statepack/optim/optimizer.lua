@@ -1,115 +1,197 @@
 --- The object that runs a rule. A call changes it only once nothing can fail any more.
+---
+--- A compiled function that steps keeps the optimizer's tensors, and runs none of this code again. So all that
+--- changes, the rate and the count too, is in tensors, and changes in place.
 local Binding = require "statepack.optim.binding"
 local check = require "statepack.check"
+local internal = require("statepack.core").internal
 local numeric = require "statepack.numeric"
+local options = require "statepack.optim.options"
 local slots = require "statepack.optim.slots"
 local sp = require("statepack.core").public
 local torch = require "statepack.optim.torch"
 
+local isTracing = internal.isTracing
 local unpack = table.unpack or unpack
 
 -- The key of an optimizer's own fields, which stay out of reach so that every assignment is checked.
 local PRIVATE = {}
 
+---@class statepack.optim.Fields
+---@field rule statepack.optim.Rule
+---@field kernel any
+---@field lr statepack.Tensor One f64.
+---@field steps statepack.Tensor Likewise.
+---@field lrGiven boolean Whether the script chose the learning rate, so that a loaded one does not replace it.
+---@field held statepack.optim.Slots|false
+---@field layout statepack.optim.Layout|false What `held` has been fitted to.
+---@field binding statepack.optim.Binding|false Of the last direct step.
+---@field temporary boolean Whether a traced function made the optimizer, which then starts afresh at each run.
+---@field captured boolean Whether a trace has kept `held`.
+
 ---@class statepack.Optimizer
 ---@field lr number The learning rate, which may be assigned between steps.
 local Optimizer = {}
 
----@return {rule: statepack.optim.Rule, kernel: any, lr: number, lrGiven: boolean, steps: integer, held: statepack.optim.Slots|false, binding: statepack.optim.Binding|false}
+---@return statepack.optim.Fields
 local function fields(optimizer)
   check.expect(type(optimizer) == "table" and rawget(optimizer, PRIVATE), "an optimizer", optimizer)
   return optimizer[PRIVATE]
+end
+
+local function slotsFor(self, layout)
+  if not self.held then return slots.new(self.rule, layout) end
+  local fitted, same = slots.fit(self.rule, self.held, layout)
+  if self.captured and not same then
+    check.fail "a compiled function holds this optimizer's slots, so the parameters must keep their types"
+  end
+  return fitted
+end
+
+local function update(self, binding, grads, lr, steps)
+  self.kernel:into(binding.destinations, binding.floats, grads, lr, steps, unpack(binding.slots))
+end
+
+--- Here `sum` gives a number that is read at each run.
+local function traceStep(self, params, grads)
+  local binding = Binding.new(params)
+  local held = self.temporary and slotsFor(self, binding.layout)
+    or internal.untraced(slotsFor, self, binding.layout)
+  binding:attach(held)
+  grads = binding:gradients(grads)
+  if not binding.layout.entries[1] then return update(self, binding, grads, 0, 0) end
+  update(self, binding, grads, self.lr:sum(), self.rule.readsStep and self.steps:sum() + 1 or 0)
+  self.steps:add_(1)
+  self.held, self.layout, self.binding, self.captured = held, binding.layout, false, not self.temporary
 end
 
 --- Updates the floating entries of `params` in place.
 ---@type fun(self: statepack.Optimizer, params: statepack.Container|statepack.Tensor, grads: statepack.Container|statepack.Tensor)
 Optimizer.step = check.export("step", function(optimizer, params, grads)
   local self = fields(optimizer)
+  if isTracing() then return traceStep(self, params, grads) end
   local binding, held = self.binding, self.held
   if not (binding and binding:serves(params)) then
     binding = Binding.new(params)
-    held = held and slots.fit(self.rule, held, binding.layout) or slots.new(self.rule, binding.layout)
+    held = slotsFor(self, binding.layout)
     binding:attach(held)
   end
-  local steps = self.steps + 1
-  grads = binding:gradients(grads)
-  self.kernel:into(binding.destinations, binding.floats, grads, self.lr, steps + 0.0, unpack(binding.slots))
+  local steps = self.steps[1] + 1
+  update(self, binding, binding:gradients(grads), self.lr[1], self.rule.readsStep and steps or 0)
   self.binding = binding
   -- A count of steps without slots would look like a state that has lost them.
-  if binding.layout[1] then
-    self.held, self.steps = held, steps
+  if binding.layout.entries[1] then
+    self.held, self.layout, self.steps[1] = held, binding.layout, steps
   end
 end)
 
---- A copy of the slots and the step count.
+--- A copy of the slots, the step count and the options.
 ---@type fun(self: statepack.Optimizer): statepack.State
 Optimizer.state = check.export("state", function(optimizer)
   local self = fields(optimizer)
-  return slots.save(self.rule, self.held or nil, self.steps)
+  return slots.save(self.rule, self.held or nil, self.steps):append(options.save(self.rule, self.lr))
 end)
+
+--- The slots, step count and learning rate to go on with.
+local function read(self, state, metadata)
+  local prefix = type(metadata) == "table" and torch.findPrefix(metadata)
+  if prefix then
+    local held, steps, lr = torch.load(self.rule, state, metadata, prefix)
+    if not (lr or self.lrGiven) then
+      check.fail "the parameter groups have different learning rates; give one as lr"
+    end
+    return held, steps, self.lrGiven and self.lr[1] or lr
+  end
+  if #state == 0 and self.held then check.fail "the optimizer has slots, but the state is empty" end
+  local rest, saved = options.split(self.rule, state)
+  local held, steps = slots.load(self.rule, rest)
+  return held, steps, options.load(self.rule, saved, self.lr[1], self.lrGiven)
+end
+
+local function allTensors(held)
+  local pack = sp.TensorPack.empty()
+  for _, slot in ipairs(held) do
+    pack = pack:append(slot:toTensorPack())
+  end
+  return pack
+end
 
 -- A call that fails with a load's metadata as its last argument is tried again without it. That would turn the
 -- refusal of a state_dict into another error, or none, so here the metadata comes first.
 local loadState = check.export("load", function(optimizer, metadata, state)
   local self = fields(optimizer)
+  if isTracing() then check.fail "an optimizer cannot load in a traced function; load between its calls" end
+  if type(state) == "table" then state = sp.flatten(state) end
   check.expect(check.typeOf(state) == "State", "a State", state)
-  local prefix = type(metadata) == "table" and torch.findPrefix(metadata)
-  local held, steps, lr
-  if prefix then
-    held, steps, lr = torch.load(self.rule, state, metadata, prefix)
-    if not (lr or self.lrGiven) then
-      check.fail "the parameter groups have different learning rates; give one as lr"
-    end
+  local held, steps, lr = read(self, state, metadata)
+  if self.layout and (held or self.captured) then
+    held = held and slots.fit(self.rule, held, self.layout) or slots.new(self.rule, self.layout)
+    allTensors(self.held):copy_(allTensors(held))
   else
-    held, steps = slots.load(self.rule, state)
-    if #state == 0 and self.held then check.fail("the optimizer has slots, but the state is empty") end
+    self.held, self.layout, self.binding = held or false, false, false
   end
-  if held and self.binding then
-    held = slots.fit(self.rule, held, self.binding.layout)
-    self.binding:attach(held)
-  else
-    self.binding = false
-  end
-  self.held, self.steps = held or false, steps
-  if lr and not self.lrGiven then self.lr = lr end
+  self.steps[1], self.lr[1] = steps, lr
   return optimizer
 end)
 
---- Takes a copy of what `state` returned, or of a `state_dict` of `torch.optim`, and returns the optimizer.
----@param state statepack.State
+--- Takes a copy of what `state` returned, also as nested tables, or of a `state_dict` of `torch.optim`. Returns
+--- the optimizer.
+---@param state statepack.State|table
 ---@param metadata table?
 ---@return statepack.Optimizer
 function Optimizer:load(state, metadata) return (loadState(self, metadata, state)) end
 
 local metatable = {
   __name = "Optimizer",
-  __index = function(optimizer, key) return key == "lr" and optimizer[PRIVATE].lr or Optimizer[key] end,
+  __index = function(optimizer, key)
+    if key ~= "lr" then return Optimizer[key] end
+    local lr = optimizer[PRIVATE].lr
+    return isTracing() and lr:sum() or lr[1]
+  end,
   __newindex = check.export("optimizer", function(optimizer, key, value)
     if key ~= "lr" then check.fail("only lr can be assigned, not %s", check.describe(key)) end
-    optimizer[PRIVATE].lr, optimizer[PRIVATE].lrGiven = numeric.nonNegative("lr", value), true
+    local self = optimizer[PRIVATE]
+    self.lr:fill_(numeric.isRunTime(value) and value or numeric.nonNegative("lr", value))
+    self.lrGiven = true
   end),
   __tostring = function(optimizer)
     return ("Optimizer(%s, lr = %g)"):format(optimizer[PRIVATE].rule.name, optimizer.lr)
   end,
 }
 
+--- A half parameter and its remainder add up to the f32 one that the rule works on.
+local function newKernel(rule)
+  local count = #rule.slots
+  return sp.kernel(function(p, g, lr, step, ...)
+    local wide, remainder = numeric.wideType(p), select(count + 1, ...)
+    local exact = wide == p:dtype() and p or p:to(wide) + remainder
+    local results = { rule.update(exact, numeric.as(g, wide), lr, step, unpack({ ... }, 1, count)) }
+    if wide ~= p:dtype() then
+      remainder = results[1] - results[1]:to(p:dtype()):to(wide)
+      remainder = sp.where(remainder:isFinite(), remainder, 0.0)
+    end
+    results[count + 2] = remainder
+    return unpack(results, 1, remainder and count + 2 or count + 1)
+  end)
+end
+
 ---@param rule statepack.optim.Rule
----@param lrGiven boolean Whether the script chose the learning rate, so that a loaded one does not replace it.
+---@param lrGiven boolean
 ---@return statepack.Optimizer
 return function(rule, lrGiven)
-  local kernel = sp.kernel(function(p, g, ...)
-    local wide = numeric.wideType(p)
-    return unpack({ rule.update(numeric.as(p, wide), numeric.as(g, wide), ...) }, 1, 1 + #rule.slots)
-  end)
   -- Every field is there from the start, so that setting one after a step needs no memory.
+  ---@type statepack.optim.Fields
   local self = {
     rule = rule,
-    kernel = kernel,
-    lr = rule.lr,
+    kernel = newKernel(rule),
+    lr = sp.scalar(rule.lr, "f64"),
+    steps = sp.scalar(0, "f64"),
     lrGiven = lrGiven,
-    steps = 0,
     held = false,
+    layout = false,
     binding = false,
+    temporary = isTracing(),
+    captured = false,
   }
   return setmetatable({ [PRIVATE] = self }, metatable)
 end

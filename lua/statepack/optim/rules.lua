@@ -5,9 +5,11 @@ local numeric = require "statepack.numeric"
 ---@class statepack.optim.Rule
 ---@field name string
 ---@field lr number
+---@field options table[] The `{name, value}` of each option but `lr`, which a loaded state must agree with.
 ---@field slots string[] What follows a parameter's name in the names of its slots.
 ---@field counter string? The saved name of the step count.
 ---@field derived {suffix: string, compute: function}? A saved entry that is a function of the slots.
+---@field readsStep boolean? Whether `update` computes with the step count.
 ---@field torch statepack.optim.TorchRule
 ---@field update function From `p, g, lr, step` and the slots, to the new `p` and slots.
 
@@ -32,6 +34,7 @@ function rules.sgd(options)
   return {
     name = "sgd",
     lr = numeric.nonNegative("lr", options.lr, 1e-3),
+    options = { { "momentum", momentum }, { "nesterov", nesterov or false }, { "weightDecay", weightDecay } },
     slots = { momentum > 0 and "momentum_buffer" or nil },
     counter = "sgd.step",
     torch = {
@@ -84,6 +87,13 @@ function rules.rmsprop(options)
   return {
     name = "rmsprop",
     lr = numeric.nonNegative("lr", options.lr, 1e-2),
+    options = {
+      { "alpha", alpha },
+      { "eps", eps },
+      { "momentum", momentum },
+      { "centered", centered or false },
+      { "weightDecay", weightDecay },
+    },
     slots = slots,
     torch = {
       slots = torchSlots,
@@ -116,6 +126,9 @@ function rules.rmsprop(options)
   }
 end
 
+-- The first step's count reaches a kernel as a plain number.
+local function squareRoot(x) return type(x) == "number" and math.sqrt(x) or x:sqrt() end
+
 ---@param name string
 ---@param decoupled boolean Whether weight decay shrinks the parameter, rather than joins the gradient.
 ---@return statepack.optim.Rule
@@ -133,8 +146,10 @@ local function adam(name, decoupled, options)
   return {
     name = name,
     lr = numeric.nonNegative("lr", options.lr, 1e-3),
+    options = { { "beta1", beta1 }, { "beta2", beta2 }, { "eps", eps }, { "weightDecay", weightDecay } },
     slots = { "exp_avg", "exp_avg_sq" },
     counter = name .. ".step",
+    readsStep = true,
     torch = {
       slots = { "exp_avg", "exp_avg_sq" },
       countsSteps = true,
@@ -157,7 +172,7 @@ local function adam(name, decoupled, options)
       mean = mean + (1 - beta1) * (g - mean)
       square = beta2 * square + (1 - beta2) * g * g
       -- Both bias corrections go into the scalars, which leaves one root and one division for each value.
-      local root = (1 - beta2 ^ step):sqrt()
+      local root = squareRoot(1 - beta2 ^ step)
       local rate = lr * root / (1 - beta1 ^ step)
       return p - rate * (mean / (square:sqrt() + eps * root)), mean, square
     end,

@@ -8,10 +8,19 @@ local unpack = table.unpack or unpack
 
 --- One State for each of a rule's slots, all with the same names in the same order: those of the floating
 --- parameters, or their positions as text. Those from PyTorch go by position until they are fitted, and
---- `positions` says for how many parameters they are.
+--- `positions` says for how many parameters they are. If any parameter is a half, one more State follows, with
+--- what rounding has taken from each.
 ---@alias statepack.optim.Slots {[integer]: any, positions: integer?, names: string[]?}
 
 local slots = {}
+
+local REMAINDER = "remainder"
+
+local function suffixesOf(rule, hasHalves)
+  local suffixes = { unpack(rule.slots) }
+  suffixes[#suffixes + 1] = hasHalves and REMAINDER or nil
+  return suffixes
+end
 
 local function slotName(key, suffix) return key .. "." .. suffix end
 
@@ -27,12 +36,12 @@ end
 
 --- Zeroed slots.
 ---@param rule statepack.optim.Rule
----@param layout table[] The `{key, shape, dtype}` of each slot.
+---@param layout statepack.optim.Layout
 ---@return statepack.optim.Slots
 function slots.new(rule, layout)
   local made = {}
-  for i = 1, #rule.slots do
-    made[i] = sp.State.zeros(layout)
+  for i in ipairs(suffixesOf(rule, layout.hasHalves)) do
+    made[i] = sp.State.zeros(layout.entries)
   end
   return made
 end
@@ -40,7 +49,7 @@ end
 --- Names in a state_dict need not be ours, but one that is must be in the same place.
 local function checkOrder(names, layout)
   local places = {}
-  for position, entry in ipairs(layout) do
+  for position, entry in ipairs(layout.entries) do
     places[entry[1]] = position
   end
   for position, name in pairs(names) do
@@ -53,17 +62,17 @@ local function checkOrder(names, layout)
 end
 
 local function nameByPosition(rule, held, layout)
-  if held.positions ~= #layout then
+  if held.positions ~= #layout.entries then
     local problem =
       "the state_dict is for %d parameters, but there are %d floating ones; drop buffers and tied names"
-    check.fail(problem, held.positions, #layout)
+    check.fail(problem, held.positions, #layout.entries)
   end
   if not held[1] then return slots.new(rule, layout) end
   checkOrder(held.names, layout)
   local named = {}
   for i, slot in ipairs(held) do
     local list = {}
-    for position, entry in ipairs(layout) do
+    for position, entry in ipairs(layout.entries) do
       list[position] = { entry[1], slot:get(position) }
     end
     named[i] = sp.State(list)
@@ -74,45 +83,47 @@ end
 --- The slots of `held` in the order and types of `layout`. Raises unless they correspond.
 ---@param rule statepack.optim.Rule
 ---@param held statepack.optim.Slots
----@param layout table[] The `{key, shape, dtype}` of each slot.
----@return statepack.optim.Slots
+---@param layout statepack.optim.Layout
+---@return statepack.optim.Slots fitted
+---@return boolean same Whether they are just the tensors of `held`.
 function slots.fit(rule, held, layout)
   if held.positions then held = nameByPosition(rule, held, layout) end
-  local fitted = {}
-  for i, suffix in ipairs(rule.slots) do
-    local list = {}
-    for j, entry in ipairs(layout) do
+  local fitted, suffixes = {}, suffixesOf(rule, layout.hasHalves)
+  local same = #suffixes == #held
+  for i, suffix in ipairs(suffixes) do
+    local list, given = {}, held[i] or sp.State.zeros(layout.entries)
+    for j, entry in ipairs(layout.entries) do
       local key, shape, dtype = unpack(entry)
-      if not held[i]:has(key) then failMissing(key, suffix) end
-      local slot = held[i]:get(key)
+      if not given:has(key) then failMissing(key, suffix) end
+      local slot = given:get(key)
       expectShape(key, suffix, slot, shape)
-      list[j] = { key, numeric.as(slot, dtype) }
+      list[j], same = { key, numeric.as(slot, dtype) }, same and slot:dtype() == dtype
     end
     fitted[i] = sp.State(list)
-    if #held[i] > #list then
-      for key in held[i]:entries() do
+    if #given > #list then
+      for key in given:entries() do
         if not fitted[i]:has(key) then
           check.fail("slot %s belongs to no floating parameter", check.describe(slotName(key, suffix)))
         end
       end
     end
   end
-  return fitted
+  return fitted, same
 end
 
 --- A copy of the slots and the step count, as one State.
 ---@param rule statepack.optim.Rule
 ---@param held statepack.optim.Slots?
----@param steps integer
+---@param steps statepack.Tensor
 function slots.save(rule, held, steps)
-  local saved = { rule.counter and { rule.counter, sp.tensor(steps, "i64") } }
+  local saved = { rule.counter and { rule.counter, steps:view({}):to "i64" } }
   local copies = {}
   for i, slot in ipairs(held or {}) do
     copies[i] = slot:clone()
   end
   for index, key in ipairs(copies[1] and copies[1]:names() or {}) do
     local tensors = {}
-    for i, suffix in ipairs(rule.slots) do
+    for i, suffix in ipairs(suffixesOf(rule, #copies > #rule.slots)) do
       tensors[i] = copies[i]:get(index)
       saved[#saved + 1] = { slotName(key, suffix), tensors[i] }
     end
@@ -175,14 +186,15 @@ end
 ---@return statepack.optim.Slots? held Nil for a state from before the first step.
 ---@return integer steps
 function slots.load(rule, state)
-  local suffixes = { unpack(rule.slots) }
-  suffixes[#suffixes + 1] = rule.derived and rule.derived.suffix
-  local keys, steps = readKeys(rule, state, suffixes), readSteps(rule, state)
+  local suffixes = suffixesOf(rule, #state:filter("%." .. REMAINDER .. "$") > 0)
+  local saved = { unpack(suffixes) }
+  saved[#saved + 1] = rule.derived and rule.derived.suffix
+  local keys, steps = readKeys(rule, state, saved), readSteps(rule, state)
   if #keys == 0 and steps == 0 then return nil, 0 end
   if #keys == 0 and rule.slots[1] then failMissing("NAME", rule.slots[1]) end
 
   local loaded = {}
-  for i, suffix in ipairs(rule.slots) do
+  for i, suffix in ipairs(suffixes) do
     local list = {}
     -- One at a time, since a State's own copy would keep tied entries tied.
     for j, key in ipairs(keys) do

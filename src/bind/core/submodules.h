@@ -24,6 +24,7 @@
   X(kernel) \
   X(map) \
   X(compiled) \
+  X(tape) \
   X(host) \
   X(join) \
   X(population) \

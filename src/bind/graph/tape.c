@@ -1,0 +1,34 @@
+/* The open trace, as lua/statepack/ sees it. */
+#include "bind/core/handle.h"
+#include "bind/core/submodules.h"
+
+static int is_tracing(lua_State *L) {
+  lua_pushboolean(L, spb_open_module(L)->rt->tracer != NULL);
+  return 1;
+}
+
+static int is_run_time_number(lua_State *L) {
+  const SpbHandle *handle = spb_test_handle(L, spb_open_module(L), 1);
+  lua_pushboolean(L, handle && spb_is_operand_number(L, 1));
+  return 1;
+}
+
+static void resume_trace(SpRuntime *rt, void *tracer) { rt->tracer = tracer; }
+
+/* (f, ...) -> f's result, computed at once as if no function were traced. It must be given no stand-in. */
+static int untraced(lua_State *L) {
+  SpRuntime *rt = spb_runtime(L);
+  spb_pin(L, rt->tracer, resume_trace);
+  rt->tracer = NULL;
+  lua_call(L, lua_gettop(L) - 1, 1);
+  return 1;
+}
+
+void spb_open_tape(lua_State *L) {
+  static const SpbFunction functions[] = {{"untraced", untraced}, {NULL, NULL}};
+  spb_add_functions(L, SPB_PRIVATE, functions);
+  spb_push_unguarded(L, "isTracing", is_tracing);
+  lua_setfield(L, SPB_PRIVATE, "isTracing");
+  spb_push_unguarded(L, "isRunTimeNumber", is_run_time_number);
+  lua_setfield(L, SPB_PRIVATE, "isRunTimeNumber");
+}
