@@ -1,5 +1,4 @@
 /* Opens and closes statepack.core, which returns {public = ..., internal = ...} to lua/statepack/. */
-#include "bind/core/nursery.h"
 #include "bind/core/submodules.h"
 #include "embed/host.h"
 #include "ops/elementwise/program.h"
@@ -22,7 +21,6 @@ static int close_module(lua_State *L) {
   SpRuntime *rt = module->rt;
   if (!rt) return 0;
   spb_unpin(module, 0);
-  spb_close_nursery(L, module);
   module->rt = NULL;
   sp_free(rt, module->pins);
   sp_forget_programs(rt);

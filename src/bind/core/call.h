@@ -50,32 +50,6 @@ typedef struct {
   uint64_t recording; /* while this recording lasts, elementwise operations on the handle join it */
 } SpbHandle;
 
-typedef struct {
-  SpbHandle handle;
-  uint64_t sweeps; /* the latest sweep that found it alive, or 0 */
-} SpbNurserySlot;
-
-/* The userdata of a handle in the nursery. Its slot is good while its count of sweeps is the nursery's. */
-typedef struct {
-  SpbNurserySlot *slot;
-  uint64_t sweeps;
-} SpbNurseryRef;
-
-/* See nursery.h. */
-typedef struct {
-  struct SpbNurseryBlock *blocks; /* the newest first */
-  SpbNurserySlot *next, *end;     /* the room in that one */
-  struct SpbNurseryBlock *spare;  /* empty ones, kept until a collection comes with no new handle */
-  int64_t slot_count;             /* given out so far */
-  uint64_t sweeps;                /* how many have run */
-  bool scheduled;                 /* whether the next collection will end in a sweep */
-  int young_count, young_length;  /* since the latest sweep, and the most that `young` has held */
-  int young, survivors;           /* weak tables of userdata, in the registry */
-  const void *address;            /* of `young`, which is also their metatable */
-  int sweeper;                    /* the metatable whose finalizer is the sweep, in the registry */
-  SpbHandle freed;                /* always empty; stands for the handle of a userdata that has been swept */
-} SpbNursery;
-
 /* What collector.c keeps, in bytes of memory in use. */
 typedef struct {
   bool manual;         /* after sp.setAutoCollect(false) */
@@ -103,7 +77,6 @@ typedef struct {
   SpbPin *pins;
   int64_t pin_count, max_pin_count; /* `pins` has room for the most that it has held */
   SpbCollector collector;
-  SpbNursery nursery;
   int metadata;             /* in the registry, or 0: see metadata.h */
   uint64_t callback_count;  /* so far; a call that ran one cannot be tried again */
   char library_source[512]; /* how the chunk names of our own Lua files start */

@@ -83,8 +83,6 @@ bool spb_made_room(lua_State *L) {
   int64_t used = module->rt->heap.used;
   module->free_ended_holds(module->host);
   if (is_running(L)) collect(L, module, 0);
-  /* A callback's handle outlasts by one collection a finalized object that held it. */
-  if (is_running(L) && module->nursery.blocks) collect(L, module, 0);
   module->rt->error = error;
   return module->rt->heap.used < used;
 }

@@ -11,11 +11,7 @@ static inline SpbHandle *spb_test_handle(lua_State *L, SpbModule *module, int in
   if (!userdata || !lua_getmetatable(L, index)) return NULL;
   const void *address = lua_topointer(L, -1);
   lua_pop(L, 1);
-  if (address == module->types[SPB_TENSOR].address) return userdata;
-  if (address != module->nursery.address) return spb_is_swept(L, index) ? &module->nursery.freed : NULL;
-  /* A finalizer may bring back a userdata that has been swept. Like any finalized handle, it is freed. */
-  const SpbNurseryRef *ref = userdata;
-  return ref->sweeps == module->nursery.sweeps ? &ref->slot->handle : &module->nursery.freed;
+  return address == module->types[SPB_TENSOR].address ? userdata : NULL;
 }
 
 static inline SpbHandle *spb_push_handle(lua_State *L, const SpbModule *module) {

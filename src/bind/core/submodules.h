@@ -39,7 +39,6 @@
   X(stream) \
   X(json) \
   X(rearrange) \
-  X(nursery) \
   /* end of the list */
 /* clang-format on */
 

@@ -88,27 +88,16 @@ static const void *metatable_of(lua_State *L, int index) {
   return address;
 }
 
-bool spb_is_swept(lua_State *L, int index) {
-  lua_getmetatable(L, index);
-  lua_pushvalue(L, lua_upvalueindex(1));
-  lua_rawget(L, -2);
-  bool marked = lua_toboolean(L, -1);
-  lua_pop(L, 2);
-  return marked;
-}
-
 SpbType spb_type_of(lua_State *L, int index) {
   const void *address = metatable_of(L, index);
   if (!address) return SPB_TYPE_COUNT;
   const SpbModule *module = spb_module(L);
-  if (address == module->nursery.address) return SPB_TENSOR;
   SpbType type = 0;
   while (type < SPB_TYPE_COUNT && module->types[type].address != address) type++;
-  return type == SPB_TYPE_COUNT && spb_is_swept(L, index) ? SPB_TENSOR : type;
+  return type;
 }
 
 void *spb_test(lua_State *L, int index, SpbType type) {
-  if (type == SPB_TENSOR) return spb_test_handle(L, spb_module(L), index);
   const void *address = metatable_of(L, index);
   return address && address == spb_module(L)->types[type].address ? lua_touserdata(L, index) : NULL;
 }

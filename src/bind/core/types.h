@@ -40,10 +40,6 @@ void spb_set_type(lua_State *L, SpbType type);
 /* The type of the userdata at `index`, or SPB_TYPE_COUNT if the value is none of ours. */
 SpbType spb_type_of(lua_State *L, int index);
 
-/* Whether the userdata at `index`, which has a metatable, is a Tensor that kept an earlier one of the
- * nursery's. */
-bool spb_is_swept(lua_State *L, int index);
-
 /* A value as a message shows it: a number, a string in quotes, or "a State". */
 SpPhrase spb_describe(lua_State *L, int index);
 

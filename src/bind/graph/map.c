@@ -1,7 +1,7 @@
 /* map and zipWith. The callback runs for each entry, on tensors that record what is done to them; what it
  * returns is computed afterwards, all in one batch. */
 #include "base/thresholds.h"
-#include "bind/core/nursery.h"
+#include "bind/core/handle.h"
 #include "bind/core/submodules.h"
 #include "bind/graph/kernel.h"
 
@@ -93,7 +93,7 @@ static void run_callbacks(lua_State *L, Mapping *mapping) {
   for (int64_t index = 0; index < mapping->inputs[0]->count; index++) {
     lua_pushvalue(L, mapping->count + 1);
     for (int i = 0; i < mapping->count; i++) {
-      SpbHandle *handle = spb_push_nursery_handle(L, mapping->module);
+      SpbHandle *handle = spb_push_handle(L, mapping->module);
       *handle = (SpbHandle){sp_tensor_retain(mapping->inputs[i]->tensors[index]), NULL, recording};
     }
     visit->index = index;
@@ -167,13 +167,12 @@ static int map_over(lua_State *L, int count, bool in_place) {
       L, sp_alloc_zeroed(rt, 1, sizeof(Results) + (size_t)first->count * sizeof(SpNode *)), release_results);
   SpBatch *batch = in_place ? spb_new_batch(L, true, first->count) : NULL;
   if (!in_place) mapping.mapped = spb_pin_state(L, sp_state_like(rt, first));
-  int64_t mark = mapping.module->pin_count, first_slot = mapping.module->nursery.slot_count;
+  int64_t mark = mapping.module->pin_count;
   if (first->count > 0) run_callbacks(L, &mapping);
   if (in_place)
     finish_in_place(L, &mapping, batch, mark);
   else
     finish_new(L, &mapping, mark);
-  spb_release_graphs(mapping.module, first_slot);
   lua_settop(L, 1);
   return in_place ? 1 : spb_push_state(L, spb_type_of(L, 1), mapping.mapped);
 }

@@ -1,6 +1,6 @@
 /* Elementwise operations on tensors. With a recording operand they join its recording, and otherwise they
  * run at once. A callback makes several such calls for each entry, so they do without a guard. */
-#include "bind/core/nursery.h"
+#include "bind/core/handle.h"
 #include "bind/core/recording.h"
 #include "bind/core/submodules.h"
 #include "expr/operation.h"
@@ -40,8 +40,6 @@ SP_SPECIALISED bool read_operands(lua_State *L, SpbModule *module, SpOp op, int 
     }
   }
   if (!any_handle) spb_expected(L, 1, "a Tensor");
-  /* Reading a cdata value may have run finalizers, and those may have swept a handle. */
-  for (int i = 0; others && i < count; i++) operands->handles[i] = spb_test_handle(L, module, i + 1);
   return ready && !others;
 }
 
@@ -98,9 +96,8 @@ static void check_count(lua_State *L, SpbModule *module, SpOp op) {
 /* `dtype` is for a conversion. The result is pushed first, since that may run finalizers. */
 static int operate(lua_State *L, SpbModule *module, SpOp op, SpDtype dtype) {
   if (lua_gettop(L) != sp_operand_count(op)) check_count(L, module, op);
-  bool in_callback = module->rt->recording != NULL;
-  if (!in_callback) spb_collect_if_due(L);
-  SpbHandle *result = in_callback ? spb_push_nursery_handle(L, module) : spb_push_handle(L, module);
+  if (!module->rt->recording) spb_collect_if_due(L);
+  SpbHandle *result = spb_push_handle(L, module);
   for (bool retried = false; !fill_result(L, module, result, op, dtype); retried = true)
     spb_check_ok(L, !retried && spb_made_room(L));
   return 1;

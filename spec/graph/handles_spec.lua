@@ -129,16 +129,6 @@ for _, mode in ipairs(jit and { "incremental" } or { "incremental", "generationa
       assert.equal(0, sp.zeros({ 2 ^ 21 }):max())
     end)
 
-    it("do not count against that limit themselves", function()
-      local pack = numbered(100, 1)
-      sp.setMemoryLimit(liveBytes() + 2 ^ 21)
-      collectgarbage "stop"
-      for _ = 1, 1000 do
-        pack:map_(function(x) return x + 1 end)
-      end
-      assert.equal(1100, pack[100][1])
-    end)
-
     it("are tensors like any other", function()
       local kept
       numbered(1, 2):map(function(x)
@@ -174,7 +164,7 @@ for _, mode in ipairs(jit and { "incremental" } or { "incremental", "generationa
 
     it("never come back from a finalizer with another's values", function()
       local back = {}
-      collectgarbage "stop" -- so that no sweep finds them alive
+      collectgarbage "stop"
       numbered(400, 2):map(function(x, i)
         whenCollected(function() back[i] = x end)
         return x
