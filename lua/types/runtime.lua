@@ -5,7 +5,7 @@
 ---@field openmp boolean
 ---@field threads integer
 ---@field isa string the instruction set in use
----@field features table<"jansson"|"minizip"|"sleef"|"pcre2"|"cblas"|"dlpack", boolean>
+---@field features table<"jansson"|"minizip"|"sleef"|"pcre2"|"dlpack", boolean>
 
 --- In bytes.
 ---@class statepack.Memory

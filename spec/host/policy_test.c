@@ -23,6 +23,20 @@ static void arena_release(void *user, void *data, size_t bytes) {
   ((Arena *)user)->outstanding -= bytes;
 }
 
+TEST(what_a_finalizer_makes_during_lua_close_is_given_back) {
+  static Arena arena;
+  lua_State *L = open_state();
+  CHECK(api->add_device(L, &(StatepackDevice){"upload", arena_allocate, arena_release, &arena}));
+  RUN(L, "local function late() "
+         "  local t = sp.ones{4}:toDevice 'upload' "
+         "  kept = {t, sp.State{w = t}, t:storage()} "
+         "end "
+         "closer = newproxy and newproxy(true) or setmetatable({}, {__gc = late}) "
+         "if newproxy then getmetatable(closer).__gc = late end");
+  lua_close(L);
+  CHECK(arena.used > 0 && arena.outstanding == 0);
+}
+
 TEST(a_device_holds_what_is_moved_to_it) {
   static Arena arena;
   lua_State *L = open_state();

@@ -73,10 +73,14 @@ describe("the metadata that a load returns", function()
     expect.error("unknown option", function() loaded:save(b, metadata) end)
   end)
 
-  it("is used where the call can use it", function()
+  it("is never taken for a call's options, whatever keys it has", function()
     local loaded, metadata = emptied(sp.load(a))
     metadata.atol = 5
-    assert.is_true(state(3):allClose(loaded, metadata))
+    assert.is_false(state(3):allClose(loaded, metadata))
+    assert.is_true(state(3):allClose(loaded, { atol = 5 }))
+    assert.equal(tostring(sp.diff(state(3), state(1))), tostring(sp.diff(state(3), loaded, metadata)))
+    metadata.atol, metadata.separator = nil, "c"
+    assert.equal(sp.full({ 3 }, 1), sp.unflatten(loaded, metadata).fc.w)
   end)
 
   it("is not kept alive", function()

@@ -21,6 +21,7 @@ static int close_module(lua_State *L) {
   SpRuntime *rt = module->rt;
   if (!rt) return 0;
   spb_unpin(module, 0);
+  spb_finalize_late_objects(L, module);
   module->rt = NULL;
   sp_free(rt, module->pins);
   sp_forget_programs(rt);

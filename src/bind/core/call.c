@@ -122,19 +122,13 @@ static inline bool attempt(lua_State *L, SpbModule *module, int count) {
   return status == 0;
 }
 
-/* A call that fails has written nothing, so it can be tried again unless it has run a callback. It is,
- * without the metadata that a load slipped into its arguments, and then without the garbage that counted
- * against the memory limit. Raises unless one of these succeeds, and returns the number of arguments that are
- * left. */
-static int attempt_again(lua_State *L, SpbModule *module, int count, uint64_t callbacks) {
-  if (is_marked(L) && module->callback_count == callbacks && spb_drop_metadata(L, &count)) {
-    lua_settop(L, count);
-    if (attempt(L, module, count)) return count;
-  }
+/* A call that fails has written nothing. So one that ran out of memory can be tried again once the garbage
+ * has gone, unless it has run a script's code. Raises unless that succeeds. */
+static void retry_with_room(lua_State *L, SpbModule *module, int count, uint64_t callbacks) {
   if (is_marked(L) && module->callback_count == callbacks && lua_iscfunction(L, GUARDED) &&
       spb_made_room(L)) {
     lua_settop(L, count);
-    if (attempt(L, module, count)) return count;
+    if (attempt(L, module, count)) return;
   }
   throw_completed(L);
 }
@@ -154,8 +148,9 @@ static int guard(lua_State *L) {
   if (refusal) spb_fail(L, "%s", refusal);
   int64_t before = heap->used + heap->borrowed;
   uint64_t callbacks = module->callback_count;
+  if (module->metadata) spb_drop_metadata(L);
   int count = lua_gettop(L);
-  if (!attempt(L, module, count)) count = attempt_again(L, module, count, callbacks);
+  if (!attempt(L, module, count)) retry_with_room(L, module, count, callbacks);
   int64_t fresh = heap->used + heap->borrowed - before;
   if (fresh > 0 && spb_memory_changed(module, fresh) && returned_new_object(L, count))
     spb_collect_after(L, module, fresh);

@@ -77,6 +77,7 @@ typedef struct {
   SpbPin *pins;
   int64_t pin_count, max_pin_count; /* `pins` has room for the most that it has held */
   SpbCollector collector;
+  int late_objects;         /* in the registry, or 0: see spb_set_type_in */
   int metadata;             /* in the registry, or 0: see metadata.h */
   uint64_t callback_count;  /* so far; a call that ran one cannot be tried again */
   char library_source[512]; /* how the chunk names of our own Lua files start */

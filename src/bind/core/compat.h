@@ -85,6 +85,13 @@ static inline bool spb_holds_integer(int64_t value) {
 
 #endif
 
+/* False unless a finalizer is running. Before Lua 5.4.4, a stopped collector looks the same. */
+#if LUA_VERSION_NUM >= 505 || (defined(LUA_VERSION_RELEASE_NUM) && LUA_VERSION_RELEASE_NUM >= 50404)
+#define spb_may_be_finalizing(L) (lua_gc(L, LUA_GCISRUNNING, 0) < 0)
+#else
+#define spb_may_be_finalizing(L) (lua_gc(L, LUA_GCISRUNNING, 0) == 0)
+#endif
+
 #if LUA_VERSION_NUM >= 505
 #define spb_step_collector(L) lua_gc(L, LUA_GCSTEP, (size_t)0)
 #else

@@ -14,11 +14,10 @@ static inline SpbHandle *spb_test_handle(lua_State *L, SpbModule *module, int in
   return address == module->types[SPB_TENSOR].address ? userdata : NULL;
 }
 
-static inline SpbHandle *spb_push_handle(lua_State *L, const SpbModule *module) {
+static inline SpbHandle *spb_push_handle(lua_State *L, SpbModule *module) {
   SpbHandle *handle = spb_new_userdata(L, sizeof *handle);
   *handle = (SpbHandle){NULL, NULL, 0};
-  lua_rawgeti(L, LUA_REGISTRYINDEX, module->types[SPB_TENSOR].metatable);
-  lua_setmetatable(L, -2);
+  spb_set_type_in(L, module, SPB_TENSOR);
   return handle;
 }
 

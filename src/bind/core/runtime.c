@@ -32,7 +32,6 @@ static int config(lua_State *L) {
   set_boolean(L, "minizip", BUILT_WITH(SP_HAVE_MINIZIP));
   set_boolean(L, "sleef", BUILT_WITH(SP_HAVE_SLEEF));
   set_boolean(L, "pcre2", BUILT_WITH(SP_HAVE_PCRE2));
-  set_boolean(L, "cblas", false); /* for scripts written against 0.1.0 */
   set_boolean(L, "dlpack", BUILT_WITH(SP_HAVE_DLPACK));
   lua_setfield(L, -2, "features");
   return 1;

@@ -70,14 +70,36 @@ void spb_set_index(lua_State *L, SpbType type, lua_CFunction index) {
   spb_set_method(L, type, "__index");
 }
 
-void spb_set_type(lua_State *L, SpbType type) {
-  lua_rawgeti(L, LUA_REGISTRYINDEX, spb_module(L)->types[type].metatable);
-  lua_setmetatable(L, -2);
+void spb_add_to_weak_set(lua_State *L, int *set) {
+  luaL_checkstack(L, 4, NULL);
+  if (!*set) {
+    lua_newtable(L);
+    lua_createtable(L, 0, 1);
+    lua_pushliteral(L, "k");
+    lua_setfield(L, -2, "__mode");
+    lua_setmetatable(L, -2);
+    if (*set) /* by a finalizer that has just run */
+      lua_pop(L, 1);
+    else
+      *set = luaL_ref(L, LUA_REGISTRYINDEX);
+  }
+  lua_rawgeti(L, LUA_REGISTRYINDEX, *set);
+  lua_pushvalue(L, -2);
+  lua_pushboolean(L, true);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+}
+
+void spb_finalize_late_objects(lua_State *L, const SpbModule *module) {
+  if (!module->late_objects) return;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, module->late_objects);
+  int set = lua_gettop(L);
+  for (lua_pushnil(L); lua_next(L, set); lua_settop(L, set + 1)) luaL_callmeta(L, set + 1, "__gc");
 }
 
 void *spb_new(lua_State *L, SpbType type, size_t size) {
   void *userdata = memset(spb_new_userdata(L, size), 0, size);
-  spb_set_type(L, type);
+  spb_set_type_in(L, spb_module(L), type);
   return userdata;
 }
 
@@ -169,7 +191,7 @@ SpbBox *spb_new_box(lua_State *L, SpbType type, SpbRelease release) {
 SpbBox *spb_new_function_box(lua_State *L, SpbType type, SpbRelease release, int index) {
   SpbBox *box = spb_new_holder(L, sizeof *box);
   *box = (SpbBox){NULL, release};
-  spb_set_type(L, type);
+  spb_set_type_in(L, spb_module(L), type);
   lua_createtable(L, 1, 0);
   lua_pushvalue(L, index);
   lua_rawseti(L, -2, 1);

@@ -34,8 +34,19 @@ static inline int spb_index_method(lua_State *L) {
 /* Pushes a zeroed userdata of this type. */
 void *spb_new(lua_State *L, SpbType type, size_t size);
 
-/* Gives the userdata on top of the stack this type. */
-void spb_set_type(lua_State *L, SpbType type);
+/* Adds the value on top of the stack to a table in the registry that does not keep it alive. `*set` is that
+ * table's reference, or 0 until it is first needed. */
+void spb_add_to_weak_set(lua_State *L, int *set);
+
+/* Gives the userdata on top of the stack this type. Lua does not finalize what a finalizer makes during
+ * lua_close, so whatever finalizers make is listed, for spb_finalize_late_objects. */
+static inline void spb_set_type_in(lua_State *L, SpbModule *module, SpbType type) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, module->types[type].metatable);
+  lua_setmetatable(L, -2);
+  if (spb_may_be_finalizing(L)) spb_add_to_weak_set(L, &module->late_objects);
+}
+
+void spb_finalize_late_objects(lua_State *L, const SpbModule *module);
 
 /* The type of the userdata at `index`, or SPB_TYPE_COUNT if the value is none of ours. */
 SpbType spb_type_of(lua_State *L, int index);
