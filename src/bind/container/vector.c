@@ -2,9 +2,8 @@
 #include "bind/container/drive.h"
 #include "bind/core/submodules.h"
 #include "ops/elementwise/eager.h"
+#include "ops/elementwise/exact.h"
 #include "ops/join/join.h"
-#include "ops/operator.h"
-#include "tensor/iterator.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>
@@ -49,43 +48,13 @@ static SpTensor *check_vector(lua_State *L, const SpState *state) {
   return vector;
 }
 
-static bool infer_exact(SpRuntime *rt, const SpCall *call, SpResultType *result) {
-  const SpTensor *input = call->inputs[0];
-  result->dtype = *(const SpDtype *)call->attributes;
-  result->shape.rank = input->rank;
-  for (int d = 0; d < input->rank; d++) result->shape.sizes[d] = input->shape[d];
-  return sp_check_converts(rt, input->dtype) && sp_check_converts(rt, result->dtype);
-}
-
-static bool run_exact(SpRuntime *rt, const SpCall *call) {
-  const SpTensor *input = call->inputs[0], *result = call->results[0];
-  SpCursor cursor;
-  sp_cursor_start(&cursor, input);
-  for (int64_t i = 0; i < input->count; i++) {
-    SpScalar value = sp_load_element(input->dtype, sp_cursor_next(&cursor));
-    char *element = sp_data(result) + i * sp_dtype_size(result->dtype);
-    if (!sp_store_element(rt, result->dtype, element, value)) return false;
-    if (sp_as_real(sp_load_element(result->dtype, element)) != sp_as_real(value))
-      return sp_fail(rt, "%s cannot hold %s", sp_dtype_name(result->dtype),
-                     sp_number_text(sp_as_real(value), 14).text);
-  }
-  return true;
-}
-
-/* Converting to an integer type would wrap or truncate what it cannot hold. This refuses instead. */
-static const SpOperator convert_exactly = {.name = "convertExactly",
-                                           .attribute_bytes = sizeof(SpDtype),
-                                           .result_count = 1,
-                                           .infer = infer_exact,
-                                           .run = run_exact};
-
 /* The elements from `first` on, in the entry's shape. */
 static SpTensor *slice_for(SpRuntime *rt, const SpTensor *vector, int64_t first, const SpTensor *entry) {
   SpTensor *run = sp_narrow(rt, vector, 0, first, entry->count);
   SpTensor *slice = run ? sp_view(rt, run, entry->rank, entry->shape) : NULL;
   sp_tensor_release(rt, run);
   if (!slice || slice->dtype == entry->dtype || sp_is_float(entry->dtype)) return slice;
-  SpTensor *exact = sp_apply(rt, &convert_exactly, &entry->dtype, &slice, 1);
+  SpTensor *exact = sp_convert_exactly(rt, slice, entry->dtype);
   sp_tensor_release(rt, slice);
   return exact;
 }
