@@ -1,4 +1,4 @@
-# Writes OUTPUT, the C source of statepack_preload, with SCRIPTS inside: tools/embed-lua for systems without a shell.
+# Writes OUTPUT, the C source of statepack_preload, with SCRIPTS inside. Both builds run it, since it needs no shell.
 
 set(source "#include \"embed/host.h\"\nstatic const SpbScript scripts[] = {\n")
 foreach(file IN LISTS SCRIPTS)

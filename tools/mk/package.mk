@@ -120,8 +120,9 @@ endif
 $(BUILD)/scripts: FORCE
 	@$(call record,$(SCRIPTS))
 
-$(BUILD)/scripts.c: tools/embed-lua $(SCRIPTS) $(BUILD)/scripts
-	tools/embed-lua $(SCRIPTS) >$@
+$(BUILD)/scripts.c: tools/cmake/embed.cmake $(SCRIPTS) $(BUILD)/scripts
+	$(call need,cmake)
+	cmake "-DSCRIPTS=$$(echo $(SCRIPTS) | tr ' ' ';')" -DOUTPUT=$@ -P $<
 
 $(BUILD)/scripts.o: $(BUILD)/scripts.c src/embed/host.h src/include/statepack.h $(BUILD)/flags
 	$(CC) $(CPPFLAGS) $(CFLAGS) $(REQUIRED_CFLAGS) $(LUA_CFLAGS) -c -o $@ $<
