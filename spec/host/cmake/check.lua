@@ -12,7 +12,27 @@ assert(not ok and message:find "check.lua:%d+: matmul: ", message)
 collectgarbage()
 assert(sp.memory().live == live)
 
--- A size that no address space holds, and on 32 bits, one that would wrap around to a small one.
 assert(not pcall(sp.zeros, { 2 ^ 47 }, "u8"))
-assert(string.packsize "T" == 8 or not pcall(sp.zeros, { 2 ^ 32 + 4096 }, "u8"))
+
+-- On 32 bits, a size that was cut down would give a small block, which is then overrun.
+if string.packsize "T" == 4 then
+  local SIZE = 2 ^ 32 + 4096
+  local vast = sp.ones({ 1 }, "u8"):expand { SIZE }
+  local half = vast:narrow(1, 1, SIZE / 2)
+  for name, call in pairs {
+    zeros = function() sp.zeros({ SIZE }, "u8") end,
+    arange = function() sp.arange(SIZE / 4) end,
+    Storage = function() sp.Storage(SIZE, "u8") end,
+    resize_ = function() sp.zeros({ 1 }, "u8"):resize_ { SIZE } end,
+    clone = function() vast:clone() end,
+    toBytes = function() vast:toBytes() end,
+    add = function() vast:add(1) end,
+    cat = function() sp.cat { half, half } end,
+    encode = function() sp.TensorPack({ vast }):encode { format = "npy" } end,
+  } do
+    ok, message = pcall(call)
+    assert(not ok and message:find "out of memory", name)
+  end
+end
+
 print("statepack " .. sp.config().version .. " works")
