@@ -1,15 +1,17 @@
 #include "bind/core/metadata.h"
-#include "bind/core/types.h"
+#include "bind/core/weak_set.h"
 
 void spb_mark_metadata(lua_State *L) { spb_add_to_weak_set(L, &spb_module(L)->metadata); }
 
 /* Whether the value at `first` and the next are what a load returns. Asking for both keeps
  * state:save(path, metadata) an error, which would otherwise lose the metadata in silence. */
 static bool is_loaded_pair(lua_State *L, int first) {
-  if (!lua_istable(L, first + 1)) return false;
-  SpbType type = spb_type_of(L, first);
-  if (type != SPB_STATE && type != SPB_LAYOUT) return false;
-  lua_rawgeti(L, LUA_REGISTRYINDEX, spb_module(L)->metadata);
+  if (!lua_istable(L, first + 1) || !lua_getmetatable(L, first)) return false;
+  const SpbModule *module = spb_module(L);
+  const void *type = lua_topointer(L, -1);
+  lua_pop(L, 1);
+  if (type != module->types[SPB_STATE].address && type != module->types[SPB_LAYOUT].address) return false;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, module->metadata);
   lua_pushvalue(L, first + 1);
   lua_rawget(L, -2);
   bool marked = lua_toboolean(L, -1);

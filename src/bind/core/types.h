@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "bind/core/call.h"
+#include "bind/core/weak_set.h"
 
 /* A submodule's open function finds these two tables on the stack, and leaves the stack as it was. */
 #define SPB_PUBLIC 1  /* becomes `sp` */
@@ -33,10 +34,6 @@ static inline int spb_index_method(lua_State *L) {
 
 /* Pushes a zeroed userdata of this type. */
 void *spb_new(lua_State *L, SpbType type, size_t size);
-
-/* Adds the value on top of the stack to a table in the registry that does not keep it alive. `*set` is that
- * table's reference, or 0 until it is first needed. */
-void spb_add_to_weak_set(lua_State *L, int *set);
 
 /* Gives the userdata on top of the stack this type. Lua does not finalize what a finalizer makes during
  * lua_close, so whatever finalizers make is listed, for spb_finalize_late_objects. */
