@@ -3,10 +3,15 @@ local check = require "statepack.check"
 local files = require "statepack.files"
 local listing = require "statepack.listing"
 local core = require "statepack.core"
+local numeric = require "statepack.numeric"
 
 local KINDS = { "missing", "unexpected", "mismatched", "changed" }
 
 local function form(dtype, shape) return (dtype or "") .. listing.shape(shape) end
+
+local function distance(record)
+  return ("relative %s, maxAbs %s"):format(listing.number(record.relative), listing.number(record.maxAbs))
+end
 
 local details = {}
 
@@ -16,21 +21,18 @@ function details.unexpected(record) return form(record.dtype, record.shape) .. "
 
 function details.mismatched(record)
   local forms = form(record.dtype, record.shape) .. " against " .. form(record.otherDtype, record.otherShape)
-  return record.maxAbs and forms .. ", maxAbs " .. listing.number(record.maxAbs) or forms
+  return record.maxAbs and forms .. ", " .. distance(record) or forms
 end
 
 function details.changed(record)
   if not record.count then return "bytes differ" end
   if record.count == 0 then return "only in the sign of a zero or the bits of a NaN" end
-  return ("maxAbs %s, in %s"):format(
-    listing.number(record.maxAbs),
-    listing.counted(record.count, "value", "values")
-  )
+  return distance(record) .. ", in " .. listing.counted(record.count, "value", "values")
 end
 
 local Diff = { __name = "Diff" }
 
----@param diff table<string, table[]>
+---@param diff table<string, table>
 function Diff.__tostring(diff)
   local rows, counts = {}, {}
   for _, kind in ipairs(KINDS) do
@@ -39,14 +41,19 @@ function Diff.__tostring(diff)
     end
     if #diff[kind] > 0 then counts[#counts + 1] = listing.count(#diff[kind]) .. " " .. kind end
   end
-  if #rows == 0 then return "no differences" end
   local lines = listing.align(rows, "lll")
+  if diff.prefix then
+    local first, second = check.describe(diff.prefix.first), check.describe(diff.prefix.second)
+    table.insert(lines, 1, ("prefix: %s in the first is %s in the second"):format(first, second))
+    table.insert(counts, 1, "another prefix")
+  end
+  if #lines == 0 then return "no differences" end
   lines[#lines + 1] = "total: " .. table.concat(counts, ", ")
   return table.concat(lines, "\n")
 end
 
 local function checkTolerance(options)
-  local tolerance = check.options(options, { "atol", "rtol" })
+  local tolerance = { atol = options.atol, rtol = options.rtol }
   for key, bound in pairs(tolerance) do
     check.expect(type(bound) == "number" and bound >= 0, "a number of at least 0 for " .. key, bound)
   end
@@ -74,10 +81,27 @@ local function isNamed(entries) return entries[1] ~= nil and type(entries[1].nam
 
 local function describe(entry) return { name = entry.name, dtype = entry.dtype, shape = entry.shape } end
 
---- Of two tensors of one shape and different types, or NaN if the values of either cannot be converted.
-local function maxDifference(x, y)
-  local _, maxAbs = core.internal.compare(x, y)
-  return maxAbs or (0 / 0)
+local subtract = core.public.kernel(function(x, y)
+  local wide = x:isFloat() and numeric.wideType(x) == "f32" and numeric.wideType(y) or "f64"
+  return y:to(wide) - x:to(wide)
+end)
+
+--- The norm of the change, over that of `x`.
+local function relativeChange(x, y)
+  x = numeric.computable(x)
+  local change = subtract(x, numeric.computable(y))
+  local norm = change:norm()
+  change:free()
+  return norm == 0 and 0 or norm / x:norm()
+end
+
+--- Notes how far apart two tensors of one shape are: NaN if the values of either cannot be converted. Returns how many
+--- values are not close.
+local function measure(record, x, y, tolerance)
+  local count, maxAbs = core.internal.compare(x, y, tolerance)
+  record.maxAbs = maxAbs or (0 / 0)
+  record.relative = record.maxAbs > 0 and relativeChange(x, y) or record.maxAbs
+  return count
 end
 
 local function compare(result, entry, other, tolerance)
@@ -89,12 +113,12 @@ local function compare(result, entry, other, tolerance)
     x, y = entry.read(), other.read()
   end
   if not sameShape or entry.dtype and other.dtype and entry.dtype ~= other.dtype then
-    record.otherDtype, record.otherShape, record.maxAbs = other.dtype, other.shape, x and maxDifference(x, y)
+    record.otherDtype, record.otherShape = other.dtype, other.shape
+    if x then measure(record, x, y) end
     table.insert(result.mismatched, record)
   elseif x and x ~= y then
-    local count, maxAbs = core.internal.compare(x, y, tolerance)
-    record.count, record.maxAbs = count, maxAbs or (0 / 0)
-    if not (tolerance and count == 0) then table.insert(result.changed, record) end
+    record.count = measure(record, x, y, tolerance)
+    if not (tolerance and record.count == 0) then table.insert(result.changed, record) end
   end
   if x then
     x:free()
@@ -102,23 +126,73 @@ local function compare(result, entry, other, tolerance)
   end
 end
 
-local function diffEntries(ours, theirs, tolerance)
-  local byName, unmatched = isNamed(ours) and isNamed(theirs), {}
+-- Calls `f(prefix, rest)` for each way to take up to three leading parts off a name, or none. A number ends a prefix.
+local function eachSplit(name, f)
+  local at = 1
+  for _ = 0, 3 do
+    f(name:sub(1, at - 1), name:sub(at))
+    at = name:match("^%d*[^.%d][^.]*%.()", at)
+    if not at then return end
+  end
+end
+
+-- The exchange of prefixes that pairs the most entries, if it is more than half of one side's and more than none does.
+local function findPrefix(ours, theirs)
+  local prefixes, votes, best = {}, {}, { count = math.min(#ours, #theirs) / 2 }
+  for _, entry in ipairs(theirs) do
+    eachSplit(
+      entry.name,
+      function(prefix, rest)
+        prefixes[rest] = prefix == "" and ""
+          or prefixes[rest] == "" and ""
+          or prefixes[rest] == nil and prefix
+      end
+    )
+  end
+  for _, entry in ipairs(ours) do
+    eachSplit(entry.name, function(first, rest)
+      local second = prefixes[rest]
+      if not second or first ~= "" and second ~= "" and not rest:find "%." then return end
+      local key = first .. "\0" .. second
+      local vote = votes[key] or { first = first, second = second, count = 0 }
+      votes[key], vote.count = vote, vote.count + 1
+      if vote.count > best.count then best = vote end
+    end)
+  end
+  return best.first ~= best.second and { first = best.first, second = best.second } or nil
+end
+
+local function diffEntries(ours, theirs, options)
+  local tolerance, isWanted = checkTolerance(options), listing.selector(options.only, "only")
+  local byName, unmatched, selected = isNamed(ours) and isNamed(theirs), {}, false
   for i, entry in ipairs(theirs) do
     unmatched[byName and entry.name or i] = entry
   end
-  local result = { missing = {}, unexpected = {}, mismatched = {}, changed = {} }
+  local prefix = options.acrossPrefix and byName and findPrefix(ours, theirs) or nil
+  local result = { missing = {}, unexpected = {}, mismatched = {}, changed = {}, prefix = prefix }
   for i, entry in ipairs(ours) do
     local key = byName and entry.name or i
-    if unmatched[key] then
-      compare(result, entry, unmatched[key], tolerance)
-    else
-      table.insert(result.missing, describe(entry))
+    local renamed = prefix
+      and key:sub(1, #prefix.first) == prefix.first
+      and prefix.second .. key:sub(#prefix.first + 1)
+    key = renamed and unmatched[renamed] and renamed or key
+    if isWanted(entry.name) or unmatched[key] and isWanted(unmatched[key].name) then
+      selected = true
+      if unmatched[key] then
+        compare(result, entry, unmatched[key], tolerance)
+      else
+        table.insert(result.missing, describe(entry))
+      end
     end
     unmatched[key] = nil
   end
   for i, entry in ipairs(theirs) do
-    if unmatched[byName and entry.name or i] then table.insert(result.unexpected, describe(entry)) end
+    if unmatched[byName and entry.name or i] and isWanted(entry.name) then
+      table.insert(result.unexpected, describe(entry))
+    end
+  end
+  if options.only and not (selected or result.unexpected[1]) then
+    check.fail("%s matches no entry", check.describe(options.only))
   end
   return setmetatable(result, Diff)
 end
@@ -130,14 +204,15 @@ end
 
 ---@param a statepack.Container|statepack.Layout|string
 ---@param b statepack.Container|statepack.Layout|string
----@param options? statepack.Tolerance
+---@param options? statepack.DiffOptions
 ---@return statepack.Diff
 local function diff(a, b, options)
   checkOperand(a)
   checkOperand(b)
-  local tolerance = checkTolerance(options)
+  options = check.options(options, { "atol", "rtol", "only", "acrossPrefix" })
+  numeric.flag("acrossPrefix", options.acrossPrefix)
   return withEntries(a, function(ours)
-    return withEntries(b, function(theirs) return diffEntries(ours, theirs, tolerance) end)
+    return withEntries(b, function(theirs) return diffEntries(ours, theirs, options) end)
   end)
 end
 

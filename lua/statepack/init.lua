@@ -14,7 +14,8 @@ sp.einsum = require "statepack.einsum"
 sp.nn = require "statepack.nn"
 sp.optim = require "statepack.optim"
 sp.merge = require "statepack.merge"
-core.internal.methods.State.summary = require "statepack.summary"
+core.internal.methods.State.summary = require("statepack.summary").text
+core.internal.methods.Tensor.svd = require "statepack.svd"
 sp.stream = require "statepack.stream"
 
 return sp

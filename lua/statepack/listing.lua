@@ -1,4 +1,5 @@
 --- The pieces of text that `summary` and `diff` print. None depends on the locale.
+local check = require "statepack.check"
 local internal = require("statepack.core").internal
 
 local listing = {}
@@ -38,6 +39,43 @@ function listing.count(n) return (("%.0f"):format(n):reverse():gsub("%d%d%d", "%
 ---@param many string
 ---@return string
 function listing.counted(n, one, many) return listing.count(n) .. " " .. (n == 1 and one or many) end
+
+--- Sorts records by the numbers in their names, so that layer 2 comes before layer 10. Otherwise names keep the order
+--- in which their beginnings first appear.
+---@param records {name: string|integer}[]
+function listing.sortLayers(records)
+  local root, count, keys = {}, 0, {}
+  local function child(node, part)
+    if not node[part] then
+      count = count + 1
+      node[part] = { count }
+    end
+    return node[part]
+  end
+  for _, record in ipairs(records) do
+    local node, parts = root, {}
+    for text, digits in (record.name .. "."):gmatch "(%D*)(%d*)" do
+      node = child(node, text)
+      parts[#parts + 1] = ("%010d%s%s"):format(node[1], ("0"):rep(20 - #digits), digits)
+      node = child(node, digits)
+    end
+    keys[record] = table.concat(parts)
+  end
+  table.sort(records, function(a, b) return keys[a] < keys[b] end)
+end
+
+--- A function that says whether an entry's name or position matches a Lua pattern, if one is given.
+---@param pattern any
+---@param option string Names the pattern in messages.
+---@return fun(key: string|integer): boolean
+function listing.selector(pattern, option)
+  check.expect(pattern == nil or type(pattern) == "string", "a pattern as " .. option, pattern)
+  return function(key)
+    local valid, found = pcall(string.match, tostring(key), pattern or "")
+    if not valid then check.fail("%s: %s", option, found) end
+    return found ~= nil
+  end
+end
 
 local function width(text) return #text:gsub("[\128-\191]", "") end
 

@@ -47,4 +47,9 @@ function numeric.wideType(tensor) return tensor:dtype() == "f64" and "f64" or "f
 ---@param dtype string
 function numeric.as(tensor, dtype) return tensor:dtype() == dtype and tensor or tensor:to(dtype) end
 
+local ONLY_CONVERT = { u16 = "f32", u32 = "f64", u64 = "f64", f8_e4m3 = "f32", f8_e5m2 = "f32" }
+
+--- The tensor, or a copy in a wider type if its own can only be converted.
+function numeric.computable(tensor) return numeric.as(tensor, ONLY_CONVERT[tensor:dtype()] or tensor:dtype()) end
+
 return numeric

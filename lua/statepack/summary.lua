@@ -1,10 +1,13 @@
---- `state:summary()`: a table of a State's entries and their values.
+--- `state:summary()`: a table of a State's entries and their values. The command also prints the figures as JSON.
 local check = require "statepack.check"
 local listing = require "statepack.listing"
 local internal = require("statepack.core").internal
+local numeric = require "statepack.numeric"
 
-local HEADINGS = { "name", "type", "shape", "bytes", "min", "mean", "max", "NaN", "inf", "histogram" }
-local ALIGNMENT = "lllrrrrrrl"
+local summary = {}
+
+local HEADINGS = { "name", "type", "shape", "bytes", "min", "mean", "max", "std", "NaN", "inf", "histogram" }
+local ALIGNMENT = "lllrrrrrrrl"
 local BARS = { "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" }
 local UNITS = { "KiB", "MiB", "GiB", "TiB", "PiB" }
 local NONE = "-"
@@ -39,19 +42,20 @@ end
 
 local function countText(n) return n and listing.count(n) or NONE end
 
-local function row(key, tensor, statistics)
-  local integral = not tensor:isFloat()
+local function row(entry)
+  local integral = not entry.dtype:find "^b?f"
   return {
-    listing.key(key),
-    tensor:dtype(),
-    listing.shape(tensor:shape()),
-    byteText(statistics.bytes),
-    valueText(statistics.min, integral),
-    valueText(statistics.mean, integral),
-    valueText(statistics.max, integral),
-    countText(statistics.nans),
-    countText(statistics.infinities),
-    histogram(statistics),
+    listing.key(entry.name),
+    entry.dtype,
+    listing.shape(entry.shape),
+    byteText(entry.bytes),
+    valueText(entry.min, integral),
+    valueText(entry.mean, integral),
+    valueText(entry.max, integral),
+    valueText(entry.std, integral),
+    countText(entry.nans),
+    countText(entry.infinities),
+    histogram(entry),
   }
 end
 
@@ -65,22 +69,41 @@ local function totalText(entries, totals)
   )
 end
 
----@param state statepack.State
----@return string
-local function summary(state)
-  check.expect(check.typeOf(state) == "State", "a State", state)
-  local rows, totals = { HEADINGS }, { values = 0, bytes = 0, nans = 0, infinities = 0 }
-  for key, tensor in state:entries() do
-    local statistics = internal.statistics(tensor)
-    statistics.values = tensor:nElement()
-    rows[#rows + 1] = row(key, tensor, statistics)
-    for field, total in pairs(totals) do
-      totals[field] = total + (statistics[field] or 0)
-    end
-  end
-  local lines = listing.align(rows, ALIGNMENT)
-  lines[#lines + 1] = totalText(#state, totals)
-  return table.concat(lines, "\n")
+local function deviation(tensor, entry)
+  if not entry.min or entry.values - entry.nans - entry.infinities < 2 then return nil end
+  local values = numeric.computable(tensor)
+  if entry.nans + entry.infinities > 0 then values = values:maskedSelect(values:isFinite()) end
+  return values:std()
 end
 
-return check.export("summary", summary)
+--- A record for each entry, and the totals.
+---@param state statepack.State
+---@return table[], table<string, integer>
+function summary.figures(state)
+  local entries, totals = {}, { values = 0, bytes = 0, nans = 0, infinities = 0 }
+  for key, tensor in state:entries() do
+    local entry = internal.statistics(tensor)
+    entry.name, entry.dtype, entry.shape, entry.values =
+      key, tensor:dtype(), tensor:shape(), tensor:nElement()
+    entry.std = deviation(tensor, entry)
+    entries[#entries + 1] = entry
+    for field, total in pairs(totals) do
+      totals[field] = total + (entry[field] or 0)
+    end
+  end
+  return entries, totals
+end
+
+---@type fun(state: statepack.State): string
+summary.text = check.export("summary", function(state)
+  check.expect(check.typeOf(state) == "State", "a State", state)
+  local rows, entries, totals = { HEADINGS }, summary.figures(state)
+  for i, entry in ipairs(entries) do
+    rows[i + 1] = row(entry)
+  end
+  local lines = listing.align(rows, ALIGNMENT)
+  lines[#lines + 1] = totalText(#entries, totals)
+  return table.concat(lines, "\n")
+end)
+
+return summary

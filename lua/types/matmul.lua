@@ -27,3 +27,10 @@ function Tensor:matmul(b) end
 ---@param b statepack.Tensor
 ---@return statepack.Tensor
 function Tensor:matmul_(a, b) end
+
+--- The leading singular values and vectors of a matrix, which is about `(u * s):matmul(v:transpose())`.
+---@param options? {rank: integer?} how many; by default all
+---@return statepack.Tensor u
+---@return statepack.Tensor s
+---@return statepack.Tensor v
+function Tensor:svd(options) end

@@ -29,9 +29,11 @@ local State = {}
 ---@field otherDtype? string
 ---@field otherShape integer[]
 ---@field maxAbs? number the largest absolute difference, if the shapes agree
+---@field relative? number the norm of the difference over that of the first, if the shapes agree
 
 ---@class statepack.ChangedEntry: statepack.DiffEntry
 ---@field maxAbs number the largest absolute difference
+---@field relative number the norm of the difference over that of the first
 ---@field count? integer how many values are not close
 
 --- Prints a line for each difference.
@@ -40,6 +42,11 @@ local State = {}
 ---@field unexpected statepack.DiffEntry[] in the second only
 ---@field mismatched statepack.MismatchedEntry[]
 ---@field changed statepack.ChangedEntry[]
+---@field prefix? {first: string, second: string} what `acrossPrefix` has found
+
+---@class statepack.DiffOptions: statepack.Tolerance
+---@field only? string a Lua pattern for the names to compare
+---@field acrossPrefix? boolean pair entries whose names differ by a prefix
 
 --- The sum of all values, or along a dimension.
 ---@return number
@@ -188,6 +195,6 @@ function State:summary() end
 --- How two containers, layouts or checkpoints differ.
 ---@param a statepack.Container|statepack.Layout|string
 ---@param b statepack.Container|statepack.Layout|string
----@param options? statepack.Tolerance without one, any bit counts
+---@param options? statepack.DiffOptions without a tolerance, any bit counts
 ---@return statepack.Diff
 function sp.diff(a, b, options) end

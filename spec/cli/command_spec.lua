@@ -88,10 +88,25 @@ describeWithRocks("the statepack command #once", function()
     fails("statepack ls \"$(printf 'a\\377\\033')\"", "a\\xFF\\x1B")
   end)
 
-  it(
-    "summarises",
-    function() assert.equal(model:summary() .. "\n", succeeds "statepack summary a.safetensors") end
-  )
+  it("lists layers in the order of their numbers", function()
+    local entries = {}
+    for name in ("wte h.0.b h.0.a h.10.b h.10.a h.2.b h.2.a final"):gmatch "%S+" do
+      entries[#entries + 1] = { name, sp.ones { 1 } }
+    end
+    sp.State(entries):save(folder .. "/b.safetensors")
+    local names = succeeds "statepack ls b.safetensors | cut -d' ' -f1 | xargs"
+    assert.matches("name wte h.0.b h.0.a h.2.b h.2.a h.10.b h.10.a final total", names, 1, true)
+  end)
+
+  it("summarises", function()
+    assert.equal(model:summary() .. "\n", succeeds "statepack summary a.safetensors")
+    local summary = internal.parseJson(succeeds "statepack summary a.safetensors --only ^fc --json")
+    assert.same(
+      { "fc.weight", 31.5, 66 },
+      { summary.entries[1].name, summary.entries[1].mean, summary.total.values }
+    )
+    assert.near(math.sqrt(64 * 65 / 12), summary.entries[1].std, 1e-6)
+  end)
 
   it("compares, and says how in its status", function()
     model:set("fc.weight", model:get "fc.weight" + 0.5):save(folder .. "/b.safetensors")
@@ -99,13 +114,20 @@ describeWithRocks("the statepack command #once", function()
     assert.equal("no differences\n", succeeds "statepack diff a.safetensors a.safetensors")
     assert.equal("no differences\n", succeeds "statepack diff a.safetensors b.safetensors --atol 0.5")
     local output, _, status = command.shell(folder, "statepack diff a.safetensors b.safetensors --atol 0.4")
-    assert.same({ "changed  fc.weight  maxAbs 0.5, in 64 values\ntotal: 1 changed\n", 1 }, { output, status })
+    assert.same(
+      { "changed  fc.weight  relative 0.01369, maxAbs 0.5, in 64 values\ntotal: 1 changed\n", 1 },
+      { output, status }
+    )
     output, _, status = command.shell(folder, "statepack diff a.safetensors c.safetensors --json")
     local diff = internal.parseJson(output)
     assert.same(
       { 1, "steps", "NaN", {} },
       { status, diff.missing[1].name, diff.changed[1].maxAbs, diff.unexpected }
     )
+    assert.equal("no differences\n", succeeds "statepack diff a.safetensors c.safetensors --only bias")
+    model:rename("^", "bert."):save(folder .. "/d.safetensors")
+    output, _, status = command.shell(folder, "statepack diff a.safetensors d.safetensors --json")
+    assert.same({ 1, "bert." }, { status, internal.parseJson(output).prefix.second })
     fails("statepack diff a.safetensors absent", "absent")
   end)
 

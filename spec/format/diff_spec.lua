@@ -26,8 +26,22 @@ describe("diff", function()
     assert.same({ { name = "new", dtype = "i64", shape = {} } }, diff.unexpected)
     assert.same({
       { name = "grown", dtype = "f32", shape = { 2, 3 }, otherDtype = "f32", otherShape = { 4, 3 } },
-      { name = "cast", dtype = "f32", shape = { 2 }, otherDtype = "bf16", otherShape = { 2 }, maxAbs = 0 },
+      {
+        name = "cast",
+        dtype = "f32",
+        shape = { 2 },
+        otherDtype = "bf16",
+        otherShape = { 2 },
+        maxAbs = 0,
+        relative = 0,
+      },
     }, diff.mismatched)
+    assert.near(
+      (b:get "tuned" - a:get "tuned"):norm() / a:get("tuned"):norm(),
+      diff.changed[1].relative,
+      1e-12
+    )
+    diff.changed[1].relative = nil
     assert.same({ { name = "tuned", dtype = "f32", shape = { 3 }, maxAbs = 0.5, count = 2 } }, diff.changed)
   end)
 
@@ -36,12 +50,35 @@ describe("diff", function()
       "missing     old\\n  f32[3] in the first only",
       "unexpected  new    i64[] in the second only",
       "mismatched  grown  f32[2,3] against f32[4,3]",
-      "mismatched  cast   f32[2] against bf16[2], maxAbs 0",
-      "changed     tuned  maxAbs 0.5, in 2 values",
+      "mismatched  cast   f32[2] against bf16[2], relative 0, maxAbs 0",
+      "changed     tuned  relative 0.1494, maxAbs 0.5, in 2 values",
       "total: 1 missing, 1 unexpected, 2 mismatched, 1 changed",
     }
     assert.equal(table.concat(expected, "\n"), tostring(sp.diff(a, b)))
     assert.equal("no differences", tostring(sp.diff(a, a:clone())))
+  end)
+
+  it("compares only the names that match a pattern", function()
+    local diff = sp.diff(a, b, { only = "^[tn]" })
+    assert.same({ 0, 1, 0, 1 }, { #diff.missing, #diff.unexpected, #diff.mismatched, #diff.changed })
+    assert.matches("matches no entry", select(2, pcall(sp.diff, a, b, { only = "nothing" })))
+  end)
+
+  it("pairs entries across a prefix if it is asked to", function()
+    local one, across = sp.ones { 2 }, { acrossPrefix = true }
+    local base = sp.State { ["h.0.w"] = one, ["h.1.w"] = one, ["norm.w"] = one, ["head.w"] = one }
+    local tuned = base:set("h.1.w", one * 3):rename("^[hn][.o]", "bert.%0"):push(one, "score.w")
+    local diff = sp.diff(base, tuned, across)
+    assert.same({ first = "", second = "bert." }, diff.prefix)
+    assert.same({ {}, "score.w", 1 }, { diff.missing, diff.unexpected[1].name, #diff.unexpected })
+    assert.same({ "h.1.w", 2 }, { diff.changed[1].name, diff.changed[1].relative })
+    assert.equal(3, #sp.diff(base, tuned).missing)
+    diff = sp.diff(base:rename("^", "module."), base:rename("^", "a.b."), across)
+    assert.equal(
+      'prefix: "module." in the first is "a.b." in the second\ntotal: another prefix',
+      tostring(diff)
+    )
+    assert.is_nil(sp.diff(base, base:rename("h%.0", "h.2"), across).prefix)
   end)
 
   it("passes over changes within a tolerance", function()
@@ -83,7 +120,7 @@ describe("diff", function()
 
   it("takes a Layout for either side, and compares what that states", function()
     local diff, mismatched = sp.diff(a:layout(), b), sp.diff(a, b).mismatched
-    mismatched[2].maxAbs = nil
+    mismatched[2].maxAbs, mismatched[2].relative = nil, nil
     assert.same({ mismatched, {} }, { diff.mismatched, diff.changed })
     local untyped = sp.Layout { { "w", { 2 } }, { "b", { 1 } } }
     diff = sp.diff(sp.State { w = sp.ones({ 2 }, "f16"), b = sp.ones { 2 } }, untyped)

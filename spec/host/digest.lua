@@ -120,6 +120,9 @@ for _, dtype in ipairs(FLOATS) do
   local a, b = random { 15, 300 }, random { 300, 70 }
   show("matmul", a:matmul(b))
   show("matmul by a transpose", a:matmul(random({ 70, 300 }):transpose(1, 2)))
+  for _, factor in ipairs { b:svd { rank = 3 } } do
+    show("svd", factor)
+  end
   show("row by matrix", a[1]:matmul(b))
   show("matrix by vector", a:matmul(random { 300 }))
   show("vector by vector", random({ 4500 }):matmul(random { 4500 }))

@@ -120,6 +120,7 @@ PATTERNS = cases([
 LAYERS = cases([
     ("a:matmul(w:transpose()), sp.matmul(h, w[1]), t:narrow(2, 1, 37):matmul(w)", "a @ w.T, h.float() @ w[0], t[:, :37] @ w"),
     ("copy(t):matmul_(a:narrow(2, 1, 37), w)", "a[:, :37] @ w"),
+    ("(select(2, t:matmul(w:transpose()):matmul(w):svd { rank = 37 })) / 100", "torch.linalg.svdvals(t @ w.T @ w)[:37] / 100"),
     ("sp.einsum(t, w, 'r c, k c -> k r')", "einops.einsum(t, w, 'r c, k c -> k r')"),
     ("sp.compile(function(x, y) return (x:matmul(y:transpose()) + 1):relu(), x * 2 end)(t, w)", "(t @ w.T + 1).relu(), t * 2"),
     ("sp.compile(function(x) return x - x:mean(1) end):into(copy(t), a)", "a - a.mean(0)"),

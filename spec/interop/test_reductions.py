@@ -122,5 +122,7 @@ def test_norm_dot_and_summary_of_a_real_model(model):
     for row in rows:
         name, _, _, _, _, *statistics = row.split()
         t = tensors[name].double()
-        expected = [t.min().item(), t.mean().item(), t.max().item(), 0, 0]
-        assert [float(x) for x in statistics[:5]] == pytest.approx(expected, rel=1e-3), name
+        expected = [t.min().item(), t.mean().item(), t.max().item(), t.std().item(), 0, 0]
+        assert [math.nan if x == "-" else float(x) for x in statistics[:6]] == pytest.approx(
+            expected, rel=1e-3, nan_ok=True
+        ), name

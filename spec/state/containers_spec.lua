@@ -120,6 +120,11 @@ describe("only a State", function()
     assert.is_nil(state.w)
     assert.equal(b, state:get "get")
     expect.error('get: no entry is named "x"', function() state:get "x" end)
+    local layers = sp.State { ["model.h.1.weight"] = sp.ones { 1 }, ["model.h.2.weight"] = sp.ones { 1 } }
+    for _, name in ipairs { "model.h.2.wieght", "h.2.weight", "x.model.h.2.weight", "Model.H.2.weights" } do
+      expect.error('the nearest is "model.h.2.weight"', function() layers:get(name) end)
+    end
+    assert.is_nil(select(2, pcall(layers.get, layers, "classifier.bias")):find "nearest")
   end)
 
   it("names all its entries, each differently, or none", function()

@@ -6,6 +6,7 @@ local listing = require "statepack.listing"
 local locate = require "statepack.cli.locate"
 local output = require "statepack.cli.output"
 local sp = require "statepack"
+local summary = require "statepack.summary"
 
 local inspect = {}
 
@@ -22,13 +23,11 @@ local function linesOf(text)
 end
 
 local function selected(entries, pattern)
-  if not pattern then return entries end
-  local kept = {}
+  local kept, isWanted = {}, listing.selector(pattern, "--only")
   for _, entry in ipairs(entries) do
-    local valid, found = pcall(string.match, tostring(entry.name), pattern)
-    if not valid then check.fail("--only: %s", found) end
-    if found then kept[#kept + 1] = entry end
+    if isWanted(entry.name) then kept[#kept + 1] = entry end
   end
+  listing.sortLayers(kept)
   return kept
 end
 
@@ -89,22 +88,30 @@ function inspect.ls(args)
 end
 
 function inspect.summary(args)
-  local lines = linesOf(sp.load(locate.model(args.model), { only = args.only, mmap = true }):summary())
+  local state = sp.load(locate.model(args.model), { only = args.only, mmap = true })
+  if args.json then
+    local entries, totals = summary.figures(state)
+    return output.json { { "entries", entries }, { "total", totals, isObject = true } }
+  end
+  local lines = linesOf(state:summary())
   output.lines(lines, function(_, number) return (number == 1 or number == #lines) and "bold" or nil end)
 end
 
 function inspect.diff(args)
-  local diff = sp.diff(locate.model(args.a), locate.model(args.b), { atol = args.atol, rtol = args.rtol })
+  local options = { atol = args.atol, rtol = args.rtol, only = args.only, acrossPrefix = true }
+  local diff = sp.diff(locate.model(args.a), locate.model(args.b), options)
   local members, count = {}, 0
   for i, kind in ipairs { "missing", "unexpected", "mismatched", "changed" } do
+    listing.sortLayers(diff[kind])
     members[i], count = { kind, diff[kind] }, count + #diff[kind]
   end
+  members[#members + 1] = diff.prefix and { "prefix", diff.prefix, isObject = true }
   if args.json then
     output.json(members)
   else
     output.lines(linesOf(tostring(diff)), function(line) return DIFF_STYLES[line:match "^%a*"] end)
   end
-  return count == 0 and 0 or 1
+  return count == 0 and not diff.prefix and 0 or 1
 end
 
 return inspect

@@ -61,17 +61,20 @@ local function addReaders(parser)
   )
   addPath(summary, "model", "MODEL", "The model to summarise.")
   addOnly(summary)
+  summary:flag("--json", "Print JSON.")
 
   local diff = addCommand(
     parser,
     "diff",
     "Compare two models.",
-    "Exits with 0 if they are equal, 1 if they differ, and 2 on trouble.\nWithout a tolerance, every bit counts.",
+    "Exits with 0 if they are equal, 1 if they differ, and 2 on trouble.\nWithout a tolerance, every bit counts. Names may differ by a prefix.",
     "statepack diff before.pt after.safetensors",
+    "statepack diff base/ tuned/ --only mlp",
     "statepack diff a/ b/ --atol 1e-6 --json"
   )
   addPath(diff, "a", "A", "The first model.")
   addPath(diff, "b", "B", "The second model.")
+  addOnly(diff)
   diff:option("--atol", "Allow this absolute difference."):argname("X"):convert(number)
   diff:option("--rtol", "Allow this difference relative to B's value."):argname("X"):convert(number)
   diff:flag("--json", "Print JSON.")

@@ -1,5 +1,6 @@
 /* Between entries and Lua values: tables that stand for containers, keys, and names. */
 #include "bind/container/container.h"
+#include "state/nearest.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -95,10 +96,14 @@ int64_t spb_check_entry(lua_State *L, int index, const SpState *state) {
     return spb_check_index(L, index, state->count, "an entry's position");
   SpString name = spb_check_string(L, index, "");
   int64_t found = sp_state_find(state, name);
-  if (found < 0)
-    spb_fail(L, "no entry is named %s%s", sp_quote(name).text,
-             state->names || !state->count ? "" : ": these entries have no names");
-  return found;
+  if (found >= 0) return found;
+  SpNearest nearest = sp_nearest_start(name);
+  for (int64_t i = 0; state->names && i < state->count; i++)
+    sp_nearest_offer(&nearest, sp_entry_name(state, i));
+  if (nearest.found.bytes)
+    spb_fail(L, "no entry is named %s; the nearest is %s", sp_quote(name).text, sp_quote(nearest.found).text);
+  spb_fail(L, "no entry is named %s%s", sp_quote(name).text,
+           state->names || !state->count ? "" : ": these entries have no names");
 }
 
 SpState *spb_slice(lua_State *L, const SpState *state, int64_t first, int64_t count) {

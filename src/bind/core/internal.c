@@ -1,6 +1,7 @@
 /* What lua/statepack/ needs, so that both layers check, fail and print alike. */
 #include "bind/core/args.h"
 #include "bind/core/submodules.h"
+#include "state/nearest.h"
 
 #include <stdio.h>
 
@@ -65,6 +66,21 @@ static int escape(lua_State *L) {
   return 1;
 }
 
+/* (name, candidates) -> the one that a mistyped name was probably meant to be, or nil. */
+static int nearest(lua_State *L) {
+  SpNearest search = sp_nearest_start(spb_check_string(L, 1, "a name"));
+  int64_t count = spb_check_list(L, 2, "a list of names");
+  lua_settop(L, 2);
+  lua_pushnil(L);
+  for (int i = 1; i <= count; i++) {
+    lua_rawgeti(L, 2, i);
+    SpString candidate = spb_check_string(L, -1, "a name");
+    sp_nearest_offer(&search, candidate);
+    lua_remove(L, search.found.bytes == candidate.bytes ? -2 : -1);
+  }
+  return 1;
+}
+
 void spb_open_internal(lua_State *L) {
   static const SpbFunction functions[] = {
       {"guard", guard_function},
@@ -73,6 +89,7 @@ void spb_open_internal(lua_State *L) {
       {"checkList", check_list},
       {"checkOptions", check_options},
       {"escape", escape},
+      {"nearest", nearest},
       {NULL, NULL},
   };
   spb_add_functions(L, SPB_PRIVATE, functions);

@@ -48,7 +48,7 @@ end
 local SAVING = "metadata=metadata,format=format,maxShardSize=bytesLimit"
 
 list.declare("sp", {
-  ["container model " .. list.TOLERANCES] = "diff",
+  ["container model {atol=fraction,rtol=fraction,only=filter,acrossPrefix=boolean}"] = "diff",
   ["target {only=filter,mmap=boolean,dtype=dtype}"] = "load",
   ["target"] = "inspect",
   ["jsonPath"] = "readJson",

@@ -11,6 +11,7 @@ list.signatures["Tensor.matmul_"] = "square square factor"
 
 list.declare("Tensor", {
   ["factor"] = "matmul",
+  ["{rank=small}"] = "svd",
 })
 
 function make.contraction()
