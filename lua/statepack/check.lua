@@ -16,6 +16,31 @@ function check.export(name, f) return internal.guard(name, f) end
 ---@param ... any
 function check.fail(format, ...) error(internal.errorMark .. format:format(...), 0) end
 
+--- Runs `f`, and then `cleanUp` however that ended.
+---@generic T
+---@param cleanUp fun()
+---@param f fun(): T?
+---@return T
+function check.finally(cleanUp, f)
+  local succeeded, result = pcall(f)
+  cleanUp()
+  if not succeeded then error(result, 0) end
+  return result
+end
+
+--- Returns `f(...)`; or, if statepack refuses it, nil and the reason. Any other error passes, as Ctrl-C must.
+---@param f function
+---@param ... any
+---@return any, string?
+function check.attempt(f, ...)
+  local succeeded, result = pcall(f, ...)
+  if succeeded then return result end
+  if type(result) ~= "string" or result:sub(1, #internal.errorMark) ~= internal.errorMark then
+    error(result, 0)
+  end
+  return nil, result:sub(#internal.errorMark + 1)
+end
+
 --- The name of a value's type, which for ours is "Tensor", "State", "TensorPack" and so on.
 ---@type fun(value: any): string
 check.typeOf = internal.typeOf

@@ -49,8 +49,16 @@ local function enclose(open, items, close, indent, depth)
   return open .. inner .. table.concat(items, "," .. inner) .. outer .. close
 end
 
+local Verbatim = {}
+
+--- A value that is written as this text, which is valid JSON: a null, say.
+---@param text string
+---@return table
+function json.verbatim(text) return setmetatable({ text = text }, Verbatim) end
+
 local function encode(value, indent, depth)
   local kind = type(value)
+  if getmetatable(value) == Verbatim then return value.text end
   if kind == "string" then return encodeString(value) end
   if kind == "number" then return encodeNumber(value) end
   if kind == "boolean" then return tostring(value) end
@@ -106,29 +114,48 @@ local function splitMembers(text)
   return members
 end
 
---- The text of the JSON object at `path`, or of an empty one if there is none, with some keys set. The other
---- keys keep their text and their order, since a Lua table could not hold a null or tell `[]` from `{}`.
----@param path string?
+--- As the value of an override, it removes the key.
+json.absent = {}
+
+local function override(text, overrides, depth)
+  local members, rest = {}, {}
+  for key, value in pairs(overrides) do
+    rest[key] = value
+  end
+  local function put(key, value)
+    members[#members + 1] = value ~= json.absent and encodeString(key) .. ": " .. encode(value, 2, depth + 1)
+      or nil
+  end
+  local names = sortedKeys(overrides)
+  for _, old in ipairs(splitMembers(text)) do
+    local keyEnd = endOfString(old, 1)
+    local key, inner = internal.parseJson("[" .. old:sub(1, keyEnd) .. "]")[1], {}
+    local start = overrides[key] == nil and old:match("^%s*:%s*(){", keyEnd + 1)
+    for _, name in ipairs(start and names or {}) do
+      if name:sub(1, #key + 1) == key .. "." then
+        inner[name:sub(#key + 2)], rest[name] = overrides[name], nil
+      end
+    end
+    if overrides[key] ~= nil then
+      put(key, overrides[key])
+    else
+      members[#members + 1] = next(inner)
+          and old:sub(1, start - 1) .. override(old:sub(start), inner, depth + 1)
+        or old
+    end
+    rest[key] = nil
+  end
+  for _, key in ipairs(sortedKeys(rest)) do
+    put(key, rest[key])
+  end
+  return enclose("{", members, "}", 2, depth)
+end
+
+--- The text of a valid JSON object with some keys set. "a.b" is the key "b" of the object "a", if there is such an
+--- object. The other keys keep their text and order, since a Lua table could not hold a null or tell `[]` from `{}`.
+---@param text string
 ---@param overrides table<string, any>
 ---@return string
-function json.override(path, overrides)
-  local object, order, text
-  if path then
-    object, order, text = internal.readJson(path)
-  end
-  if object and not order[object] then check.fail("%s is not a JSON object", check.describe(path)) end
-
-  local function member(key) return encodeString(key) .. ": " .. encode(overrides[key], 2, 1) end
-  local members, present = splitMembers(text or "{}"), {}
-  for i, old in ipairs(members) do
-    local key = internal.parseJson("[" .. old:sub(1, endOfString(old, 1)) .. "]")[1]
-    if overrides[key] ~= nil then members[i] = member(key) end
-    present[key] = true
-  end
-  for _, key in ipairs(sortedKeys(overrides)) do
-    if not present[key] then members[#members + 1] = member(key) end
-  end
-  return enclose("{", members, "}", 2, 0) .. "\n"
-end
+function json.override(text, overrides) return override(text, overrides, 0) .. "\n" end
 
 return json

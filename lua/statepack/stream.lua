@@ -2,9 +2,71 @@
 --- fit in memory.
 local check = require "statepack.check"
 local files = require "statepack.files"
+local internal = require("statepack.core").internal
+local model = require "statepack.model"
 local sp = require("statepack.core").public
+local surgery = require "statepack.surgery"
 
-local OPTIONS = { "only", "dtype", (table.unpack or unpack)(files.writeOptions) }
+local unpack = table.unpack or unpack
+
+local OPTIONS = { "only", "dtype", unpack(model.writeOptions) }
+
+local function save(container, path, options, ...)
+  check.expect(check.isContainer(container), "a State or a TensorPack", container)
+  check.expect(type(path) == "string", "a path", path)
+  if next { ... } then check.fail("expected at most 3 arguments, got %d", 3 + select("#", ...)) end
+  model.write(path, model.withOptions({ container = container }, check.options(options, model.saveOptions)))
+  return container
+end
+
+local function freeAll(list)
+  for _, item in ipairs(list) do
+    item:free()
+  end
+end
+
+-- A kernel as a callback. As on containers, it never turns a counter or a mask into floats.
+local function asCallback(kernel, count, made)
+  return function(...)
+    local first, results = ..., { kernel(unpack({ ... }, 1, count)) }
+    check.expect(#results == 1, "a kernel with one result", #results)
+    made[#made + 1] = results[1]
+    return results[1]:isFloat() and not first:isFloat() and first or results[1]
+  end
+end
+
+local function zipSources(sources, path, f, options)
+  local first = sources[1]
+  for i = 2, #sources do
+    internal.matchLayouts(first.layout, sources[i].layout)
+  end
+  local function produce(key, index)
+    local tensors = {}
+    return check.finally(function() freeAll(tensors) end, function()
+      for i, source in ipairs(sources) do
+        tensors[i] = source:get(source:has(key) and key or index)
+      end
+      local callback = type(f) == "function" and f or asCallback(f, #sources, tensors)
+      return internal.zipEntry(first.layout, index, callback, unpack(tensors))
+    end)
+  end
+  model.write(
+    path,
+    model.withOptions({ layout = first.layout, produce = produce, sources = sources }, options)
+  )
+end
+
+local function mapSource(source, path, f, options)
+  local written = 0
+  local function step(key, index, put)
+    local function add(name, tensor)
+      written = written + 1
+      put(type(name) == "string" and name or written, tensor)
+    end
+    surgery.addEntries(add, f(source:get(index), key), index, key)
+  end
+  model.write(path, model.withOptions({ layout = source.layout, step = step, sources = { source } }, options))
+end
 
 --- Calls `f(x1, ..., xn, key)` on each entry of the inputs in turn, and saves the results to `outPath`.
 ---@param inputs (string|any)[] paths, or containers that are in memory already
@@ -20,7 +82,8 @@ local function stream(inputs, outPath, f, options)
   if #own == 0 then check.fail "expected at least one input" end
   check.expect(type(outPath) == "string", "a path to write to", outPath)
   check.expect(type(f) == "function" or check.typeOf(f) == "Kernel", "a function or a kernel", f)
-  files.stream(own, outPath, f, check.options(options, OPTIONS))
+  options = check.options(options, OPTIONS)
+  files.using(own, function(sources) zipSources(sources, outPath, f, options) end, options)
 end
 
 --- Saves to `outPath` what `f(tensor, key)` makes of each entry of the input, as `flatMap` would.
@@ -32,11 +95,12 @@ local function transform(input, outPath, f, options)
   check.expect(input ~= nil, "a path or a State", nil)
   check.expect(type(outPath) == "string", "a path to write to", outPath)
   check.expect(type(f) == "function", "a function", f)
-  files.transform(input, outPath, f, check.options(options, OPTIONS))
+  options = check.options(options, OPTIONS)
+  files.using({ input }, function(sources) mapSource(sources[1], outPath, f, options) end, options)
 end
 
-local save = check.export("save", files.save)
-check.methods.State.save, check.methods.TensorPack.save = save, save
+check.methods.State.save = check.export("save", save)
+check.methods.TensorPack.save = check.methods.State.save
 sp.transform = check.export("transform", transform)
 
 return check.export("stream", stream)

@@ -148,21 +148,31 @@ local function addResults(add, results, index, key)
   end
 end
 
+local surgery = {}
+
+--- Calls `add(name, tensor, index, key)` for each entry that `flatMap`'s function has returned for the entry `index`.
+---@param add fun(name: string|integer|nil, tensor: any, index: integer, key: string|integer)
+---@param result any
+---@param index integer
+---@param key string|integer
+function surgery.addEntries(add, result, index, key)
+  if isTensor(result) then
+    add(key, result:alias(), index, key)
+  elseif check.isContainer(result) then
+    for name, part in result:entries() do
+      add(name, part, index, key)
+    end
+  elseif result ~= false then
+    addResults(add, result, index, key)
+  end
+end
+
 local function flatMap(state, f)
   checkState(state)
   check.expect(type(f) == "function", "a function", f)
   local add, finish = builder()
   for index, key, tensor in numbered(state) do
-    local result = f(tensor, key)
-    if isTensor(result) then
-      add(key, result:alias(), index, key)
-    elseif check.isContainer(result) then
-      for name, part in result:entries() do
-        add(name, part, index, key)
-      end
-    elseif result ~= false then
-      addResults(add, result, index, key)
-    end
+    surgery.addEntries(add, f(tensor, key), index, key)
   end
   return finish()
 end
@@ -170,3 +180,5 @@ end
 for name, method in pairs { filter = filter, drop = drop, rename = rename, flatMap = flatMap } do
   check.methods.State[name] = check.export(name, method)
 end
+
+return surgery

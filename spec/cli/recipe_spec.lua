@@ -116,7 +116,6 @@ describeWithRocks("statepack merge #once", function()
       n_layer = 4,
       layer_types = { "rising1", "rising2", "rising0", "one2" },
       tie_word_embeddings = true,
-      torch_dtype = "bfloat16",
     }, config)
   end)
 

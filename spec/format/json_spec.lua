@@ -51,12 +51,19 @@ describe("JSON", function()
   end)
 
   it("keeps the text of the keys that are not overridden", function()
-    local path = file '{"z": null, "n": {"n": [1, "}"]} , "a\\"": {}, "eps": 1e-05, "l": [], "x": 1.0\n}'
+    local text = '{"z": null, "n": {"n": [1, "}"]} , "a\\"": {}, "eps": 1e-05, "l": [], "x": 1.0\n}'
     assert.equal(
       '{\n  "z": null,\n  "n": 6,\n  "a\\"": {},\n  "eps": 1e-05,\n  "l": [],\n  "x": 1.0,\n  "new": false\n}\n',
-      json.override(path, { n = 6, new = false })
+      json.override(text, { n = 6, new = false })
     )
-    assert.equal('{\n  "a": "b"\n}\n', json.override(nil, { a = "b" }))
-    refuses("is not a JSON object", json.override, file "[]", {})
+    assert.equal('{\n  "a": "b"\n}\n', json.override("{}", { a = "b" }))
+  end)
+
+  it("overrides and removes the keys of inner objects", function()
+    local changes = { ["t.n"] = 2, ["t.old"] = json.absent, ["u.v"] = json.verbatim "null" }
+    assert.equal(
+      '{\n  "t": {\n    "z": null,\n    "n": 2\n  },\n  "u.v": null\n}\n',
+      json.override('{"t": {"z": null, "n": 1, "old": 0}}', changes)
+    )
   end)
 end)

@@ -36,6 +36,7 @@ static inline const SpBlob *sp_blob_of(const SpStorage *unloaded) { return unloa
 typedef struct {
   SpState *entries; /* over unloaded storages */
   SpMetadata metadata;
+  const char *format;     /* its name */
   bool unnamed;           /* the names are only positions, written down because the format needs names */
   int64_t external_bytes; /* the size of any other files that the entries lie in */
 } SpCatalog;

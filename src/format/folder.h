@@ -1,5 +1,5 @@
 /* A model's folder while it is being saved: the folders to make, and the files that go beside the weights.
- * Those are written to temporary files first. lua/statepack/folder.lua decides which they are. */
+ * Those are written to temporary files first. lua/statepack/model/ decides which they are. */
 #ifndef SP_FORMAT_FOLDER_H
 #define SP_FORMAT_FOLDER_H
 

@@ -80,6 +80,7 @@ static bool check_growth(SpRuntime *rt, const SpState *entries, int64_t file_siz
 
 SpCatalog *sp_parse(SpRuntime *rt, const SpFormat *format, SpSource *source) {
   SpCatalog *catalog = sp_catalog_new(rt);
+  if (catalog) catalog->format = format->name;
   if (catalog && format->parse(rt, source, catalog) &&
       (format == &sp_shard_index ||
        check_growth(rt, catalog->entries, source->size + catalog->external_bytes)))

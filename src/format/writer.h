@@ -23,7 +23,7 @@ typedef struct {
 } SpWriteOptions;
 
 /* For entries with the names and shapes of `layout`. If `typed`, its own tensors will be put, and it must
- * outlast the writer. NULL on failure. */
+ * last until the writer is finished. NULL on failure. */
 SpWriter *sp_writer_new(SpRuntime *rt, const SpState *layout, bool typed, const SpWriteOptions *options);
 
 /* Adds an entry with this name, which may be SP_NO_NAME, and this tensor's shape to a layout that grows.

@@ -1,11 +1,11 @@
 --- The `statepack` command. Only this folder needs argparse and lyaml, and the library does not load it.
 local check = require "statepack.check"
-local files = require "statepack.files"
 local inspect = require "statepack.cli.inspect"
 local internal = require("statepack.core").internal
 local output = require "statepack.cli.output"
 local runScript = require "statepack.cli.script"
 local write = require "statepack.cli.write"
+local writer = require "statepack.model.write"
 
 local unpack = table.unpack or unpack
 
@@ -42,7 +42,7 @@ local function dispatch(argv)
   local args = parse(own)
   if args.command == "run" then return runScript(args, rest) end
   -- An earlier Ctrl-C is raised as this returns, so a command that ends as interrupted has changed nothing.
-  files.beforeSwitch = internal.ignoreInterrupts
+  writer.beforeSwitch = internal.ignoreInterrupts
   local succeeded, result = unpack(attempt(inspect[args.command] or write[args.command], args))
   if not succeeded then error(result, 0) end
   return result

@@ -96,7 +96,23 @@ local function addWriters(parser)
   addOut(convert, FILE_OR_FOLDER)
   convert:option("--dtype", "Cast floating entries, as to f32, f16 or bf16."):argname "TYPE"
   convert:option("--quantize", "Store a GGUF file's matrices as q8_0 or q4_0."):argname "BLOCKS"
-  addOnly(convert)
+  convert
+    :option("--only", "Take only the entries that match this Lua pattern. May be repeated.")
+    :count("*")
+    :argname "PATTERN"
+  convert
+    :option("--drop", "Leave out the entries that match this one. May be repeated.")
+    :count("*")
+    :argname "PATTERN"
+  convert
+    :option("--like", "Take the configuration and tokenizer from this model.")
+    :argname("FOLDER")
+    :convert(path)
+  convert
+    :option("--set", "Set a key of config.json, or of a GGUF header. May be repeated.")
+    :args(2)
+    :count("*")
+    :argname { "KEY", "VALUE" }
   convert
     :option("--rename", "Replace a Lua pattern in each name. May be repeated.")
     :args(2)

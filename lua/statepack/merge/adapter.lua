@@ -3,7 +3,7 @@ local check = require "statepack.check"
 local core = require "statepack.core"
 local folderOf = require("statepack.merge.names").folderOf
 local peft = require "statepack.merge.peft"
-local refuseQuantized = require "statepack.merge.quantized"
+local refuseQuantized = require("statepack.model.quantized").refuse
 local sources = require "statepack.merge.sources"
 
 local internal, sp = core.internal, core.public
@@ -192,7 +192,7 @@ return function(given, metadata, hasAlpha)
     file = findFile(given)
     state, metadata = sp.load(file)
   end
-  refuseQuantized(sources.entries(state:layout()), "the adapter")
+  refuseQuantized({ entries = sources.entries(state:layout()) }, "the adapter")
   local modules, whole = sortEntries(state)
   local config = configure(modules, file, metadata, hasAlpha)
   return {

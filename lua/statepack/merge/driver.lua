@@ -1,6 +1,6 @@
 --- What every merge does: check its options, and send the result to memory or to a file.
 local check = require "statepack.check"
-local files = require "statepack.files"
+local model = require "statepack.model"
 local sp = require("statepack.core").public
 
 local driver = {}
@@ -10,12 +10,12 @@ local driver = {}
 ---@return table
 function driver.options(options, ...)
   local keys = { "out", ... }
-  for _, key in ipairs(files.writeOptions) do
+  for _, key in ipairs(model.writeOptions) do
     keys[#keys + 1] = key
   end
   options = check.options(options, keys)
   check.expect(options.out == nil or type(options.out) == "string", "a path as out", options.out)
-  for _, key in ipairs(files.writeOptions) do
+  for _, key in ipairs(model.writeOptions) do
     if options[key] ~= nil and not options.out then
       check.fail("%s is for writing a file, and needs out", key)
     end
@@ -39,7 +39,10 @@ end
 
 local function write(first, options, make)
   local function produce(_, index) return make(index) end
-  files.write(options.out, layoutOf(first), produce, options, first.opened)
+  model.write(
+    options.out,
+    model.withOptions({ layout = layoutOf(first), produce = produce, sources = first.opened }, options)
+  )
 end
 
 --- Returns the model of `make(index)` for each of `first.entries`, or writes it to `options.out`.

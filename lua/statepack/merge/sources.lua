@@ -3,7 +3,7 @@ local check = require "statepack.check"
 local files = require "statepack.files"
 local internal = require("statepack.core").internal
 local names = require "statepack.merge.names"
-local refuseQuantized = require "statepack.merge.quantized"
+local refuseQuantized = require("statepack.model.quantized").refuse
 local sp = require("statepack.core").public
 
 -- Any further files are opened anew for each entry, since a process may hold only so many, shards included.
@@ -64,7 +64,7 @@ local function isNamed(file) return type(file.keys[1]) == "string" end
 -- The keys in `file` of the partners of `first`'s entries: by name if both have names, or else by position.
 local function match(first, firstLabel, file, label)
   local entries, byName = sources.entries(file.layout), isNamed(first) and isNamed(file)
-  refuseQuantized(entries, label)
+  refuseQuantized({ entries = entries }, label)
   local matched, problem = pcall(internal.matchLayouts, first.layout, file.layout)
   if not matched then
     local advice = byName and names.advice(sources.entries(first.layout), entries, firstLabel)

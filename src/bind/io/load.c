@@ -6,6 +6,7 @@
 #include "format/open.h"
 #include "kernel/blocks.h"
 #include "tensor/copy/copy.h"
+#include "tensor/overlap.h"
 
 /* Inspecting notes the kind of an entry that cannot be read under its name and this. */
 #define UNREADABLE_SUFFIX ".unreadable"
@@ -158,9 +159,11 @@ static void set_text(lua_State *L, const char *key, const char *text) {
   lua_setfield(L, -2, key);
 }
 
-/* (path) -> a record for each entry, metadata: see files.describe */
+/* (path) -> a record for each entry, metadata, the format's name: see files.describe */
 static int describe_entries(lua_State *L) {
   const SpCatalog *catalog = open_path(L, 1);
+  int64_t *first = spb_scratch(L, catalog->entries->count, sizeof *first);
+  spb_check_ok(L, sp_find_ties(spb_runtime(L), catalog->entries->tensors, catalog->entries->count, first));
   lua_newtable(L);
   for (int64_t i = 0; i < catalog->entries->count; i++) {
     const SpTensor *entry = catalog->entries->tensors[i];
@@ -174,10 +177,15 @@ static int describe_entries(lua_State *L) {
     set_text(L, "dtype", dtype);
     set_text(L, "stored", blob->blocks ? blob->blocks->name : dtype);
     set_text(L, "unreadable", blob->unreadable);
+    if (first[i] != i) {
+      lua_pushinteger(L, (lua_Integer)first[i] + 1);
+      lua_setfield(L, -2, "sameAs");
+    }
     lua_rawseti(L, -2, (int)i + 1);
   }
   spb_push_metadata(L, &catalog->metadata);
-  return 2;
+  lua_pushstring(L, catalog->format);
+  return 3;
 }
 
 typedef struct {

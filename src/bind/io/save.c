@@ -1,4 +1,5 @@
-/* encode, and what lua/statepack/files.lua saves with: a whole container, or a writer of single entries. */
+/* encode, and what lua/statepack/model/write.lua saves with: a whole container, or a writer of single
+ * entries. */
 #include "bind/container/container.h"
 #include "bind/core/submodules.h"
 #include "bind/io/metadata.h"
@@ -126,7 +127,7 @@ static SpWriteOptions *check_options(lua_State *L, int index, int fallback) {
   return options;
 }
 
-/* The arguments of saveContainer and openWriter. */
+/* The arguments of writeContainer and openWriter. */
 enum { ENTRIES = 1, OPTIONS, PATH, FOLDER_PLAN, FALLBACK_METADATA, GROWS };
 
 static SpWriteOptions *check_destination(lua_State *L) {
@@ -140,7 +141,8 @@ static SpWriteOptions *check_destination(lua_State *L) {
   return options;
 }
 
-/* Every callback runs before anything is written, so none can change what the writer relies on. */
+/* Every callback runs before anything is written, so none can change what the writer relies on.
+ * The writer is finished, and is the caller's. */
 static SpWriter *write_container(lua_State *L, const SpWriteOptions *options) {
   SpRuntime *rt = spb_runtime(L);
   const SpState *state = spb_check_container(L, ENTRIES);
@@ -151,22 +153,26 @@ static SpWriter *write_container(lua_State *L, const SpWriteOptions *options) {
     spb_push_key(L, state, i);
     blocks[i] = choose_blocks(L, quantize, state->tensors[i]);
   }
-  SpWriter *writer = spb_pin(L, sp_writer_new(rt, state, true, options), free_writer);
-  if (options->folder && spb_get_option(L, FOLDER_PLAN, "files"))
-    spb_check_ok(L, add_side_files(rt, writer, check_side_files(L, lua_gettop(L))));
-  for (int64_t i = 0; i < state->count; i++) {
+  SpWriter *writer = sp_writer_new(rt, state, true, options);
+  bool written = writer;
+  for (int64_t i = 0; written && i < state->count; i++) {
     sp_writer_quantize(writer, blocks[i]);
-    spb_check_ok(L, sp_check_usable(rt, state->tensors[i]) && sp_writer_put(rt, writer, state->tensors[i]));
+    written = sp_check_usable(rt, state->tensors[i]) && sp_writer_put(rt, writer, state->tensors[i]);
   }
-  spb_check_ok(L, options->path.bytes ? sp_writers_publish(rt, &writer, 1) : sp_writer_finish(rt, writer));
-  return writer;
+  if (written && sp_writer_finish(rt, writer)) return writer;
+  sp_writer_free(rt, writer);
+  spb_raise(L);
 }
 
-/* (container, options, path, a folder's plan or nil) */
-static int save_container(lua_State *L) {
+/* (container, options, path, a folder's plan or nil) -> a writer that has all its entries */
+static int write_whole(lua_State *L) {
   lua_settop(L, FOLDER_PLAN);
-  write_container(L, check_destination(L));
-  return 0;
+  const SpWriteOptions *options = check_destination(L);
+  SpbBox *box = spb_new_box(L, SPB_WRITER, free_writer);
+  int index = lua_gettop(L);
+  box->object = write_container(L, options);
+  lua_settop(L, index);
+  return 1;
 }
 
 static int encode(lua_State *L) {
@@ -174,7 +180,7 @@ static int encode(lua_State *L) {
   lua_settop(L, OPTIONS);
   spb_check_options(L, OPTIONS,
                     (const char *const[]){"metadata", "format", "quantize", "metadataTypes", NULL});
-  SpString bytes = sp_writer_bytes(write_container(L, check_options(L, OPTIONS, 0)));
+  SpString bytes = sp_writer_bytes(spb_pin(L, write_container(L, check_options(L, OPTIONS, 0)), free_writer));
   lua_pushlstring(L, bytes.bytes, bytes.length);
   return 1;
 }
@@ -242,7 +248,7 @@ static int ignore_interrupts(lua_State *L) {
 void spb_open_save(lua_State *L) {
   static const SpbFunction methods[] = {{"encode", encode}, {NULL, NULL}};
   static const SpbFunction writer[] = {
-      {"saveContainer", save_container},
+      {"writeContainer", write_whole},
       {"openWriter", open_writer},
       {"writeEntry", write_entry},
       {"addFiles", add_files},

@@ -1,6 +1,5 @@
 --- The keys of config.json that a merge changes.
 local check = require "statepack.check"
-local dtypes = require "statepack.cli.dtypes"
 
 local LAYER_COUNTS =
   { "num_hidden_layers", "n_layer", "n_layers", "num_layers", "num_transformer_layers", "num_blocks" }
@@ -38,7 +37,7 @@ return function(plan)
   local recipe = plan.recipe
   local reference = plan.models[recipe.reference]
   if not reference.config then return nil end
-  local changes = dtypes.configChanges(reference.config, recipe.outDtype or recipe.dtype)
+  local changes = {}
   if plan.layers[1] then changeLayers(changes, reference, plan.layers) end
   local wasTied = reference.config.tie_word_embeddings or not reference.head
   if plan.untied and wasTied then changes.tie_word_embeddings = false end

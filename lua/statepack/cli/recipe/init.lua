@@ -66,6 +66,7 @@ return function(path, out, seed, options)
 
     options.like, options.config, options.metadata = reference.folder, changedConfig(plan), {}
     local function produce(_, index) return run(plan.steps[index], recipe.method, rng) end
-    files.write((out:gsub("/?$", "/", 1)), sp.Layout(layout), produce, options, opened)
+    options.layout, options.produce, options.sources = sp.Layout(layout), produce, opened
+    require("statepack.model").write((out:gsub("/?$", "/", 1)), options)
   end)
 end

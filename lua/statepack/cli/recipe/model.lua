@@ -3,7 +3,7 @@ local check = require "statepack.check"
 local internal = require("statepack.core").internal
 local locate = require "statepack.cli.locate"
 local names = require "statepack.merge.names"
-local refuseQuantized = require "statepack.merge.quantized"
+local refuseQuantized = require("statepack.model.quantized").refuse
 local sources = require "statepack.merge.sources"
 
 --- Entries by name, with the names in order.
@@ -93,7 +93,7 @@ end
 local function readEntries(file, label)
   local all, entries = sources.entries(file.layout), {}
   if not (all[1] and all[1].name) then check.fail("%s has no named entries", label) end
-  refuseQuantized(all, label)
+  refuseQuantized({ entries = all }, label)
   for _, entry in ipairs(all) do
     if not isStaleBuffer(entry) then entries[#entries + 1] = entry end
   end

@@ -1,7 +1,7 @@
 --- Reads and checks a mergekit recipe. A recipe of `models` becomes one slice that has every layer.
 local check = require "statepack.check"
 local document = require "statepack.cli.recipe.document"
-local dtypes = require "statepack.cli.dtypes"
+local dtypes = require "statepack.model.dtypes"
 local methods = require "statepack.cli.recipe.methods"
 local parameters = require "statepack.cli.recipe.parameters"
 

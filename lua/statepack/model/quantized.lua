@@ -1,7 +1,10 @@
 --- Recognises quantized weights: integers or 8-bit floats that mean nothing without a scale or a zero point
---- stored beside them. Only names, types and shapes are looked at.
+--- stored beside them. No values are looked at.
 local check = require "statepack.check"
-local set = require("statepack.merge.names").set
+local config = require "statepack.model.config"
+local folder = require "statepack.model.folder"
+local internal = require("statepack.core").internal
+local set = require("statepack.model.names").set
 
 -- Words in the last part of a name. GPTQ, AWQ, bitsandbytes, compressed-tensors, MLX, HQQ, Quanto, MXFP4, ONNX
 -- and the FP8 checkpoints all keep to these.
@@ -42,10 +45,8 @@ local function scaleOf(entry, scales)
   end
 end
 
---- Raises if any of a model's entries is a quantized weight.
----@param entries statepack.merge.Entry[]
----@param label string Which model this is.
-return function(entries, label)
+-- Which entry is a quantized weight by its name and type, if any is.
+local function findEntry(entries)
   local suspects, scales, packed = {}, {}, {}
   for _, entry in ipairs(entries) do -- bitsandbytes can pack its 4-bit weights into any type, floating ones too.
     local weight = entry.name and entry.name:match "^(.*)%.quant_state%.bitsandbytes"
@@ -56,7 +57,7 @@ return function(entries, label)
     narrow = narrow or packed[entry.name or false]
     if narrow and entry.name and #entry.shape > 0 then suspects[#suspects + 1] = entry end
   end
-  if #suspects == 0 then return end
+  if #suspects == 0 then return nil end
 
   for _, entry in ipairs(entries) do
     local module, leaf = split(entry.name)
@@ -69,13 +70,40 @@ return function(entries, label)
   for _, entry in ipairs(suspects) do
     local scale = scaleOf(entry, scales)
     if scale then
-      check.fail(
-        "%s: %s is quantized (%s, with %s): merge the unquantized models, and quantize the result",
-        label,
-        check.entry(entry.index, entry.name),
-        entry.dtype,
-        check.describe(scale)
-      )
+      local found = check.entry(entry.index, entry.name)
+      return ("%s is quantized (%s, with %s)"):format(found, entry.dtype, check.describe(scale))
     end
   end
 end
+
+-- The key by which a configuration declares that its model is quantized. MLX and compressed-tensors have their own.
+local function findKey(model)
+  local settings, parent, name = model.config, folder.split(model.weights or "")
+  if not model.folder and folder.isLoaded(name) then settings = internal.readJson(parent .. "config.json") end
+  local found
+  config.eachSection(settings or {}, function(section, path)
+    for _, key in ipairs { "quantization_config", "compression_config", "quantization" } do
+      if type(section[key]) == "table" and next(section[key]) then found = found or path .. key end
+    end
+  end)
+  return found and "it is quantized (config.json has a " .. found .. ")"
+end
+
+local quantized = {}
+
+--- What shows that a model is quantized, or nil if it is not.
+---@param model statepack.model.Description|{entries: statepack.model.Entry[]}
+---@return string?
+function quantized.evidence(model) return findEntry(model.entries) or findKey(model) end
+
+--- Raises if a model that is to be merged is quantized.
+---@param model statepack.model.Description|{entries: statepack.model.Entry[]}
+---@param label string Which model this is.
+function quantized.refuse(model, label)
+  local evidence = quantized.evidence(model)
+  if evidence then
+    check.fail("%s: %s: merge the unquantized models, and quantize the result", label, evidence)
+  end
+end
+
+return quantized

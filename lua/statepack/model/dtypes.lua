@@ -4,7 +4,7 @@ local dtypes = {}
 local TORCH_NAMES = { f16 = "float16", bf16 = "bfloat16", f32 = "float32", f64 = "float64" }
 
 --- "bf16" for "bfloat16" or "torch.bfloat16".
----@param name string?
+---@param name any
 ---@return string?
 function dtypes.fromTorch(name)
   for dtype, torchName in pairs(TORCH_NAMES) do
@@ -12,15 +12,9 @@ function dtypes.fromTorch(name)
   end
 end
 
---- The keys that make a config.json state this type. Transformers has had two, and still reads the older.
----@param config table
+--- "bfloat16" for "bf16". Nil for a type that no model computes in.
 ---@param dtype string?
----@return table
-function dtypes.configChanges(config, dtype)
-  local changes = {}
-  if config.dtype then changes.dtype = TORCH_NAMES[dtype] end
-  if config.torch_dtype or not config.dtype then changes.torch_dtype = TORCH_NAMES[dtype] end
-  return changes
-end
+---@return string?
+function dtypes.toTorch(dtype) return TORCH_NAMES[dtype] end
 
 return dtypes

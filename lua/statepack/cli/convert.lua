@@ -1,0 +1,159 @@
+--- `statepack convert`: a model with other types, names or settings, or in another format.
+local cast = require "statepack.model.cast"
+local check = require "statepack.check"
+local destination = require "statepack.cli.destination"
+local dtypes = require "statepack.model.dtypes"
+local entries = require "statepack.model.entries"
+local files = require "statepack.files"
+local internal = require("statepack.core").internal
+local json = require "statepack.json"
+local locate = require "statepack.cli.locate"
+local model = require "statepack.model"
+local names = require "statepack.model.names"
+local quantized = require "statepack.model.quantized"
+local read = require "statepack.model.read"
+local sp = require "statepack"
+
+--- The patterns of `--only`, `--drop` and `--rename`, each of which must match some name.
+---@class statepack.cli.Patterns
+---@field args table
+---@field used table<string, true> By flag and pattern.
+local Patterns = {}
+Patterns.__index = Patterns
+
+function Patterns:apply(flag, search, name, pattern, replacement)
+  if type(name) ~= "string" then check.fail("%s: the entries have no names", flag) end
+  local valid, result, count = pcall(search, name, pattern, replacement)
+  if not valid then check.fail("%s: %s", flag, result) end
+  if result and (count ~= 0 or search == string.find) then self.used[flag .. pattern] = true end
+  return result
+end
+
+function Patterns:matches(flag, patterns, name)
+  local found = false
+  for _, pattern in ipairs(patterns) do
+    found = self:apply(flag, string.find, name, pattern) ~= nil or found
+  end
+  return found
+end
+
+function Patterns:keeps(name)
+  local args = self.args
+  local isDropped = self:matches("--drop", args.drop, name)
+  return (self:matches("--only", args.only, name) or not args.only[1]) and not isDropped
+end
+
+function Patterns:renamed(name)
+  for _, renaming in ipairs(self.args.rename) do
+    name = self:apply("--rename", string.gsub, name, renaming[1], renaming[2])
+  end
+  return name
+end
+
+-- Tries the patterns on every name in the model, so that one which does nothing stops the command before any work.
+function Patterns:check(whole)
+  local function try(part)
+    for _, record in ipairs(part.weights and files.describe(part.weights) or {}) do
+      if self:keeps(record.name) then self:renamed(record.name) end
+    end
+    for _, inner in ipairs(part.parts) do
+      try(inner)
+    end
+  end
+  local args = self.args
+  if args.only[1] or args.drop[1] or args.rename[1] then try(whole) end
+  for _, key in ipairs { "only", "drop", "rename" } do
+    for _, given in ipairs(args[key]) do
+      local pattern = given[1] or given
+      if not self.used["--" .. key .. pattern] then
+        check.fail("--%s %s matches no entry", key, check.describe(pattern))
+      end
+    end
+  end
+end
+
+local function checkType(name)
+  local dtype = dtypes.fromTorch(name) or name
+  if dtype and not sp.zeros({ 0 }, dtype):isFloat() then
+    check.fail("expected a floating type for --dtype, got %s", check.describe(name))
+  end
+  return dtype
+end
+
+-- An entry that the type cannot hold keeps its own. But a configuration states one type, to which the loader casts all.
+local function castEntry(tensor, dtype, entry, hasConfig)
+  local result = cast(tensor, dtype)
+  if not result and hasConfig and not names.isStaleBuffer(entry) then
+    local label = check.entry(entry.index, entry.name or entry.index)
+    check.fail("%s has values that are too large for %s", label, dtype)
+  end
+  if result and not rawequal(result, tensor) then tensor:free() end
+  return result or tensor
+end
+
+-- A value is JSON, or else a string, so that neither 4096 nor gelu needs quotes.
+local function configChanges(settings)
+  local changes = {}
+  for _, setting in ipairs(settings) do
+    local key, text = setting[1], setting[2]
+    if changes[key] ~= nil then check.fail("--set %s is given twice", check.describe(key)) end
+    local list = check.attempt(internal.parseJson, "[" .. text .. ", 0]")
+    if list and list[2] and not list[3] then
+      changes[key] = list[1]
+      if list[1] == nil or type(list[1]) == "table" then changes[key] = json.verbatim(text) end
+    else
+      changes[key] = text
+    end
+  end
+  return next(changes) and changes or nil
+end
+
+local function convertPart(part, place, new, patterns, dtype)
+  local evidence = dtype and quantized.evidence(part)
+  if evidence then
+    check.fail("%s: %s, and a cast would not apply its scales", check.describe(part.path), evidence)
+  end
+  files.using({ part.weights }, function(opened)
+    local source, layout = opened[1], {}
+    local kept = entries.of(source.layout)
+    if not kept[1] and part.entries[1] then
+      check.fail("no entry of %s would be left", check.describe(part.path))
+    end
+    for i, entry in ipairs(kept) do
+      layout[i] = entry.name and { patterns:renamed(entry.name), entry.shape } or entry.shape
+    end
+    local hasConfig = new.like.config and model.isFolder(place.path)
+    function new.produce(_, index)
+      local tensor = source:get(index)
+      return dtype and castEntry(tensor, dtype, kept[index], hasConfig) or tensor
+    end
+    new.layout, new.sources = sp.Layout(layout), opened
+    model.write(place, new)
+  end, { only = function(name) return patterns:keeps(name) end })
+end
+
+---@param args table
+return function(args)
+  local whole, dtype = model.read(locate.model(args.model)), checkType(args.dtype)
+  local like = args.like and read.template(locate.model(args.like))
+  local out = destination.path(args.out, like or whole)
+  local patterns = setmetatable({ args = args, used = {} }, Patterns)
+  patterns:check(whole)
+
+  local changes = configChanges(args.set)
+  for flag, given in pairs { ["--like"] = like, ["--set"] = changes } do
+    if given and not model.isFolder(out) then
+      check.fail("%s is for a model's folder: end OUT with a slash", flag)
+    end
+    if given and not whole.weights then check.fail("%s is for one model: give one part's folder", flag) end
+  end
+  model.eachPart({ whole }, out, function(parts, place)
+    local new, part = destination.options(args), parts[1]
+    new.quantize, new.like = args.quantize and args.quantize:lower(), part
+    new.keepsPlaces = not args.rename[1]
+    if part == whole then
+      new.like, new.config = like or part, changes
+    end
+    convertPart(part, place, new, patterns, dtype)
+  end)
+end

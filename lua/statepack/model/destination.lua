@@ -1,0 +1,107 @@
+--- Where a model is written, and what may be replaced there.
+local check = require "statepack.check"
+local folder = require "statepack.model.folder"
+local internal = require("statepack.core").internal
+local names = require "statepack.model.names"
+local read = require "statepack.model.read"
+
+local destination = {}
+
+-- The stems of the weights in a folder that loaders look for.
+local function stemsIn(found)
+  local stems = {}
+  for _, name in ipairs(found.weights) do
+    if folder.isLoaded(name) then stems[folder.stem(name)] = true end
+  end
+  return stems
+end
+
+local function holdsAdapter(path)
+  local stems = stemsIn(folder.list(path))
+  return internal.fileKind(path .. "adapter_config.json")
+    or stems.adapter_model and not (stems.model or stems.pytorch_model)
+end
+
+-- An adapter's names are known by their marks, or by being those of the adapter that they come from or replace.
+local function areAdapter(entries, path, like)
+  if names.areAdapter(entries) then return true end
+  local model = like and like.kind == "adapter" and like
+    or holdsAdapter(path) and check.attempt(read.model, path)
+  if not (model and model.kind == "adapter") then return false end
+  local known = names.index(model.entries)
+  for _, entry in ipairs(entries) do
+    if not known[entry.name or false] then return false end
+  end
+  return true
+end
+
+--- What the weights are called in the folder at `path`, without an extension. Diffusers and PEFT look only for their own
+--- names. Raises if a model would meet an adapter there: Transformers would load the one on top of the other.
+---@param path string
+---@param like statepack.model.Description?
+---@param entries statepack.model.Entry[]
+---@return string
+function destination.stem(path, like, entries)
+  local stems, hasAdapter = stemsIn(folder.list(path)), holdsAdapter(path)
+  local hasModel = stems.model or stems.pytorch_model
+  if (hasAdapter or like and like.kind == "adapter") and areAdapter(entries, path, like) then
+    if hasAdapter or not (hasModel or stems.diffusion_pytorch_model) then return "adapter_model" end
+    check.fail("%s holds a model, and this is an adapter: write to another folder", check.describe(path))
+  end
+  if hasAdapter then
+    check.fail(
+      "%s holds an adapter, and this is a whole model: write to another folder",
+      check.describe(path)
+    )
+  end
+  local own = like and like.weights and folder.stem((select(2, folder.split(like.weights))))
+  if own == "diffusion_pytorch_model" or own == "consolidated" and not (like and like.config) then
+    return own
+  end
+  local isDiffusers = like and like.config and like.config._diffusers_version
+    or not own and stems.diffusion_pytorch_model
+  return isDiffusers and not hasModel and "diffusion_pytorch_model" or "model"
+end
+
+--- The files at `path` that a loader would apply to a new model with these `files`, though they are not its own. They go
+--- with the earlier model that they belong to. Without one, somebody has put them there: a tokenizer stays if the new
+--- model has none, and anything else is refused.
+---@param path string
+---@param files table<string, statepack.model.File>
+---@return string[]
+function destination.staleFiles(path, files)
+  local found, hasTokenizer, stale = folder.list(path), false, {}
+  for _, name in ipairs(folder.list(path .. "additional_chat_templates/").files) do
+    table.insert(found.files, "additional_chat_templates/" .. name)
+  end
+  for name in pairs(files) do
+    hasTokenizer = hasTokenizer or folder.isTokenizerFile(name)
+  end
+  local hadModel = next(stemsIn(found)) or internal.fileKind(path .. "model_index.json")
+  for _, name in ipairs(found.files) do
+    if folder.isSettings(name) and not files[name] then
+      if hadModel then
+        stale[#stale + 1] = name
+      elseif hasTokenizer or not folder.isTokenizerFile(name) then
+        check.fail("%s would override the new model's settings: remove it", check.describe(path .. name))
+      end
+    end
+  end
+  return stale
+end
+
+--- Raises if the file at `path` holds more than tensors, which is all that would be left of it.
+---@param path string
+function destination.checkReplaceable(path)
+  local old = internal.fileKind(path) == "file"
+    and not path:find "%.gguf$"
+    and check.attempt(read.model, path)
+  if old and old.kind == "checkpoint" then
+    check.fail(
+      "%s holds more than a table of tensors, and the rest would be lost: write to another path",
+      check.describe(path)
+    )
+  end
+end
+
+return destination
