@@ -21,8 +21,6 @@
 
 #define SP_ACCUMULATOR_OPS(X) \
   X(ADD_PRODUCT,  a * b + x) \
-  X(SUB_PRODUCT,  x - a * b) \
-  X(PRODUCT_SUB,  a * b - x) \
   X(MIN,          lesser(x, a)) \
   X(MIN_AFTER,    lesser(a, x)) \
   X(MAX,          greater(x, a)) \

@@ -82,11 +82,7 @@
   X(CUBE,     cube,    1, a * a * a) \
   X(INVERSE,  inverse, 1, 1 / a) \
   X(INVERSE_SQUARE, inverse_square, 1, 1 / (a * a)) \
-  X(MUL_ADD,  mul_add, 3, a * b + c) \
-  X(MUL_SUB,  mul_sub, 3, a * b - c) \
-  X(SUB_MUL_FROM, sub_mul_from, 3, c - a * b) \
-  X(MUL_MUL,  mul_mul, 3, a * b * c) \
-  X(SUB_MUL,  sub_mul, 3, (a - b) * c)
+  X(MUL_ADD,  mul_add, 3, a * b + c)
 
 /* clang-format on */
 

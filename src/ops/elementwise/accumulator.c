@@ -64,15 +64,14 @@ static void add_unary(Builder *b, SpAccumulatorCode code, int operand) {
   add_op(b, code, NONE, NONE);
 }
 
-/* A product and a third operand: `then` follows a product in the registers, and `whole` takes the third
- * there. */
-static void add_product(Builder *b, SpAccumulatorCode then, SpAccumulatorCode whole, const int *operands) {
+/* The product of the first two operands, plus the third. */
+static void add_product(Builder *b, const int *operands) {
   if (b->held == operands[0] || b->held == operands[1]) {
     add_binary(b, SP_ACC_MUL, SP_ACC_MUL, operands);
-    add_op(b, then, operands[2], NONE);
+    add_op(b, SP_ACC_ADD, operands[2], NONE);
   } else {
     take(b, operands[2]);
-    add_op(b, whole, operands[0], operands[1]);
+    add_op(b, SP_ACC_ADD_PRODUCT, operands[0], operands[1]);
   }
 }
 
@@ -134,17 +133,7 @@ static bool add_arithmetic(Builder *b, const SpValue *step) {
     add_unary(b, SP_ACC_SQRT, operands[0]);
     add_op(b, SP_ACC_INVERSE, NONE, NONE);
     return true;
-  case SP_OP_MUL_ADD: add_product(b, SP_ACC_ADD, SP_ACC_ADD_PRODUCT, operands); return true;
-  case SP_OP_MUL_SUB: add_product(b, SP_ACC_SUB, SP_ACC_PRODUCT_SUB, operands); return true;
-  case SP_OP_SUB_MUL_FROM: add_product(b, SP_ACC_SUB_FROM, SP_ACC_SUB_PRODUCT, operands); return true;
-  case SP_OP_MUL_MUL:
-  case SP_OP_SUB_MUL:
-    if (step->op == SP_OP_MUL_MUL)
-      add_binary(b, SP_ACC_MUL, SP_ACC_MUL, operands);
-    else
-      add_binary(b, SP_ACC_SUB, SP_ACC_SUB_FROM, operands);
-    add_op(b, SP_ACC_MUL, operands[2], NONE);
-    return true;
+  case SP_OP_MUL_ADD: add_product(b, operands); return true;
   case SP_OP_CONVERT:
   case SP_OP_OUTPUT:
     /* Loading widens and storing narrows. The one conversion from f32 to f32 is a rounding. */

@@ -1,6 +1,6 @@
 /* From an IR to a program, in five passes:
  *   lower      one step for each operation, with every conversion and rounding spelt out
- *   combine    common pairs of steps become one
+ *   combine    a product and the sum that reads it become one step
  *   store      results go to the outputs, at once where that cannot spoil an input
  *   allocate   temporaries share slots
  *   accumulate see accumulator.c */
@@ -138,31 +138,19 @@ static void count_uses(Compiler *c) {
 }
 
 static void combine(Compiler *c) {
-  /* `outer`, with `inner` as its operand on this side, is `both` of inner's operands and outer's other. */
-  static const struct {
-    SpOp outer, inner;
-    int side;
-    SpOp both;
-  } pairs[] = {
-      {SP_OP_ADD, SP_OP_MUL, 1, SP_OP_MUL_ADD},      {SP_OP_ADD, SP_OP_MUL, 0, SP_OP_MUL_ADD},
-      {SP_OP_SUB, SP_OP_MUL, 1, SP_OP_SUB_MUL_FROM}, {SP_OP_SUB, SP_OP_MUL, 0, SP_OP_MUL_SUB},
-      {SP_OP_MUL, SP_OP_MUL, 0, SP_OP_MUL_MUL},      {SP_OP_MUL, SP_OP_MUL, 1, SP_OP_MUL_MUL},
-      {SP_OP_MUL, SP_OP_SUB, 0, SP_OP_SUB_MUL},      {SP_OP_MUL, SP_OP_SUB, 1, SP_OP_SUB_MUL},
-  };
   count_uses(c);
-  for (SpValue *outer = c->values; outer < c->values + c->count; outer++) {
-    for (size_t i = 0; outer->origin == SP_STEP && sp_is_float(outer->dtype) && i < SP_COUNT_OF(pairs); i++) {
-      SpValue *inner = &c->values[outer->operands[pairs[i].side]];
-      if (outer->op != pairs[i].outer || inner->origin != SP_STEP || inner->op != pairs[i].inner ||
-          inner->uses != 1)
-        continue;
-      outer->operands[2] = outer->operands[1 - pairs[i].side];
-      outer->operands[0] = inner->operands[0];
-      outer->operands[1] = inner->operands[1];
-      outer->operand_count = 3;
-      outer->op = pairs[i].both;
-      outer->loop = sp_elementwise_loop(c->isa, outer->op, outer->dtype);
-      inner->origin = SP_REMOVED;
+  for (SpValue *sum = c->values; sum < c->values + c->count; sum++) {
+    for (int side = 1; side >= 0 && sum->op == SP_OP_ADD && sum->origin == SP_STEP && sp_is_float(sum->dtype);
+         side--) {
+      SpValue *product = &c->values[sum->operands[side]];
+      if (product->origin != SP_STEP || product->op != SP_OP_MUL || product->uses != 1) continue;
+      sum->operands[2] = sum->operands[1 - side];
+      sum->operands[0] = product->operands[0];
+      sum->operands[1] = product->operands[1];
+      sum->operand_count = 3;
+      sum->op = SP_OP_MUL_ADD;
+      sum->loop = sp_elementwise_loop(c->isa, sum->op, sum->dtype);
+      product->origin = SP_REMOVED;
     }
   }
 }
@@ -277,6 +265,14 @@ static bool run_passes(SpRuntime *rt, Compiler *c) {
   c->program->block = block_length(c->program);
   find_broadcasting_loops(c);
   return sp_build_accumulator_program(rt, c->program, c->values, c->count);
+}
+
+void sp_program_release(SpRuntime *rt, SpProgram *program) {
+  if (!program || --program->references > 0) return;
+  sp_free(rt, program->steps);
+  sp_free(rt, program->accumulator);
+  sp_free(rt, program->constants);
+  sp_free(rt, program);
 }
 
 SpProgram *sp_compile(SpRuntime *rt, const SpIr *ir) {

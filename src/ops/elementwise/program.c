@@ -11,14 +11,6 @@ typedef struct SpProgramCache {
   SpProgram *programs[CACHE_SIZE];
 } SpProgramCache;
 
-void sp_program_release(SpRuntime *rt, SpProgram *program) {
-  if (!program || --program->references > 0) return;
-  sp_free(rt, program->steps);
-  sp_free(rt, program->accumulator);
-  sp_free(rt, program->constants);
-  sp_free(rt, program);
-}
-
 void sp_forget_programs(SpRuntime *rt) {
   for (int i = 0; rt->programs && i < CACHE_SIZE; i++) sp_program_release(rt, rt->programs->programs[i]);
   sp_free(rt, rt->programs);
