@@ -6,7 +6,7 @@
 
 #include "kernel/keys.h"
 #include "ops/reduce/access.h"
-#include "ops/reduce/reduce.h"
+#include "ops/reduce/kinds.h"
 
 /* A whole number of blocks, and enough that a line has at most 4096 spans. */
 static inline int64_t sp_span_length(int64_t line) {

@@ -4,7 +4,8 @@
 #ifndef SP_OPS_REDUCE_STRATEGY_H
 #define SP_OPS_REDUCE_STRATEGY_H
 
-#include "ops/reduce/reduce.h"
+#include "ops/operator.h"
+#include "ops/reduce/kinds.h"
 
 /* The `plan` and `run` of a call with one input and one result, whose type may be any that computes. */
 bool sp_plan_reduction(SpRuntime *rt, SpCall *call, SpReduction op, SpDimensions reduced);
