@@ -89,11 +89,8 @@
 /* The same for lines that are transposed into the tile. */
 #define SP_TRANSPOSED_TILE SP_THRESHOLD(1 << 16, 600)
 
-/* A shorter line stays in the cache anyway. */
-#define SP_MIN_SLAB_LINE SP_THRESHOLD(8192, 8)
-
 /* A tile's totals stay in the first-level cache. So do rows that are gathered, which share cache lines. */
-#define SP_TILE_BYTES SP_THRESHOLD(16384, 512)
+#define SP_TILE_BYTES SP_THRESHOLD(8192, 512)
 
 /* Threads get tiles at least this wide, and a tile's width is a multiple of it. */
 #define SP_TILE_STEP SP_THRESHOLD(64, 4)

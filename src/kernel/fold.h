@@ -53,6 +53,12 @@ typedef struct {
   };
 } SpFoldTask;
 
+/* A `rows` loop reads `together` rows side by side, which the processor's own prefetcher follows badly. This
+ * fetches the same place in the next group of short rows, or more of a long row. */
+static inline void sp_prefetch_rows(const void *values, int64_t pitch, int64_t together) {
+  __builtin_prefetch((const void *)((uintptr_t)values + (uintptr_t)(pitch <= 4096 ? together * pitch : 512)));
+}
+
 typedef void (*SpFoldLoop)(const SpFoldTask *task);
 
 typedef struct {

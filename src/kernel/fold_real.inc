@@ -176,10 +176,13 @@ SP_SPECIALISED void fold_strip(SpDtype type, SpFold fold, const SpFoldTask *t, i
     operands[v] = has_operands(fold) ? ((const Doubles *)(t->extras + j))[v] : splat(fixed);
   }
 #pragma GCC unroll 1
-  for (int64_t r = 0; r < t->rows; r++)
+  for (int64_t r = 0; r < t->rows; r++) {
+    const char *row = t->values + r * t->pitch;
+    for (int64_t at = 0; vectors > 1 && at < (int64_t)vectors * WIDTH * real_size(type); at += 64)
+      sp_prefetch_rows(row + j * real_size(type) + at, t->pitch, ROWS_TOGETHER);
     for (int64_t v = 0; v < vectors; v++)
-      totals[v] = step_vector(type, fold, totals[v], reals_at(type, t->values + r * t->pitch, j + v * WIDTH),
-                              operands[v]);
+      totals[v] = step_vector(type, fold, totals[v], reals_at(type, row, j + v * WIDTH), operands[v]);
+  }
   for (int m = 0; m < t->merges; m++)
     for (int v = 0; v < vectors; v++)
       totals[v] = JOIN(fold, ((const Doubles *)((double *)t->subtotals[m] + j))[v], totals[v]);

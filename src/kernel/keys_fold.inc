@@ -158,9 +158,11 @@ SP_SPECIALISED void TYPED(extreme_strip)(SpFold fold, Code c, const SpFoldTask *
   Key *totals = (Key *)t->totals + j;
   Finalists finalists = TYPED(enter)(c, t->resumes ? totals : (const Key *)t->values + j, count);
 #pragma GCC unroll 1
-  for (int64_t r = !t->resumes; r < t->rows; r++)
-    finalists =
-        TYPED(compete)(finalists, TYPED(enter)(c, (const Key *)(t->values + r * t->pitch) + j, count));
+  for (int64_t r = !t->resumes; r < t->rows; r++) {
+    const Key *x = (const Key *)(t->values + r * t->pitch) + j;
+    sp_prefetch_rows(x, t->pitch, ROWS_TOGETHER);
+    finalists = TYPED(compete)(finalists, TYPED(enter)(c, x, count));
+  }
   store_bytes(totals, (Bytes)TYPED(winners)(fold, c, finalists), count * (int64_t)sizeof(Key));
 }
 

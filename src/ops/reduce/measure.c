@@ -2,6 +2,7 @@
 #include "ops/reduce/measure.h"
 
 #include "base/runtime.h"
+#include "ops/operator.h"
 #include "ops/reduce/partial.h"
 
 typedef enum { NORM, FLOAT_DOT, INTEGER_DOT, ALL_CLOSE, COMPARE } Measure;

@@ -10,6 +10,12 @@
 /* How many blocks of one line a loop is given at once. */
 #define MAX_BLOCKS 8
 
+/* A smaller tensor stays in the cache, however it is read. The other two bound the memory for the parts'
+ * results. All three decide the order of additions. */
+#define MIN_PARTED_COUNT 8192
+#define MIN_PART_LENGTH 64
+#define MAX_PARTS (1 << 20)
+
 static const SpFold folds[] = {
     [SP_SUM] = SP_FOLD_SUM,
     [SP_PROD] = SP_FOLD_PRODUCT,
@@ -24,6 +30,14 @@ static const SpFold folds[] = {
     [SP_ANY] = SP_FOLD_MAX,
     [SP_ALL] = SP_FOLD_MIN,
 };
+
+SpDimensions sp_part_dimensions(const SpTensor *tensor) {
+  if (tensor->count < MIN_PARTED_COUNT) return 0;
+  int64_t length = 1;
+  int d = tensor->rank;
+  while (length < MIN_PART_LENGTH || tensor->count / length > MAX_PARTS) length *= tensor->shape[--d];
+  return length < tensor->count ? SP_ALL_DIMENSIONS << d : 0;
+}
 
 SpDtype sp_widened_type(SpDtype dtype) {
   if (sp_is_float(dtype)) return dtype == SP_F64 ? SP_F64 : SP_F32;
@@ -203,6 +217,21 @@ void sp_merge_partials(const SpReducer *reducer, SpPartials results, SpPartials 
     merge_positions(results, next, width);
   else
     sp_merge_totals(reducer, results.totals, next.totals, width);
+}
+
+void sp_merge_parts(const SpReducer *reducer, SpPartials parts, int64_t count, int64_t length) {
+  if (!sp_has_extras(reducer)) {
+    SpFold fold = reducer->fold == SP_FOLD_PRODUCT ? SP_FOLD_PRODUCT : SP_FOLD_SUM;
+    SP_KERNELS(reducer->access.isa, sp_fold_kernels)
+        ->of[SP_F64]
+        .lines(&(SpFoldTask){
+            .fold = fold, .values = parts.totals, .rows = 1, .length = count, .totals = parts.totals});
+    return;
+  }
+  for (int64_t i = 1; i < count; i++) {
+    if (reducer->fold == SP_FOLD_ARGMAX) parts.extras[i].integer += i * length;
+    sp_merge_partials(reducer, parts, sp_partials_from(reducer, parts, i), 1, i * length, length);
+  }
 }
 
 /* Gives NaN unless there is something to divide by. */

@@ -1,6 +1,9 @@
 /* The order of a reduction's arithmetic. A line is the elements that make one result, in row-major order.
  * It is cut into spans, and those into blocks, by its length alone. Each block gives a partial result;
- * these are merged in order within their span, and then the spans are. Threads only share out the spans. */
+ * these are merged in order within their span, and then the spans are. Threads only share out the spans.
+ *
+ * A large tensor that is reduced to one value is first cut into parts, such as the rows of a matrix, by its
+ * shape alone. Each part is a line, so those of a transposed matrix can be read side by side. */
 #ifndef SP_OPS_REDUCE_PARTIAL_H
 #define SP_OPS_REDUCE_PARTIAL_H
 
@@ -17,6 +20,9 @@ static inline int64_t sp_span_length(int64_t line) {
 static inline int64_t sp_span_count(int64_t line) {
   return sp_max(sp_ceil_div(line, sp_span_length(line)), 1);
 }
+
+/* The last few dimensions, which make one part of a whole reduction, or 0 if the tensor is a single line. */
+SpDimensions sp_part_dimensions(const SpTensor *tensor);
 
 /* The narrowest type with arithmetic and comparisons in fold.h that holds every value of a computing type. */
 SpDtype sp_widened_type(SpDtype dtype);
@@ -74,6 +80,11 @@ static inline bool sp_scales_squares(const SpReducer *reducer) {
   return reducer->op == SP_NORM && reducer->working == SP_F64;
 }
 
+static inline bool sp_has_extras(const SpReducer *reducer) {
+  return reducer->fold == SP_FOLD_SQUARED_OFFSETS || reducer->fold == SP_FOLD_ARGMAX ||
+         sp_scales_squares(reducer);
+}
+
 /* Whether a block's squares can be added to others as they are. */
 static inline bool sp_is_ordinary(double squares) { return !(squares < 0x1p-900 || squares > 0x1p900); }
 
@@ -98,6 +109,9 @@ void sp_merge_totals(const SpReducer *reducer, void *totals, const void *others,
 /* Adds the results for `added` more elements to those for the `before` that precede them. */
 void sp_merge_partials(const SpReducer *reducer, SpPartials results, SpPartials next, int64_t width,
                        int64_t before, int64_t added);
+
+/* Merges the results of `count` parts, each of this length, into the first. */
+void sp_merge_parts(const SpReducer *reducer, SpPartials parts, int64_t count, int64_t length);
 
 /* Turns the totals of whole lines, of this length, into final results of the same type. */
 void sp_finish_partials(const SpReducer *reducer, SpPartials results, int64_t width, int64_t length);

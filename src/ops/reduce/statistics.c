@@ -1,6 +1,7 @@
 #include "ops/reduce/statistics.h"
 
 #include "base/runtime.h"
+#include "ops/operator.h"
 #include "ops/reduce/partial.h"
 
 #include <inttypes.h>

@@ -3,20 +3,17 @@
 #include "base/runtime.h"
 #include "base/thresholds.h"
 #include "ops/reduce/columns.h"
-#include "ops/reduce/slabs.h"
 
 /* Fewer columns than this do not fill a vector. */
 #define MIN_COLUMNS 8
 
 enum { INPUT, RESULT };
 
-typedef enum { BY_LINES, BY_COLUMNS, BY_SLABS } Strategy;
-
 typedef struct {
-  Strategy strategy;
+  bool by_columns;
+  bool by_parts; /* of a whole reduction: the lines are its parts, whose results are merged at the end */
   SpReducer reducer;
   SpAccess writer;
-  SpSlabs slabs;
   struct {
     int64_t size, strides[2];
   } across; /* the kept axis that tiles lie along */
@@ -25,14 +22,19 @@ typedef struct {
   SpParallelLoop units;
   int64_t partials_bytes; /* for one unit */
   int64_t shared_bytes; /* of scratch memory, for every unit's partial results if lines have several spans */
+  int64_t parts_bytes;  /* after that, for the result of each part */
   SpIterator line, outer; /* the reduced axes, and the other kept ones */
 } ReductionPlan;
 
 /* Planning */
 
-static void split_axes(ReductionPlan *p, const SpTensor *input, SpDimensions reduced) {
+static void split_axes(ReductionPlan *p, const SpTensor *input, SpDimensions reduced, bool is_whole) {
+  bool ordered = sp_rounds(&p->reducer) || p->reducer.fold == SP_FOLD_ARGMAX;
+  SpDimensions of_parts = ordered && is_whole ? sp_part_dimensions(input) : 0;
+  p->by_parts = of_parts != 0;
+  if (p->by_parts) reduced = of_parts;
   sp_iterate_tensor(&p->line, input, reduced);
-  if (!sp_rounds(&p->reducer) && p->reducer.fold != SP_FOLD_ARGMAX) sp_iterator_sort(&p->line, 0);
+  if (!ordered) sp_iterator_sort(&p->line, 0);
   sp_iterator_init(&p->outer, 2);
   for (int d = input->rank - 1; d >= 0; d--) {
     int64_t strides[] = {[INPUT] = input->count > 0 ? input->strides[d] : 0, [RESULT] = p->outer.count};
@@ -80,24 +82,19 @@ static int64_t column_tile_width(const SpRuntime *rt, const ReductionPlan *p, in
 /* Sets the strategy and the tiles' width, and returns the scratch memory that a unit needs. */
 static int64_t choose_strategy(const SpRuntime *rt, ReductionPlan *p) {
   const SpAccess *access = &p->reducer.access;
-  if (suits_columns(p)) {
-    p->strategy = BY_COLUMNS;
+  p->by_columns = suits_columns(p);
+  if (p->by_columns) {
     p->width = sp_min(p->across.size, column_tile_width(rt, p, p->units.cost));
     SpTile widest = tile_of_width(p, NULL, p->width);
     return sp_columns_scratch_bytes(&widest);
   }
-  if (sp_plan_slabs(&p->slabs, access, &p->line)) {
-    p->strategy = BY_SLABS;
-    p->width = 1;
-    p->units.grain = p->slabs.spans;
-    return p->slabs.bytes + sp_buffer_bytes(access, SP_BLOCK);
-  }
-  p->strategy = BY_LINES;
   int64_t lines = sp_min(p->span / sp_max(p->line.count, 1), SP_TILE_BYTES / (int64_t)sizeof(SpCell));
   p->width = sp_min(p->across.size, sp_max(lines, 1));
   return sp_is_direct(access, &p->line) ? 0
                                         : sp_buffer_bytes(access, sp_min(p->width * p->line.count, SP_BLOCK));
 }
+
+static int64_t part_count(const ReductionPlan *p) { return p->outer.count * p->across.size; }
 
 bool sp_plan_reduction(SpRuntime *rt, SpCall *call, SpReduction op, SpDimensions reduced) {
   const SpTensor *input = call->inputs[0];
@@ -105,7 +102,7 @@ bool sp_plan_reduction(SpRuntime *rt, SpCall *call, SpReduction op, SpDimensions
   if (!p) return false;
   sp_init_reducer(&p->reducer, rt->isa, op, input->dtype);
   p->writer = sp_writing(rt->isa, p->reducer.total_type, call->results[0]->dtype);
-  split_axes(p, input, reduced);
+  split_axes(p, input, reduced, call->results[0]->count == 1);
   choose_across(p);
   p->span = sp_span_length(p->line.count);
   p->spans = sp_span_count(p->line.count);
@@ -117,7 +114,8 @@ bool sp_plan_reduction(SpRuntime *rt, SpCall *call, SpReduction op, SpDimensions
   p->units.count = p->tiles * p->spans;
   p->units.scratch_bytes = p->partials_bytes + unit_bytes;
   p->shared_bytes = p->spans > 1 ? p->units.count * p->partials_bytes : 0;
-  call->scratch_bytes = p->shared_bytes + sp_plan_loop(rt, &p->units);
+  p->parts_bytes = p->by_parts ? sp_partials_bytes(&p->reducer, part_count(p)) : 0;
+  call->scratch_bytes = p->shared_bytes + p->parts_bytes + sp_plan_loop(rt, &p->units);
   return true;
 }
 
@@ -146,12 +144,25 @@ static SpPartials partials_of(const SpCall *call, int64_t unit, char *scratch) {
                         p->width);
 }
 
+static SpPartials parts_of(const SpCall *call) {
+  const ReductionPlan *p = call->plan;
+  return sp_partials_in(&p->reducer, call->scratch + p->shared_bytes, part_count(p));
+}
+
 static void store(const SpCall *call, int64_t index, int64_t width, SpPartials results) {
   const ReductionPlan *p = call->plan;
+  int64_t first = tile_offset(p, index, RESULT), stride = p->across.strides[RESULT];
+  if (p->by_parts) {
+    SpPartials parts = parts_of(call);
+    for (int64_t j = 0; j < width; j++)
+      ((SpCell *)parts.totals)[first + j * stride] = ((SpCell *)results.totals)[j];
+    for (int64_t j = 0; j < width && sp_has_extras(&p->reducer); j++)
+      parts.extras[first + j * stride] = results.extras[j];
+    return;
+  }
   sp_finish_partials(&p->reducer, results, width, p->line.count);
-  char *start = sp_data(call->results[0]) + tile_offset(p, index, RESULT) * p->writer.stored_size;
-  sp_write_patch(&p->writer, start,
-                 (SpPatch){.rows = 1, .length = width, .stride = p->across.strides[RESULT]}, results.totals);
+  sp_write_patch(&p->writer, sp_data(call->results[0]) + first * p->writer.stored_size,
+                 (SpPatch){.rows = 1, .length = width, .stride = stride}, results.totals);
 }
 
 /* Lines of a single block go to the inner loop together: all of them, or as many as the buffer holds. */
@@ -185,39 +196,16 @@ static void reduce_lines(const SpTile *tile, int64_t first, int64_t count, char 
                    count, buffer, sp_partials_from(reducer, results, j));
 }
 
-/* Takes the spans of one line that share a slab with `unit`, up to `end`. Returns how many those are. */
-static int64_t reduce_slab(const SpCall *call, const SpTile *tile, int64_t unit, int64_t end, char *scratch) {
-  const ReductionPlan *p = call->plan;
-  int64_t spans = sp_min(sp_min(end - unit, p->slabs.spans), p->spans - unit % p->spans);
-  int64_t first = unit % p->spans * p->span, count = sp_min(spans * p->span, p->line.count - first);
-  char *slab = scratch + p->partials_bytes;
-  const char *values =
-      sp_fill_slab(&p->slabs, &p->reducer.access, &p->line, tile->data, first, first + count, slab);
-  SpIterator packed;
-  sp_iterator_init(&packed, 1);
-  sp_iterator_add_axis(&packed, count, &(int64_t){1});
-  for (int64_t i = 0; i < spans; i++) {
-    SpPartials result = partials_of(call, unit + i, scratch);
-    sp_reduce_span(&p->reducer, &packed, values, i * p->span, sp_min(p->span, count - i * p->span),
-                   slab + p->slabs.bytes, result);
-    if (p->reducer.fold == SP_FOLD_ARGMAX) result.extras->integer += first;
-  }
-  return spans;
-}
-
 static void reduce_units(void *context, int64_t unit, int64_t end, void *scratch) {
   const SpCall *call = context;
   const ReductionPlan *p = call->plan;
-  for (int64_t taken = 1; unit < end; unit += taken) {
+  for (; unit < end; unit++) {
     int64_t index = unit / p->spans, span = unit % p->spans;
     SpTile tile = tile_at(call, index);
     SpPartials results = partials_of(call, unit, scratch);
     char *rest = (char *)scratch + p->partials_bytes;
-    switch (p->strategy) {
-    case BY_LINES: reduce_lines(&tile, span * p->span, span_length(p, span), rest, results); break;
-    case BY_COLUMNS: sp_reduce_columns(&tile, span * p->span, span_length(p, span), rest, results); break;
-    case BY_SLABS: taken = reduce_slab(call, &tile, unit, end, scratch);
-    }
+    (p->by_columns ? sp_reduce_columns : reduce_lines)(&tile, span * p->span, span_length(p, span), rest,
+                                                       results);
     if (p->spans == 1) store(call, index, tile.width, results);
   }
 }
@@ -237,9 +225,16 @@ static void merge_spans(void *context, int64_t index, int64_t end, void *scratch
 
 bool sp_run_reduction(SpRuntime *rt, const SpCall *call) {
   const ReductionPlan *p = call->plan;
-  sp_parallel_for(rt, &p->units, call->scratch + p->shared_bytes, reduce_units, (void *)call);
+  sp_parallel_for(rt, &p->units, call->scratch + p->shared_bytes + p->parts_bytes, reduce_units,
+                  (void *)call);
   if (p->spans > 1)
     sp_parallel_for(rt, &(SpParallelLoop){.count = p->tiles, .cost = p->shared_bytes}, NULL, merge_spans,
                     (void *)call);
+  if (p->by_parts) {
+    SpPartials parts = parts_of(call);
+    sp_merge_parts(&p->reducer, parts, part_count(p), p->line.count);
+    sp_finish_partials(&p->reducer, parts, 1, call->inputs[0]->count);
+    sp_write_patch(&p->writer, sp_data(call->results[0]), (SpPatch){.rows = 1, .length = 1}, parts.totals);
+  }
   return true;
 }

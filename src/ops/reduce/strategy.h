@@ -1,6 +1,6 @@
 /* How a reduction reads memory. The work is cut into units: one span of each line in a tile of neighbouring
- * lines. A unit is taken along its lines, across them (columns.h) or through a transposed copy (slabs.h),
- * whichever follows memory best. All three give the same bits. */
+ * lines. A unit is taken along its lines or across them (columns.h), whichever follows memory best. Both give
+ * the same bits. */
 #ifndef SP_OPS_REDUCE_STRATEGY_H
 #define SP_OPS_REDUCE_STRATEGY_H
 
