@@ -25,7 +25,6 @@ local headSize = config.head_dim or math.floor(config.hidden_size / heads.q_proj
 local metadata = {
   ["general.architecture"] = "llama",
   ["general.file_type"] = FILE_TYPES[precision],
-  ["general.quantization_version"] = 2,
   ["llama.vocab_size"] = config.vocab_size,
   ["llama.context_length"] = config.max_position_embeddings,
   ["llama.block_count"] = config.num_hidden_layers,

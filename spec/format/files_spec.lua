@@ -188,6 +188,18 @@ describe("files", function()
     end
   end)
 
+  it("opens what format version 2 wrote", function()
+    local written, old = require "spec.fixtures.written", "spec/fixtures/version-2/"
+    for _, name in ipairs { "named.gguf", "quantized.gguf", "named.pt" } do
+      assert.equal(written[name].state, (sp.load(old .. name)))
+    end
+    local header = { step = 10, rate = 0.5, tokens = { "a", "bc" }, grid = { { 1 }, { 2, 3 } } }
+    assert.same(header, (select(2, sp.load(old .. "named.gguf"))))
+    assert.same({ written["named.pt"].state, { format = "pt", step = "10" } }, { sp.load(old .. "folder") })
+    sp.load(old .. "folder"):save(folder, { like = old .. "folder" })
+    assert.same({ name = "tiny", sizes = { 2, 2 } }, sp.readJson(folder .. "/config.json"))
+  end)
+
   it("misreads no cut file, loads or refuses every altered one, and keeps no memory", function()
     collectgarbage()
     local live = sp.memory().live

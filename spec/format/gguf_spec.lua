@@ -44,6 +44,14 @@ describe("GGUF", function()
   end)
   after_each(function() support.removeFolder(folder) end)
 
+  local function stored()
+    local types = {}
+    for i, entry in ipairs((require("statepack.files").describe(path))) do
+      types[i] = entry.stored
+    end
+    return table.concat(types, " ")
+  end
+
   it("stores sizes from the last to the first, and pads each entry", function()
     local state = sp.State { { "w", sp.arange(6, "f32"):view { 2, 3 } }, { "s", sp.tensor(1.5) } }
     local values = gguf.pad(state[1]:toBytes()) .. gguf.pad(state[2]:toBytes())
@@ -65,6 +73,60 @@ describe("GGUF", function()
     end
     refuses('"m": GGUF has no type for bool', encode, sp.State { m = sp.ones({ 1 }, "bool") })
     refuses("UTF-8", encode, sp.State { ["\255"] = sp.ones { 1 } })
+  end)
+
+  it("is not written where ggml could not open it", function()
+    local largest = sp.State { [("n"):rep(63)] = sp.ones { 1, 2, 1, 2 } }
+    assert.equal(largest, (sp.decode(encode(largest))))
+    refuses("past ggml's limit of 63 bytes", encode, sp.State { [("n"):rep(64)] = sp.ones { 1 } })
+    refuses("the rank 5 is past ggml's limit of 4", encode, sp.State { sp.ones { 1, 1, 1, 1, 1 } })
+    refuses("limit of 63", sp.transform, largest, path, function(x, name) return { { name .. "n", x } } end)
+    refuses("an empty key", withMetadata, { [""] = 1 })
+    refuses("a list of lists", withMetadata, { k = { { 1 } } })
+    refuses(
+      "its type is not u32",
+      withMetadata,
+      { ["general.alignment"] = 64 },
+      { ["general.alignment"] = "u64" }
+    )
+  end)
+
+  describe("that names its architecture", function()
+    local model = sp.State {
+      { "token_embd.weight", sp.ones { 4, 32 } },
+      { "position_embd.weight", sp.ones { 64, 32 } },
+      { "blk.0.attn_q.weight", sp.ones { 2, 32 } },
+      { "blk.0.attn_q.bias", sp.ones { 32 } },
+      { "blk.0.ffn_gate_inp.weight", sp.ones { 2, 32 } },
+      { "blk.0.ssm_a", sp.ones { 2, 32 } },
+      { "cls.output.weight", sp.ones { 1, 32 } },
+      { "v.patch_embd.weight", sp.ones { 2, 32 } },
+    }
+    local function save(state, quantize)
+      state:save(
+        path,
+        { quantize = quantize, metadata = { ["general.architecture"] = "x", ["general.file_type"] = 15 } }
+      )
+      local _, metadata = sp.inspect(path)
+      assert.equal(model, sp.load(path):to "f32")
+      return { stored(), metadata["general.file_type"], metadata["general.quantization_version"] }
+    end
+
+    it("spares what llama-quantize does, and states what it holds", function()
+      assert.same({ "f32 f32 f32 f32 f32 f32 f32 f32", 0 }, save(model))
+      assert.same({ "Q4_0 f32 Q4_0 f32 f32 f32 f32 f32", 2, 2 }, save(model, "q4_0"))
+      assert.same(
+        { "f32 f32 Q4_0 f32 f32 f32 f32 f32", 0, 2 },
+        save(model, function(_, name) return name == "blk.0.attn_q.weight" and "q4_0" end)
+      )
+    end)
+
+    it("widens the halves that llama.cpp needs as f32", function()
+      assert.same({ "f16 f32 f16 f32 f32 f32 f32 f16", 1 }, save(model:to "f16"))
+      assert.same({ "bf16 f32 bf16 f32 f32 f32 f32 bf16", 32 }, save(model:to "bf16"))
+      refuses("llama.cpp does not compute with f64", save, model:to "f64")
+      refuses("has no rows", save, sp.State { w = sp.ones { 0, 2 } })
+    end)
   end)
 
   it("loads blocks as f32", function()
@@ -107,13 +169,6 @@ describe("GGUF", function()
       { "ragged", sp.ones({ 32, 3 }, "f16") },
       { "ids", sp.ones({ 2, 32 }, "i32") },
     }
-    local function stored()
-      local types = {}
-      for i, entry in ipairs((require("statepack.files").describe(path))) do
-        types[i] = entry.stored
-      end
-      return table.concat(types, " ")
-    end
 
     it("by name applies to floating matrices whose rows are whole blocks", function()
       state:save(path, { quantize = "q4_0" })
@@ -164,7 +219,6 @@ describe("GGUF", function()
         { { 1, 2 }, LIST, gguf.list(I32, 2, little(1, 4) .. little(2, 4)) },
         { { 0, 0.5 }, LIST, gguf.list(FLOAT, 2, "\0\0\0\0\0\0\0\63") },
         { {}, LIST, gguf.list(STRING, 0, "") },
-        { { { "a" } }, LIST, gguf.list(LIST, 1, gguf.list(STRING, 1, gguf.string "a")) },
       } do
         assert.equal(gguf.file({ gguf.pair("k", case[2], case[3]) }, {}), withMetadata { k = case[1] })
       end
@@ -252,6 +306,7 @@ describe("GGUF", function()
     assert.same({ sp.State { t1 = sp.tensor(1), t2 = sp.tensor(2) }, {} }, { sp.load(first) })
     assert.equal(2, #sp.load(folder))
     refuses("must end in -00001-of-00002.gguf", sp.load, support.write(path, part(1)))
+    refuses("part 2 of 2 of a split model; give the path of the first", sp.load, second)
     refuses("first of several parts", sp.decode, part(1))
   end)
 

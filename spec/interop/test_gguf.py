@@ -125,7 +125,6 @@ def add_every_type(writer):
         writer.add_key_value(f"one.{kind.name}", value, kind)
         item = 5 if kind in (Value.UINT64, Value.INT64) else value
         writer.add_key_value(f"list.{kind.name}", [item, item], Value.ARRAY, sub_type=kind)
-    writer.add_array("nested", [[1, 2], [3]])
     writer.add_custom_alignment(64)
 
 

@@ -480,6 +480,24 @@ trials["A name or key in GGUF"] = {
   end,
 }
 
+trials["A name saved in GGUF"] = {
+  most = 63,
+  refusal = "limit of 63 bytes",
+  try = function(n) sp.State({ [("a"):rep(n)] = sp.ones { 1 } }):encode { format = "gguf" } end,
+}
+
+trials["Rank saved in GGUF"] = {
+  most = 4,
+  refusal = "limit of 4",
+  try = function(n)
+    local shape = {}
+    for d = 1, n do
+      shape[d] = 1
+    end
+    sp.State({ sp.ones(shape) }):encode { format = "gguf" }
+  end,
+}
+
 trials["Parts of a split GGUF model"] = {
   most = 65535,
   stops = "its name must end in",

@@ -21,7 +21,7 @@ typedef struct {
   int64_t skipped;                  /* leading bytes that are not values */
   int swapped;                      /* the width of its big-endian words, or 0 */
   const struct SpBlockType *blocks; /* if it is quantized; `size` is then that of its values as f32 */
-  const char *unreadable; /* if set, the kind of weights that we cannot read; there is then no source */
+  const char *unreadable; /* if set, the kind of weights that we cannot read; there may then be no source */
 } SpBlob;
 
 static inline SpBlob sp_plain_blob(SpSource *source, int64_t offset, int64_t size) {

@@ -66,8 +66,8 @@ static bool check_growth(SpRuntime *rt, const SpState *entries, int64_t file_siz
   int64_t limit = FREE_GROWTH + MAX_GROWTH * sp_min(file_size, SP_MAX_BYTES), total = 0;
   uint64_t epoch = ++rt->last_epoch;
   for (int64_t i = 0; i < entries->count; i++) {
-    if (sp_unreadable_kind(entries->tensors[i])) continue;
     SpStorage *unloaded = entries->tensors[i]->storage;
+    if (!sp_blob_of(unloaded)->source) continue;
     int64_t unseen = unloaded->epoch == epoch ? 0 : sp_min(unloaded->bytes, limit + 1);
     unloaded->epoch = epoch;
     total += sp_max(sp_byte_count(entries->tensors[i]), unseen);

@@ -9,7 +9,7 @@
 typedef struct {
   SpSink *sink;
   const SpState *layout; /* of the whole checkpoint; an entry's type is SP_ANY_DTYPE until it is put */
-  const SpMetadata *metadata;
+  SpMetadata *metadata;  /* in which an encoder may correct the keys that describe the file */
   int64_t first, end;    /* the entries for this file; `end` may change until it is finished */
   void *own;             /* the encoder's */
   const SpState *values; /* the tensors that will be put, if all are in memory; NULL in a stream */
@@ -17,6 +17,8 @@ typedef struct {
    * that an encoder can leave about the right room for a header. */
   const SpState *forecast;
   const struct SpBlockType *blocks; /* what to quantize the entry being put to, or NULL */
+  bool spares;                      /* whether an entry of a model may stay as it is instead */
+  bool may_quantize;                /* whether `blocks` is likely to be set for any entry */
 } SpOutput;
 
 /* `begin`, `put` for each entry in order, and `finish`; and `release` once begun, whatever happened.
@@ -28,6 +30,8 @@ typedef struct {
   bool (*put)(SpRuntime *rt, SpOutput *output, int64_t index, const SpTensor *tensor);
   bool (*finish)(SpRuntime *rt, SpOutput *output);
   void (*release)(SpRuntime *rt, SpOutput *output);
+  /* In place of `put`, for an entry of a catalog, whose bytes go in as they are stored. It may be NULL. */
+  bool (*copy)(SpRuntime *rt, SpOutput *output, int64_t index, const SpTensor *unloaded);
   bool shards, holds_metadata;
   bool quantizes; /* and has types for its metadata */
 } SpEncoder;

@@ -66,6 +66,8 @@ static bool apply_options(SpRuntime *rt, SpWriter *writer, const SpWriteOptions 
   const SpFormat *format = sp_format_to_write(rt, options->format, writer->path);
   if (!format) return false;
   writer->encoder = format->encoder;
+  writer->output.may_quantize = options->quantizes;
+  writer->output.spares = options->spares;
   writer->shard_size = options->shard_size ? options->shard_size : INT64_MAX;
   if (options->shard_size && !(writer->encoder->shards && writer->path))
     return sp_fail(rt, "only safetensors files can be cut into shards");
@@ -120,7 +122,9 @@ static bool begin_file(SpRuntime *rt, SpWriter *writer) {
                               .end = end,
                               .values = writer->values,
                               .forecast = writer->forecast,
-                              .blocks = writer->output.blocks};
+                              .blocks = writer->output.blocks,
+                              .spares = writer->output.spares,
+                              .may_quantize = writer->output.may_quantize};
   return !writer->encoder->begin || writer->encoder->begin(rt, &writer->output);
 }
 
@@ -176,7 +180,7 @@ bool sp_writer_declare(SpRuntime *rt, SpWriter *writer, SpString name, const SpT
 
 void sp_writer_quantize(SpWriter *writer, const SpBlockType *blocks) { writer->output.blocks = blocks; }
 
-bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor) {
+static bool add_entry(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor, bool copies) {
   int64_t index = writer->next, bytes = sp_byte_count(tensor);
   if (index == writer->layout->count) return sp_fail(rt, "every entry has been written");
   SpTensor *entry = writer->layout->tensors[index];
@@ -186,11 +190,20 @@ bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor) {
 
   bool full = index > writer->output.first && bytes > writer->shard_size - writer->filled;
   if (full && !(finish_file(rt, writer) && begin_file(rt, writer))) return writer_context(rt, writer);
-  if (!writer->encoder->put(rt, &writer->output, index, tensor))
+  if (!(copies ? writer->encoder->copy : writer->encoder->put)(rt, &writer->output, index, tensor))
     return sp_entry_context(rt, writer->layout, index) || writer_context(rt, writer);
   writer->filled += bytes;
   writer->next++;
   return true;
+}
+
+bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor) {
+  return add_entry(rt, writer, tensor, false);
+}
+
+bool sp_writer_copy(SpRuntime *rt, SpWriter *writer, const SpTensor *unloaded) {
+  return writer->encoder->copy ? add_entry(rt, writer, unloaded, true)
+                               : sp_fail(rt, "only GGUF takes entries as they are stored");
 }
 
 bool sp_writer_add_file(SpRuntime *rt, SpWriter *writer, const SpSideFile *file) {

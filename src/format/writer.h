@@ -17,6 +17,7 @@ typedef struct {
   bool metadata_optional;  /* a format that has no place for it drops it, rather than failing */
   int64_t shard_size;      /* the limit on bytes of values in one file, or 0 */
   const char *gguf_option; /* one that was given and that only GGUF takes, or NULL */
+  bool quantizes, spares;  /* as SpOutput has them */
   bool folder;             /* whether `path` names the weights in a model's folder */
   bool variant;            /* whether their name has one, as in model.fp16.safetensors */
   bool grows;              /* the layout is only a forecast, and each entry is declared before it is put */
@@ -35,6 +36,9 @@ void sp_writer_quantize(SpWriter *writer, const SpBlockType *blocks);
 
 /* The next entry. */
 bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor);
+
+/* The same for an entry of a catalog, which is copied as it is stored. Only GGUF can. */
+bool sp_writer_copy(SpRuntime *rt, SpWriter *writer, const SpTensor *unloaded);
 
 /* Adds a file beside the weights, or its removal, at any time before sealing. */
 bool sp_writer_add_file(SpRuntime *rt, SpWriter *writer, const SpSideFile *file);

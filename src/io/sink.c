@@ -1,6 +1,5 @@
 #include "io/sink.h"
 #include "base/thresholds.h"
-#include "io/source.h"
 #include "tensor/copy/copy.h"
 #include "tensor/view.h"
 
@@ -41,15 +40,24 @@ SpSink *sp_sink_new(SpRuntime *rt, const char *destination, const char *like) {
   return NULL;
 }
 
+bool sp_sink_copy(SpRuntime *rt, SpSink *sink, int64_t offset, SpSource *source, int64_t from,
+                  int64_t count) {
+  bool was_closed = source->file == SP_NO_FILE;
+  char *bytes = sp_alloc(rt, sp_min(SP_WRITE_PIECE, count), 1);
+  bool copied = bytes && sp_source_reopen(rt, source);
+  for (int64_t done = 0; copied && done < count; done += SP_WRITE_PIECE) {
+    int64_t length = sp_min(SP_WRITE_PIECE, count - done);
+    copied = sp_source_read(rt, source, from + done, bytes, length) &&
+             sp_sink_write(rt, sink, offset + done, bytes, length);
+  }
+  if (was_closed) sp_source_close(source);
+  sp_free(rt, bytes);
+  return copied;
+}
+
 bool sp_sink_copy_file(SpRuntime *rt, SpSink *sink, const char *path) {
   SpSource *source = sp_source_open(rt, path);
-  bool copied = source;
-  for (int64_t at = 0; copied && at < source->size; at += SP_WRITE_PIECE) {
-    int64_t count = sp_min(SP_WRITE_PIECE, source->size - at);
-    char *bytes = sp_source_copy(rt, source, at, count);
-    copied = bytes && sp_sink_write(rt, sink, at, bytes, count);
-    sp_free(rt, bytes);
-  }
+  bool copied = source && sp_sink_copy(rt, sink, 0, source, 0, source->size);
   sp_source_release(rt, source);
   return copied;
 }

@@ -2,7 +2,7 @@
 #ifndef SP_IO_SINK_H
 #define SP_IO_SINK_H
 
-#include "io/path.h"
+#include "io/source.h"
 #include "tensor/tensor.h"
 
 /* A temporary file's name is this, the process's id in hexadecimal, a dash, a unique number, and the
@@ -36,7 +36,8 @@ bool sp_sink_expect(SpRuntime *rt, SpSink *sink, int64_t size);
 bool sp_sink_write(SpRuntime *rt, SpSink *sink, int64_t offset, const void *bytes, int64_t count);
 bool sp_sink_write_tensor(SpRuntime *rt, SpSink *sink, int64_t offset, const SpTensor *tensor);
 
-/* Writes the contents of a file, from offset 0. */
+/* Writes `count` bytes of a source, which start at `from`; or the contents of a file, at offset 0. */
+bool sp_sink_copy(SpRuntime *rt, SpSink *sink, int64_t offset, SpSource *source, int64_t from, int64_t count);
 bool sp_sink_copy_file(SpRuntime *rt, SpSink *sink, const char *path);
 
 /* Moves all the bytes from offset `from` on, so that they start at `to`. The sink then ends where they do. */

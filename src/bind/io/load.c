@@ -3,6 +3,7 @@
 #include "bind/container/container.h"
 #include "bind/core/submodules.h"
 #include "bind/io/metadata.h"
+#include "bind/io/reader.h"
 #include "format/open.h"
 #include "kernel/blocks.h"
 #include "tensor/copy/copy.h"
@@ -175,7 +176,7 @@ static int describe_entries(lua_State *L) {
     spb_push_integers(L, entry->rank, entry->shape);
     lua_setfield(L, -2, "shape");
     set_text(L, "dtype", dtype);
-    set_text(L, "stored", blob->blocks ? blob->blocks->name : dtype);
+    set_text(L, "stored", dtype && blob->blocks ? blob->blocks->name : dtype);
     set_text(L, "unreadable", blob->unreadable);
     if (first[i] != i) {
       lua_pushinteger(L, (lua_Integer)first[i] + 1);
@@ -188,13 +189,8 @@ static int describe_entries(lua_State *L) {
   return 3;
 }
 
-typedef struct {
-  SpState *entries; /* unloaded */
-  SpReadOptions options;
-} Reader;
-
 static void free_reader(SpRuntime *rt, void *reader) {
-  sp_state_release(rt, ((Reader *)reader)->entries);
+  sp_state_release(rt, ((SpbReader *)reader)->entries);
   sp_free(rt, reader);
 }
 
@@ -210,7 +206,8 @@ static void push_block_names(lua_State *L, const SpState *entries) {
   }
 }
 
-/* (path, options with only and dtype) -> reader, layout, metadata, the blocks of quantized entries */
+/* (path, options with only and dtype) -> reader, layout, metadata, the blocks of quantized entries
+ * With the option `copies`, an entry that cannot be read fails only when it is read. */
 static int open_reader(lua_State *L) {
   SpRuntime *rt = spb_runtime(L);
   lua_settop(L, 2);
@@ -218,15 +215,16 @@ static int open_reader(lua_State *L) {
   int only = check_only(L, 2);
   const SpCatalog *catalog = open_path(L, 1);
   SpState *wanted = choose_entries(L, catalog->entries, only);
-  spb_check_ok(L, sp_check_readable(rt, wanted) || sp_path_context(rt, lua_tostring(L, 1)));
+  spb_check_ok(L, spb_get_option(L, 2, "copies") || sp_check_readable(rt, wanted) ||
+                      sp_path_context(rt, lua_tostring(L, 1)));
   SpState *layout = spb_pin_state(L, sp_meta_state(rt, wanted));
   for (int64_t i = 0; i < layout->count; i++)
     layout->tensors[i]->dtype = sp_dtype_when_read(&options, layout->tensors[i]->dtype);
 
   SpbBox *box = spb_new_box(L, SPB_READER, free_reader);
-  Reader *reader = box->object = sp_alloc(rt, 1, sizeof *reader);
+  SpbReader *reader = box->object = sp_alloc(rt, 1, sizeof *reader);
   spb_check_ok(L, reader);
-  *reader = (Reader){sp_state_retain(wanted), options};
+  *reader = (SpbReader){sp_state_retain(wanted), options};
   spb_push_state(L, SPB_LAYOUT, layout);
   spb_push_metadata(L, &catalog->metadata);
   push_block_names(L, wanted);
@@ -237,7 +235,7 @@ static int open_reader(lua_State *L) {
 static int read_entry(lua_State *L) {
   SpRuntime *rt = spb_runtime(L);
   spb_collect_if_due(L);
-  const Reader *reader = spb_unbox(L, 1, SPB_READER);
+  const SpbReader *reader = spb_unbox(L, 1, SPB_READER);
   SpState *wanted = spb_pin_state(L, sp_state_new(rt));
   int64_t index = spb_check_index(L, 2, reader->entries->count, "an entry's position");
   spb_check_ok(L, sp_state_extend(rt, wanted, reader->entries, index, 1));

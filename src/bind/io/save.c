@@ -3,6 +3,8 @@
 #include "bind/container/container.h"
 #include "bind/core/submodules.h"
 #include "bind/io/metadata.h"
+#include "bind/io/reader.h"
+#include "format/gguf/llama.h"
 #include "format/quantize.h"
 #include "format/writer.h"
 
@@ -123,7 +125,9 @@ static SpWriteOptions *check_options(lua_State *L, int index, int fallback) {
     spb_check_metadata_types(L, lua_gettop(L), &options->metadata);
     options->gguf_option = "metadataTypes";
   }
-  if (!lua_isnil(L, check_quantize(L, index))) options->gguf_option = "quantize";
+  options->quantizes = !lua_isnil(L, check_quantize(L, index));
+  options->spares = lua_type(L, -1) == LUA_TSTRING;
+  if (options->quantizes) options->gguf_option = "quantize";
   return options;
 }
 
@@ -218,6 +222,25 @@ static int write_entry(lua_State *L) {
                          sp_writer_put(rt, writer, tensor));
 }
 
+/* (writer, reader, the entry's position there, key) */
+static int copy_entry(lua_State *L) {
+  SpRuntime *rt = spb_runtime(L);
+  SpString name = lua_type(L, 4) == LUA_TSTRING ? spb_check_string(L, 4, "a name") : SP_NO_NAME;
+  const SpState *entries = ((SpbReader *)spb_unbox(L, 2, SPB_READER))->entries;
+  const SpTensor *entry = entries->tensors[spb_check_index(L, 3, entries->count, "an entry's position")];
+  SpWriter *writer = spb_unbox(L, 1, SPB_WRITER);
+  return end_step(L, sp_writer_declare(rt, writer, name, entry) && sp_writer_copy(rt, writer, entry));
+}
+
+/* (name, layout, the entry's position there) -> whether llama-quantize would leave it as it is */
+static int is_spared(lua_State *L) {
+  SpString name = spb_check_string(L, 1, "a name");
+  const SpState *layout = spb_check_layout(L, 2);
+  lua_pushboolean(
+      L, sp_llama_spares(name, layout->tensors[spb_check_index(L, 3, layout->count, "an entry's position")]));
+  return 1;
+}
+
 /* (writer, a list of files) */
 static int add_files(lua_State *L) {
   const SpSideFile *files = check_side_files(L, 2);
@@ -251,6 +274,8 @@ void spb_open_save(lua_State *L) {
       {"writeContainer", write_whole},
       {"openWriter", open_writer},
       {"writeEntry", write_entry},
+      {"copyEntry", copy_entry},
+      {"isSpared", is_spared},
       {"addFiles", add_files},
       {"sealWriters", seal_writers},
       {"publishWriters", publish_writers},

@@ -159,10 +159,7 @@ static bool add_entry(const Parser *p, const Description *entry, int64_t start) 
   SpGgufType type = sp_gguf_tensor_type(rt, (uint32_t)entry->code);
   if (type.dtype == SP_ANY_DTYPE) {
     char kind[40];
-    if (type.name)
-      snprintf(kind, sizeof kind, "of type %s", type.name);
-    else
-      snprintf(kind, sizeof kind, "of type %" PRIu64, entry->code);
+    snprintf(kind, sizeof kind, "of type %" PRIu64, entry->code);
     return sp_catalog_add_unreadable(rt, p->catalog, entry->name, kind, shape->rank, shape->sizes);
   }
   SpGeometry geometry;
@@ -175,6 +172,7 @@ static bool add_entry(const Parser *p, const Description *entry, int64_t start) 
   SpBlob blob =
       sp_plain_blob(p->source, count ? start + (int64_t)entry->offset : 0, count * sp_dtype_size(type.dtype));
   blob.blocks = type.blocks;
+  blob.unreadable = type.unreadable;
   if (type.blocks) blob.stored_size = sp_quantized_size(type.blocks, count);
   return sp_catalog_add(rt, p->catalog, entry->name, &blob, type.dtype, &geometry);
 }
@@ -255,7 +253,11 @@ bool sp_gguf_parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
   Parser p = {
       .rt = rt, .catalog = catalog, .name = sp_alloc(rt, SP_GGUF_MAX_NAME + sizeof SP_DIGITS_SUFFIX, 1)};
   bool parsed = p.name && read_file(&p, source, &catalog->metadata);
-  if (parsed && p.part == 0 && p.part_count > 1)
+  if (parsed && p.part > 0)
+    parsed =
+        sp_fail(rt, "this is part %" PRIu64 " of %" PRId64 " of a split model; give the path of the first",
+                (uint64_t)p.part + 1, p.part_count);
+  if (parsed && p.part_count > 1)
     parsed = source->path ? read_later_parts(&p, source->path)
                           : sp_fail(rt, "this is the first of several parts, which only sp.load can follow");
   sp_free(rt, p.name);

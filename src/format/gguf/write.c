@@ -1,152 +1,24 @@
+/* The header is written last, since it has the entries' types and offsets. */
 #include "format/gguf/gguf.h"
+#include "format/gguf/llama.h"
 #include "io/utf8.h"
-
-#include <errno.h>
-#include <float.h>
-#include <math.h>
-#include <stdlib.h>
+#include "ops/elementwise/eager.h"
 
 #define PREAMBLE_SIZE 24 /* the magic, the version and the two counts */
+#define QUANTIZATION_VERSION 2
 
-static void append_integer(SpText *text, uint64_t value, int size) {
-  sp_append(text, (SpString){(const char *)&value, (size_t)size});
-}
-
-static void append_string(SpText *text, SpString string) {
-  append_integer(text, string.length, 8);
-  sp_append(text, string);
-}
-
-static bool check_name(SpRuntime *rt, SpString name) {
-  if (name.length > SP_GGUF_MAX_NAME)
-    return sp_fail(rt, "the name is past a GGUF file's limit of %d bytes", SP_GGUF_MAX_NAME);
-  return sp_check_stored_name(rt, name);
-}
-
-/* Metadata */
-
-static bool all_within(const SpMetaValue *values, int64_t count, double min, double max) {
-  for (int64_t i = 0; i < count; i++) {
-    double x = sp_as_real(values[i].scalar);
-    if (isfinite(x) && (x < min || x > max)) return false;
-  }
-  return true;
-}
-
-/* For scalars that have no type yet: the one that llama.cpp expects of such a value, if it can hold them. */
-static SpDtype usual_dtype(const SpMetaValue *values, int64_t count, bool in_list) {
-  SpKind kind = SP_BOOLEAN;
-  for (int64_t i = 0; i < count; i++) kind = (SpKind)sp_max(kind, values[i].scalar.kind);
-  if (kind == SP_BOOLEAN) return SP_BOOL;
-  if (kind == SP_FLOATING) return all_within(values, count, -FLT_MAX, FLT_MAX) ? SP_F32 : SP_F64;
-  if (!in_list && all_within(values, count, 0, UINT32_MAX)) return SP_U32;
-  return all_within(values, count, INT32_MIN, INT32_MAX) ? SP_I32 : SP_I64;
-}
-
-static const char *kind_name(const SpMetaValue *value) {
-  return value->items                       ? "a list"
-         : value->text                      ? "a string"
-         : value->scalar.kind == SP_BOOLEAN ? "a boolean"
-                                            : "a number";
-}
-
-/* The one code for a lone value, or for all the items of a list. `dtype` may be SP_ANY_DTYPE. */
-static bool choose_code(SpRuntime *rt, const SpMetaValue *values, int64_t count, bool in_list, SpDtype dtype,
-                        int *code) {
-  for (int64_t i = 1; i < count; i++)
-    if (strcmp(kind_name(&values[i]), kind_name(values)) != 0)
-      return sp_fail(rt, "a GGUF list cannot have both %s and %s", kind_name(values), kind_name(&values[i]));
-  if (count > 0 && values->items) {
-    *code = SP_GGUF_LIST;
-  } else if (dtype == SP_ANY_DTYPE) {
-    *code = count == 0 || values->text ? SP_GGUF_STRING
-                                       : sp_gguf_scalar_code(usual_dtype(values, count, in_list));
-  } else {
-    *code = sp_gguf_scalar_code(dtype);
-    if (*code < 0) return sp_fail(rt, "GGUF metadata cannot have the type %s", sp_dtype_name(dtype));
-    if (count > 0 && (values->text || (values->scalar.kind == SP_BOOLEAN) != (dtype == SP_BOOL)))
-      return sp_fail(rt, "%s cannot hold %s", sp_dtype_name(dtype), kind_name(values));
-  }
-  return true;
-}
-
-static bool append_value(SpText *text, const SpMetaValue *value, int code, SpDtype dtype) {
-  if (value->text) {
-    append_string(text, (SpString){value->text, value->length});
-  } else if (value->items) {
-    if (!choose_code(text->rt, value->items, value->count, true, dtype, &code)) return false;
-    append_integer(text, (uint64_t)code, 4);
-    append_integer(text, (uint64_t)value->count, 8);
-    for (int64_t i = 0; i < value->count; i++)
-      if (!append_value(text, &value->items[i], code, dtype)) return false;
-  } else {
-    uint64_t bits = 0;
-    dtype = sp_gguf_scalar_dtype((uint32_t)code);
-    if (!sp_store_element(text->rt, dtype, &bits, value->scalar)) return false;
-    append_integer(text, bits, sp_dtype_size(dtype));
-  }
-  return true;
-}
-
-/* A 64-bit integer that Lua could not hold was loaded as a float and its digits. This finds its bits again,
- * unless the float has changed since. */
-static bool restore_integer(const SpMetaValue *value, const SpMetaValue *digits, uint64_t *bits) {
-  char number[24] = "", *end = NULL;
-  if (!value || !digits || !digits->text || digits->length == 0 || digits->length >= sizeof number)
-    return false;
-  if (value->text || value->items || (value->dtype != SP_U64 && value->dtype != SP_I64)) return false;
-  memcpy(number, digits->text, digits->length);
-  errno = 0;
-  *bits = value->dtype == SP_U64 ? strtoull(number, &end, 10) : (uint64_t)strtoll(number, &end, 10);
-  double real = value->dtype == SP_U64 ? (double)*bits : (double)(int64_t)*bits;
-  return !errno && !*end && real == sp_as_real(value->scalar);
-}
-
-static bool is_digits_of_integer(const SpMetadata *metadata, SpMetaPair pair) {
-  uint64_t bits = 0;
-  if (!sp_ends_with(pair.key, SP_DIGITS_SUFFIX)) return false;
-  pair.key.length -= strlen(SP_DIGITS_SUFFIX);
-  return restore_integer(sp_metadata_get(metadata, pair.key), pair.value, &bits);
-}
-
-static bool append_pair(SpText *text, const SpMetadata *metadata, SpMetaPair pair) {
-  SpRuntime *rt = text->rt;
-  int code = 0;
-  if (sp_same_string(pair.key, sp_string(SP_UNNAMED))) return sp_fail(rt, "the key is reserved");
-  if (!check_name(rt, pair.key) || !choose_code(rt, pair.value, 1, false, pair.value->dtype, &code))
-    return false;
-  append_string(text, pair.key);
-  append_integer(text, (uint64_t)code, 4);
-
-  char *digits_key = sp_path(rt, "%s" SP_DIGITS_SUFFIX, pair.key.bytes);
-  if (!digits_key) return false;
-  uint64_t bits = 0;
-  bool restored = restore_integer(pair.value, sp_metadata_get(metadata, sp_string(digits_key)), &bits);
-  sp_free(rt, digits_key);
-  if (restored) append_integer(text, bits, 8);
-  return restored || append_value(text, pair.value, code, pair.value->dtype);
-}
-
-static bool append_metadata(SpText *text, const SpMetadata *metadata, int64_t *count) {
-  SpMetaPair *pairs = sp_sorted_metadata(text->rt, metadata);
-  bool appended = pairs;
-  for (int64_t i = 0; appended && i < metadata->count; i++) {
-    if (is_digits_of_integer(metadata, pairs[i])) continue;
-    appended = append_pair(text, metadata, pairs[i]) ||
-               sp_context(text->rt, "metadata %s", sp_quote(pairs[i].key).text);
-    ++*count;
-  }
-  sp_free(text->rt, pairs);
-  return appended && !text->failed;
-}
-
-/* Entries. The header is written last, since it has their types and offsets. */
+/* ggml opens no file that is past these. */
+#define MAX_NAME 63
+#define MAX_RANK 4
 
 typedef struct {
   SpText metadata, descriptions;
   int64_t pair_count, alignment;
   int64_t start;  /* of the values, in the file */
   int64_t filled; /* bytes of values and their padding so far */
+  bool is_model, has_blocks;
+  int64_t weights[SP_GGUF_TENSOR_TYPES]; /* how many values each type holds, of entries that are not spared */
+  bool copied[SP_GGUF_TENSOR_TYPES];     /* whether any of its blocks came from another file */
 } Encoding;
 
 static bool check_dtype(SpRuntime *rt, SpDtype dtype) {
@@ -155,16 +27,63 @@ static bool check_dtype(SpRuntime *rt, SpDtype dtype) {
                  sp_is_float(dtype) ? "f16" : "i32");
 }
 
+static bool check_entry(SpRuntime *rt, SpString name, const SpTensor *entry) {
+  if (name.length > MAX_NAME) return sp_fail(rt, "the name is past ggml's limit of %d bytes", MAX_NAME);
+  if (entry->rank > MAX_RANK)
+    return sp_fail(rt, "the rank %d is past ggml's limit of %d", entry->rank, MAX_RANK);
+  /* A floating entry may yet be quantized. */
+  return (!name.bytes || sp_check_stored_name(rt, name)) &&
+         (sp_is_float(entry->dtype) || check_dtype(rt, entry->dtype));
+}
+
 static bool check(SpRuntime *rt, const SpState *layout, const SpMetadata *metadata) {
   (void)metadata;
-  for (int64_t i = 0; i < layout->count; i++) {
-    SpDtype dtype = layout->tensors[i]->dtype; /* a floating one may yet be quantized */
-    if ((layout->names && !check_name(rt, sp_entry_name(layout, i))) ||
-        (!sp_is_float(dtype) && !check_dtype(rt, dtype)))
+  for (int64_t i = 0; i < layout->count; i++)
+    if (!check_entry(rt, sp_entry_name(layout, i), layout->tensors[i]))
       return sp_entry_context(rt, layout, i);
-  }
   return true;
 }
+
+/* The keys that describe the entries */
+
+static bool set_number(SpRuntime *rt, SpMetadata *metadata, const char *key, int number) {
+  SpMetaValue *old = sp_metadata_get(metadata, sp_string(key)),
+              value = {.scalar = sp_integer(number), .dtype = SP_U32};
+  if (!old) return sp_metadata_add(rt, metadata, sp_string(key), value);
+  sp_meta_clear(rt, old);
+  *old = value;
+  return true;
+}
+
+/* The general.file_type to put in the place of `stated`, or -1 if that stands. A mixture such as Q4_K_M
+ * cannot be told from its blocks, so copied ones keep what was stated, unless that is a single type and none
+ * has it. */
+static int true_file_type(const SpRuntime *rt, const Encoding *encoding, const SpMetaValue *stated) {
+  uint32_t most = 0;
+  bool refuted = false;
+  for (uint32_t code = 0; code < SP_GGUF_TENSOR_TYPES; code++) {
+    SpGgufType type = sp_gguf_tensor_type(rt, code);
+    if (encoding->weights[code] > encoding->weights[most]) most = code;
+    refuted |= type.file_type == sp_as_real(stated->scalar) && (!type.blocks || type.blocks->quantize) &&
+               encoding->weights[code] == 0;
+  }
+  if (encoding->weights[most] == 0 || (encoding->copied[most] && !refuted)) return -1;
+  return sp_gguf_tensor_type(rt, most).file_type;
+}
+
+/* Brings those keys up to date with the entries so far, and encodes all the metadata. */
+static bool encode_metadata(SpRuntime *rt, Encoding *encoding, SpMetadata *metadata, bool quantized) {
+  const char *type_key = "general.file_type", *version_key = "general.quantization_version";
+  const SpMetaValue *stated = sp_metadata_get(metadata, sp_string(type_key));
+  int file_type = stated ? true_file_type(rt, encoding, stated) : -1;
+  encoding->metadata.length = 0;
+  encoding->pair_count = 0;
+  return (file_type < 0 || set_number(rt, metadata, type_key, file_type)) &&
+         (!quantized || set_number(rt, metadata, version_key, QUANTIZATION_VERSION)) &&
+         sp_gguf_append_metadata(&encoding->metadata, metadata, &encoding->pair_count);
+}
+
+/* Entries */
 
 static bool is_unnamed(const SpState *layout) { return layout->count > 0 && !layout->names; }
 
@@ -182,9 +101,10 @@ static int64_t start_of_values(const Encoding *encoding, const SpState *layout) 
 static bool begin(SpRuntime *rt, SpOutput *output) {
   Encoding *encoding = output->own = sp_alloc(rt, 1, sizeof *encoding);
   if (!encoding) return false;
-  *encoding = (Encoding){.metadata.rt = rt, .descriptions.rt = rt};
+  *encoding = (Encoding){
+      .metadata.rt = rt, .descriptions.rt = rt, .is_model = sp_names_architecture(output->metadata)};
   if (!sp_gguf_alignment(rt, output->metadata, &encoding->alignment) ||
-      !append_metadata(&encoding->metadata, output->metadata, &encoding->pair_count))
+      !encode_metadata(rt, encoding, output->metadata, output->may_quantize))
     return false;
   encoding->start = start_of_values(encoding, output->forecast ? output->forecast : output->layout);
   return sp_check_max_header(rt, "a GGUF header", (uint64_t)encoding->start);
@@ -197,29 +117,67 @@ static bool write_zeros(SpRuntime *rt, SpSink *sink, int64_t begin, int64_t end)
   return true;
 }
 
-static bool put(SpRuntime *rt, SpOutput *output, int64_t index, const SpTensor *tensor) {
+/* Describes an entry whose values have been written, and pads them. */
+static bool end_entry(SpRuntime *rt, SpOutput *output, int64_t index, SpDtype dtype,
+                      const SpBlockType *blocks) {
   Encoding *encoding = output->own;
-  const SpBlockType *blocks = output->blocks;
-  int64_t offset = encoding->start + encoding->filled;
-  if (blocks ? !sp_write_quantized(rt, output->sink, offset, tensor, blocks)
-             : !check_dtype(rt, tensor->dtype) || !sp_sink_write_tensor(rt, output->sink, offset, tensor))
-    return false;
+  const SpTensor *entry = output->layout->tensors[index];
+  SpPhrase room;
+  SpString name = sp_stored_name(output->layout, index, &room);
+  int code = sp_gguf_tensor_code(rt, dtype, blocks);
+  encoding->has_blocks |= blocks != NULL;
+  if (blocks || !(encoding->is_model && sp_llama_spares(name, entry)))
+    encoding->weights[code] += entry->count;
 
   SpText *text = &encoding->descriptions;
-  SpPhrase room;
-  append_string(text, sp_stored_name(output->layout, index, &room));
-  append_integer(text, (uint64_t)tensor->rank, 4);
-  for (int d = tensor->rank - 1; d >= 0; d--) append_integer(text, (uint64_t)tensor->shape[d], 8);
-  append_integer(text, (uint64_t)sp_gguf_tensor_code(rt, tensor->dtype, blocks), 4);
-  append_integer(text, (uint64_t)encoding->filled, 8);
+  sp_gguf_append_string(text, name);
+  sp_gguf_append_integer(text, (uint64_t)entry->rank, 4);
+  for (int d = entry->rank - 1; d >= 0; d--) sp_gguf_append_integer(text, (uint64_t)entry->shape[d], 8);
+  sp_gguf_append_integer(text, (uint64_t)code, 4);
+  sp_gguf_append_integer(text, (uint64_t)encoding->filled, 8);
 
-  int64_t size = blocks ? sp_quantized_size(blocks, tensor->count) : sp_byte_count(tensor);
+  int64_t size = blocks ? sp_quantized_size(blocks, entry->count) : entry->count * sp_dtype_size(dtype);
+  int64_t end = encoding->start + encoding->filled + size;
   encoding->filled += sp_gguf_align(size, encoding->alignment);
-  return !text->failed && write_zeros(rt, output->sink, offset + size, encoding->start + encoding->filled);
+  return !text->failed && write_zeros(rt, output->sink, end, encoding->start + encoding->filled);
+}
+
+static bool put(SpRuntime *rt, SpOutput *output, int64_t index, const SpTensor *tensor) {
+  const Encoding *encoding = output->own;
+  const SpBlockType *blocks = output->blocks;
+  int64_t offset = encoding->start + encoding->filled;
+  SpPhrase room;
+  SpString name = sp_stored_name(output->layout, index, &room);
+  if (blocks && !(output->spares && encoding->is_model && sp_llama_spares(name, tensor)))
+    return sp_write_quantized(rt, output->sink, offset, tensor, blocks) &&
+           end_entry(rt, output, index, SP_F32, blocks);
+
+  SpDtype dtype = tensor->dtype;
+  if ((encoding->is_model && !sp_llama_dtype(rt, name, tensor, &dtype)) || !check_dtype(rt, dtype))
+    return false;
+  SpTensor *widened = dtype == tensor->dtype ? NULL : sp_convert(rt, (SpTensor *)tensor, dtype);
+  bool written = (widened || dtype == tensor->dtype) &&
+                 sp_sink_write_tensor(rt, output->sink, offset, widened ? widened : tensor);
+  sp_tensor_release(rt, widened);
+  return written && end_entry(rt, output, index, dtype, NULL);
+}
+
+static bool copy(SpRuntime *rt, SpOutput *output, int64_t index, const SpTensor *unloaded) {
+  Encoding *encoding = output->own;
+  const SpBlob *blob = sp_blob_of(unloaded->storage);
+  if (!blob->source) return sp_fail(rt, "it is %s, which statepack does not know", blob->unreadable);
+  if (!unloaded->contiguous || sp_byte_count(unloaded) != blob->size || blob->deflated || blob->swapped)
+    return sp_fail(rt, "its values are not stored as GGUF stores them");
+  if (blob->blocks) encoding->copied[sp_gguf_tensor_code(rt, SP_F32, blob->blocks)] = true;
+  return check_dtype(rt, unloaded->dtype) &&
+         sp_sink_copy(rt, output->sink, encoding->start + encoding->filled, blob->source, blob->offset,
+                      blob->stored_size) &&
+         end_entry(rt, output, index, unloaded->dtype, blob->blocks);
 }
 
 static bool finish(SpRuntime *rt, SpOutput *output) {
-  const Encoding *encoding = output->own;
+  Encoding *encoding = output->own;
+  if (!encode_metadata(rt, encoding, output->metadata, encoding->has_blocks)) return false;
   bool unnamed = is_unnamed(output->layout);
   int64_t start = start_of_values(encoding, output->layout);
   if (!sp_check_max_header(rt, "a GGUF header", (uint64_t)start) ||
@@ -229,15 +187,15 @@ static bool finish(SpRuntime *rt, SpOutput *output) {
 
   SpText text = {.rt = rt};
   sp_append(&text, sp_string(SP_GGUF_MAGIC));
-  append_integer(&text, SP_GGUF_VERSION, 4);
-  append_integer(&text, (uint64_t)output->layout->count, 8);
-  append_integer(&text, (uint64_t)(encoding->pair_count + unnamed), 8);
+  sp_gguf_append_integer(&text, SP_GGUF_VERSION, 4);
+  sp_gguf_append_integer(&text, (uint64_t)output->layout->count, 8);
+  sp_gguf_append_integer(&text, (uint64_t)(encoding->pair_count + unnamed), 8);
   if (encoding->metadata.length)
     sp_append(&text, (SpString){encoding->metadata.bytes, encoding->metadata.length});
   if (unnamed) {
-    append_string(&text, sp_string(SP_UNNAMED));
-    append_integer(&text, (uint64_t)sp_gguf_scalar_code(SP_BOOL), 4);
-    append_integer(&text, true, 1);
+    sp_gguf_append_string(&text, sp_string(SP_UNNAMED));
+    sp_gguf_append_integer(&text, (uint64_t)sp_gguf_scalar_code(SP_BOOL), 4);
+    sp_gguf_append_integer(&text, true, 1);
   }
   if (encoding->descriptions.length)
     sp_append(&text, (SpString){encoding->descriptions.bytes, encoding->descriptions.length});
@@ -256,4 +214,4 @@ static void release(SpRuntime *rt, SpOutput *output) {
 }
 
 const SpEncoder sp_gguf_encoder = {
-    check, begin, put, finish, release, .holds_metadata = true, .quantizes = true};
+    check, begin, put, finish, release, .copy = copy, .holds_metadata = true, .quantizes = true};
