@@ -22,6 +22,20 @@ interop: $(MODULE) $(PYTHON_READY)
 checkpoints: $(PYTHON_READY)
 	$(PYTHON) examples/checkpoints/train.py
 
+# The other libraries that load what we write. $(PYTHON) has nearly all that they need. Tests find them through $LOADERS.
+
+LOADER_PACKAGES := sentence-transformers diffusers importlib_metadata zipp
+LOADERS_READY := $(call stamp,loaders,$(LOADER_PACKAGES))
+
+$(LOADERS_READY): | $(PYTHON_READY)
+	@echo "  pip   $(LOADER_PACKAGES)"
+	rm -rf $(@D)
+	$(PYTHON) -m pip install --quiet --target $(@D) --no-deps $(LOADER_PACKAGES)
+	touch $@
+
+interop: export LOADERS := $(dir $(LOADERS_READY))
+interop: $(LOADERS_READY)
+
 # GGUF's peers, for `make interop` and `make bench-gguf`.
 
 # conda-forge's `gguf` is older, and rounds ties in Q4_0 otherwise than this one and llama.cpp do.
