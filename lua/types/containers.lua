@@ -98,6 +98,13 @@ function Container:to(dtype) end
 ---@return C
 function Container:toDevice(name) end
 
+--- Scales the floating entries so that their norm, with tied ones counted once, is at most `max`.
+---@generic C
+---@param self C
+---@param max number
+---@return C
+function Container:clipNorm_(max) end
+
 --- Writes the other's values.
 ---@generic C
 ---@param self C

@@ -202,6 +202,10 @@ function Tensor:copy_(source) end
 ---@return statepack.Tensor
 function Tensor:alias() end
 
+--- The same view, through which no gradient passes.
+---@return statepack.Tensor
+function Tensor:detach() end
+
 --- A view of `n` slices, from `first` on.
 ---@param d integer
 ---@param first integer

@@ -3,8 +3,10 @@
 local attention = require "statepack.nn.attention"
 local check = require "statepack.check"
 local dense = require "statepack.nn.dense"
+local losses = require "statepack.nn.losses"
 local norms = require "statepack.nn.norms"
 local pooling = require "statepack.nn.pooling"
+local training = require "statepack.nn.training"
 local windows = require "statepack.nn.windows"
 
 ---@alias statepack.Sizes integer|integer[] One size for every spatial dimension, or one for each.
@@ -21,6 +23,20 @@ local windows = require "statepack.nn.windows"
 
 ---@class statepack.NormOptions
 ---@field eps number?
+
+---@class statepack.BatchNormOptions: statepack.NormOptions
+---@field training boolean? Whether to use the batch's statistics, and move the running ones towards them.
+---@field momentum number? How far.
+
+---@class statepack.LossOptions
+---@field reduction ("mean"|"sum"|"none")?
+
+---@class statepack.HuberOptions: statepack.LossOptions
+---@field delta number?
+
+---@class statepack.CrossEntropyOptions: statepack.LossOptions
+---@field labelSmoothing number?
+---@field ignore integer? A target that marks examples to leave out.
 
 ---@class statepack.AttentionOptions
 ---@field mask statepack.Tensor? True where a query may see a key, or floats to add to the scores.
@@ -71,11 +87,35 @@ nn.layerNorm = check.export("layerNorm", norms.layerNorm)
 nn.rmsNorm = check.export("rmsNorm", norms.rmsNorm)
 
 --- Normalizes each channel of dimension 2 by its running statistics.
----@type fun(x: statepack.Tensor, mean: statepack.Tensor, var: statepack.Tensor, w: statepack.Tensor|statepack.NormOptions|nil, b: statepack.Tensor|statepack.NormOptions|nil, options: statepack.NormOptions?): statepack.Tensor
+---@type fun(x: statepack.Tensor, mean: statepack.Tensor?, var: statepack.Tensor?, w: statepack.Tensor|statepack.BatchNormOptions|nil, b: statepack.Tensor|statepack.BatchNormOptions|nil, options: statepack.BatchNormOptions?): statepack.Tensor
 nn.batchNorm = check.export("batchNorm", norms.batchNorm)
 
 --- Scaled dot-product attention.
 ---@type fun(q: statepack.Tensor, k: statepack.Tensor, v: statepack.Tensor, options: statepack.AttentionOptions?): statepack.Tensor
 nn.attention = check.export("attention", attention)
+
+--- Minus the log of the probability that the softmax of the last dimension gives to the target.
+---@type fun(logits: statepack.Tensor, targets: statepack.Tensor|table|integer, options: statepack.CrossEntropyOptions?): any
+nn.crossEntropy = check.export("crossEntropy", losses.crossEntropy)
+
+--- The squared error.
+---@type fun(x: statepack.Tensor, targets: statepack.Tensor|number, options: statepack.LossOptions?): any
+nn.mseLoss = check.export("mseLoss", losses.mseLoss)
+
+--- Half the squared error up to `delta`, and linear from there.
+---@type fun(x: statepack.Tensor, targets: statepack.Tensor|number, options: statepack.HuberOptions?): any
+nn.huberLoss = check.export("huberLoss", losses.huberLoss)
+
+--- The cross entropy between each logit's sigmoid and its target.
+---@type fun(logits: statepack.Tensor, targets: statepack.Tensor|number, options: statepack.LossOptions?): any
+nn.bceWithLogits = check.export("bceWithLogits", losses.bceWithLogits)
+
+--- Zeroes each value with probability `p`, and scales the others to keep the mean.
+---@type fun(x: statepack.Tensor, p: number, rng: statepack.Rng?): statepack.Tensor
+nn.dropout = check.export("dropout", training.dropout)
+
+--- A State with the values that PyTorch's modules start with.
+---@type fun(layout: any, rng: statepack.Rng): statepack.State
+nn.init = check.export("init", training.init)
 
 return nn

@@ -1,13 +1,15 @@
 --- Normalizing layers.
+local check = require "statepack.check"
 local internal = require("statepack.core").internal
 local numeric = require "statepack.numeric"
 local operands = require "statepack.nn.operands"
+local sp = require("statepack.core").public
 
 local norms = {}
 
 local like, widened = operands.like, operands.widened
 
-local KEYS = { "eps" }
+local KEYS, BATCH_KEYS = { "eps" }, { "eps", "training", "momentum" }
 
 --- A weight or bias for the rows of x, with a size of 1 for each dimension of a population's batch.
 local function perRow(name, parameter, xShape)
@@ -39,9 +41,26 @@ function norms.rmsNorm(x, ...)
   return normalize(x, w, nil, numeric.nonNegative("eps", options.eps, epsilon), false)
 end
 
+--- Each channel's mean and variance over the batch, which running ones, if there are any, move towards.
+local function batchStatistics(x, runningMean, runningVar, momentum)
+  local others, count = { 1 }, x:size(1)
+  for d = 3, x:nDimension() do
+    others[d - 1], count = d, count * x:size(d)
+  end
+  if count < 2 then check.fail("x: training needs more than one value for each channel, got %d", count) end
+  local mean, var = x:mean(others), x:var(others)
+  if runningMean then
+    sp.TensorPack({ runningMean, runningVar }):lerp_({ mean:detach(), var:detach() }, momentum)
+  end
+  return mean, var * ((count - 1) / count)
+end
+
 function norms.batchNorm(x, mean, var, ...)
-  local options, w, b = operands.optional(KEYS, 2, ...)
+  local options, w, b = operands.optional(BATCH_KEYS, 2, ...)
   local shape = operands.shapeOf("x", x, 2)
+  local eps = numeric.nonNegative("eps", options.eps, 1e-5)
+  local momentum = numeric.fraction("momentum", options.momentum, 0.1)
+  local training = numeric.flag("training", options.training)
   local function perChannel(name, values)
     operands.expectShape(name, values, { shape[2] })
     for _ = 3, #shape do
@@ -49,11 +68,22 @@ function norms.batchNorm(x, mean, var, ...)
     end
     return widened(values)
   end
-  local scale = (perChannel("var", var) + numeric.nonNegative("eps", options.eps, 1e-5)):rsqrt()
-  if w ~= nil then scale = scale * perChannel("w", w) end
+  w, b = w ~= nil and perChannel("w", w), b ~= nil and perChannel("b", b)
+  if training then
+    if mean ~= nil or var ~= nil then
+      operands.expectShape("mean", mean, { shape[2] })
+      operands.expectShape("var", var, { shape[2] })
+    end
+    mean, var = batchStatistics(widened(x), mean, var, momentum)
+  end
+  local scale = (perChannel("var", var) + eps):rsqrt()
+  if w then scale = scale * w end
+  if training then -- A batch's mean may dwarf its spread.
+    local y = (widened(x) - perChannel("mean", mean)) * scale
+    return like(x, b and y + b or y)
+  end
   local shift = -perChannel("mean", mean) * scale
-  if b ~= nil then shift = shift + perChannel("b", b) end
-  return like(x, x * scale + shift)
+  return like(x, x * scale + (b and shift + b or shift))
 end
 
 return norms

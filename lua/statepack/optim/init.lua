@@ -3,6 +3,8 @@ local check = require "statepack.check"
 local newOptimizer = require "statepack.optim.optimizer"
 local rules = require "statepack.optim.rules"
 
+require "statepack.optim.clip"
+
 local function constructor(name)
   return check.export(name, function(options)
     local rule = rules[name](options)

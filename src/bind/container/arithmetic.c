@@ -49,7 +49,7 @@ static bool compute_entry(SpDriver *driver, int64_t index) {
   return added;
 }
 
-static int compute(lua_State *L, SpOp op, bool in_place) {
+static int compute_some(lua_State *L, SpOp op, bool in_place, bool floats_only) {
   SpState *first = spb_check_container(L, 1);
   int count = sp_operand_count(op);
   bool scales = op == SP_OP_MUL || op == SP_OP_DIV;
@@ -64,8 +64,12 @@ static int compute(lua_State *L, SpOp op, bool in_place) {
   SpDriver driver = {.step = compute_entry,
                      .context = &call,
                      .in_place = in_place,
-                     .counters = op == SP_OP_LERP ? SP_COUNTERS_KEPT : SP_COUNTERS_COMPUTED};
+                     .counters = floats_only ? SP_COUNTERS_KEPT : SP_COUNTERS_COMPUTED};
   return spb_drive_receiver(L, driver, first, second);
+}
+
+static int compute(lua_State *L, SpOp op, bool in_place) {
+  return compute_some(L, op, in_place, op == SP_OP_LERP);
 }
 
 static int add(lua_State *L) { return compute(L, SP_OP_ADD, false); }
@@ -76,6 +80,7 @@ static int add_in_place(lua_State *L) { return compute(L, SP_OP_ADD, true); }
 static int sub_in_place(lua_State *L) { return compute(L, SP_OP_SUB, true); }
 static int scale_in_place(lua_State *L) { return compute(L, SP_OP_MUL, true); }
 static int lerp_in_place(lua_State *L) { return compute(L, SP_OP_LERP, true); }
+static int scale_floats(lua_State *L) { return compute_some(L, SP_OP_MUL, true, true); }
 
 static int multiply(lua_State *L) {
   if (spb_is_number(L, 1)) lua_insert(L, 1);
@@ -171,4 +176,5 @@ void spb_open_arithmetic(lua_State *L) {
       {NULL, NULL},
   };
   spb_add_container_methods(L, methods);
+  spb_add_functions(L, SPB_PRIVATE, (const SpbFunction[]){{"scaleFloats", scale_floats}, {NULL, NULL}});
 }

@@ -3,6 +3,7 @@
 #include "bind/container/container.h"
 #include "bind/core/submodules.h"
 #include "ops/reduce/statistics.h"
+#include "tensor/overlap.h"
 #include "tensor/view.h"
 
 #define SUMMARY_BINS 12
@@ -60,6 +61,18 @@ static int container_norm(lua_State *L) {
   SpState *state = spb_check_container(L, 1);
   SpPairs pairs = {.a = state->tensors, .count = state->count};
   return return_measure(L, state, &pairs, sp_total_norm(spb_runtime(L), &pairs));
+}
+
+/* (container) -> its norm, with tied entries counted once. */
+static int internal_untied_norm(lua_State *L) {
+  SpState *state = spb_check_container(L, 1);
+  int64_t *ties = spb_scratch(L, state->count, sizeof *ties);
+  SpTensor **distinct = spb_scratch(L, state->count, sizeof(SpTensor *));
+  spb_check_ok(L, sp_find_ties(spb_runtime(L), state->tensors, state->count, ties));
+  SpPairs pairs = {.a = distinct};
+  for (int64_t i = 0; i < state->count; i++)
+    if (ties[i] == i) distinct[pairs.count++] = state->tensors[i];
+  return spb_return_item(L, sp_total_norm(spb_runtime(L), &pairs));
 }
 
 static int container_dot(lua_State *L) {
@@ -123,8 +136,10 @@ static const SpbFunction tensor_methods[] = {
 static const SpbFunction container_methods[] = {
     {"norm", container_norm}, {"dot", container_dot}, {"allClose", container_all_close}, {NULL, NULL}};
 
-static const SpbFunction internal_functions[] = {
-    {"compare", internal_compare}, {"statistics", internal_statistics}, {NULL, NULL}};
+static const SpbFunction internal_functions[] = {{"compare", internal_compare},
+                                                 {"statistics", internal_statistics},
+                                                 {"untiedNorm", internal_untied_norm},
+                                                 {NULL, NULL}};
 
 void spb_open_measure(lua_State *L) {
   spb_add_methods(L, SPB_TENSOR, tensor_methods);

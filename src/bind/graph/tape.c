@@ -24,9 +24,23 @@ static int untraced(lua_State *L) {
   return 1;
 }
 
+static int detach(lua_State *L) {
+  spb_check_max_arguments(L, 1);
+  SpRuntime *rt = spb_runtime(L);
+  SpTensor *tensor = spb_check_tensor(L, 1);
+  SpGeometry geometry;
+  sp_geometry_of(tensor, &geometry);
+  SpTensor *view = spb_pin_tensor(L, sp_tensor_view(rt, tensor, &geometry));
+  view->alias = rt->tracer ? (uint32_t)(++rt->last_epoch % UINT32_MAX) + 1 : 0;
+  view->is_number = tensor->is_number;
+  spb_push_tensor(L, view);
+  return 1;
+}
+
 void spb_open_tape(lua_State *L) {
   static const SpbFunction functions[] = {{"untraced", untraced}, {NULL, NULL}};
   spb_add_functions(L, SPB_PRIVATE, functions);
+  spb_add_methods(L, SPB_TENSOR, (const SpbFunction[]){{"detach", detach}, {NULL, NULL}});
   spb_push_unguarded(L, "isTracing", is_tracing);
   lua_setfield(L, SPB_PRIVATE, "isTracing");
   spb_push_unguarded(L, "isRunTimeNumber", is_run_time_number);

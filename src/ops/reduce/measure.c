@@ -15,6 +15,9 @@ typedef struct {
   int64_t pairs, elements;
 } Attributes;
 
+static const SpAttribute described[] = {{"floatsOnly", SP_FLAG_ATTRIBUTE, offsetof(Attributes, floats_only)},
+                                        {0}};
+
 typedef struct {
   SpCell value, extra; /* a partial norm, a sum, or an SpDifference's largest and count */
 } Total;
@@ -226,8 +229,8 @@ static bool check_pairs(SpRuntime *rt, Attributes *attributes, SpPairs *pairs) {
 
 #define MEASURE(its_name)                                                                                    \
   {                                                                                                          \
-    .name = (its_name), .attribute_bytes = sizeof(Attributes), .result_count = 1, .infer = infer,            \
-    .plan = plan, .run = run                                                                                 \
+    .name = (its_name), .attribute_bytes = sizeof(Attributes), .described = described, .result_count = 1,    \
+    .infer = infer, .plan = plan, .run = run                                                                 \
   }
 
 static SpTensor *apply(SpRuntime *rt, Attributes attributes, SpPairs *pairs) {

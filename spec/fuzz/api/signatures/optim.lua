@@ -6,6 +6,17 @@ list.declare("sp.optim", {
   ["{lr=fraction,betas=weights,eps=fraction,weightDecay=fraction}"] = "adam adamw",
 })
 
+list.declare("State TensorPack", { ["number"] = "clipNorm_" })
+list.declare("Tensor", { [""] = "detach" })
+
+list.declare("sp.nn", {
+  ["rows rows {reduction=reduction}"] = "mseLoss bceWithLogits",
+  ["rows operand {reduction=reduction,delta=number}"] = "huberLoss",
+  ["rows indices {reduction=reduction,labelSmoothing=fraction,ignore=index}"] = "crossEntropy",
+  ["Tensor fraction Rng"] = "dropout",
+  ["layout Rng"] = "init",
+})
+
 list.declare("Optimizer", {
   [""] = "state __tostring",
   ["data match"] = "step",

@@ -1,0 +1,70 @@
+--- What only training needs: first values for parameters, and dropout.
+local check = require "statepack.check"
+local numeric = require "statepack.numeric"
+local operands = require "statepack.nn.operands"
+local sp = require("statepack.core").public
+
+local training = {}
+
+---@param x statepack.Tensor
+---@param p number
+---@param rng statepack.Rng?
+---@return statepack.Tensor
+function training.dropout(x, p, rng)
+  operands.shapeOf("x", x, 0)
+  if not numeric.isRunTime(p) then p = numeric.fraction("p", p) end
+  if p == 0 and rng == nil then return x:clone() end
+  check.expect(check.typeOf(rng) == "Rng", "an Rng", rng)
+  return sp.where(rng:uniform(x, "f32"):ge(p), x * (p == 1 and 0 or 1 / (1 - p)), 0.0)
+end
+
+local function fanIn(weight) return weight:nElement() / math.max(weight:size(1), 1) end
+
+local function isEmbedding(layer)
+  layer = layer:lower():match "([^.]*)%.?$"
+  return layer:find "emb" or layer == "wte" or layer == "wpe"
+end
+
+--- How PyTorch's modules start an entry: the bound of uniform values, or else "normal", "ones" or "zeros". The
+--- other entries of its layer say what kind that is.
+local function startOf(state, name, tensor)
+  local layer, field = name:match "^(.-)([^.]*)$"
+  local function sibling(other) return state:has(layer .. other) and state:get(layer .. other) or nil end
+  local weight, suffix = sibling "weight", field:match "^weight_[ih]h(.*)" or field:match "^bias_[ih]h(.*)"
+  local recurrent = suffix and sibling("weight_hh" .. suffix)
+  if recurrent and recurrent:nDimension() > 0 then return 1 / math.sqrt(recurrent:size(-1)) end
+  if tensor:nDimension() > 1 then
+    if field == "in_proj_weight" then return math.sqrt(6 / (#tensor + fanIn(tensor))) end
+    if tensor:nDimension() == 2 and field == "weight" and isEmbedding(layer) and not sibling "bias" then
+      return "normal"
+    end
+    return 1 / math.sqrt(fanIn(tensor))
+  end
+  if field == "weight" or field == "running_var" then return "ones" end
+  local ofAttention = layer:find "out_proj%.$" and state:has((layer:gsub("out_proj%.$", "in_proj_weight")))
+  if field == "bias" and weight and weight:nDimension() > 1 and weight:nElement() > 0 and not ofAttention then
+    return 1 / math.sqrt(fanIn(weight))
+  end
+  return "zeros"
+end
+
+---@param layout any
+---@param rng statepack.Rng
+---@return statepack.State
+function training.init(layout, rng)
+  check.expect(check.typeOf(rng) == "Rng", "an Rng", rng)
+  local state = sp.State.zeros(layout)
+  for key, tensor in state:entries() do
+    local start = tensor:isFloat() and tensor:nElement() > 0 and startOf(state, tostring(key), tensor)
+    if start == "normal" then
+      tensor:normal_(rng)
+    elseif start == "ones" then
+      tensor:fill_(1)
+    elseif type(start) == "number" and start < math.huge then
+      tensor:uniform_(rng, -start, start)
+    end
+  end
+  return state
+end
+
+return training
