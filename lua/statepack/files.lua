@@ -13,8 +13,9 @@ local files = {}
 ---@field unreadable string? in place of both types, what it is: "a sparse tensor", "of type F4"
 ---@field sameAs integer? the position of an earlier entry that is the same view of the same memory
 
---- Every entry of a checkpoint, and its metadata. No values are read.
----@type fun(path: string): statepack.StoredEntry[], table
+--- Every entry of a checkpoint, its metadata, its format's name, and whether it holds more than a flat table of
+--- tensors. No values are read.
+---@type fun(path: string): statepack.StoredEntry[], table, string, boolean
 files.describe = internal.describeEntries
 
 --- A JSON object as a table, or nil if there is no such file.

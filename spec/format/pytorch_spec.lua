@@ -180,9 +180,44 @@ describe("PyTorch files", function()
       { "objects.grid", grid },
     }
     local path = "spec/fixtures/agent.zip"
-    assert.same({ expected, { ["policy.step"] = 3 } }, { sp.load(path) })
+    assert.same({ expected, { ["policy.step"] = 3, data = "{}" } }, { sp.load(path) })
     assert.equal(expected, (sp.load(path, { mmap = true })))
     assert.equal(expected, (sp.decode(support.read(path))))
+  end)
+
+  it("give the settings that Stable-Baselines3 zips beside them", function()
+    local _, metadata = sp.load "spec/fixtures/settings.zip"
+    assert.matches('^{"gamma": 0.99, ', metadata.data)
+    metadata.data = nil
+    assert.same({
+      ["data.gamma"] = 0.99,
+      ["data.max_grad_norm"] = math.huge,
+      ["data.use_sde"] = false,
+      ["data.policy_kwargs.net_arch.0"] = 64,
+      ["data.policy_kwargs.net_arch.1"] = 32,
+      ["data.action_space.:type:"] = "Discrete",
+    }, metadata)
+  end)
+
+  it("have protocol 1's integers, but not protocol 0", function()
+    assert.same(
+      { ["0"] = true, ["1"] = -2 ^ 40, ["2"] = -2 ^ 70, ["2.digits"] = "-1180591620717411303425" },
+      metadataOf "(I01\nL-1099511627776L\nL-1180591620717411303425L\nt"
+    )
+    refuses("has protocol 0", sp.decode, legacy "(dp0\n")
+  end)
+
+  it("tell whether they hold more than a save would write", function()
+    local function isNested(name)
+      return (select(4, require("statepack.files").describe("spec/fixtures/" .. name)))
+    end
+    assert.same({ false, false }, { isNested "named.pt", isNested "named.npz" })
+    assert.same({ true, true, true }, { isNested "zipped.pt", isNested "script.pt", isNested "agent.zip" })
+  end)
+
+  it("are not Torch7's", function()
+    refuses("a Torch7 file", sp.decode, little(4, 4) .. little(1, 4) .. little(3, 4) .. "V 1")
+    refuses("a Torch7 file", sp.decode, "3\n1\n2\n2\n6\nweight\n")
   end)
 
   it("are not tar archives", function() refuses("a tar archive", sp.decode, ("\0"):rep(257) .. "ustar\0") end)
@@ -235,7 +270,7 @@ describe("PyTorch files", function()
       ["}(Nu"] = "items for what cannot hold them",
       ["N)R"] = "a call of what is no class",
       ["NN\147"] = "a bad name",
-      ["F1\n"] = "an unsupported opcode",
+      ["?"] = "an unsupported opcode",
       ["I1x\n"] = "a bad integer",
       ["X\255\255\255\255"] = "cut short",
       ["NQ"] = "a bad reference to a storage",

@@ -31,7 +31,10 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 W = torch.arange(6.0).view(2, 3)
 
 
-@pytest.fixture(params=[(2, True), (3, True), (4, True), (5, True), (2, False), (5, False)], ids=str)
+@pytest.fixture(
+    params=[(1, True), (1, False), (2, True), (3, True), (4, True), (5, True), (2, False), (5, False)],
+    ids=str,
+)
 def save(request, tmp_path):
     protocol, zipped = request.param
 
@@ -62,6 +65,9 @@ class Config:
 
 class Slotted:
     __slots__ = ("value",)
+
+    def __getstate__(self):  # Protocol 1 demands it.
+        return super().__getstate__()
 
     def __init__(self, value):
         self.value = value
@@ -193,7 +199,7 @@ def test_numpy_arrays_are_entries(save):
     run_lua("assert(sp.load(arg[1], { mmap = true }) == sp.load(arg[1]))", path)
 
 
-@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("protocol", [1, 2, 3, 4, 5])
 def test_a_plain_pickle_of_arrays_and_tensors(tmp_path, protocol):
     arrays = numpy_arrays()
     (tmp_path / "a.pkl").write_bytes(pickle.dumps(arrays | {"w": nn.Parameter(W.T)}, protocol))

@@ -3,6 +3,7 @@
 #include "format/find.h"
 #include "format/npy.h"
 #include "format/pickle/tree.h"
+#include "format/settings.h"
 #include "io/limits.h"
 
 #define ARRAY_SUFFIX ".npy"
@@ -119,6 +120,9 @@ static bool add_member(SpRuntime *rt, const SpZip *zip, int64_t index, bool with
 
   if (has_suffix) name.length -= strlen(ARRAY_SUFFIX);
   if (is_array) return sp_npy_add(rt, catalog, name, blob) || sp_context(rt, "entry %s", sp_quote(name).text);
+  catalog->nested = true;
+  if (sp_same_string(name, sp_string("data")) && !has_suffix && blob.size <= SP_MAX_HEADER)
+    return sp_add_settings(rt, catalog, name, &blob) || sp_context(rt, "member %s", sp_quote(name).text);
   return has_suffix || !is_checkpoint(name.bytes) ||
          add_checkpoint(rt, catalog, name.bytes, stem_of(name.bytes, with_folder), &blob) ||
          sp_context(rt, "member %s", sp_quote(name).text);

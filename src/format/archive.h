@@ -5,8 +5,8 @@
 #include "format/catalog.h"
 #include "io/zip.h"
 
-/* Adds each array under its member's name, and what each checkpoint holds under its file's stem. Other
- * members are passed over. */
+/* Adds each array under its member's name, and what each checkpoint holds under its file's stem. A member
+ * called `data` gives settings, and other members are passed over. */
 bool sp_archive_add(SpRuntime *rt, const SpZip *zip, SpCatalog *catalog);
 
 #endif

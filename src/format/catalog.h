@@ -36,8 +36,9 @@ static inline const SpBlob *sp_blob_of(const SpStorage *unloaded) { return unloa
 typedef struct {
   SpState *entries; /* over unloaded storages */
   SpMetadata metadata;
-  const char *format;     /* its name */
-  bool unnamed;           /* the names are only positions, written down because the format needs names */
+  const char *format; /* its name */
+  bool unnamed;       /* the names are only positions, written down because the format needs names */
+  bool nested; /* it holds more than a flat dictionary of tensors, and so more than a save could write */
   int64_t external_bytes; /* the size of any other files that the entries lie in */
 } SpCatalog;
 

@@ -16,6 +16,16 @@ static const struct {
     {"\x28\xB5\x2F\xFD", "a Zstandard file; unpack it first"},
 };
 
+/* Torch7 starts with the type of its first object, a table or a class, and that object's number, 1: in binary
+ * or as text. */
+static bool is_torch7(SpString head) {
+  if (head.length < 8 || !memchr("\3\4"
+                                 "34",
+                                 head.bytes[0], 4))
+    return false;
+  return memcmp(head.bytes + 1, "\0\0\0\1\0\0\0", 7) == 0 || memcmp(head.bytes + 1, "\n1\n", 3) == 0;
+}
+
 static bool is_text(SpString head) {
   for (size_t i = 0; i < head.length; i++)
     if ((unsigned char)head.bytes[i] < ' ' && !(head.bytes[i] >= '\t' && head.bytes[i] <= '\r')) return false;
@@ -26,6 +36,9 @@ bool sp_diagnose(SpRuntime *rt, SpString head) {
   if (head.length == 0) return sp_fail(rt, "the file is empty");
   for (size_t i = 0; i < SP_COUNT_OF(other_formats); i++)
     if (sp_starts_with(head, other_formats[i].magic)) return sp_fail(rt, "this is %s", other_formats[i].what);
+  if (is_torch7(head))
+    return sp_fail(rt, "this is a Torch7 file, which statepack does not read; Python's torchfile does, and "
+                       "can pass it to NumPy");
   if (head.length >= TAR_MAGIC_AT + 5 && memcmp(head.bytes + TAR_MAGIC_AT, "ustar", 5) == 0)
     return sp_fail(rt, "this is a tar archive; unpack it first, or if PyTorch 0.1 wrote it, save it again");
 

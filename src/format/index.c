@@ -132,6 +132,7 @@ static bool gather(SpRuntime *rt, const Index *index, const char *path, SpCatalo
       return false;
     sp_metadata_clear(rt, &shards[i]->metadata);
     catalog->unnamed |= shards[i]->unnamed;
+    catalog->nested |= shards[i]->nested;
   }
   const char *name = NULL;
   json_t *file = NULL;

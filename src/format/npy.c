@@ -173,6 +173,7 @@ static bool add_array(SpRuntime *rt, SpCatalog *catalog, SpString name, const Sp
   size_t marked = type.bytes[0] && strchr("<>|=", type.bytes[0]);
   SpString code = {type.bytes + marked, type.length - marked};
   if (sp_starts_with(code, "O")) return add_objects(rt, catalog, name, blob);
+  catalog->nested |= sp_npy_is_text_or_time(code);
   if (sp_npy_is_text_or_time(code))
     return name.bytes ? sp_note_class(rt, catalog, name, sp_string("numpy.ndarray"))
                       : sp_fail(rt,

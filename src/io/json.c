@@ -89,12 +89,15 @@ static const double *non_finite_named(SpString word) {
   return NULL;
 }
 
-bool sp_json_non_finite(const json_t *value, double *number) {
+bool sp_json_scalar(const json_t *value, SpScalar *scalar) {
   SpString text = sp_json_string(value);
-  if (text.length == 0 || text.bytes[0] != '\0') return false;
-  const double *named = non_finite_named((SpString){text.bytes + 1, text.length - 1});
-  if (named) *number = *named;
-  return named;
+  const double *named = text.length > 0 && text.bytes[0] == '\0'
+                            ? non_finite_named((SpString){text.bytes + 1, text.length - 1})
+                            : NULL;
+  *scalar = json_is_integer(value)   ? sp_integer(json_integer_value(value))
+            : json_is_boolean(value) ? sp_boolean(json_is_true(value))
+                                     : sp_real(named ? *named : json_real_value(value));
+  return named || json_is_number(value) || json_is_boolean(value);
 }
 
 static bool is_long_integer(SpString token) {

@@ -2,6 +2,7 @@
 #ifndef SP_IO_JSON_H
 #define SP_IO_JSON_H
 
+#include "base/dtype.h"
 #include "io/source.h"
 
 #ifdef SP_HAVE_JANSSON
@@ -20,9 +21,11 @@ bool sp_json_read(SpRuntime *rt, const SpSource *source, int64_t offset, uint64_
 
 /* Parses an object or array as Python's json module writes and reads it: the last of duplicate keys counts,
  * an integer too long for 64 bits is a real, and NaN and the infinities are values. jansson has no value for
- * those, so ask sp_json_non_finite before taking a string for a string. */
+ * those, so ask sp_json_scalar before taking a string for a string. */
 bool sp_json_parse_python(SpRuntime *rt, SpString text, const char *what, SpJson *json);
-bool sp_json_non_finite(const json_t *value, double *number);
+
+/* Whether it is a number or a boolean. */
+bool sp_json_scalar(const json_t *value, SpScalar *scalar);
 
 /* Also after a failure. */
 void sp_json_clear(SpRuntime *rt, SpJson *json);

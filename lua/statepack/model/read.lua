@@ -44,7 +44,7 @@ end
 
 local function readWeights(model, path)
   model.weights = internal.findCheckpoint(path)
-  local stored, metadata, format = internal.describeEntries(model.weights)
+  local stored, metadata, format, isNested = internal.describeEntries(model.weights)
   for index, record in ipairs(stored) do
     if not record.unreadable then
       local entry = entries.new(index, record.name, record.shape, record.dtype)
@@ -59,7 +59,7 @@ local function readWeights(model, path)
   model.kind = format == "gguf" and "gguf"
     or (isAdapter or names.areAdapter(model.entries)) and "adapter"
     or model.config and "transformers"
-    or format == "pytorch" and next(metadata) and "checkpoint"
+    or isNested and "checkpoint"
     or "weights"
   return model
 end

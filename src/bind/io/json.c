@@ -41,31 +41,22 @@ static void push_value(lua_State *L, json_t *value, int order) {
   luaL_checkstack(L, 5, NULL);
   json_t *item = NULL;
   size_t i = 0;
-  double number = 0;
-  switch (json_typeof(value)) {
-  case JSON_OBJECT: push_object(L, value, order); break;
-  case JSON_ARRAY:
+  SpScalar scalar;
+  if (sp_json_scalar(value, &scalar)) {
+    bool rounded = scalar.kind == SP_INTEGER && !spb_holds_integer(scalar.integer);
+    spb_push_scalar(L, rounded ? sp_real((double)scalar.integer) : scalar);
+  } else if (json_is_object(value)) {
+    push_object(L, value, order);
+  } else if (json_is_array(value)) {
     lua_newtable(L);
     json_array_foreach(value, i, item) {
       push_value(L, item, order);
       lua_rawseti(L, -2, (int)i + 1);
     }
-    break;
-  case JSON_STRING:
-    if (sp_json_non_finite(value, &number))
-      lua_pushnumber(L, number);
-    else
-      lua_pushlstring(L, json_string_value(value), json_string_length(value));
-    break;
-  case JSON_INTEGER:
-    if (spb_holds_integer(json_integer_value(value)))
-      spb_push_scalar(L, sp_integer(json_integer_value(value)));
-    else
-      lua_pushnumber(L, (lua_Number)json_integer_value(value));
-    break;
-  case JSON_REAL: lua_pushnumber(L, json_real_value(value)); break;
-  case JSON_NULL: lua_pushnil(L); break;
-  default: lua_pushboolean(L, json_is_true(value));
+  } else if (json_is_string(value)) {
+    lua_pushlstring(L, json_string_value(value), json_string_length(value));
+  } else {
+    lua_pushnil(L);
   }
 }
 

@@ -160,7 +160,7 @@ static void set_text(lua_State *L, const char *key, const char *text) {
   lua_setfield(L, -2, key);
 }
 
-/* (path) -> a record for each entry, metadata, the format's name: see files.describe */
+/* (path) -> a record for each entry, metadata, the format's name, whether it is nested: see files.describe */
 static int describe_entries(lua_State *L) {
   const SpCatalog *catalog = open_path(L, 1);
   int64_t *first = spb_scratch(L, catalog->entries->count, sizeof *first);
@@ -186,7 +186,8 @@ static int describe_entries(lua_State *L) {
   }
   spb_push_metadata(L, &catalog->metadata);
   lua_pushstring(L, catalog->format);
-  return 3;
+  lua_pushboolean(L, catalog->nested);
+  return 4;
 }
 
 static void free_reader(SpRuntime *rt, void *reader) {

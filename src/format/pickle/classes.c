@@ -35,6 +35,7 @@ static const struct {
     {"builtins.frozenset", SP_PY_LIST_CLASS},
     {"builtins.bytes", SP_PY_BYTES_CLASS},
     {"builtins.bytearray", SP_PY_BYTES_CLASS},
+    {"copyreg._reconstructor", SP_PY_RECONSTRUCTOR},
     {"_codecs.encode", SP_PY_ENCODE},
     {"numpy.dtype", SP_PY_NUMPY_TYPE},
     {"numpy._core.multiarray.scalar", SP_PY_NUMPY_SCALAR},
@@ -45,7 +46,8 @@ static const struct {
 };
 
 /* Modules that have moved, by their old and their new names. */
-static const char *const moved[][2] = {{"__builtin__.", "builtins."}, {"numpy.core.", "numpy._core."}};
+static const char *const moved[][2] = {
+    {"__builtin__.", "builtins."}, {"copy_reg.", "copyreg."}, {"numpy.core.", "numpy._core."}};
 
 const char *const sp_torch_storage_classes[SP_DTYPE_COUNT] = {
     [SP_F64] = "DoubleStorage",    [SP_F32] = "FloatStorage",        [SP_F16] = "HalfStorage",

@@ -9,11 +9,13 @@ typedef enum {
   SP_PY_FOREIGN,
 
   /* The reader replaces these calls by their results. */
-  SP_PY_DICT_CLASS,  /* (..., items) */
-  SP_PY_LIST_CLASS,  /* (..., items) */
-  SP_PY_BYTES_CLASS, /* ([bytes]) */
-  SP_PY_ENCODE,      /* (text, "latin1"), which is how protocol 2 spells bytes */
-  SP_PY_WRAPPER,     /* (value, ...), such as a parameter around its tensor */
+  SP_PY_DICT_CLASS,    /* (..., items) */
+  SP_PY_LIST_CLASS,    /* (..., items) */
+  SP_PY_BYTES_CLASS,   /* ([bytes]) */
+  SP_PY_ENCODE,        /* (text, "latin1"), which is how protocol 2 spells bytes */
+  SP_PY_WRAPPER,       /* (value, ...), such as a parameter around its tensor */
+  SP_PY_RECONSTRUCTOR, /* (class, built-in base class, value as that), which is how protocol 1 spells an
+                          object */
 
   /* Plain values. */
   SP_PY_DEVICE,       /* (type [, index]) */

@@ -124,11 +124,19 @@ static bool add_node(Flattener *f, const SpPyNode *node, bool named) {
   return true;
 }
 
+static bool is_flat(const SpPyValue *root) {
+  bool flat = root->kind == SP_PY_DICT;
+  for (int64_t i = 0; flat && i < root->count; i += 2)
+    flat = root->items[i]->kind == SP_PY_TEXT && sp_is_torch_tensor(root->items[i + 1]);
+  return flat;
+}
+
 bool sp_pickle_flatten(SpRuntime *rt, const SpPickles *pickles, SpPyValue *root, SpString name, bool weights,
                        SpCatalog *catalog) {
   SpPyTree tree;
   Flattener f = {rt, pickles, &tree, catalog, {.rt = rt}, {.rt = rt}, .first_entry = catalog->entries->count};
   if (name.bytes) sp_append(&f.name, name);
+  catalog->nested |= name.bytes || !is_flat(root);
   bool added = sp_py_tree_build(rt, pickles, root, weights, &tree) &&
                sp_check_flat_size(rt, 0, tree.top.bytes + tree.top.values * (int64_t)name.length) &&
                (tree.top.count == 0 || add_node(&f, &tree.top, name.bytes));

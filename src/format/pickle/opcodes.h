@@ -1,4 +1,4 @@
-/* The opcodes of pickle protocols 2 to 5, by Python's names for them. */
+/* The opcodes of pickle protocols 1 to 5, by Python's names for them. */
 #ifndef SP_FORMAT_PICKLE_OPCODES_H
 #define SP_FORMAT_PICKLE_OPCODES_H
 
@@ -10,6 +10,7 @@ enum {
   DUP = '2',
   NONE = 'N',
   TEXT_INT = 'I',
+  TEXT_LONG = 'L',
   OBJ = 'o',
   BININT = 'J',
   BININT1 = 'K',

@@ -168,14 +168,34 @@ static bool load_integer(Machine *m, int width) {
          push_scalar(m, sp_integer(width == 4 ? (int32_t)bits : (int64_t)bits));
 }
 
-/* Python 2 writes an integer of 33 to 64 bits as a line of digits. */
+/* The two's complement of a line of digits, which takes less than half as many bytes. */
+static bool push_text_long(Machine *m, const char *text, size_t length) {
+  SpPyValue *value = push_string(m, SP_PY_LONG, (int64_t)length / 2 + 1);
+  if (!value) return false;
+  memset(value->bytes, 0, (size_t)value->count);
+  int sign = *text == '-' ? -1 : 1;
+  for (const char *c = text; *c; c++) {
+    if (*c < '0' || *c > '9') continue;
+    int carry = sign * (*c - '0');
+    for (int64_t i = 0; i < value->count; i++) {
+      carry += 10 * (unsigned char)value->bytes[i];
+      value->bytes[i] = (char)(carry & 0xFF);
+      carry >>= 8;
+    }
+  }
+  return true;
+}
+
+/* Protocol 1 writes booleans, and integers of more than 32 bits, as a line of digits. So does Python 2. */
 static bool load_text_integer(Machine *m) {
   char text[MAX_GLOBAL], *end = NULL;
   size_t length = 0;
   if (!read_line(m, text, &length, '\0')) return false;
+  if (strcmp(text, "00") == 0 || strcmp(text, "01") == 0) return push_scalar(m, sp_boolean(text[1] == '1'));
   errno = 0;
   long long integer = strtoll(text, &end, 10);
-  return errno || end == text || *end ? corrupt(m, "a bad integer") : push_scalar(m, sp_integer(integer));
+  if (end == text || end[*end == 'L']) return corrupt(m, "a bad integer");
+  return errno ? push_text_long(m, text, length) : push_scalar(m, sp_integer(integer));
 }
 
 static bool load_long(Machine *m, int width) {
@@ -294,13 +314,32 @@ static bool push_object(Machine *m, SpPyValue *callable, SpPyValue *arguments, i
   return extend(m, object, (SpPyValue *[SP_PY_PARTS]){callable, arguments}, SP_PY_PARTS);
 }
 
+/* Before version 1.6, PyTorch saved a module's class as ("module", class, its file, its source). */
+static SpPyValue *class_of(SpPyValue *value) {
+  return sp_py_is(value, SP_PY_PERSISTENT) ? sp_py_item(value->items[0], 1) : value;
+}
+
+/* Makes the object that later protocols would: the value of its base class is its items, or its arguments. */
+static bool reconstruct(Machine *m, const SpPyValue *arguments) {
+  SpPyValue *class = class_of(sp_py_item(arguments, 0)), *base = sp_py_item(arguments, 1),
+            *value = sp_py_item(arguments, 2);
+  if (!sp_py_is(class, SP_PY_GLOBAL) || !value) return corrupt(m, "a call of what is no class");
+  int part = base->tag == SP_PY_DICT_CLASS   ? SP_PY_DICT_ITEMS
+             : base->tag == SP_PY_LIST_CLASS ? SP_PY_LIST_ITEMS
+                                             : SP_PY_ARGUMENTS;
+  bool is_tuple = part == SP_PY_ARGUMENTS && value->kind == SP_PY_LIST;
+  bool is_plain = part == SP_PY_ARGUMENTS && !is_tuple && value->kind != SP_PY_NONE;
+  SpPyValue *own = is_tuple ? value : make(m, SP_PY_LIST);
+  if (!own || !extend(m, own, &value, is_plain) || !push_object(m, class, own, SP_PY_FOREIGN)) return false;
+  if (part != SP_PY_ARGUMENTS && value->count > 0) m->stack[m->height - 1]->items[part] = value;
+  return true;
+}
+
 static bool load_call(Machine *m) {
   SpPyValue **parts = top(m, 2);
   if (!parts) return false;
-  SpPyValue *callable = parts[0], *arguments = parts[1], *first = sp_py_item(arguments, 0);
+  SpPyValue *callable = class_of(parts[0]), *arguments = parts[1], *first = sp_py_item(arguments, 0);
   m->height -= 2;
-  /* Before version 1.6, PyTorch saved a module's class as ("module", class, its file, its source). */
-  if (callable->kind == SP_PY_PERSISTENT) callable = sp_py_item(callable->items[0], 1);
   if (!(sp_py_is(callable, SP_PY_GLOBAL) || sp_py_is(callable, SP_PY_OBJECT)) ||
       arguments->kind != SP_PY_LIST)
     return corrupt(m, "a call of what is no class");
@@ -315,6 +354,7 @@ static bool load_call(Machine *m) {
   case SP_PY_ENCODE:
     if (sp_py_is(first, SP_PY_BYTES)) return push(m, first);
     return push_latin1(m, sp_py_is(first, SP_PY_TEXT) ? sp_py_text(first) : sp_string(""));
+  case SP_PY_RECONSTRUCTOR: return reconstruct(m, arguments);
   case SP_PY_WRAPPER: return first ? push(m, first) : push_object(m, callable, arguments, SP_PY_OTHER_TENSOR);
   default: return push_object(m, callable, arguments, tag >= SP_PY_ELEMENT_TYPE ? SP_PY_FOREIGN : tag);
   }
@@ -381,7 +421,8 @@ static bool execute(Machine *m, int opcode) {
   case BININT1: return load_integer(m, 1);
   case BININT2: return load_integer(m, 2);
   case BININT: return load_integer(m, 4);
-  case TEXT_INT: return load_text_integer(m);
+  case TEXT_INT:
+  case TEXT_LONG: return load_text_integer(m);
   case LONG1: return load_long(m, 1);
   case LONG4: return load_long(m, 4);
   case BINFLOAT: return load_float(m);
@@ -422,7 +463,10 @@ static bool execute(Machine *m, int opcode) {
     return unmark(m, &count) && wrap(m, SP_PY_LIST, sp_max(count - 1, 0)) && load_call(m);
   case BUILD: return load_state(m);
   case BINPERSID: return wrap(m, SP_PY_PERSISTENT, 1);
-  default: return corrupt(m, "an unsupported opcode");
+  default:
+    return opcode && strchr("dglpFPSV", opcode)
+               ? sp_fail(m->rt, "this pickle has protocol 0, and statepack reads protocols 1 to 5")
+               : corrupt(m, "an unsupported opcode");
   }
 }
 

@@ -4,12 +4,14 @@
 #include "format/blob.h"
 #include "format/find.h"
 #include "format/pickle/flatten.h"
+#include "format/pickle/opcodes.h"
 #include "format/pickle/torch.h"
 #include "format/pytorch/pytorch.h"
 #include "io/limits.h"
 
 #define PICKLE_NAME "data.pkl"
 #define LEGACY_MAGIC "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19"
+#define LEGACY_MAGIC_TEXT "L119547037146038801333356L\n" /* the same number, in protocol 1 */
 #define FRAME_SIZE 9 /* protocol 4 puts this much more before the magic number */
 #define COUNT_SIZE 8 /* before each storage of a legacy file */
 
@@ -112,9 +114,10 @@ bool sp_torch_locate_embedded(SpRuntime *rt, SpPickles *pickles) {
 }
 
 static bool parse_unzipped(SpRuntime *rt, SpSource *source, SpPickles *pickles, SpCatalog *catalog) {
-  char head[2 + FRAME_SIZE + sizeof LEGACY_MAGIC] = {0};
+  char head[sizeof LEGACY_MAGIC_TEXT] = {0};
   if (!sp_source_read(rt, source, 0, head, sp_min(source->size, sizeof head))) return false;
-  bool legacy = memcmp(head + 2 + (head[1] >= 4 ? FRAME_SIZE : 0), LEGACY_MAGIC, strlen(LEGACY_MAGIC)) == 0;
+  bool legacy = memcmp(head + 2 + (head[1] >= 4 ? FRAME_SIZE : 0), LEGACY_MAGIC, strlen(LEGACY_MAGIC)) == 0 ||
+                memcmp(head, LEGACY_MAGIC_TEXT, strlen(LEGACY_MAGIC_TEXT)) == 0;
   SpPyValue *root =
       legacy ? read_legacy(rt, source, 0, pickles) : sp_unpickle(rt, source, &(int64_t){0}, pickles);
   return root && sp_torch_locate_embedded(rt, pickles) &&
@@ -210,16 +213,29 @@ static int64_t find_pickle(const SpZip *zip) {
   return has_checkpoints && !versioned ? -1 : found; /* anything may be called data.pkl */
 }
 
+/* Protocol 1 has no mark. But after any open tuples, a checkpoint starts with a dictionary, list or class,
+ * which goes to the memo's first place. */
+static bool has_protocol_1(SpString head) {
+  size_t at = 0;
+  while (at < head.length && head.bytes[at] == MARK) at++;
+  if (at == head.length || !memchr((char[]){EMPTY_DICT, EMPTY_LIST, GLOBAL}, head.bytes[at], 3)) return false;
+  for (int lines = head.bytes[at++] == GLOBAL ? 2 : 0; lines > 0 && at < head.length; at++)
+    lines -= head.bytes[at] == '\n';
+  return at + 1 < head.length && head.bytes[at] == BINPUT && (unsigned char)head.bytes[at + 1] <= 1;
+}
+
 static bool is_pickle(SpString head) {
-  return head.length >= 2 && (unsigned char)head.bytes[0] == 0x80 && head.bytes[1] >= 2 && head.bytes[1] <= 5;
+  return (head.length >= 2 && (unsigned char)head.bytes[0] == PROTO && head.bytes[1] >= 2 &&
+          head.bytes[1] <= 5) ||
+         sp_starts_with(head, LEGACY_MAGIC_TEXT) || has_protocol_1(head);
 }
 
 static bool recognise(SpString head) { return sp_is_zip(head) || is_pickle(head); }
 
 static bool parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
-  char head[2];
+  char head[4];
   if (!sp_source_read(rt, source, 0, head, sizeof head)) return false;
-  if (is_pickle((SpString){head, sizeof head})) {
+  if (!sp_is_zip((SpString){head, sizeof head})) {
     SpPickles pickles = {0};
     bool parsed = parse_unzipped(rt, source, &pickles, catalog);
     sp_pickles_clear(rt, &pickles);
