@@ -127,6 +127,15 @@ for _, dtype in ipairs(FLOATS) do
   show("matrix by vector", a:matmul(random { 300 }))
   show("vector by vector", random({ 4500 }):matmul(random { 4500 }))
   show("conv2d", sp.nn.conv2d(random { 2, 3, 9, 9 }, random { 5, 3, 3, 3 }, nil, { padding = 1 }))
+  local images, filters = random { 3, 40, 7, 35 }, random { 40, 9, 3, 3 }
+  show("convTranspose2d", sp.nn.convTranspose2d(images, filters, { stride = 2 }))
+  show("depthwise", sp.nn.conv2d(images, filters:narrow(2, 1, 1), { groups = 40, stride = 2, padding = 1 }))
+  if dtype ~= "f64" then
+    local q, k, v = random { 2, 70, 20 }, random { 2, 600, 20 }, random { 2, 600, 9 }
+    show("attention", sp.nn.attention(q, k, v, { causal = true, length = 590, scale = 3 }))
+    show("one query", sp.nn.attention(q:narrow(2, 1, 1), k, v, { mask = random { 600 } }))
+    show("rope", sp.nn.rope(q, 3))
+  end
 end
 
 for _, dtype in ipairs(TYPES) do

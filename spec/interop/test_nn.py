@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
+from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 from support import run_lua
 
@@ -60,6 +61,15 @@ def lstm(x, h, c, *weights):
     return torch.cat(torch.lstm_cell(x, (h, c), *weights))
 
 
+def rope(x):
+    """Llama's, from position 3 on."""
+    angles = torch.arange(3, 3 + x.shape[-2])[:, None] / 1e4 ** (
+        torch.arange(0, x.shape[-1], 2).double() / x.shape[-1]
+    )
+    angles = angles.repeat(1, 2)[None]
+    return apply_rotary_pos_emb(x, x, angles.cos(), angles.sin())[0]
+
+
 sdpa = F.scaled_dot_product_attention
 QKV = [(2, 3, 37, 20), (2, 3, 45, 20), (2, 3, 45, 9)]
 LAYERS = [
@@ -111,6 +121,27 @@ LAYERS = [
         "nn.avgPool2d(a, { 7, 3 }, { stride = 2, padding = 1 })",
         lambda x: F.avg_pool2d(x, (7, 3), 2, 1),
         [(2, 5, 31, 45)],
+    ),
+    (
+        "nn.convTranspose2d(a, b, c, { stride = 2, padding = 1 })",
+        with_options(F.conv_transpose2d, stride=2, padding=1),
+        [(2, 83, 21, 37), (83, 19, 4, 4), (19,)],
+    ),
+    (
+        "nn.convTranspose2d(a, b, { stride = { 3, 2 }, outputPadding = { 1, 3 }, dilation = { 1, 4 }, groups = 3 })",
+        with_options(F.conv_transpose2d, stride=(3, 2), output_padding=(1, 3), dilation=(1, 4), groups=3),
+        [(3, 6, 11, 9), (6, 5, 2, 3)],
+    ),
+    (
+        "nn.convTranspose1d(a, b, c, { stride = 8, padding = 4 })",
+        with_options(F.conv_transpose1d, stride=8, padding=4),
+        [(5, 701), (5, 3, 17), (3,)],
+    ),
+    ("nn.rope(a, 4)", rope, [(2, 3, 37, 20)]),
+    (
+        "nn.attention(a, b, c, { grouped = true, length = 601 })",
+        lambda q, k, v: sdpa(q, k[..., :601, :], v[..., :601, :], enable_gqa=True),
+        [(2, 6, 71, 20), (2, 2, 700, 20), (2, 2, 700, 9)],
     ),
     ("nn.attention(a, b, c)", sdpa, QKV),
     (

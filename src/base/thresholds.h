@@ -124,9 +124,34 @@
 /* Rows of a that go to the kernel in one call, and are packed together if they are packed. */
 #define SP_GEMM_STEP_ROWS SP_THRESHOLD(48, 6)
 
-/* A convolution jumps about in its image and its result, which the processor's prefetcher cannot follow. In a
- * batch, an image of up to this many bytes is fetched in order first. */
-#define SP_GEMM_PREFETCHED_BYTES SP_THRESHOLD(128 << 10, 1024)
+/* The epilogue gets at least this many finished elements at once, where they are neighbours. */
+#define SP_EPILOGUE_RUN SP_THRESHOLD(2048, 32)
+
+/* A task does about this many, which take a quarter of a millisecond. */
+#define SP_TASK_MULTIPLICATIONS SP_THRESHOLD(16 << 20, 2048)
+
+/* Convolution and attention */
+
+/* A block has up to this many windows, while its planes and sums fit this many bytes of the second-level
+ * cache. Its rows are no longer than this, so that it has several to share a halo. */
+#define SP_CONVOLUTION_WINDOWS SP_THRESHOLD(2048, 128)
+#define SP_CONVOLUTION_BYTES SP_THRESHOLD(384 << 10, 8192)
+#define SP_CONVOLUTION_ROW SP_THRESHOLD(256, 16)
+
+/* So many filters repay the copying of planes. */
+#define SP_CONVOLUTION_FILTERS SP_THRESHOLD(48, 6)
+
+/* Small groups share a block while it fits the first-level cache. */
+#define SP_CONVOLUTION_GROUP_BYTES SP_THRESHOLD(24 << 10, 4096)
+
+/* Images that fill fewer vectors than this share a block. */
+#define SP_CONVOLUTION_FEW_VECTORS SP_THRESHOLD(4, 2)
+
+/* So many taps repay the packing of the outputs' gradient. */
+#define SP_GRADIENT_TAPS SP_THRESHOLD(288, 12)
+
+/* The blocks of keys in one of attention's tasks. */
+#define SP_ATTENTION_SPAN SP_THRESHOLD(4, 1)
 
 /* Joining and picking */
 

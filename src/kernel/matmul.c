@@ -15,6 +15,9 @@
 #define TILE_VECTORS 2
 #endif
 
+/* A tile with fewer vectors takes more rows, or each multiply-add would wait for the one before. */
+#define NARROW_TILE_ROWS (TILE_ROWS > 2 ? 8 : TILE_ROWS)
+
 #define TWICE _Pragma("GCC unroll 2")
 
 #define ROWS_AT_ONCE 8     /* dense rows of b that are read side by side */

@@ -21,21 +21,30 @@ typedef struct {
   int64_t row_stride, column_stride;
 } SpMatrix;
 
-/* A product with k of at most SP_MATMUL_DEPTH, in the type of the sums.
- *
- * Element (i, p) of a is at a_rows[i] + a_columns[p]. Tables, where strides would do for a matrix, let a
- * convolution read its windows from the image. b is in panels of `panel_width` columns, whose rows are dense
- * and can be read to the end of a vector. */
+static inline SpMatrix sp_transposed(SpMatrix x) {
+  return (SpMatrix){x.data, x.dtype, x.column_stride, x.row_stride};
+}
+
+/* The part of a matrix that starts at this element. */
+static inline SpMatrix sp_submatrix(SpMatrix x, int64_t row, int64_t column) {
+  x.data += (row * x.row_stride + column * x.column_stride) * sp_dtype_size(x.dtype);
+  return x;
+}
+
+/* A product with k of at most SP_MATMUL_DEPTH, in the type of the sums. b is in panels of `panel_width`
+ * columns, whose rows are dense and can be read to the end of a vector. */
 typedef struct {
   int64_t m, n, k;
-  const char *a;
-  const int64_t *a_rows, *a_columns;
-  const char *b;
-  int64_t b_row_stride, b_panel_stride;
+  const char *a, *b;
   char *c;
-  int64_t c_row_stride;
+  int64_t a_row_stride, a_column_stride, b_row_stride, b_panel_stride, c_row_stride;
   bool accumulate;  /* adds to c, as every block but the first must */
   const char *bias; /* a dense row to add to each row of c after that, or NULL */
+
+  /* For multiply_windows. */
+  const int64_t *a_columns, *b_rows;
+  const int64_t *a_rows; /* NULL where the stride will do */
+  int64_t bias_stride;
 } SpPanelProduct;
 
 typedef struct {
@@ -43,15 +52,17 @@ typedef struct {
 
   void (*multiply_panels)(const SpPanelProduct *product);
 
-  /* The same for one dense column of c, as in a depthwise convolution. `a_rows` must ascend, mostly by 1. */
+  /* The same for a convolution, whose operands' rows overlap. Tables of offsets take the place of their
+   * strides, and the bias is a column. Only floats have it. */
   void (*multiply_windows)(const SpPanelProduct *product);
 
   /* Copies a matrix into panels of `width` columns, one after another, widening halves. `width` is a
    * multiple of `lanes`, and a row is written to the end of its last vector. */
   void (*pack)(void *to, int64_t width, const SpMatrix *from, int64_t rows, int64_t columns);
 
-  /* Writes the columns of a dense matrix as rows. */
-  void (*transpose)(void *to, int64_t to_stride, const void *from, int64_t rows, int64_t columns);
+  /* Writes the columns of a matrix as rows. Its own rows are dense. */
+  void (*transpose)(void *to, int64_t to_stride, const void *from, int64_t from_stride, int64_t rows,
+                    int64_t columns);
 
   /* The product of one dense row with all of b, which is read once and so is not worth packing. Its rows or
    * its columns must be dense. `bias` may be NULL. */
@@ -64,5 +75,15 @@ typedef struct {
 } SpMatmulKernels;
 
 SP_DECLARE_KERNELS(SpMatmulKernels, sp_matmul_kernels);
+
+static inline const SpMatmulLoops *sp_matmul_loops(SpIsa isa, SpDtype sums) {
+  const SpMatmulKernels *kernels = SP_KERNELS(isa, sp_matmul_kernels);
+  switch (sums) {
+  case SP_F64: return kernels->f64;
+  case SP_F32: return kernels->f32;
+  case SP_I64: return kernels->i64;
+  default: return kernels->i32;
+  }
+}
 
 #endif

@@ -5,6 +5,7 @@
 #define WORDS ((int)sizeof(T) / 4)
 #define LANES (SP_LANES / WORDS)
 #define PANEL_WIDTH ((int64_t)TILE_VECTORS * LANES)
+#define IS_FLOAT (DTYPE == SP_F32 || DTYPE == SP_F64)
 #define Vector TYPED(Vector)
 
 /* AVX-512's masks cost less than a branch. */
@@ -57,84 +58,7 @@ SP_SPECIALISED void TYPED(load_transposed)(SpFloats *square, const char *from, i
   transpose_square(square, WORDS);
 }
 
-/* Panels */
-
-/* The tile of c whose first element is (i, j). Its last vector has `last` elements. */
-SP_SPECIALISED void TYPED(tile)(const SpPanelProduct *x, int64_t i, int64_t j, int rows, int vectors,
-                                int last) {
-  const T *a[TILE_ROWS], *b = (const T *)x->b + j / PANEL_WIDTH * x->b_panel_stride;
-  Vector sums[TILE_ROWS][TILE_VECTORS];
-  UNROLLED for (int r = 0; r < rows; r++) {
-    a[r] = (const T *)x->a + x->a_rows[i + r];
-    UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = (Vector){0};
-  }
-  const int64_t *columns = x->a_columns, *end = columns + x->k, b_stride = x->b_row_stride;
-  TWICE for (const int64_t *column = columns; column < end; column++, b += b_stride) {
-    Vector row[TILE_VECTORS];
-    UNROLLED for (int64_t v = 0; v < vectors; v++) row[v] = TYPED(load)(b + v * LANES, DTYPE);
-    UNROLLED for (int r = 0; r < rows; r++) {
-      Vector scale = TYPED(splat)(a[r][*column]);
-      UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = MULTIPLY_ADD(scale, row[v], sums[r][v]);
-    }
-  }
-
-  const int64_t c_stride = x->c_row_stride;
-  const bool accumulate = x->accumulate;
-  const T *bias = (const T *)x->bias;
-  UNROLLED for (int64_t v = 0; v < vectors; v++) {
-    int count = v < vectors - 1 ? LANES : last;
-    T *c = (T *)x->c + i * c_stride + j + v * LANES;
-    if (accumulate) {
-      UNROLLED for (int r = 0; r < rows; r++) sums[r][v] += TYPED(load_part)(c + r * c_stride, count, DTYPE);
-    }
-    if (bias) {
-      Vector added = TYPED(load_part)(bias + j + v * LANES, count, DTYPE);
-      UNROLLED for (int r = 0; r < rows; r++) sums[r][v] += added;
-    }
-    UNROLLED for (int r = 0; r < rows; r++) TYPED(store)(c + r * c_stride, sums[r][v], count);
-  }
-}
-
-/* Some rows of c, from left to right. */
-SP_SPECIALISED void TYPED(strip)(const SpPanelProduct *x, int64_t i, int rows) {
-  for (int64_t j = 0; j < x->n; j += PANEL_WIDTH) {
-    int width = (int)sp_min(x->n - j, PANEL_WIDTH), last = (width - 1) % LANES + 1;
-    if (width <= LANES)
-      TYPED(tile)(x, i, j, rows, 1, last);
-    else if (TILE_VECTORS == 2 || width <= 2 * LANES)
-      TYPED(tile)(x, i, j, rows, 2, last);
-    else if (width <= 3 * LANES)
-      TYPED(tile)(x, i, j, rows, 3, last);
-    else
-      TYPED(tile)(x, i, j, rows, 4, last);
-  }
-}
-
-static void TYPED(multiply_panels)(const SpPanelProduct *x) {
-  int64_t i = 0;
-  for (; i + TILE_ROWS <= x->m; i += TILE_ROWS) TYPED(strip)(x, i, TILE_ROWS);
-  if (TILE_ROWS > 4 && x->m - i >= 4) TYPED(strip)(x, i, 4), i += 4;
-  if (TILE_ROWS > 2 && x->m - i >= 2) TYPED(strip)(x, i, 2), i += 2;
-  if (i < x->m) TYPED(strip)(x, i, 1);
-}
-
-static void TYPED(multiply_windows)(const SpPanelProduct *x) {
-  const T *b = (const T *)x->b;
-  for (int64_t i = 0; i < x->m;) {
-    int count = (int)sp_min(x->m - i, LANES);
-    while (x->a_rows[i + count - 1] - x->a_rows[i] >= count) count--;
-    const T *a = (const T *)x->a + x->a_rows[i];
-    T *c = (T *)x->c + i;
-    Vector sums = {0};
-    for (int64_t p = 0; p < x->k; p++) {
-      Vector scale = TYPED(splat)(b[p * x->b_row_stride]);
-      sums = MULTIPLY_ADD(TYPED(load_part)(a + x->a_columns[p], count, DTYPE), scale, sums);
-    }
-    if (x->accumulate) sums += TYPED(load_part)(c, count, DTYPE);
-    TYPED(store)(c, x->bias ? sums + *(const T *)x->bias : sums, count);
-    i += count;
-  }
-}
+#include "kernel/matmul_tile.inc"
 
 /* Packing */
 
@@ -221,11 +145,12 @@ static void TYPED(pack)(void *to, int64_t width, const SpMatrix *from, int64_t r
     TYPED(pack_from)(to, width, *from, rows, columns, DTYPE);
 }
 
-static void TYPED(transpose)(void *to, int64_t to_stride, const void *from, int64_t rows, int64_t columns) {
+static void TYPED(transpose)(void *to, int64_t to_stride, const void *from, int64_t from_stride, int64_t rows,
+                             int64_t columns) {
   for (int64_t i = 0; i < rows; i += LANES) {
     int lines = (int)sp_min(rows - i, LANES);
-    const char *first = (const char *)from + i * columns * SIZE;
-    TYPED(transpose_lines)((T *)to + i, to_stride, lines, first, columns, lines, columns, DTYPE);
+    const char *first = (const char *)from + i * from_stride * SIZE;
+    TYPED(transpose_lines)((T *)to + i, to_stride, lines, first, from_stride, lines, columns, DTYPE);
   }
 }
 
@@ -235,7 +160,7 @@ static const SpMatmulLoops TYPED(loops) = {
     .lanes = LANES,
     .panel_width = PANEL_WIDTH,
     .multiply_panels = TYPED(multiply_panels),
-    .multiply_windows = TYPED(multiply_windows),
+    .multiply_windows = IS_FLOAT ? TYPED(multiply_windows) : NULL,
     .pack = TYPED(pack),
     .transpose = TYPED(transpose),
     .multiply_row = TYPED(multiply_row),
@@ -245,6 +170,7 @@ static const SpMatmulLoops TYPED(loops) = {
 #undef WORDS
 #undef LANES
 #undef PANEL_WIDTH
+#undef IS_FLOAT
 #undef Vector
 #undef IS_WHOLE
 #undef T

@@ -11,7 +11,7 @@
 
 #include <stddef.h>
 
-#define SP_MAX_RESULTS 2
+#define SP_MAX_RESULTS 4
 
 typedef struct {
   SpDtype dtype;

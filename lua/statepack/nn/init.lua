@@ -17,6 +17,10 @@ local windows = require "statepack.nn.windows"
 ---@field dilation statepack.Sizes?
 ---@field groups integer?
 
+---@class statepack.ConvTransposeOptions: statepack.ConvOptions
+---@field padding statepack.Sizes?
+---@field outputPadding statepack.Sizes?
+
 ---@class statepack.PoolOptions
 ---@field stride statepack.Sizes? By default, the window's size.
 ---@field padding statepack.Sizes?
@@ -42,6 +46,12 @@ local windows = require "statepack.nn.windows"
 ---@field mask statepack.Tensor? True where a query may see a key, or floats to add to the scores.
 ---@field causal boolean? Query i sees keys 1 to i.
 ---@field scale number? By default, one over the root of a query's length.
+---@field length (integer|statepack.Tensor)? How many keys count. With `causal`, the queries are the last of them.
+---@field grouped boolean? Whether `k` and `v` have fewer heads, each shared by neighbouring heads of `q`.
+
+---@class statepack.RopeOptions
+---@field base number? 10,000 by default.
+---@field interleaved boolean? Pairs neighbouring coordinates, and not those half a row apart.
 
 ---@class statepack.nn
 local nn = {}
@@ -70,6 +80,14 @@ nn.conv1d = check.export("conv1d", windows.conv1d)
 ---@type fun(x: statepack.Tensor, w: statepack.Tensor, b: statepack.Tensor|statepack.ConvOptions|nil, options: statepack.ConvOptions?): statepack.Tensor
 nn.conv2d = check.export("conv2d", windows.conv2d)
 
+--- The transpose of `conv1d`.
+---@type fun(x: statepack.Tensor, w: statepack.Tensor, b: statepack.Tensor|statepack.ConvTransposeOptions|nil, options: statepack.ConvTransposeOptions?): statepack.Tensor
+nn.convTranspose1d = check.export("convTranspose1d", windows.convTranspose1d)
+
+--- The transpose of `conv2d`.
+---@type fun(x: statepack.Tensor, w: statepack.Tensor, b: statepack.Tensor|statepack.ConvTransposeOptions|nil, options: statepack.ConvTransposeOptions?): statepack.Tensor
+nn.convTranspose2d = check.export("convTranspose2d", windows.convTranspose2d)
+
 --- The greatest value in each window of the last two dimensions.
 ---@type fun(x: statepack.Tensor, size: statepack.Sizes, options: statepack.PoolOptions?): statepack.Tensor
 nn.maxPool2d = check.export("maxPool2d", pooling.maxPool2d)
@@ -92,7 +110,11 @@ nn.batchNorm = check.export("batchNorm", norms.batchNorm)
 
 --- Scaled dot-product attention.
 ---@type fun(q: statepack.Tensor, k: statepack.Tensor, v: statepack.Tensor, options: statepack.AttentionOptions?): statepack.Tensor
-nn.attention = check.export("attention", attention)
+nn.attention = check.export("attention", attention.attention)
+
+--- Rotary positions, which count from 1. One number is the position of the first row.
+---@type fun(x: statepack.Tensor, positions: number|number[]|statepack.Tensor, options: statepack.RopeOptions?): statepack.Tensor
+nn.rope = check.export("rope", attention.rope)
 
 --- Minus the log of the probability that the softmax of the last dimension gives to the target.
 ---@type fun(logits: statepack.Tensor, targets: statepack.Tensor|table|integer, options: statepack.CrossEntropyOptions?): any

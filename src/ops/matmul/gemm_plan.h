@@ -12,24 +12,17 @@
 typedef struct {
   SpGemm gemm;
   const SpMatmulLoops *loops;
-  void (*multiply)(const SpPanelProduct *product);
   int64_t size;    /* of a sum */
-  SpLoop narrow;   /* from the sums to the result, if their types differ */
+  SpLoop narrow;   /* from the sums to the result, if their types differ; a block is then summed in scratch
+                      memory */
   bool single_row; /* for multiply_row */
-  bool stages;     /* a block is summed in scratch memory, and then narrowed or transposed */
   bool packs_a, packs_b, packs_bias;
   bool keeps_b; /* all k rows of a block's columns are packed at once, and may serve the next block */
   int64_t a_width, b_width; /* of packed rows */
   int64_t block_rows, block_columns, row_blocks;
   int64_t packed_columns;                       /* of b, at one time */
   int64_t a_offset, bias_offset, staged_offset; /* in scratch memory, which starts with b */
-  int64_t prefetched_bytes;                     /* of each item's a; 0 for none */
   SpParallelLoop loop;                          /* over column blocks, then items, then row blocks */
-  int64_t a_rows[SP_GEMM_STEP_ROWS], a_columns[SP_MATMUL_DEPTH];
 } SpGemmPlan;
-
-static inline int64_t round_up(int64_t value, int64_t multiple) {
-  return sp_ceil_div(value, multiple) * multiple;
-}
 
 #endif

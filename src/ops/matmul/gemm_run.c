@@ -5,8 +5,8 @@ typedef struct {
   const SpGemmPlan *plan;
   const SpCall *call;
   char *scratch;
-  const char *packed_from;        /* the corner of b that the packed panels hold, if they are kept */
-  int64_t finished, finished_end; /* elements of the result that the epilogue has yet to get */
+  const char *packed_from; /* the corner of b that the packed panels hold, if they are kept */
+  SpFinished finished;
 } Worker;
 
 typedef struct {
@@ -17,22 +17,17 @@ typedef struct {
   int64_t sums_stride;
 } Block;
 
-static SpMatrix from_corner(SpMatrix x, int64_t row, int64_t column) {
-  x.data += (row * x.row_stride + column * x.column_stride) * sp_dtype_size(x.dtype);
-  return x;
-}
-
 /* Points the product at rows `p` onwards of b, from this column. */
 static void prepare_b(Worker *worker, const Block *block, int64_t p, int64_t column, SpPanelProduct *x) {
   const SpGemmPlan *plan = worker->plan;
-  SpMatrix b = from_corner(block->b, p, column);
+  SpMatrix b = sp_submatrix(block->b, p, column);
   if (!plan->packs_b) {
     x->b = b.data, x->b_row_stride = b.row_stride, x->b_panel_stride = plan->loops->panel_width;
     return;
   }
   char *panels = worker->scratch;
-  if (plan->keeps_b && p > 0) panels += p * round_up(x->n, plan->b_width) * plan->size;
-  if (worker->packed_from != from_corner(block->b, 0, column).data)
+  if (plan->keeps_b && p > 0) panels += p * sp_round_up(x->n, plan->b_width) * plan->size;
+  if (worker->packed_from != sp_submatrix(block->b, 0, column).data)
     plan->loops->pack(panels, plan->b_width, &b, x->k, x->n);
   x->b = panels, x->b_row_stride = plan->b_width, x->b_panel_stride = x->k * plan->b_width;
 }
@@ -40,14 +35,12 @@ static void prepare_b(Worker *worker, const Block *block, int64_t p, int64_t col
 /* Points the product at columns `p` onwards of a, from this row. */
 static void prepare_a(const Worker *worker, const Block *block, int64_t row, int64_t p, SpPanelProduct *x) {
   const SpGemmPlan *plan = worker->plan;
-  if (plan->gemm.a_rows) {
-    x->a = block->a.data, x->a_rows = plan->gemm.a_rows + row, x->a_columns = plan->gemm.a_columns + p;
-    return;
+  SpMatrix a = sp_submatrix(block->a, row, p);
+  if (plan->packs_a) {
+    plan->loops->pack(worker->scratch + plan->a_offset, plan->a_width, &a, x->m, x->k);
+    a = (SpMatrix){worker->scratch + plan->a_offset, a.dtype, plan->a_width, 1};
   }
-  SpMatrix a = from_corner(block->a, row, p);
-  if (plan->packs_a) plan->loops->pack(worker->scratch + plan->a_offset, plan->a_width, &a, x->m, x->k);
-  x->a = plan->packs_a ? worker->scratch + plan->a_offset : a.data;
-  x->a_rows = plan->a_rows, x->a_columns = plan->a_columns;
+  x->a = a.data, x->a_row_stride = a.row_stride, x->a_column_stride = a.column_stride;
 }
 
 static void multiply_block(Worker *worker, const Block *block) {
@@ -65,11 +58,11 @@ static void multiply_block(Worker *worker, const Block *block) {
         x.m = sp_min(SP_GEMM_STEP_ROWS, block->rows - i);
         x.c = block->sums + (i * block->sums_stride + j) * plan->size;
         prepare_a(worker, block, block->row + i, p, &x);
-        plan->multiply(&x);
+        plan->loops->multiply_panels(&x);
       }
     }
   }
-  if (plan->keeps_b) worker->packed_from = from_corner(block->b, 0, block->column).data;
+  if (plan->keeps_b) worker->packed_from = sp_submatrix(block->b, 0, block->column).data;
 }
 
 static void multiply_single_row(const Worker *worker, const Block *block) {
@@ -79,64 +72,30 @@ static void multiply_single_row(const Worker *worker, const Block *block) {
     plan->loops->pack(worker->scratch, plan->a_width, &block->a, 1, plan->gemm.k);
     a = worker->scratch;
   }
-  SpMatrix b = from_corner(block->b, 0, block->column);
+  SpMatrix b = sp_submatrix(block->b, 0, block->column);
   plan->loops->multiply_row(block->sums, a, &b, block->bias, block->columns, plan->gemm.k);
-}
-
-static void run_epilogue(Worker *worker) {
-  const SpEpilogue *epilogue = &worker->call->epilogue;
-  if (worker->finished < worker->finished_end)
-    epilogue->run(epilogue->context, worker->finished, worker->finished_end);
-  worker->finished = worker->finished_end;
-}
-
-/* Joins neighbouring runs, since each call of the epilogue has its cost. */
-static void finish_run(Worker *worker, int64_t first, int64_t count) {
-  if (first != worker->finished_end) {
-    run_epilogue(worker);
-    worker->finished = first;
-  }
-  worker->finished_end = first + count;
-  if ((worker->finished_end - worker->finished) * worker->plan->size >= SP_GEMM_BLOCK_BYTES / 2)
-    run_epilogue(worker);
-}
-
-/* With loads, since a processor may drop most of a long burst of hints. */
-static void prefetch(const char *from, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += SP_CACHE_LINE) (void)*(const volatile char *)(from + i);
 }
 
 static void compute_block(Worker *worker, Block *block, char *result) {
   const SpGemmPlan *plan = worker->plan;
   const SpGemm *g = &plan->gemm;
 
-  /* The block's place in the result: `runs` runs of `length` elements, `stride` apart. */
-  int64_t runs = block->rows, length = block->columns, stride = g->n,
-          first = block->row * stride + block->column;
-  if (g->a_rows)
-    runs = block->columns, length = block->rows, stride = g->m, first = block->column * stride + block->row;
-  first += block->item * g->m * g->n;
-
-  if (plan->prefetched_bytes > 0) {
-    prefetch(block->a.data, plan->prefetched_bytes);
-    prefetch(result + first * plan->size, runs * length * plan->size);
-  }
-  block->sums = plan->stages ? worker->scratch + plan->staged_offset : result + first * plan->size;
-  block->sums_stride = plan->stages ? block->columns : g->n;
+  int64_t first = (block->item * g->m + block->row) * g->n + block->column;
+  block->sums = plan->narrow ? worker->scratch + plan->staged_offset : result + first * plan->size;
+  block->sums_stride = plan->narrow ? block->columns : g->n;
   if (plan->single_row)
     multiply_single_row(worker, block);
   else
     multiply_block(worker, block);
 
-  if (g->a_rows && plan->stages)
-    plan->loops->transpose(result + first * plan->size, stride, block->sums, block->rows, block->columns);
-  if (length == stride) length *= runs, runs = 1;
-  for (int64_t i = 0; i < runs; i++, first += stride) {
+  int64_t runs = block->rows, length = block->columns;
+  if (length == g->n) length *= runs, runs = 1;
+  for (int64_t i = 0; i < runs; i++, first += g->n) {
     if (plan->narrow) {
       char *to = result + first * sp_dtype_size(worker->call->results[0]->dtype);
       plan->narrow(to, block->sums + i * length * plan->size, NULL, NULL, length);
     }
-    if (worker->call->epilogue.run) finish_run(worker, first, length);
+    sp_finish(&worker->finished, first, length);
   }
 }
 
@@ -144,7 +103,7 @@ static const char *prepare_bias(const Worker *worker, const Block *block, int64_
   const SpGemmPlan *plan = worker->plan;
   SpMatrix bias = plan->gemm.bias;
   bias.data = sp_data(worker->call->inputs[2]) + offset * sp_dtype_size(bias.dtype);
-  bias = from_corner(bias, 0, block->column);
+  bias = sp_submatrix(bias, 0, block->column);
   if (!plan->packs_bias) return bias.data;
   char *packed = worker->scratch + plan->bias_offset;
   plan->loops->pack(packed, plan->loops->lanes, &bias, 1, block->columns);
@@ -162,7 +121,7 @@ static void compute_blocks(void *context, int64_t first, int64_t end, void *scra
   const SpGemmPlan *plan = call->plan;
   const SpGemm *g = &plan->gemm;
   char *result = sp_data(call->results[0]);
-  Worker worker = {.plan = plan, .call = call, .scratch = scratch};
+  Worker worker = {.plan = plan, .call = call, .scratch = scratch, .finished = {.call = call}};
   Block block = {.a = g->a, .b = g->b};
   if (first > 0) {
     block.row = first % plan->row_blocks * plan->block_rows;
@@ -189,7 +148,7 @@ static void compute_blocks(void *context, int64_t first, int64_t end, void *scra
     block.column += block.columns;
     worker.packed_from = NULL;
   }
-  run_epilogue(&worker);
+  sp_flush_finished(&worker.finished);
 }
 
 void sp_run_gemm(const SpRuntime *rt, const SpCall *call, const char *a, const char *b) {

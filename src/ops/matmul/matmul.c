@@ -1,4 +1,5 @@
 #include "ops/matmul/matmul.h"
+#include "ops/elementwise/eager.h"
 #include "ops/elementwise/rules.h"
 #include "ops/matmul/gemm.h"
 #include "tensor/view.h"
@@ -39,21 +40,19 @@ static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *result) {
   return !call->inputs[2] || check_bias(rt, call->inputs[2], a, b, result->shape);
 }
 
-static SpMatrix transposed(SpMatrix x) { return (SpMatrix){x.data, x.dtype, x.column_stride, x.row_stride}; }
-
 /* A column of results is laid out as a row is, and the loops want long rows. So computes b^T a^T. */
 static void swap_operands(SpGemm *g) {
   SpMatrix a = g->a;
-  g->a = transposed(g->b), g->b = transposed(a);
+  g->a = sp_transposed(g->b), g->b = sp_transposed(a);
   g->n = g->m, g->m = 1;
   g->swapped = true;
 }
 
 /* The strides of a, b and the bias along a batch dimension, which counts back from -1. */
 static void batch_strides(const SpCall *call, const SpGemm *g, int d, int64_t *strides) {
-  strides[0] = sp_gemm_stride(call->inputs[g->swapped], d - 2);
-  strides[1] = sp_gemm_stride(call->inputs[!g->swapped], d - 2);
-  strides[2] = sp_gemm_stride(call->inputs[2], d - 1);
+  strides[0] = sp_step_along(call->inputs[g->swapped], d - 2);
+  strides[1] = sp_step_along(call->inputs[!g->swapped], d - 2);
+  strides[2] = sp_step_along(call->inputs[2], d - 1);
 }
 
 /* Items that share b and the bias, and whose rows of a are evenly spaced, are more rows of one product. */
@@ -67,15 +66,15 @@ static bool add_rows(SpGemm *g, int64_t items, const int64_t *strides) {
 }
 
 static bool plan(SpRuntime *rt, SpCall *call) {
-  SpGemm *g = sp_new_gemm(rt, call, 0);
+  SpGemm *g = sp_new_gemm(rt, call);
   if (!g) return false;
   const SpTensor *a = call->inputs[0], *b = call->inputs[1], *result = call->results[0];
   bool rows = a->rank > 1, columns = b->rank > 1;
   g->m = rows ? a->shape[a->rank - 2] : 1;
   g->n = columns ? b->shape[b->rank - 1] : 1;
   g->k = a->shape[a->rank - 1];
-  g->a = (SpMatrix){NULL, a->dtype, sp_gemm_stride(a, -2), sp_gemm_stride(a, -1)};
-  g->b = (SpMatrix){NULL, b->dtype, sp_gemm_stride(b, batch_rank(b)), columns ? sp_gemm_stride(b, -1) : 0};
+  g->a = (SpMatrix){NULL, a->dtype, sp_step_along(a, -2), sp_step_along(a, -1)};
+  g->b = (SpMatrix){NULL, b->dtype, sp_step_along(b, batch_rank(b)), columns ? sp_step_along(b, -1) : 0};
 
   int rank = result->rank - rows - columns, d = rank - 1;
   int64_t strides[3];
@@ -114,13 +113,21 @@ static bool check_operand(SpRuntime *rt, const SpTensor *tensor) {
   return sp_check_computes(rt, tensor->dtype) && sp_check_repeats(rt, tensor);
 }
 
+/* A reference to the tensor itself if the loops can read it, and otherwise to a converted copy. */
+static SpTensor *readable(SpRuntime *rt, SpTensor *tensor, SpDtype sums) {
+  bool as_it_is = tensor->dtype == sums || (sums == SP_F32 && sp_is_half(tensor->dtype));
+  return as_it_is ? sp_tensor_retain(tensor) : sp_convert(rt, tensor, sums);
+}
+
 /* Into `out`, or if that is NULL, into new memory. Returns a reference to either. */
 static SpTensor *multiply(SpRuntime *rt, SpTensor *out, SpTensor *const *inputs, SpDtype dtype) {
-  SpTensor *operands[3], *result = NULL;
-  if (!sp_gemm_operands(rt, inputs, dtype, operands)) return NULL;
-  if (!out)
+  SpTensor *operands[3] = {NULL}, *result = NULL;
+  bool ok = true;
+  for (int i = 0; ok && i < 3; i++)
+    ok = !inputs[i] || (operands[i] = readable(rt, inputs[i], sp_sum_type(dtype)));
+  if (ok && !out)
     result = sp_apply(rt, &matmul, &dtype, operands, 3);
-  else if (sp_apply_into(rt, &matmul, &dtype, operands, 3, out))
+  else if (ok && sp_apply_into(rt, &matmul, &dtype, operands, 3, out))
     result = sp_tensor_retain(out);
   for (int i = 0; i < 3; i++) sp_tensor_release(rt, operands[i]);
   return result;

@@ -36,6 +36,7 @@ for kind, shape in pairs {
   taps = { 3, 3, 2 },
   image = { 2, 3, 5, 6 },
   filters = { 3, 3, 2, 3 },
+  heads = { 2, 2, 3 },
   scores = { 2, 2 },
 } do
   make[kind] = function() return generate.tensor(shape, generate.pick { "f32", "f32", "f64", "f16", "bf16" }) end
@@ -52,9 +53,12 @@ list.declare("sp.nn", {
   ["rows rows rows lstmWeight lstmWeight lstmBias? lstmBias?"] = "lstmCell",
   ["signal taps perFeature {" .. SLIDING .. ",dilation=window,groups=index}"] = "conv1d",
   ["image filters perFeature {" .. SLIDING .. ",dilation=window,groups=index}"] = "conv2d",
+  ["signal taps perFeature {" .. SLIDING .. ",outputPadding=small,dilation=window,groups=index}"] = "convTranspose1d",
+  ["image filters perFeature {" .. SLIDING .. ",outputPadding=small,dilation=window,groups=index}"] = "convTranspose2d",
   ["image window {" .. SLIDING .. "}"] = "maxPool2d avgPool2d",
   ["signal perFeature perFeature perFeature perFeature {eps=fraction}"] = "batchNorm",
   ["rows perFeature perFeature {eps=fraction}"] = "layerNorm",
   ["rows perFeature {eps=fraction}"] = "rmsNorm",
-  ["rows rows rows {mask=scores,causal=boolean,scale=number}"] = "attention",
+  ["heads heads heads {mask=scores,causal=boolean,scale=number,length=small,grouped=boolean}"] = "attention",
+  ["image small {base=number,interleaved=boolean}"] = "rope",
 })

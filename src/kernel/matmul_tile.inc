@@ -1,0 +1,82 @@
+/* Products of panels, in tiles that stay in registers. A part of matmul.inc.
+ * `windows` is a constant that says whether the caller is multiply_windows. */
+
+/* The tile of c whose first element is (i, j). Its last vector has `last` elements. */
+SP_SPECIALISED void TYPED(tile)(const SpPanelProduct *x, int64_t i, int64_t j, int rows, int vectors,
+                                int last, bool windows) {
+  const T *a[NARROW_TILE_ROWS], *panel = (const T *)x->b + j / PANEL_WIDTH * x->b_panel_stride;
+  Vector sums[NARROW_TILE_ROWS][TILE_VECTORS];
+  UNROLLED for (int r = 0; r < rows; r++) {
+    a[r] = (const T *)x->a + (windows && x->a_rows ? x->a_rows[i + r] : (i + r) * x->a_row_stride);
+    OPAQUE("+r", a[r]);
+    UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = (Vector){0};
+  }
+  TWICE for (int64_t p = 0; p < x->k; p++) {
+    const T *b = panel + (windows ? x->b_rows[p] : p * x->b_row_stride);
+    int64_t column = windows ? x->a_columns[p] : p * x->a_column_stride;
+    Vector row[TILE_VECTORS];
+    UNROLLED for (int64_t v = 0; v < vectors; v++) {
+      row[v] = TYPED(load)(b + v * LANES, DTYPE);
+      if (rows > 1) OPAQUE("+v", row[v]);
+    }
+    UNROLLED for (int r = 0; r < rows; r++) {
+      Vector scale = TYPED(splat)(a[r][column]);
+      UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = MULTIPLY_ADD(scale, row[v], sums[r][v]);
+    }
+  }
+
+  const int64_t c_stride = x->c_row_stride, bias_stride = windows ? x->bias_stride : 0;
+  const bool accumulate = x->accumulate;
+  const T *bias = (const T *)x->bias;
+  T *corner = (T *)x->c + i * c_stride + j;
+  UNROLLED for (int64_t v = 0; v < vectors; v++) {
+    int count = v < vectors - 1 ? LANES : last;
+    T *c = corner + v * LANES;
+    if (accumulate) {
+      UNROLLED for (int r = 0; r < rows; r++) sums[r][v] += TYPED(load_part)(c + r * c_stride, count, DTYPE);
+    }
+    if (bias && windows) {
+      UNROLLED for (int r = 0; r < rows; r++) sums[r][v] += TYPED(splat)(bias[(i + r) * bias_stride]);
+    } else if (bias) {
+      Vector added = TYPED(load_part)(bias + j + v * LANES, count, DTYPE);
+      UNROLLED for (int r = 0; r < rows; r++) sums[r][v] += added;
+    }
+    UNROLLED for (int r = 0; r < rows; r++) TYPED(store)(c + r * c_stride, sums[r][v], count);
+  }
+}
+
+/* Some rows of c, from left to right. */
+SP_SPECIALISED void TYPED(strip)(const SpPanelProduct *x, int64_t i, int rows, bool windows) {
+  int64_t j = 0;
+  for (; rows <= TILE_ROWS && x->n - j > PANEL_WIDTH - LANES; j += PANEL_WIDTH)
+    TYPED(tile)(x, i, j, rows, TILE_VECTORS, (int)sp_min(x->n - j - (PANEL_WIDTH - LANES), LANES), windows);
+  int rest = (int)(x->n - j);
+  if (TILE_VECTORS > 3 && rest > 2 * LANES)
+    TYPED(tile)(x, i, j, rows, 3, rest - 2 * LANES, windows);
+  else if (TILE_VECTORS > 2 && rest > LANES)
+    TYPED(tile)(x, i, j, rows, 2, rest - LANES, windows);
+  else if (rest > 0)
+    TYPED(tile)(x, i, j, rows, 1, rest, windows);
+}
+
+SP_SPECIALISED void TYPED(strips)(const SpPanelProduct *x, bool windows) {
+  const bool tuned = DTYPE == SP_F32 && TILE_ROWS > 2;
+  for (int64_t i = 0; i < x->m;) {
+    int64_t rest = x->m - i;
+    if (tuned && rest >= NARROW_TILE_ROWS && x->n <= PANEL_WIDTH - LANES)
+      TYPED(strip)(x, i, NARROW_TILE_ROWS, windows), i += NARROW_TILE_ROWS;
+    else if (rest >= TILE_ROWS && !(tuned && rest <= 8 && rest > TILE_ROWS)) /* 7 and 8 are better halved */
+      TYPED(strip)(x, i, TILE_ROWS, windows), i += TILE_ROWS;
+    else if (tuned && rest >= 4 && rest != 5)
+      TYPED(strip)(x, i, 4, windows), i += 4;
+    else if (tuned && rest >= 3)
+      TYPED(strip)(x, i, 3, windows), i += 3;
+    else if (TILE_ROWS > 2 && rest >= 2)
+      TYPED(strip)(x, i, 2, windows), i += 2;
+    else
+      TYPED(strip)(x, i, 1, windows), i++;
+  }
+}
+
+static void TYPED(multiply_panels)(const SpPanelProduct *x) { TYPED(strips)(x, false); }
+static inline void TYPED(multiply_windows)(const SpPanelProduct *x) { TYPED(strips)(x, true); }

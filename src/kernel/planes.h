@@ -1,0 +1,36 @@
+/* The copies around a convolution's products: parts of images into padded planes, and sums to their places.
+ * Strides are in elements. */
+#ifndef SP_KERNEL_PLANES_H
+#define SP_KERNEL_PLANES_H
+
+#include "kernel/isa.h"
+
+#include <stdint.h>
+
+/* `count` planes of `rows` by `columns`. One side has dense rows, and the other may not. */
+typedef struct {
+  int64_t count, rows, columns;
+  int64_t dense_plane_stride, dense_row_stride;
+  int64_t plane_stride, row_stride, column_stride;
+} SpPlaneCopy;
+
+/* The rows from `top` to `bottom`, and the columns from `left` to `right`, of a plane. */
+typedef struct {
+  int64_t top, bottom, left, right;
+} SpRectangle;
+
+typedef struct {
+  /* Fills `inside` of each plane from `spread`, which points to its corner, and the rest with zeros. Rows are
+   * written in order, and each may spill up to a vector past its end. */
+  void (*gather)(void *dense, const void *spread, const SpPlaneCopy *copy, const SpRectangle *inside);
+
+  void (*scatter)(void *spread, const void *dense, const SpPlaneCopy *copy);
+} SpPlaneLoops;
+
+typedef struct {
+  SpPlaneLoops f32, f64;
+} SpPlaneKernels;
+
+SP_DECLARE_KERNELS(SpPlaneKernels, sp_plane_kernels);
+
+#endif
