@@ -68,6 +68,11 @@ function Source:get(key)
   return internal.readEntry(self.reader, position)
 end
 
+--- What a writer of GGUF takes in place of a tensor, to copy the entry at this position without reading its values.
+---@param position integer
+---@return {reader: userdata, position: integer}
+function Source:asStored(position) return { reader = self.reader, position = position } end
+
 --- Closes sources early. That may be repeated.
 ---@param sources statepack.Source[]
 function files.close(sources)
@@ -80,7 +85,7 @@ end
 ---@generic T
 ---@param inputs any[]
 ---@param f fun(sources: statepack.Source[]): T?
----@param options table? `only` and `dtype`, as for `sp.load`
+---@param options table? `only` and `dtype`, as for `sp.load`; and `copies`, to keep entries that can only be copied
 ---@return T
 function files.using(inputs, f, options)
   local sources = {}

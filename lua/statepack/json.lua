@@ -86,6 +86,15 @@ end
 ---@return string
 function json.encode(value, indent) return encode(value, indent, 0) end
 
+--- A value from a command line: JSON, or else a string, so that neither 4096 nor gelu needs quotes. null is nil.
+---@param text string
+---@return any
+function json.fromArgument(text)
+  local list = check.attempt(internal.parseJson, "[" .. text .. ", 0]")
+  if list and list[2] and not list[3] then return list[1] end
+  return text
+end
+
 --- The position of the quote that closes the string which opens at `at`.
 local function endOfString(text, at)
   repeat

@@ -38,6 +38,16 @@ def run_lua(code, *args, env=None):
     return done.stdout
 
 
+def llama(program, *arguments):
+    """Run one of llama.cpp's programs, which must succeed."""
+    command = [Path(os.environ["LLAMA_BIN"]) / program, *map(str, arguments)]
+    done = subprocess.run(
+        command, check=False, capture_output=True, encoding="utf-8", errors="replace", timeout=600
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    return done
+
+
 def model_path(name):
     """The model.safetensors of a Hugging Face model, downloaded once. Its config.json lies beside it."""
     folder = snapshot_download(name, allow_patterns=["model.safetensors", "config.json"])

@@ -1,8 +1,6 @@
 """A published language model, changed in Lua, runs in llama.cpp and in transformers with no other step."""
 
-import os
 import re
-import subprocess
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -11,7 +9,7 @@ import torch
 from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from support import assert_same_bits, run_lua
+from support import assert_same_bits, llama, run_lua
 
 PROMPT = "In 1969, the first people to walk on the Moon"
 NEW_TOKENS = 24
@@ -32,13 +30,6 @@ def converted(folder, tmp_path_factory):
     yield paths
     for path in paths.values():
         path.unlink()
-
-
-def llama(program, *arguments):
-    command = [Path(os.environ["LLAMA_BIN"]) / program, *map(str, arguments)]
-    return subprocess.run(
-        command, check=True, capture_output=True, encoding="utf-8", errors="replace", timeout=600
-    )
 
 
 def test_llama_cpp_continues_as_transformers_does(folder, converted):
@@ -71,6 +62,9 @@ def test_quantizing_gives_llama_quantizes_values(kind, converted, tmp_path):
         sp.transform(source, folder .. "/ours.gguf", function(x) return x end, { quantize = quantize })
         print(sp.diff(folder .. "/ours.gguf", folder .. "/theirs.gguf"))"""
     assert run_lua(script, converted["f16"], tmp_path, kind) == "no differences\n"
+    assert (
+        llama("llama-simple", "-m", tmp_path / "ours.gguf", "-n", 4, PROMPT).stdout.strip().startswith(PROMPT)
+    )
     assert (tmp_path / "ours.gguf").stat().st_size < 0.55 * converted["f16"].stat().st_size
 
 

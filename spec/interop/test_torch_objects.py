@@ -150,7 +150,7 @@ def test_nothing_beside_the_weights_stops_them(save):
     assert float(metadata["x.seeds.2"]) == 2.0**64
 
 
-def test_weights_inside_objects_are_entries(save):
+def test_weights_inside_objects_are_entries(save, request):
     shared = Slotted(W)
     value = {
         "config": Config(3, W),
@@ -166,8 +166,9 @@ def test_weights_inside_objects_are_entries(save):
     }
     names = "config.scale slots.value again.inner.value easy.w pair.1 queue.0 queue.1 user.data.w".split()
     tensors, metadata = through_lua(save(value))
-    (keyword,) = (name for name in tensors if name.startswith("keywords."))  # The protocol decides its name.
-    assert_same_bits(tensors, dict.fromkeys([*names, keyword, "subclass", "objects.1.w"], W))
+    keywords = [name for name in tensors if name.startswith("keywords.")]  # The protocol decides its name.
+    assert len(keywords) == (request.node.callspec.params["save"][0] > 1)  # Protocol 1 leaves it out.
+    assert_same_bits(tensors, dict.fromkeys([*names, *keywords, "subclass", "objects.1.w"], W))
     assert (metadata["config.depth"], metadata["config.__class__"]) == ("3", f"{__name__}.Config")
 
 

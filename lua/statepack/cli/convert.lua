@@ -5,7 +5,7 @@ local destination = require "statepack.cli.destination"
 local dtypes = require "statepack.model.dtypes"
 local entries = require "statepack.model.entries"
 local files = require "statepack.files"
-local internal = require("statepack.core").internal
+local gguf = require "statepack.model.gguf"
 local json = require "statepack.json"
 local locate = require "statepack.cli.locate"
 local model = require "statepack.model"
@@ -91,19 +91,13 @@ local function castEntry(tensor, dtype, entry, hasConfig)
   return result or tensor
 end
 
--- A value is JSON, or else a string, so that neither 4096 nor gelu needs quotes.
 local function configChanges(settings)
   local changes = {}
   for _, setting in ipairs(settings) do
     local key, text = setting[1], setting[2]
     if changes[key] ~= nil then check.fail("--set %s is given twice", check.describe(key)) end
-    local list = check.attempt(internal.parseJson, "[" .. text .. ", 0]")
-    if list and list[2] and not list[3] then
-      changes[key] = list[1]
-      if list[1] == nil or type(list[1]) == "table" then changes[key] = json.verbatim(text) end
-    else
-      changes[key] = text
-    end
+    changes[key] = json.fromArgument(text)
+    if changes[key] == nil or type(changes[key]) == "table" then changes[key] = json.verbatim(text) end
   end
   return next(changes) and changes or nil
 end
@@ -113,6 +107,7 @@ local function convertPart(part, place, new, patterns, dtype)
   if evidence then
     check.fail("%s: %s, and a cast would not apply its scales", check.describe(part.path), evidence)
   end
+  local toGguf = gguf.isFile(place.path)
   files.using({ part.weights }, function(opened)
     local source, layout = opened[1], {}
     local kept = entries.of(source.layout)
@@ -128,8 +123,9 @@ local function convertPart(part, place, new, patterns, dtype)
       return dtype and castEntry(tensor, dtype, kept[index], hasConfig) or tensor
     end
     new.layout, new.sources = sp.Layout(layout), opened
+    if toGguf then gguf.adapt(new, dtype, patterns.args.set) end
     model.write(place, new)
-  end, { only = function(name) return patterns:keeps(name) end })
+  end, { only = function(name) return patterns:keeps(name) end, copies = toGguf and part.kind == "gguf" })
 end
 
 ---@param args table
@@ -141,6 +137,10 @@ return function(args)
   patterns:check(whole)
 
   local changes = configChanges(args.set)
+  if gguf.isFile(out) then
+    gguf.checkSource(whole)
+    changes = nil
+  end
   for flag, given in pairs { ["--like"] = like, ["--set"] = changes } do
     if given and not model.isFolder(out) then
       check.fail("%s is for a model's folder: end OUT with a slash", flag)

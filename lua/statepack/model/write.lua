@@ -6,6 +6,7 @@ local destination = require "statepack.model.destination"
 local entries = require "statepack.model.entries"
 local files = require "statepack.files"
 local folder = require "statepack.model.folder"
+local gguf = require "statepack.model.gguf"
 local internal = require("statepack.core").internal
 local json = require "statepack.json"
 local progressBar = require "statepack.progress"
@@ -178,6 +179,7 @@ local function writeSteps(batch, file, model, plan, watch)
   table.insert(batch.writers, writer)
 
   local function store(key, tensor)
+    if type(tensor) == "table" then return internal.copyEntry(writer, tensor.reader, tensor.position, key) end
     internal.writeEntry(writer, model.quantize, tensor, key)
     if plan then written[#written + 1] = entries.new(#written + 1, key, tensor:shape(), tensor:dtype()) end
     tensor:free()
@@ -210,6 +212,7 @@ local function stage(batch, path, model)
         check.fail("%s is for a model's folder: end the path %s with a slash", key, check.describe(path))
       end
     end
+    if type(model.like) == "table" and gguf.isFile(path) then gguf.checkSource(model.like) end
     if not model.container then destination.checkReplaceable(path) end
     writeValues(batch, path, model)
     return

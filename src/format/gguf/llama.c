@@ -3,7 +3,7 @@
 /* Parts of the names of matrices that are added or multiplied element by element, or that choose experts. */
 static const char *const in_f32[] = {
     "_norm.weight", "ffn_gate_inp.weight", "position_embd",   "token_types.weight",
-    "ssm_conv1d",   "shortconv.conv.",     "time_mix_first.", "time_mix_lerp",
+    "ssm_conv1d",   "shortconv.conv.",     "time_mix_first.", "time_mix_lerp_fused.",
     "time_mix_w0.", "time_mix_a0.",        "time_mix_v0.",    "sam.pos_embd",
 };
 
