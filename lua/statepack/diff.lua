@@ -192,7 +192,8 @@ local function diffEntries(ours, theirs, options)
     end
   end
   if options.only and not (selected or result.unexpected[1]) then
-    check.fail("%s matches no entry", check.describe(options.only))
+    local patterns = type(options.only) == "table" and table.concat(options.only, " or ") or options.only
+    check.fail("%s matches no entry", check.describe(patterns))
   end
   return setmetatable(result, Diff)
 end

@@ -64,16 +64,22 @@ function listing.sortLayers(records)
   table.sort(records, function(a, b) return keys[a] < keys[b] end)
 end
 
---- A function that says whether an entry's name or position matches a Lua pattern, if one is given.
----@param pattern any
----@param option string Names the pattern in messages.
+--- A function that says whether an entry's name or position matches a Lua pattern, or one in a list, if any is given.
+---@param patterns any
+---@param option string Names them in messages.
 ---@return fun(key: string|integer): boolean
-function listing.selector(pattern, option)
-  check.expect(pattern == nil or type(pattern) == "string", "a pattern as " .. option, pattern)
+function listing.selector(patterns, option)
+  if type(patterns) ~= "table" then patterns = { patterns } end
+  for i = 1, check.list(patterns, "a pattern, or a list of them, as " .. option) do
+    check.expect(type(patterns[i]) == "string", "a pattern as " .. option, patterns[i])
+  end
   return function(key)
-    local valid, found = pcall(string.match, tostring(key), pattern or "")
-    if not valid then check.fail("%s: %s", option, found) end
-    return found ~= nil
+    for _, pattern in ipairs(patterns) do
+      local valid, found = pcall(string.match, tostring(key), pattern)
+      if not valid then check.fail("%s: %s", option, found) end
+      if found then return true end
+    end
+    return not patterns[1]
   end
 end
 

@@ -20,7 +20,7 @@
 
 ---@class statepack.SaveOptions: statepack.EncodeOptions
 ---@field maxShardSize? number|string bytes of values in one file, or a size such as "5GB"
----@field like? string for a folder: a model's folder, whose files other than weights are copied
+---@field like? string for a folder: a model's folder, whose configuration, tokenizer and other parts are copied
 ---@field config? table<string, any> for a folder: keys to set in config.json
 ---@field variant? string for a folder: "fp16" gives model.fp16.safetensors
 

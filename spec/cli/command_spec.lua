@@ -30,7 +30,7 @@ describeWithRocks("the statepack command #once", function()
   after_each(function() support.removeFolder(folder) end)
 
   it("has help with examples, a version and completions", function()
-    for _, name in ipairs { "ls", "summary", "diff", "convert", "lora", "merge", "run" } do
+    for _, name in ipairs { "ls", "summary", "diff", "convert", "average", "lora", "merge", "run" } do
       assert.matches("Examples:\n   statepack " .. name, succeeds("statepack " .. name .. " --help"), 1, true)
     end
     assert.matches("Examples:", succeeds "statepack")
@@ -143,6 +143,69 @@ describeWithRocks("the statepack command #once", function()
     fails("statepack convert a.safetensors c.safetensors --rename '.+' same", '"same"')
   end)
 
+  it("heeds every flag, or says that it cannot", function()
+    succeeds "statepack convert a.safetensors b.safetensors --only ^fc --only steps --drop bias"
+    assert.same({ "fc.weight", "steps" }, load("b.safetensors"):names())
+    assert.matches("total: 2 entries", succeeds "statepack ls a.safetensors --only bias --only steps")
+    for flags, problem in pairs {
+      ["--only ^fc --only other"] = '--only "other" matches no entry',
+      ["--drop other"] = '--drop "other" matches no entry',
+      ["--only ^fc --rename steps n"] = '--rename "steps" matches no entry',
+      ["--dtype f16 --dtype bf16"] = "at most 1 time",
+      ["--dtype i8"] = "a floating type",
+      ["--set a 1"] = "--set is for a model's folder",
+    } do
+      fails("statepack convert a.safetensors c.safetensors " .. flags, problem)
+    end
+  end)
+
+  it("takes another model's files, and sets keys", function()
+    model:save(folder .. "/base/", { config = { dtype = "float32", text_config = { a = 1 } } })
+    model:rename("^", "module."):save(folder .. "/b.pt")
+    fails("statepack convert b.pt out --like base", "other names", "--rename")
+    succeeds "statepack convert b.pt out --like base --rename ^module. '' --set text_config.a null --set b gelu --set c [2]"
+    assert.same(
+      { dtype = "float32", text_config = {}, b = "gelu", c = { 2 } },
+      sp.readJson(folder .. "/out/config.json")
+    )
+    fails("statepack convert base out --set txt_config.a 1", "no object")
+  end)
+
+  it("casts no weight to an infinity, nor one without its scale", function()
+    local large = sp.State { big = sp.tensor { 1, -7e4 }, edge = sp.tensor { 65519, -math.huge, 0 / 0 } }
+    large:save(folder .. "/large/")
+    succeeds "statepack convert large b.safetensors --dtype f16"
+    assert.same(
+      { "f32", "f16" },
+      { load("b.safetensors"):get("big"):dtype(), load("b.safetensors"):get("edge"):dtype() }
+    )
+    support.write(folder .. "/large/config.json", "{}")
+    fails("statepack convert large out --dtype f16", '"big" has values that are too large for f16')
+    support.write(folder .. "/large/config.json", '{"text_config": {"quantization_config": {"bits": 4}}}')
+    fails("statepack convert large out --dtype f32", "quantized")
+    fails("statepack convert large/model.safetensors out --dtype f32", "quantized")
+  end)
+
+  it("converts and averages every part of a model, or none", function()
+    for name, scale in pairs { one = 1, three = 3 } do
+      local root, part = folder .. "/" .. name, sp.State { w = sp.full({ 2 }, scale) }
+      part:save(root .. "/", { config = {} })
+      part:save(root .. "/2_Dense/")
+      part:save(root .. "/projector.pt")
+      support.write(root .. "/config.json", "{}")
+      sp.State({ sp.ones { 2 } }):save(root .. "/voice.npy")
+    end
+    succeeds "statepack convert one half --dtype f16 && statepack average mean one three"
+    for _, part in ipairs { "", "/2_Dense", "/projector.pt" } do
+      assert.equal(sp.State { w = sp.ones({ 2 }, "f16") }, load("half" .. part))
+    end
+    assert.equal(load "one/voice.npy", load "half/voice.npy")
+    fails("statepack convert one b.safetensors", "other weights")
+    sp.State({ w = sp.full({ 2 }, 1e9) }):save(folder .. "/three/2_Dense/", { config = { a = 1 } })
+    fails("statepack convert three half --dtype f16", "too large")
+    assert.equal(sp.State { w = sp.ones({ 2 }, "f16") }, load "half")
+  end)
+
   it("finds a model in the hub's cache, and gives a folder for a folder", function()
     local snapshot = "hub/models--me--tiny/snapshots/abc"
     succeeds(
@@ -157,6 +220,9 @@ describeWithRocks("the statepack command #once", function()
     succeeds "statepack diff me/tiny me/tiny@abc && statepack convert me/tiny tiny-1.5 --dtype bf16"
     assert.same({ "config.json", "model.safetensors", "vocab.txt" }, support.list(folder .. "/tiny-1.5"))
     assert.same({ torch_dtype = "bfloat16" }, sp.readJson(folder .. "/tiny-1.5/config.json"))
+    succeeds [[statepack run -e 'sp.load("me/tiny"):save("copy/", { like = "me/tiny" })']]
+    assert.same({ "config.json", "model.safetensors", "vocab.txt" }, support.list(folder .. "/copy"))
+    fails([[statepack run -e 'local _ = sp.load "me/other"']], "(command line):1: load:", "hf download")
     fails("statepack ls me/other", "Hugging Face cache", "hf download me/other")
   end)
 

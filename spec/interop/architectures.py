@@ -1,7 +1,9 @@
 """A table of architectures, as tiny random models, and what Transformers computes with a folder of one."""
 
+import copy
 import json
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass, field
@@ -71,8 +73,8 @@ class Architecture:
     class_name: str
     settings: dict
     inputs: object = text
-    # Whether it has one stack of layers, so that slices mean something.
-    one_stack: bool = True
+    # Whether it has a stack of like layers, so that slices mean something.
+    has_layers: bool = True
     # Keys that older releases of Transformers did not write, and that it works out from others.
     implied: list = field(default_factory=list)
 
@@ -116,13 +118,9 @@ class Architecture:
         return model.eval()(**inputs)[0].float()
 
 
-def several_stacks(class_name, settings, inputs):
-    return Architecture(class_name, settings, inputs, one_stack=False)
-
-
 def vision_language(class_name, text_config, vision_config, inputs=text_and_image, **settings):
     sections = {"text_config": text_config, "vision_config": vision_config}
-    return several_stacks(class_name, sections | settings, inputs)
+    return Architecture(class_name, sections | settings, inputs)
 
 
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 8}
@@ -171,18 +169,19 @@ ARCHITECTURES = {
     "llama-classifier": Architecture("LlamaForSequenceClassification", DECODER | TIED),
     "mpnet": Architecture("MPNetModel", ENCODER),
     # Encoders with decoders
-    "t5": several_stacks("T5ForConditionalGeneration", T5, text_pair),
-    "bart": several_stacks("BartForConditionalGeneration", BART, text_pair),
-    "marian": several_stacks("MarianMTModel", BART | {"decoder_vocab_size": VOCABULARY}, text_pair),
-    "whisper": several_stacks(
+    "t5": Architecture("T5ForConditionalGeneration", T5, text_pair),
+    "bart": Architecture("BartForConditionalGeneration", BART, text_pair),
+    "marian": Architecture("MarianMTModel", BART | {"decoder_vocab_size": VOCABULARY}, text_pair),
+    "whisper": Architecture(
         "WhisperForConditionalGeneration", BART | {"num_mel_bins": 6, "max_source_positions": 8}, speech
     ),
     # Vision
     "vit": Architecture("ViTForImageClassification", VISION, image),
-    "resnet": several_stacks(
+    "resnet": Architecture(
         "ResNetForImageClassification",
         {"embedding_size": 4, "hidden_sizes": [8, 16], "depths": [1, 2]},
         image,
+        has_layers=False,
     ),
     # Vision and language
     "clip": vision_language("CLIPModel", ENCODER, TOWER, lambda: text() | image(), projection_dim=8),
@@ -219,6 +218,41 @@ def bin_form(model, saved, folder):
     return folder
 
 
+def mean_of(a, b):
+    mean = copy.deepcopy(a)
+    with torch.no_grad():
+        for x, y in zip(mean.parameters(), b.parameters(), strict=True):
+            x.add_(y).div_(2)
+    return mean
+
+
+def restacked(model, order, count=LAYERS):
+    """A model that has these layers, each of its own kind, in every stack of `count`."""
+    config, state = copy.deepcopy(model.config), model.state_dict()
+    stacks = [
+        name + "."
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.ModuleList) and len(module) == count
+    ]
+    for section in (config, getattr(config, "text_config", config)):
+        for key, value in list(vars(section).items()):
+            if "layer" in key and isinstance(value, list) and len(value) == count:
+                setattr(section, key, [value[i] for i in order])
+            elif re.fullmatch(r"(num|n)_\w*layers?|\w*coder_layers", key) and value == count:
+                setattr(section, key, len(order))
+
+    def origin(name):
+        for stack in stacks:
+            if name.startswith(stack):
+                number, rest = name.removeprefix(stack).split(".", 1)
+                return f"{stack}{order[int(number)]}.{rest}"
+        return name
+
+    result = type(model)(config)
+    result.load_state_dict({name: state[origin(name)] for name in result.state_dict()})
+    return result
+
+
 class Refused(Exception):
     """The command has said why it will not do a job."""
 
@@ -231,6 +265,25 @@ def statepack(*arguments):
         raise Refused(done.stderr)
     done.check_returncode()
     return done.stdout
+
+
+def merge(recipe, folder):
+    (folder / "recipe.yml").write_text(json.dumps(recipe))
+    statepack("merge", folder / "recipe.yml", folder / "out")
+    return folder / "out"
+
+
+def linear(*folders):
+    return {
+        "merge_method": "linear",
+        "models": [{"model": str(f)} for f in folders],
+        "parameters": {"weight": 1},
+    }
+
+
+def slices(folder, *ranges):
+    sources = [{"sources": [{"model": str(folder), "layer_range": bounds}]} for bounds in ranges]
+    return {"merge_method": "passthrough", "slices": sources}
 
 
 def assert_close(actual, expected, tolerance=1e-4):

@@ -7,6 +7,7 @@ local entries = require "statepack.model.entries"
 local files = require "statepack.files"
 local gguf = require "statepack.model.gguf"
 local json = require "statepack.json"
+local listing = require "statepack.listing"
 local locate = require "statepack.cli.locate"
 local model = require "statepack.model"
 local names = require "statepack.model.names"
@@ -91,15 +92,50 @@ local function castEntry(tensor, dtype, entry, hasConfig)
   return result or tensor
 end
 
-local function configChanges(settings)
+local function configChanges(settings, config)
   local changes = {}
   for _, setting in ipairs(settings) do
     local key, text = setting[1], setting[2]
     if changes[key] ~= nil then check.fail("--set %s is given twice", check.describe(key)) end
+    local object = config or {}
+    for outer in key:gmatch "([^.]*)%." do
+      object = object[outer]
+      if type(object) ~= "table" then
+        check.fail("--set %s: config.json has no object %s", check.describe(key), check.describe(outer))
+      end
+    end
     changes[key] = json.fromArgument(text)
     if changes[key] == nil or type(changes[key]) == "table" then changes[key] = json.verbatim(text) end
   end
   return next(changes) and changes or nil
+end
+
+-- A loader passes over names that it does not know, and makes up the weights that it misses.
+local function checkFits(part, layout, like, changesConfig)
+  local label, known, bare, matches = "--like " .. check.describe(like.path), names.index(like.entries), {}, 0
+  if quantized.evidence(part) and not quantized.evidence(like) then
+    check.fail("%s is not quantized, and %s is", label, check.describe(part.path))
+  end
+  for name in pairs(known) do
+    bare[name:match "%.(.*)" or name] = true
+  end
+  local embedding = names.embedding(like.entries)
+  local tokens = embedding and embedding.shape[1]
+  for _, entry in ipairs(entries.of(layout)) do
+    local name = entry.name or ""
+    local partner = known[name]
+      or known[name:match "^transformer%.(.*)" or name:match "^model%.(.*)" or false]
+    local isWrapped = partner and partner.name ~= name and partner.name:find "^model%."
+    if (partner or bare[name]) and not isWrapped then matches = matches + 1 end
+    local differs = partner and listing.shape(partner.shape) ~= listing.shape(entry.shape)
+    if differs and not changesConfig and partner.shape[1] ~= tokens then
+      local expected, got = listing.shape(partner.shape), listing.shape(entry.shape)
+      check.fail("%s has %s as %s, not %s: --set what differs", label, check.describe(name), expected, got)
+    end
+  end
+  if like.entries[1] and 2 * matches < math.min(#layout, #like.entries) then
+    check.fail("%s has other names, such as %s: --rename these", label, check.describe(like.entries[1].name))
+  end
 end
 
 local function convertPart(part, place, new, patterns, dtype)
@@ -112,7 +148,7 @@ local function convertPart(part, place, new, patterns, dtype)
     local source, layout = opened[1], {}
     local kept = entries.of(source.layout)
     if not kept[1] and part.entries[1] then
-      check.fail("no entry of %s would be left", check.describe(part.path))
+      check.fail("no entry of %s would be left: convert the parts one by one", check.describe(part.path))
     end
     for i, entry in ipairs(kept) do
       layout[i] = entry.name and { patterns:renamed(entry.name), entry.shape } or entry.shape
@@ -123,6 +159,7 @@ local function convertPart(part, place, new, patterns, dtype)
       return dtype and castEntry(tensor, dtype, kept[index], hasConfig) or tensor
     end
     new.layout, new.sources = sp.Layout(layout), opened
+    if new.like ~= part then checkFits(part, new.layout, new.like, new.config) end
     if toGguf then gguf.adapt(new, dtype, patterns.args.set) end
     model.write(place, new)
   end, { only = function(name) return patterns:keeps(name) end, copies = toGguf and part.kind == "gguf" })
@@ -136,12 +173,10 @@ return function(args)
   local patterns = setmetatable({ args = args, used = {} }, Patterns)
   patterns:check(whole)
 
-  local changes = configChanges(args.set)
-  if gguf.isFile(out) then
-    gguf.checkSource(whole)
-    changes = nil
-  end
-  for flag, given in pairs { ["--like"] = like, ["--set"] = changes } do
+  local toGguf = gguf.isFile(out)
+  if toGguf then gguf.checkSource(whole) end
+  local changes = model.isFolder(out) and configChanges(args.set, (like or whole).config) or nil
+  for flag, given in pairs { ["--like"] = like, ["--set"] = not toGguf and args.set[1] } do
     if given and not model.isFolder(out) then
       check.fail("%s is for a model's folder: end OUT with a slash", flag)
     end

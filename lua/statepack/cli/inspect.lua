@@ -88,7 +88,8 @@ function inspect.ls(args)
 end
 
 function inspect.summary(args)
-  local state = sp.load(locate.model(args.model), { only = args.only, mmap = true })
+  local state =
+    sp.load(locate.model(args.model), { only = listing.selector(args.only, "--only"), mmap = true })
   if args.json then
     local entries, totals = summary.figures(state)
     return output.json { { "entries", entries }, { "total", totals, isObject = true } }
@@ -98,7 +99,8 @@ function inspect.summary(args)
 end
 
 function inspect.diff(args)
-  local options = { atol = args.atol, rtol = args.rtol, only = args.only, acrossPrefix = true }
+  local options =
+    { atol = args.atol, rtol = args.rtol, only = args.only[1] and args.only, acrossPrefix = true }
   local diff = sp.diff(locate.model(args.a), locate.model(args.b), options)
   local members, count = {}, 0
   for i, kind in ipairs { "missing", "unexpected", "mismatched", "changed" } do

@@ -22,7 +22,11 @@ end
 
 local function addCommand(parser, name, summary, details, ...)
   local description = details and summary .. "\n\n" .. details or summary
-  return parser:command(name):summary(summary):description(description):epilog(examples(...))
+  local command = parser:command(name):summary(summary):description(description):epilog(examples(...))
+  -- Of an option that is given twice, argparse would keep the last and say nothing.
+  local addOption = command.option
+  function command.option(...) return addOption(...):overwrite(false) end
+  return command
 end
 
 local function addPath(command, target, name, description)
@@ -30,7 +34,10 @@ local function addPath(command, target, name, description)
 end
 
 local function addOnly(command)
-  command:option("--only", "Take only the entries that match this Lua pattern."):argname "PATTERN"
+  command
+    :option("--only", "Take only the entries that match this Lua pattern. May be repeated.")
+    :count("*")
+    :argname "PATTERN"
 end
 
 local function addOut(command, description)
@@ -86,7 +93,7 @@ local function addWriters(parser)
   local convert = addCommand(
     parser,
     "convert",
-    "Change a model's format, types or names.",
+    "Change a model's format, types, names or settings.",
     nil,
     "statepack convert model.pt model.safetensors --dtype bf16",
     "statepack convert model-f16.gguf model-q8.gguf --quantize q8_0",
@@ -96,10 +103,7 @@ local function addWriters(parser)
   addOut(convert, FILE_OR_FOLDER)
   convert:option("--dtype", "Cast floating entries, as to f32, f16 or bf16."):argname "TYPE"
   convert:option("--quantize", "Store a GGUF file's matrices as q8_0 or q4_0."):argname "BLOCKS"
-  convert
-    :option("--only", "Take only the entries that match this Lua pattern. May be repeated.")
-    :count("*")
-    :argname "PATTERN"
+  addOnly(convert)
   convert
     :option("--drop", "Leave out the entries that match this one. May be repeated.")
     :count("*")
@@ -118,6 +122,22 @@ local function addWriters(parser)
     :args(2)
     :count("*")
     :argname { "FROM", "TO" }
+
+  local average = addCommand(
+    parser,
+    "average",
+    "Average models, such as the checkpoints of one run.",
+    "The result has the first one's configuration and tokenizer.",
+    "statepack average soup/ run/checkpoint-*",
+    "statepack average mean.safetensors epoch8.pt epoch9.pt"
+  )
+  addOut(average, FILE_OR_FOLDER)
+  average
+    :argument("MODEL", "The models, which count equally.")
+    :argname("MODEL")
+    :target("models")
+    :args("+")
+    :convert(path)
 
   local lora = addCommand(
     parser,

@@ -1,7 +1,22 @@
 --- `statepack run`: a Lua script, with `sp` as a global.
+local check = require "statepack.check"
+local locate = require "statepack.cli.locate"
+local read = require "statepack.model.read"
 local sp = require "statepack"
 
 local unpack = table.unpack or unpack
+
+-- Lets the script name models as the other commands do.
+local function takeHubNames()
+  read.locate = locate.model
+  for _, name in ipairs { "load", "inspect" } do
+    local call = sp[name]
+    sp[name] = check.export(
+      name,
+      function(path, ...) return call(type(path) == "string" and locate.model(path) or path, ...) end
+    )
+  end
+end
 
 --- Raises the script's own error, which says where it happened.
 ---@param args {code: string?, script: string?}
@@ -14,6 +29,7 @@ return function(args, rest)
     chunk, problem = loadfile(args.script ~= "-" and args.script or nil)
   end
   if not chunk then error(problem, 0) end
+  takeHubNames()
   rawset(_G, "sp", sp)
   rawset(_G, "arg", { [0] = args.script or "-e", unpack(rest) })
   chunk(unpack(rest))

@@ -15,6 +15,17 @@ function write.lora(args)
   sp.merge.lora(base.path, locate.model(args.adapter), options)
 end
 
+function write.average(args)
+  local paths, options = {}, destination.options(args)
+  for i, name in ipairs(args.models) do
+    paths[i] = locate.model(name)
+  end
+  local first = model.read(paths[1])
+  options.out = destination.path(args.out, first)
+  options.like = model.isFolder(options.out) and first.folder or nil
+  sp.merge.mean(paths, options)
+end
+
 function write.merge(args)
   require "statepack.cli.recipe"(args.recipe, args.out, args.seed, destination.options(args))
 end

@@ -1,6 +1,7 @@
 --- Keeps config.json true to the weights that are written beside it.
 local check = require "statepack.check"
 local dtypes = require "statepack.model.dtypes"
+local json = require "statepack.json"
 local layers = require "statepack.model.layers"
 local names = require "statepack.model.names"
 
@@ -36,12 +37,35 @@ function config.mainType(entries)
   return main
 end
 
+local function hasNarrowMatrix(entries)
+  for _, entry in ipairs(entries) do
+    local isNarrow = not entry.floating or entry.dtype:find "^f8"
+    if isNarrow and #entry.shape > 1 and not names.isStaleBuffer(entry) then return true end
+  end
+  return false
+end
+
+-- Returns whether the model is quantized still. One whose weights have all become floats has either had its scales
+-- applied and dropped, or has merely been cast.
+local function stateQuantization(settings, changes, before, written)
+  if not settings.quantization_config or changes.quantization_config ~= nil then
+    return settings.quantization_config
+  end
+  if hasNarrowMatrix(written) or not hasNarrowMatrix(before) then return true end
+  local kept = names.index(written)
+  for _, entry in ipairs(before) do
+    if not kept[entry.name or false] then
+      changes.quantization_config = json.absent
+      return false
+    end
+  end
+  check.fail "config.json is that of a quantized model, whose weights have been cast: apply their scales, and drop those"
+end
+
 -- Transformers reads `dtype` before the older `torch_dtype`. With neither, it goes by whichever entry comes first.
-local function stateType(settings, changes, before, written)
+local function stateType(settings, changes, before, written, isQuantized)
   local main, stated = config.mainType(written), false
-  local name = changes.dtype
-    or changes.torch_dtype
-    or not settings.quantization_config and dtypes.toTorch(main)
+  local name = changes.dtype or changes.torch_dtype or not isQuantized and dtypes.toTorch(main)
   if not name then return end
   config.eachSection(settings, function(section, path)
     for _, key in ipairs(DTYPE_KEYS) do
@@ -131,7 +155,7 @@ end
 ---@param written statepack.model.Entry[]
 ---@param keepsPlaces boolean? Each layer is known to have the number that it had before.
 function config.restate(settings, changes, before, written, keepsPlaces)
-  stateType(settings, changes, before, written)
+  stateType(settings, changes, before, written, stateQuantization(settings, changes, before, written))
   stateVocabulary(settings, changes, before, written)
   stateLayers(settings, changes, before, written, keepsPlaces)
 end

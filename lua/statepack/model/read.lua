@@ -177,10 +177,16 @@ end
 
 local read = {}
 
+--- The path that a model's name stands for. `statepack run` replaces it, to look in the Hugging Face cache.
+---@param name string
+---@return string
+function read.locate(name) return name end
+
 --- The model at any path that `sp.load` takes, or in a folder of parts.
 ---@param path string
 ---@return statepack.model.Description
 function read.model(path)
+  path = read.locate(path)
   local root = internal.fileKind(path) == "folder" and modelFolder(path)
   if root and any(folder.list(root).files, function(name) return CONFIGURATIONS[name] end) then
     local model = checkFileCount(readFolder(root, 0))
@@ -194,6 +200,7 @@ end
 ---@param path string
 ---@return statepack.model.Description
 function read.template(path)
+  path = read.locate(path)
   local kind = internal.fileKind(path)
   if kind ~= "folder" then
     check.fail(
