@@ -1,7 +1,7 @@
 --- The object that runs a rule. A call changes it only once nothing can fail any more.
 ---
---- A compiled function that steps keeps the optimizer's tensors, and runs none of this code again. So all that
---- changes, the rate and the count too, is in tensors, and changes in place.
+--- A compiled function that steps keeps the optimizer's tensors, and runs none of this code again. So from then on,
+--- all that changes is in tensors, and changes in place.
 local Binding = require "statepack.optim.binding"
 local check = require "statepack.check"
 local internal = require("statepack.core").internal
@@ -20,8 +20,8 @@ local PRIVATE = {}
 ---@class statepack.optim.Fields
 ---@field rule statepack.optim.Rule
 ---@field kernel any
----@field lr statepack.Tensor One f64.
----@field steps statepack.Tensor Likewise.
+---@field lr any A list of one number, or once a trace needs it, a tensor of one f64.
+---@field steps any Likewise.
 ---@field lrGiven boolean Whether the script chose the learning rate, so that a loaded one does not replace it.
 ---@field held statepack.optim.Slots|false
 ---@field layout statepack.optim.Layout|false What `held` has been fitted to.
@@ -33,10 +33,22 @@ local PRIVATE = {}
 ---@field lr number The learning rate, which may be assigned between steps.
 local Optimizer = {}
 
----@return statepack.optim.Fields
+--- During a trace, calls `make` so that its tensors last as long as the optimizer does.
+local function lasting(self, make, ...)
+  if self.temporary then return make(...) end
+  return internal.untraced(make, ...)
+end
+
+local function asTensor(cell) return type(cell) == "table" and sp.tensor(cell, "f64") or cell end
+
+---@return statepack.optim.Fields self
+---@return boolean tracing
 local function fields(optimizer)
   check.expect(type(optimizer) == "table" and rawget(optimizer, PRIVATE), "an optimizer", optimizer)
-  return optimizer[PRIVATE]
+  local self = optimizer[PRIVATE]
+  if not isTracing() then return self, false end
+  self.lr, self.steps = lasting(self, asTensor, self.lr), lasting(self, asTensor, self.steps)
+  return self, true
 end
 
 local function slotsFor(self, layout)
@@ -55,8 +67,7 @@ end
 --- Here `sum` gives a number that is read at each run.
 local function traceStep(self, params, grads)
   local binding = Binding.new(params)
-  local held = self.temporary and slotsFor(self, binding.layout)
-    or internal.untraced(slotsFor, self, binding.layout)
+  local held = lasting(self, slotsFor, self, binding.layout)
   binding:attach(held)
   grads = binding:gradients(grads)
   if not binding.layout.entries[1] then return update(self, binding, grads, 0, 0) end
@@ -68,8 +79,8 @@ end
 --- Updates the floating entries of `params` in place.
 ---@type fun(self: statepack.Optimizer, params: statepack.Container|statepack.Tensor, grads: statepack.Container|statepack.Tensor)
 Optimizer.step = check.export("step", function(optimizer, params, grads)
-  local self = fields(optimizer)
-  if isTracing() then return traceStep(self, params, grads) end
+  local self, tracing = fields(optimizer)
+  if tracing then return traceStep(self, params, grads) end
   local binding, held = self.binding, self.held
   if not (binding and binding:serves(params)) then
     binding = Binding.new(params)
@@ -89,7 +100,9 @@ end)
 ---@type fun(self: statepack.Optimizer): statepack.State
 Optimizer.state = check.export("state", function(optimizer)
   local self = fields(optimizer)
-  return slots.save(self.rule, self.held or nil, self.steps):append(options.save(self.rule, self.lr))
+  return slots
+    .save(self.rule, self.held or nil, asTensor(self.steps))
+    :append(options.save(self.rule, asTensor(self.lr)))
 end)
 
 --- The slots, step count and learning rate to go on with.
@@ -119,8 +132,8 @@ end
 -- A call that fails with a load's metadata as its last argument is tried again without it. That would turn the
 -- refusal of a state_dict into another error, or none, so here the metadata comes first.
 local loadState = check.export("load", function(optimizer, metadata, state)
-  local self = fields(optimizer)
-  if isTracing() then check.fail "an optimizer cannot load in a traced function; load between its calls" end
+  local self, tracing = fields(optimizer)
+  if tracing then check.fail "an optimizer cannot load in a traced function; load between its calls" end
   if type(state) == "table" then state = sp.flatten(state) end
   check.expect(check.typeOf(state) == "State", "a State", state)
   local held, steps, lr = read(self, state, metadata)
@@ -130,7 +143,7 @@ local loadState = check.export("load", function(optimizer, metadata, state)
   else
     self.held, self.layout, self.binding = held or false, false, false
   end
-  self.steps[1], self.lr[1] = steps, lr
+  self.steps[1], self.lr[1] = steps + 0.0, lr
   return optimizer
 end)
 
@@ -145,13 +158,18 @@ local metatable = {
   __name = "Optimizer",
   __index = function(optimizer, key)
     if key ~= "lr" then return Optimizer[key] end
-    local lr = optimizer[PRIVATE].lr
-    return isTracing() and lr:sum() or lr[1]
+    local self, tracing = fields(optimizer)
+    return tracing and self.lr:sum() or self.lr[1]
   end,
   __newindex = check.export("optimizer", function(optimizer, key, value)
     if key ~= "lr" then check.fail("only lr can be assigned, not %s", check.describe(key)) end
-    local self = optimizer[PRIVATE]
-    self.lr:fill_(numeric.isRunTime(value) and value or numeric.nonNegative("lr", value))
+    local self, tracing = fields(optimizer)
+    if not numeric.isRunTime(value) then value = numeric.nonNegative("lr", value) end
+    if tracing then
+      self.lr:fill_(value)
+    else
+      self.lr[1] = value
+    end
     self.lrGiven = true
   end),
   __tostring = function(optimizer)
@@ -184,8 +202,8 @@ return function(rule, lrGiven)
   local self = {
     rule = rule,
     kernel = newKernel(rule),
-    lr = sp.scalar(rule.lr, "f64"),
-    steps = sp.scalar(0, "f64"),
+    lr = { rule.lr },
+    steps = { 0.0 },
     lrGiven = lrGiven,
     held = false,
     layout = false,
