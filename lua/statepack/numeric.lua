@@ -43,6 +43,13 @@ end
 ---@return "f32"|"f64"
 function numeric.wideType(tensor) return tensor:dtype() == "f64" and "f64" or "f32" end
 
+local LOWEST = { bool = 0, u8 = 0, i8 = -2 ^ 7, i16 = -2 ^ 15, i32 = -2 ^ 31, i64 = -2 ^ 63 }
+
+--- The value that no other of this type is less than.
+---@param dtype string
+---@return number
+function numeric.lowest(dtype) return LOWEST[dtype] or -math.huge end
+
 --- `tensor:to(dtype)`, without the copy where the type is right already.
 ---@param dtype string
 function numeric.as(tensor, dtype) return tensor:dtype() == dtype and tensor or tensor:to(dtype) end

@@ -211,6 +211,11 @@ function Tensor:expm1() end
 ---@return statepack.Tensor
 function Tensor:log1p() end
 
+--- The angle of the point (`b`, `a`), from -pi to pi.
+---@param b statepack.Tensor|number
+---@return statepack.Tensor
+function Tensor:atan2(b) end
+
 --- `a * a:sigmoid()`.
 ---@return statepack.Tensor
 function Tensor:silu() end

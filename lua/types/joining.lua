@@ -61,11 +61,11 @@ function Tensor:scatter_(d, indices, source) end
 ---@return statepack.Tensor
 function Tensor:maskedSelect(mask) end
 
---- A copy with slices of one value at the ends of a dimension. A negative number cuts slices off.
+--- A copy with slices of one value, or of its own, at the ends of a dimension. A negative number cuts slices off.
 ---@param d integer
 ---@param before integer
 ---@param after integer
----@param value? number|boolean default 0
+---@param value? number|boolean|"reflect"|"replicate"|"circular" default 0
 ---@return statepack.Tensor
 function Tensor:pad(d, before, after, value) end
 

@@ -108,6 +108,20 @@ def test_f64_functions_agree_with_pytorch(tmp_path):
         torch.testing.assert_close(got, want, rtol=1e-12, atol=1e-300, equal_nan=True, msg=name)
 
 
+def test_atan2_is_accurate_in_every_quadrant(tmp_path):
+    y = INPUTS["f32"]
+    special = torch.tensor([0, -0.0, 1, -1, math.inf, -math.inf, math.nan])
+    pairs = torch.cartesian_prod(special, special)
+    near = y * torch.empty_like(y).uniform_(-3, 3, generator=torch.manual_seed(0))
+    y, x = torch.cat([y, y, pairs[:, 0]]), torch.cat([y[torch.randperm(len(y))], near, pairs[:, 1]])
+    save_file({"y": y, "x": x}, path := tmp_path / "a.safetensors")
+    run_lua('local s = sp.load(...); sp.State { a = s:get("y"):atan2(s:get "x") }:save(...)', path)
+    got, truth = load_file(path)["a"], torch.atan2(y.double(), x.double())
+    numbers = ~truth.isnan()
+    assert got.isnan().equal(~numbers) and got.signbit()[numbers].equal(truth.signbit()[numbers])
+    assert units_in_the_last_place(got[numbers], truth[numbers]).max() <= 4
+
+
 def test_activations_are_pytorchs(results):
     functional, x = torch.nn.functional, INPUTS["f32"]
     usual = x.abs() < 30

@@ -160,6 +160,21 @@ describe("pad", function()
     end)
   )
 
+  it("pads with the tensor's own slices", function()
+    local x = sp.tensor({ { 1, 2, 3, 4 } }, "i16")
+    for mode, expected in pairs {
+      reflect = { { 4, 3, 2, 1, 2, 3, 4, 3 }, { 4, 3, 2 } },
+      replicate = { { 1, 1, 1, 1, 2, 3, 4, 4 }, { 4, 4, 4 } },
+      circular = { { 2, 3, 4, 1, 2, 3, 4, 1 }, { 3, 4, 3, 4 } },
+    } do
+      assert.same(expected[1], x:pad(2, 3, 1, mode):toList())
+      assert.same(expected[2], x:transpose():pad(1, mode == "circular" and -2 or -3, 2, mode):toList())
+      refuses("has too few slices to pad it by 1", x.pad, x:narrow(2, 1, 0), 2, 0, 1, mode)
+    end
+    refuses("too few slices to pad it by 4", x.pad, x, 2, 4, 0, "reflect")
+    refuses('"replicate" or "circular", got "edge"', x.pad, x, 2, 1, 0, "edge")
+  end)
+
   it("says what is wrong", function()
     local x = sp.ones({ 3 }, "u8")
     refuses(

@@ -159,6 +159,7 @@ oracle.operations = {
   log = inexact(function(a) return math.log(a) end),
   sin = inexact(math.sin),
   cos = inexact(math.cos),
+  atan2 = { operands = 2, real = math.atan2 or math.atan, inexact = true }, -- luacheck: ignore 143
   tanh = inexact(tanh),
   erf = inexact(erf),
   sigmoid = inexact(function(a) return 1 / (1 + math.exp(-a)) end),

@@ -43,6 +43,7 @@
   X(LOG1P,    log1p,    1, sp_log1p(a),            log_one_plus(a)) \
   X(SIN,      sin,      1, sp_sin(a),              by_size(sine, a)) \
   X(COS,      cos,      1, sp_cos(a),              by_size(cosine, a)) \
+  X(ATAN2,    atan2,    2, sp_atan2(a, b),         F64(atan2)(a, b)) \
   X(TANH,     tanh,     1, sp_tanh(a),             F64(tanh)(a)) \
   X(ERF,      erf,      1, sp_erf(a),              F64(erf)(a)) \
   X(SIGMOID,  sigmoid,  1, sp_sigmoid(a),          1 / (1 + F64(exp)(-a))) \

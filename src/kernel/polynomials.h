@@ -174,7 +174,7 @@ SP_SPECIALISED SpFloats sp_gelu_tanh(SpFloats x) {
   return sp_gate(x, sp_split_long_product(a, slope, low));
 }
 
-/* Sine and cosine */
+/* Angles */
 
 /* The 32 bits of 1 / pi that end `place` bits after the point. */
 static inline uint64_t sp_inverse_pi_bits(int place) {
@@ -218,5 +218,19 @@ SP_SPECIALISED SpFloats sp_sin(SpFloats x) {
 }
 
 SP_SPECIALISED SpFloats sp_cos(SpFloats x) { return sp_sine_of_magnitude(sp_abs(x), true); }
+
+/* Works out the angle in the first octant, and mirrors that into place. */
+SP_SPECIALISED SpFloats sp_atan2(SpFloats y, SpFloats x) {
+  SpFloats rise = sp_abs(y), run = sp_abs(x);
+  SpInts steep = rise > run;
+  SpFloats t = sp_select(steep, run, rise) / sp_select(steep, rise, run);
+  t = sp_select(rise == run, sp_select(run == 0, run, sp_splat(1)), t); /* two zeros or two infinities */
+  SpFloats square = t * t;
+  SpFloats curve = SP_POLYNOMIAL(square, 0.0029203598F, -0.01636652F, 0.043209426F, -0.075519934F,
+                                 0.10665893F, -0.14211024F, 0.19993769F, -0.33333153F);
+  SpFloats angle = sp_fma(t * square, curve, t);
+  angle = sp_select(steep, 1.5707964F - angle, angle);
+  return sp_copysign(sp_select((SpInts)x < 0, 3.1415927F - angle, angle), y);
+}
 
 #endif

@@ -51,10 +51,14 @@ static SpFloats each_powf(SpFloats x, SpFloats y) {
   return x;
 }
 
-static Doubles each_pow(Doubles x, Doubles y) {
-  for (int i = 0; i < SP_LANES / 2; i++) x[i] = pow(x[i], y[i]);
-  return x;
-}
+#define FOR_EACH_PAIR(function)                                                                              \
+  static Doubles each_##function(Doubles x, Doubles y) {                                                     \
+    for (int i = 0; i < SP_LANES / 2; i++) x[i] = function(x[i], y[i]);                                      \
+    return x;                                                                                                \
+  }
+
+FOR_EACH_PAIR(pow)
+FOR_EACH_PAIR(atan2)
 
 #endif
 

@@ -1,11 +1,13 @@
 --- `sp.nn`: the layers of `torch.nn.functional`, with its arguments, defaults and weight layouts. They are
 --- composed of tensor calls, so they run eagerly, and `sp.compile` traces and fuses them.
+local activations = require "statepack.nn.activations"
 local attention = require "statepack.nn.attention"
 local check = require "statepack.check"
 local dense = require "statepack.nn.dense"
 local losses = require "statepack.nn.losses"
 local norms = require "statepack.nn.norms"
 local pooling = require "statepack.nn.pooling"
+local resample = require "statepack.nn.resample"
 local training = require "statepack.nn.training"
 local windows = require "statepack.nn.windows"
 
@@ -24,9 +26,19 @@ local windows = require "statepack.nn.windows"
 ---@class statepack.PoolOptions
 ---@field stride statepack.Sizes? By default, the window's size.
 ---@field padding statepack.Sizes?
+---@field ceilMode boolean? Whether a last window may hang over the end.
+
+---@class statepack.InterpolateOptions
+---@field size statepack.Sizes?
+---@field scaleFactor (number|number[])?
+---@field mode ("nearest"|"linear"|"bilinear"|"trilinear")?
+---@field alignCorners boolean?
 
 ---@class statepack.NormOptions
 ---@field eps number?
+
+---@class statepack.LayerNormOptions: statepack.NormOptions
+---@field dims integer? How many of the last dimensions make a row.
 
 ---@class statepack.BatchNormOptions: statepack.NormOptions
 ---@field training boolean? Whether to use the batch's statistics, and move the running ones towards them.
@@ -96,9 +108,37 @@ nn.maxPool2d = check.export("maxPool2d", pooling.maxPool2d)
 ---@type fun(x: statepack.Tensor, size: statepack.Sizes, options: statepack.PoolOptions?): statepack.Tensor
 nn.avgPool2d = check.export("avgPool2d", pooling.avgPool2d)
 
+--- The means of windows that give the last two dimensions this size.
+---@type fun(x: statepack.Tensor, size: statepack.Sizes): statepack.Tensor
+nn.adaptiveAvgPool2d = check.export("adaptiveAvgPool2d", pooling.adaptiveAvgPool2d)
+
+--- Resizes the dimensions that follow the batch and the channels.
+---@type fun(x: statepack.Tensor, options: statepack.InterpolateOptions): statepack.Tensor
+nn.interpolate = check.export("interpolate", resample.interpolate)
+
+--- `x` where that is positive, and `x * slope` elsewhere.
+---@type fun(x: statepack.Tensor, slope: number?): statepack.Tensor
+nn.leakyRelu = check.export("leakyRelu", activations.leakyRelu)
+
+--- `x` where that is positive, and `alpha * x:expm1()` elsewhere.
+---@type fun(x: statepack.Tensor, alpha: number?): statepack.Tensor
+nn.elu = check.export("elu", activations.elu)
+
+--- `(x / 6 + 0.5):clamp(0, 1)`.
+---@type fun(x: statepack.Tensor): statepack.Tensor
+nn.hardsigmoid = check.export("hardsigmoid", activations.hardsigmoid)
+
+--- `x * hardsigmoid(x)`.
+---@type fun(x: statepack.Tensor): statepack.Tensor
+nn.hardswish = check.export("hardswish", activations.hardswish)
+
 --- Gives each row a mean of 0 and a variance of 1, and then scales and shifts it.
----@type fun(x: statepack.Tensor, w: statepack.Tensor|statepack.NormOptions|nil, b: statepack.Tensor|statepack.NormOptions|nil, options: statepack.NormOptions?): statepack.Tensor
+---@type fun(x: statepack.Tensor, w: statepack.Tensor|statepack.LayerNormOptions|nil, b: statepack.Tensor|statepack.LayerNormOptions|nil, options: statepack.LayerNormOptions?): statepack.Tensor
 nn.layerNorm = check.export("layerNorm", norms.layerNorm)
+
+--- The same for each group of an example's channels, with a weight and a bias for each channel.
+---@type fun(x: statepack.Tensor, groups: integer, w: statepack.Tensor|statepack.NormOptions|nil, b: statepack.Tensor|statepack.NormOptions|nil, options: statepack.NormOptions?): statepack.Tensor
+nn.groupNorm = check.export("groupNorm", norms.groupNorm)
 
 --- Gives each row a mean square of 1, and then scales it.
 ---@type fun(x: statepack.Tensor, w: statepack.Tensor|statepack.NormOptions|nil, options: statepack.NormOptions?): statepack.Tensor

@@ -9,7 +9,7 @@ local norms = {}
 
 local like, widened = operands.like, operands.widened
 
-local KEYS, BATCH_KEYS = { "eps" }, { "eps", "training", "momentum" }
+local KEYS, LAYER_KEYS, BATCH_KEYS = { "eps" }, { "eps", "dims" }, { "eps", "training", "momentum" }
 
 --- A weight or bias for the rows of x, with a size of 1 for each dimension of a population's batch.
 local function perRow(name, parameter, xShape)
@@ -30,8 +30,40 @@ local function normalize(x, w, b, eps, centered)
 end
 
 function norms.layerNorm(x, ...)
+  local options, w, b = operands.optional(LAYER_KEYS, 2, ...)
+  local eps, dims =
+    numeric.nonNegative("eps", options.eps, 1e-5), operands.sizes("dims", options.dims, 1, 1, 1)[1]
+  if dims == 1 then return normalize(x, w, b, eps, true) end
+  local shape = operands.shapeOf("x", x, dims)
+  local function flat(name, parameter)
+    if parameter == nil then return nil end
+    local expected = operands.shapeOf(name, parameter, dims)
+    for back = 0, dims - 1 do
+      expected[#expected - back] = shape[#shape - back]
+    end
+    operands.expectShape(name, parameter, expected)
+    return parameter:flatten(-dims)
+  end
+  return normalize(x:flatten(-dims), flat("w", w), flat("b", b), eps, true):reshape(shape)
+end
+
+--- A weight or statistic for the channels of x, which are its dimension 2.
+local function perChannel(name, values, x)
+  operands.expectShape(name, values, { x:size(2) })
+  return widened(operands.along(values, x, 2))
+end
+
+function norms.groupNorm(x, groups, ...)
   local options, w, b = operands.optional(KEYS, 2, ...)
-  return normalize(x, w, b, numeric.nonNegative("eps", options.eps, 1e-5), true)
+  local shape = operands.shapeOf("x", x, 2)
+  groups = operands.sizes("groups", groups, 1, 1)[1]
+  if shape[2] % groups ~= 0 then check.fail("groups: %d does not divide %d channels", groups, shape[2]) end
+  local rows = widened(x):flatten(2)
+  rows = rows:reshape { shape[1], groups, rows:size(2) / groups }
+  local y = internal.normalize(rows, numeric.nonNegative("eps", options.eps, 1e-5), true):reshape(shape)
+  if w ~= nil then y = y * perChannel("w", w, x) end
+  if b ~= nil then y = y + perChannel("b", b, x) end
+  return like(x, y)
 end
 
 function norms.rmsNorm(x, ...)
@@ -61,14 +93,7 @@ function norms.batchNorm(x, mean, var, ...)
   local eps = numeric.nonNegative("eps", options.eps, 1e-5)
   local momentum = numeric.fraction("momentum", options.momentum, 0.1)
   local training = numeric.flag("training", options.training)
-  local function perChannel(name, values)
-    operands.expectShape(name, values, { shape[2] })
-    for _ = 3, #shape do
-      values = values:unsqueeze(-1)
-    end
-    return widened(values)
-  end
-  w, b = w ~= nil and perChannel("w", w), b ~= nil and perChannel("b", b)
+  w, b = w ~= nil and perChannel("w", w, x), b ~= nil and perChannel("b", b, x)
   if training then
     if mean ~= nil or var ~= nil then
       operands.expectShape("mean", mean, { shape[2] })
@@ -76,13 +101,13 @@ function norms.batchNorm(x, mean, var, ...)
     end
     mean, var = batchStatistics(widened(x), mean, var, momentum)
   end
-  local scale = (perChannel("var", var) + eps):rsqrt()
+  local scale = (perChannel("var", var, x) + eps):rsqrt()
   if w then scale = scale * w end
   if training then -- A batch's mean may dwarf its spread.
-    local y = (widened(x) - perChannel("mean", mean)) * scale
+    local y = (widened(x) - perChannel("mean", mean, x)) * scale
     return like(x, b and y + b or y)
   end
-  local shift = -perChannel("mean", mean) * scale
+  local shift = -perChannel("mean", mean, x) * scale
   return like(x, x * scale + (b and shift + b or shift))
 end
 

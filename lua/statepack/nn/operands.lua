@@ -104,6 +104,14 @@ function operands.padded(x, d, before, after, value)
   return before + after > 0 and x:pad(d, before, after, value) or x
 end
 
+--- A view of a vector that broadcasts along dimension d of x.
+function operands.along(vector, x, d)
+  for _ = d + 1, x:nDimension() do
+    vector = vector:unsqueeze(-1)
+  end
+  return vector
+end
+
 --- A layer computes in f32 on halves, and rounds only its result.
 function operands.widened(x) return numeric.as(x, numeric.wideType(x)) end
 

@@ -15,13 +15,13 @@ static int is_run_time_number(lua_State *L) {
 
 static void resume_trace(SpRuntime *rt, void *tracer) { rt->tracer = tracer; }
 
-/* (f, ...) -> f's result, computed at once as if no function were traced. It must be given no stand-in. */
+/* (f, ...) -> f's results, computed at once as if no function were traced. It must be given no stand-in. */
 static int untraced(lua_State *L) {
   SpRuntime *rt = spb_runtime(L);
-  spb_pin(L, rt->tracer, resume_trace);
+  if (rt->tracer) spb_pin(L, rt->tracer, resume_trace);
   rt->tracer = NULL;
-  lua_call(L, lua_gettop(L) - 1, 1);
-  return 1;
+  lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+  return lua_gettop(L);
 }
 
 static int detach(lua_State *L) {

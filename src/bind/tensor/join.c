@@ -84,14 +84,26 @@ static SpTensor *constant(lua_State *L, SpDtype dtype, SpScalar value) {
   return tensor;
 }
 
+static SpPadMode check_pad_mode(lua_State *L, int index) {
+  static const char *const names[] = {
+      [SP_PAD_REFLECT] = "reflect", [SP_PAD_REPLICATE] = "replicate", [SP_PAD_CIRCULAR] = "circular"};
+  if (lua_type(L, index) != LUA_TSTRING) return SP_PAD_VALUE;
+  SpString name = spb_check_string(L, index, "a mode");
+  for (size_t mode = 0; mode < SP_COUNT_OF(names); mode++)
+    if (sp_same_string(name, sp_string(names[mode]))) return (SpPadMode)mode;
+  spb_expected(L, index, "a number, \"reflect\", \"replicate\" or \"circular\"");
+}
+
 static int pad(lua_State *L) {
   int d = 0;
   const SpTensor *tensor = receiver_along(L, 3, &d);
-  int64_t before = spb_check_integer(L, 3, "a number of elements to put before");
-  int64_t after = spb_check_integer(L, 4, "a number of elements to put after");
-  SpTensor *value =
-      constant(L, tensor->dtype, lua_isnoneornil(L, 5) ? sp_integer(0) : spb_check_scalar(L, 5));
-  return spb_return_tensor(L, sp_pad(spb_runtime(L), tensor, d, before, after, value));
+  SpPadding padding = {.before = spb_check_integer(L, 3, "a number of elements to put before")};
+  padding.after = spb_check_integer(L, 4, "a number of elements to put after");
+  padding.mode = check_pad_mode(L, 5);
+  if (padding.mode == SP_PAD_VALUE)
+    padding.value =
+        constant(L, tensor->dtype, lua_isnoneornil(L, 5) ? sp_integer(0) : spb_check_scalar(L, 5));
+  return spb_return_tensor(L, sp_pad(spb_runtime(L), tensor, d, &padding));
 }
 
 static int flip(lua_State *L) {

@@ -1,5 +1,6 @@
 #include "ops/join/join.h"
 #include "ops/join/bands.h"
+#include "ops/join/pick.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>
@@ -94,24 +95,45 @@ SpTensor *sp_join_flat(SpRuntime *rt, SpTensor *const *pieces, int64_t count) {
   return sp_apply(rt, &flat, &(int){0}, pieces, count);
 }
 
-static SpTensor *border(SpRuntime *rt, const SpTensor *value, const SpTensor *tensor, int d, int64_t size) {
+static SpTensor *repeated(SpRuntime *rt, const SpTensor *value, const SpTensor *tensor, int d,
+                          int64_t count) {
   int64_t shape[SP_MAX_RANK];
-  for (int e = 0; e < tensor->rank; e++) shape[e] = e == d ? sp_max(size, 0) : tensor->shape[e];
+  for (int e = 0; e < tensor->rank; e++) shape[e] = e == d ? count : tensor->shape[e];
   return sp_expand(rt, value, tensor->rank, shape);
 }
 
-SpTensor *sp_pad(SpRuntime *rt, const SpTensor *tensor, int d, int64_t before, int64_t after,
-                 const SpTensor *value) {
-  int64_t size = tensor->shape[d];
+/* The slices that go at one end. */
+static SpTensor *border(SpRuntime *rt, const SpTensor *tensor, int d, const SpPadding *padding, bool at_end) {
+  int64_t count = at_end ? padding->after : padding->before, size = tensor->shape[d];
+  if (count <= 0) return sp_narrow(rt, tensor, d, 0, 0);
+  if (padding->mode == SP_PAD_VALUE) return repeated(rt, padding->value, tensor, d, count);
+  bool reflects = padding->mode == SP_PAD_REFLECT;
+  int64_t taken = padding->mode == SP_PAD_REPLICATE ? 1 : count;
+  if (taken > size - reflects) {
+    sp_fail(rt, "dimension %d of shape %s has too few slices to pad it by %" PRId64 " from itself", d + 1,
+            sp_shape_of(tensor).text, count);
+    return NULL;
+  }
+  bool from_end = at_end != (padding->mode == SP_PAD_CIRCULAR);
+  SpTensor *slices = sp_narrow(rt, tensor, d, from_end ? size - reflects - taken : reflects, taken);
+  if (!slices) return NULL;
+  SpTensor *result = reflects && count > 1 ? sp_flip(rt, slices, d) : repeated(rt, slices, tensor, d, count);
+  sp_tensor_release(rt, slices);
+  return result;
+}
+
+SpTensor *sp_pad(SpRuntime *rt, const SpTensor *tensor, int d, const SpPadding *padding) {
+  int64_t size = tensor->shape[d], before = padding->before, after = padding->after;
   if (before < -size || after < -(size + sp_min(before, 0))) {
     sp_fail(rt, "padding of %" PRId64 " and %" PRId64 " would cut off more than dimension %d of shape %s has",
             before, after, d + 1, sp_shape_of(tensor).text);
     return NULL;
   }
-  SpTensor *pieces[3] = {border(rt, value, tensor, d, before)};
-  if (pieces[0])
-    pieces[1] = sp_narrow(rt, tensor, d, -sp_min(before, 0), size + sp_min(before, 0) + sp_min(after, 0));
-  if (pieces[1]) pieces[2] = border(rt, value, tensor, d, after);
+  SpTensor *kept = sp_narrow(rt, tensor, d, -sp_min(before, 0), size + sp_min(before, 0) + sp_min(after, 0));
+  /* As in PyTorch, a reflection may reach into what is cut off, and a circle closes over what is kept. */
+  const SpTensor *source = padding->mode == SP_PAD_CIRCULAR ? kept : tensor;
+  SpTensor *pieces[3] = {kept ? border(rt, source, d, padding, false) : NULL, kept};
+  if (pieces[0]) pieces[2] = border(rt, source, d, padding, true);
   SpTensor *result = pieces[2] ? sp_cat(rt, pieces, 3, d) : NULL;
   for (int i = 0; i < 3; i++) sp_tensor_release(rt, pieces[i]);
   return result;

@@ -17,8 +17,15 @@ SpTensor *sp_stack(SpRuntime *rt, SpTensor *const *pieces, int64_t count, int d)
 /* A vector of all the elements of pieces of any shapes. It is f32 if there are none. */
 SpTensor *sp_join_flat(SpRuntime *rt, SpTensor *const *pieces, int64_t count);
 
-/* Lengthens dimension d at both ends with a value of rank 0. A negative amount cuts that end off instead. */
-SpTensor *sp_pad(SpRuntime *rt, const SpTensor *tensor, int d, int64_t before, int64_t after,
-                 const SpTensor *value);
+typedef enum { SP_PAD_REFLECT, SP_PAD_REPLICATE, SP_PAD_CIRCULAR, SP_PAD_VALUE } SpPadMode;
+
+typedef struct {
+  int64_t before, after; /* a negative amount cuts that end off instead */
+  SpPadMode mode;
+  const SpTensor *value; /* of rank 0, for SP_PAD_VALUE */
+} SpPadding;
+
+/* Lengthens dimension d at both ends. */
+SpTensor *sp_pad(SpRuntime *rt, const SpTensor *tensor, int d, const SpPadding *padding);
 
 #endif

@@ -15,6 +15,7 @@ function make.positions(args)
 end
 
 function make.selection(args) return generate.tensor(generate.narrower(shapeOf(args[1])), "bool") end
+function make.border(args) return generate.pick { make.number(args), "reflect", "replicate", "circular" } end
 function make.packing() return generate.pick { "*", "* a", "a *", "a * b" } end
 function make.packedShapes() return generate.pick { { { -1 } }, { {}, { -1, 1 } }, { { 2 }, { 0, 3 } } } end
 
@@ -33,7 +34,7 @@ list.declare("Tensor", {
   ["dim positions"] = "gather",
   ["dim positions operand"] = "scatter_",
   ["selection"] = "maskedSelect",
-  ["dim index index number?"] = "pad",
+  ["dim index index border?"] = "pad",
   ["index?"] = "tril triu",
   ["pattern lengths"] = "rearrange",
   ["reducing reducer"] = "reduce",

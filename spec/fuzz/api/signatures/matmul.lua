@@ -44,6 +44,14 @@ end
 
 function make.window() return generate.pick { 1, 1, 2, 3, 5, { 2, 1 } } end
 
+function make.resizing()
+  local options =
+    generate.pick { { size = make.window() }, { scaleFactor = generate.pick { 2, 0.5, { 1.5, 3 } } } }
+  options.mode = generate.pick { "nearest", "linear" }
+  options.alignCorners = options.mode == "linear" and generate.pick { true, false }
+  return options
+end
+
 local SLIDING = "stride=window,padding=small"
 
 list.declare("sp.nn", {
@@ -55,9 +63,14 @@ list.declare("sp.nn", {
   ["image filters perFeature {" .. SLIDING .. ",dilation=window,groups=index}"] = "conv2d",
   ["signal taps perFeature {" .. SLIDING .. ",outputPadding=small,dilation=window,groups=index}"] = "convTranspose1d",
   ["image filters perFeature {" .. SLIDING .. ",outputPadding=small,dilation=window,groups=index}"] = "convTranspose2d",
-  ["image window {" .. SLIDING .. "}"] = "maxPool2d avgPool2d",
+  ["image window {" .. SLIDING .. ",ceilMode=boolean}"] = "maxPool2d avgPool2d",
+  ["image window"] = "adaptiveAvgPool2d",
+  ["image resizing"] = "interpolate",
+  ["rows number?"] = "leakyRelu elu",
+  ["rows"] = "hardsigmoid hardswish",
+  ["signal window perFeature perFeature {eps=fraction}"] = "groupNorm",
   ["signal perFeature perFeature perFeature perFeature {eps=fraction}"] = "batchNorm",
-  ["rows perFeature perFeature {eps=fraction}"] = "layerNorm",
+  ["rows perFeature perFeature {eps=fraction,dims=small}"] = "layerNorm",
   ["rows perFeature {eps=fraction}"] = "rmsNorm",
   ["heads heads heads {mask=scores,causal=boolean,scale=number,length=small,grouped=boolean}"] = "attention",
   ["image small {base=number,interleaved=boolean}"] = "rope",
