@@ -12,6 +12,7 @@ require "statepack.nested"
 sp.diff = require "statepack.diff"
 sp.einsum = require "statepack.einsum"
 sp.nn = require "statepack.nn"
+sp.onnx = require "statepack.onnx"
 sp.optim = require "statepack.optim"
 sp.merge = require "statepack.merge"
 core.internal.methods.State.summary = require("statepack.summary").text

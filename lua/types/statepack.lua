@@ -6,6 +6,7 @@
 ---@field optim statepack.optim
 ---@field merge statepack.merge
 ---@field nn statepack.nn
+---@field onnx statepack.onnx
 local sp = {}
 
 return sp

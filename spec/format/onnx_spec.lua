@@ -1,18 +1,7 @@
 local sp = require "statepack"
 local support = require "spec.support.file_support"
 
-local refuses = support.refuses
-
-local function varint(value)
-  if value < 128 then return string.char(value) end
-  return string.char(value % 128 + 128) .. varint(math.floor(value / 128))
-end
-
---- A field of a protocol buffer.
-local function field(number, value)
-  if type(value) == "number" then return varint(number * 8) .. varint(value) end
-  return varint(number * 8 + 2) .. varint(#value) .. value
-end
+local field, refuses = require("spec.support.onnx").field, support.refuses
 
 local function model(graph) return field(1, 8) .. field(7, graph) end
 

@@ -108,6 +108,7 @@ local everyFloat = (sp.arange(4099, "i64") * 1047811):to("i32"):bitcast "f32"
 for _, dtype in ipairs { "f32", "f16", "bf16" } do
   local x = sp.cat { everyFloat, (sample("f32", true) / 8):flatten() }:to(dtype)
   each("exp expm1 log log1p sin cos tanh erf sigmoid silu softplus gelu", function(op) show(op, x[op](x)) end)
+  show("atan2", x:atan2(x:flip(1)))
   show("gelu by tanh", x:gelu { tanh = true })
   show("short division", sample(dtype):idiv(sample(dtype)))
   show("short remainder", sample(dtype) % sample(dtype))
@@ -164,6 +165,12 @@ for name, oracle in pairs { exp = math.exp, log = math.log, sin = math.sin, cos 
 end
 local normal = sp.rng(1):normal { 100000 }
 assert(math.abs(normal:mean()) < 0.02 and math.abs(normal:std() - 1) < 0.02, "normal")
+
+local policy = sp.onnx.decode(dofile("spec/support/onnx.lua").policy())
+local image, memory = rng:normal { 9, 2, 6, 6 }, rng:normal { 1, 9, 5 }
+for i, output in ipairs { sp.compile(policy.forward)(policy.weights, image, memory, rng) } do
+  show("output " .. i .. " of an ONNX policy", output)
+end
 
 -- Saving a new file and over an old one, and loading it both ways.
 local path = arg[1] .. ".npy"

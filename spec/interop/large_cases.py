@@ -26,7 +26,7 @@ ELEMENTWISE = [
     *methods("a:minimum(t) h:maximum(a) t:clamp(-1,0.5) a:lt(h) t:le(v) i:gt(a) j:ge(i) i:eq(j) j:ne(3)"),
     *methods("a+t i-j t*h a/p -t i&j i|j ~j i%7 i//7"),
     *methods("p:sqrt() p:rsqrt() t:exp() a:expm1() p:log() p:log1p() t:sin() a:cos() t:tanh() a:erf()", 1e-6),
-    *methods("t:sigmoid() p:pow(a) a:lerp(t,0.3)", 1e-6),
+    *methods("t:sigmoid() t:atan2(a) p:pow(a) a:lerp(t,0.3)", 1e-6),
     *cases([("t:silu()", "F.silu(t)"), ("a:softplus()", "F.softplus(a)"), ("p ^ 1.5", "p ** 1.5"),
             ("t:gelu(), a:gelu { tanh = true }", "F.gelu(t), F.gelu(a, approximate='tanh')"),
             ("copy(t):lerp_(a, 0.3)", "t.lerp(a, 0.3)")], 2e-6),
@@ -99,6 +99,8 @@ MOVES = cases([
     ("t:gather(1, at), a:gather(2, at)", "t.gather(0, at - 1), a.gather(1, at - 1)"),
     ("copy(t):scatter_(1, at, a), copy(a):scatter_(2, at, h)", "t.scatter(0, at - 1, a), a.scatter(1, at - 1, h.float())"),
     ("a:maskedSelect(m), t:maskedSelect(v:gt(-3))", "a[m], t.masked_select(v > -3)"),
+    ("t:pad(1, 3, 70, 'reflect'), a:pad(2, 9, 2, 'replicate'), t:pad(2, 70, 1, 'circular')",
+     "F.pad(t.T, (3, 70), 'reflect').T, F.pad(a, (9, 2), 'replicate'), F.pad(t, (70, 1), 'circular')"),
     ("t:pad(1, 3, -2), a:pad(2, 1, 70, 0.5)", "F.pad(t, (0, 0, 3, -2)), F.pad(a, (1, 70), value=0.5)"),
     ("t:tril(5), p:triu(-5)", "t.tril(5), p.triu(-5)"),
     ("(sp.pack({ t, v, h }, '* c'))", "einops.pack([t, v, h], '* c')[0]"),
@@ -131,6 +133,9 @@ LAYERS = cases([
     ("nn.conv2d(x, part(5, 7, 3, 3), part(5), { padding = 1 })", "F.conv2d(x, part(5, 7, 3, 3), part(5), padding=1)"),
     ("nn.conv1d(t, part(3, R, 3), { stride = 2 })", "F.conv1d(t, part(3, R, 3), stride=2)"),
     ("nn.maxPool2d(x, 3, { stride = 2 }), nn.avgPool2d(x, 3, { padding = 1 })", "F.max_pool2d(x, 3, 2), F.avg_pool2d(x, 3, padding=1)"),
+    ("nn.adaptiveAvgPool2d(x, { 7, 12 }), nn.groupNorm(x, 7, part(7))", "F.adaptive_avg_pool2d(x, (7, 12)), F.group_norm(x, 7, part(7))"),
+    ("nn.interpolate(x, { scaleFactor = 2, mode = 'linear' })", "F.interpolate(x, scale_factor=2, mode='bilinear')"),
+    ("nn.leakyRelu(t), nn.elu(a), nn.hardsigmoid(t), nn.hardswish(a)", "F.leaky_relu(t), F.elu(a), F.hardsigmoid(t), F.hardswish(a)"),
     ("nn.gruCell(t, a:narrow(2, 1, 9), part(27, C), part(27, 9))", "torch.gru_cell(t, a[:, :9], part(27, C), part(27, 9))"),
     ("nn.lstmCell(t, a:narrow(2, 1, 9), t:narrow(2, 1, 9), part(36, C), part(36, 9))",
      "torch.lstm_cell(t, [a[:, :9], t[:, :9]], part(36, C), part(36, 9))"),
@@ -203,6 +208,7 @@ TENSOR_CASES = ELEMENTWISE + REDUCTIONS + ORDER + MOVES + PATTERNS + LAYERS + RA
 NOT_COMPUTING = {
     "sp": """Layout State TensorPack broadcast config devices empty flatten inspect memory parseShape readJson
         scalar setAutoCollect setMemoryLimit setThreads unflatten""",
+    "sp.onnx": "decode load",  # test_onnx.py runs what they give.
     "sp.State": "empty fromTensorPack",
     "sp.TensorPack": "cons empty pair singleton",
     "sp.optim.CenteredState": "new unflatten",

@@ -5,6 +5,7 @@
 --- the call at `most` got past the check; where not even that can be had, there is no `most`.
 --- `needs` is an optional library.
 local gguf = require "spec.support.gguf"
+local onnx = require "spec.support.onnx"
 local sp = require "statepack"
 local support = require "spec.support.file_support"
 
@@ -427,23 +428,15 @@ trials["Nesting of zips of checkpoints"] = {
 }
 
 -- A field of a protocol buffer that holds bytes.
-local function protoField(number, bytes)
-  local length, rest = "", #bytes
-  while rest >= 128 do
-    length, rest = length .. string.char(rest % 128 + 128), math.floor(rest / 128)
-  end
-  return string.char(number * 8 + 2) .. length .. string.char(rest) .. bytes
-end
-
 trials["Nesting of ONNX graphs"] = {
   most = 64,
   refusal = "past the limit of 64 levels",
   try = function(n)
-    local graph = protoField(2, "name")
+    local graph = onnx.field(2, "name")
     for _ = 2, n do
-      graph = protoField(1, protoField(5, protoField(6, graph)))
+      graph = onnx.field(1, onnx.field(5, onnx.field(6, graph)))
     end
-    assert(#sp.decode("\8\7" .. protoField(7, graph)) == 0)
+    assert(#sp.decode("\8\7" .. onnx.field(7, graph)) == 0)
   end,
 }
 
@@ -451,8 +444,47 @@ trials["Names and metadata of an ONNX model"] = {
   most = 100000000,
   refusal = "100000001 bytes is past the limit",
   try = function(n)
-    local _, metadata = sp.decode("\8\7" .. protoField(2, ("a"):rep(n)) .. protoField(7, ""))
+    local _, metadata = sp.decode("\8\7" .. onnx.field(2, ("a"):rep(n)) .. onnx.field(7, ""))
     assert(#metadata.producer_name == n)
+  end,
+}
+
+local function runOnnx(graph, ...)
+  graph.inputs, graph.outputs = { { "x", "f32" } }, "y"
+  local model = sp.onnx.decode(onnx.model(graph))
+  return model.forward(model.weights, ...)
+end
+
+trials["Fields of an ONNX graph that is run"] = {
+  most = 1000000,
+  refusal = "past the limit of 1000000 fields",
+  try = function(n) -- The graph and the opset are three, and each further opset has only its domain.
+    local others = onnx.field(8, onnx.field(1, "a")):rep(math.floor((n - 3) / 2))
+      .. onnx.field(7, ""):rep((n - 3) % 2)
+    assert(#sp.onnx.decode(onnx.model { outputs = "" } .. others).outputs == 0)
+  end,
+}
+
+trials["Inputs or outputs of an ONNX node or graph"] = {
+  most = 4096,
+  refusal = "past the limit of 4096 inputs or outputs",
+  try = function(n) assert(runOnnx({ { "Sum", ("x "):rep(n), "y" } }, 1):item() == n) end,
+}
+
+trials["Values in a list of an ONNX graph's sizes or settings"] = {
+  most = 65536,
+  refusal = "expected at most 65536 sizes or settings",
+  stops = "start: expected 1 number",
+  try = function(n) runOnnx({ { "Range", "x x x", "y" } }, sp.ones { n }) end,
+}
+
+trials["Steps of an ONNX LSTM or GRU"] = {
+  most = 100000,
+  refusal = "expected from 1 to 100000 steps",
+  stops = "an initial state: expected shape",
+  try = function(n)
+    local graph = { weights = { { "w", sp.ones { 1, 3, 1 } } }, { "GRU", "x w w _ _ w", "y" } }
+    runOnnx(graph, sp.ones { n, 1, 1 })
   end,
 }
 

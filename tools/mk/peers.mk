@@ -21,6 +21,7 @@ interop: $(MODULE) $(PYTHON_READY)
 
 checkpoints: $(PYTHON_READY)
 	$(PYTHON) examples/checkpoints/train.py
+	$(PYTHON) examples/checkpoints/seeker.py
 
 # The other libraries that load what we write. $(PYTHON) has nearly all that they need. Tests find them through $LOADERS.
 

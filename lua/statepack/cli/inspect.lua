@@ -1,6 +1,7 @@
 --- The commands that only read: `ls`, `summary` and `diff`. Each returns its exit status, or nothing for 0.
 local check = require "statepack.check"
 local files = require "statepack.files"
+local graph = require "statepack.cli.graph"
 local internal = require("statepack.core").internal
 local listing = require "statepack.listing"
 local locate = require "statepack.cli.locate"
@@ -78,12 +79,19 @@ local function printMetadata(metadata)
 end
 
 function inspect.ls(args)
-  local entries, metadata = files.describe(locate.model(args.model))
+  local path = locate.model(args.model)
+  local entries, metadata = files.describe(path)
+  local described = graph.describe(path)
   entries = selected(entries, args.only)
   if args.json then
-    return output.json { { "entries", entries }, { "metadata", metadata, isObject = true } }
+    return output.json {
+      { "entries", entries },
+      { "metadata", metadata, isObject = true },
+      described and { "graph", described },
+    }
   end
   printEntries(entries)
+  if described then graph.print(described) end
   printMetadata(metadata)
 end
 

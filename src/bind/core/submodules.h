@@ -38,6 +38,7 @@
   X(regex) \
   X(stream) \
   X(json) \
+  X(onnx) \
   X(rearrange) \
   /* end of the list */
 /* clang-format on */

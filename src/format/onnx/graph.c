@@ -7,31 +7,6 @@ enum { MODEL_PRODUCER_NAME = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7, MOD
 enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_SPARSE_INITIALIZER = 15 };
 enum { NODE_OUTPUT = 2, NODE_NAME = 3, NODE_OPERATOR = 4, NODE_ATTRIBUTE = 5 };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_GRAPH = 6 };
-enum { PAIR_KEY = 1, PAIR_VALUE = 2 };
-
-bool sp_onnx_append(SpOnnxReader *reader, SpProtoRange string, SpText *text) {
-  reader->text_bytes += (int64_t)text->length + (string.end - string.at);
-  return sp_check_max_header(reader->rt, "the text of names and metadata", (uint64_t)reader->text_bytes) &&
-         sp_proto_append(&reader->scanner, string, text);
-}
-
-/* Leaves `body` as it is if the message has no such field. */
-static bool find_field(SpOnnxReader *reader, SpProtoRange message, uint64_t number, SpProtoRange *body) {
-  for (SpProtoField field; sp_proto_has_more(message);) {
-    if (!sp_proto_field(reader->rt, &reader->scanner, &message, &field)) return false;
-    if (field.number == number && sp_proto_has_more(field.body)) *body = field.body;
-  }
-  return true;
-}
-
-static bool append_field(SpOnnxReader *reader, SpProtoRange message, uint64_t number, SpText *text) {
-  SpProtoRange string = {0};
-  return find_field(reader, message, number, &string) && sp_onnx_append(reader, string, text);
-}
-
-bool sp_onnx_read_pair(SpOnnxReader *reader, SpProtoRange pair, SpText *key, SpText *value) {
-  return append_field(reader, pair, PAIR_KEY, key) && append_field(reader, pair, PAIR_VALUE, value);
-}
 
 static bool add_graph(SpOnnxReader *reader, SpProtoRange graph, int depth);
 
@@ -44,17 +19,18 @@ static bool add_subgraphs(SpOnnxReader *reader, SpProtoRange node, int depth) {
     SpProtoField field;
     SpProtoRange graph = {0};
     if (!sp_proto_field(reader->rt, &reader->scanner, &rest, &field) ||
-        (field.number == NODE_ATTRIBUTE && !find_field(reader, field.body, ATTRIBUTE_GRAPH, &graph)))
+        (field.number == NODE_ATTRIBUTE && !sp_onnx_find_field(reader, field.body, ATTRIBUTE_GRAPH, &graph)))
       return false;
     if (!sp_proto_has_more(graph)) continue;
     if (label.end == 0) {
       label = (SpProtoRange){node.end, node.end};
-      if (!find_field(reader, node, NODE_OUTPUT, &label) || !find_field(reader, node, NODE_NAME, &label))
+      if (!sp_onnx_find_field(reader, node, NODE_OUTPUT, &label) ||
+          !sp_onnx_find_field(reader, node, NODE_NAME, &label))
         return false;
     }
     if (!sp_onnx_append(reader, label, &reader->name)) return false;
     sp_append(&reader->name, sp_string("."));
-    if (!append_field(reader, field.body, ATTRIBUTE_NAME, &reader->name)) return false;
+    if (!sp_onnx_append_field(reader, field.body, ATTRIBUTE_NAME, &reader->name)) return false;
     sp_append(&reader->name, sp_string("."));
     if (!add_graph(reader, graph, depth + 1)) return false;
   }
@@ -65,13 +41,14 @@ static bool add_subgraphs(SpOnnxReader *reader, SpProtoRange node, int depth) {
 static bool add_if_constant(SpOnnxReader *reader, SpProtoRange node) {
   char op[sizeof "Constant" - 1];
   SpProtoRange text = {0}, name = {0}, attribute = {0};
-  if (!find_field(reader, node, NODE_OPERATOR, &text)) return false;
+  if (!sp_onnx_find_field(reader, node, NODE_OPERATOR, &text)) return false;
   if (text.end - text.at != sizeof op) return true;
   reader->scanner.position = text.at;
   if (!sp_scan(reader->rt, &reader->scanner, op, sizeof op)) return false;
-  return memcmp(op, "Constant", sizeof op) != 0 || (find_field(reader, node, NODE_OUTPUT, &name) &&
-                                                    find_field(reader, node, NODE_ATTRIBUTE, &attribute) &&
-                                                    sp_onnx_add_constant(reader, attribute, name));
+  return memcmp(op, "Constant", sizeof op) != 0 ||
+         (sp_onnx_find_field(reader, node, NODE_OUTPUT, &name) &&
+          sp_onnx_find_field(reader, node, NODE_ATTRIBUTE, &attribute) &&
+          sp_onnx_add_constant(reader, attribute, name));
 }
 
 /* A graph's initializers come before what its nodes hold. */
@@ -125,12 +102,9 @@ static bool add_model(SpOnnxReader *reader) {
 }
 
 static bool parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
-  SpOnnxReader reader = {rt, source, {.source = source}, catalog, .name = {.rt = rt}};
-  bool parsed = (reader.locations = sp_names_new(rt)) && add_model(&reader);
-  for (int64_t i = 0; i < reader.file_count; i++) sp_source_release(rt, reader.files[i]);
-  sp_free(rt, reader.files);
-  sp_names_release(rt, reader.locations);
-  sp_free(rt, reader.name.bytes);
+  SpOnnxReader reader;
+  bool parsed = sp_onnx_begin(&reader, rt, source, catalog) && add_model(&reader);
+  sp_onnx_end(&reader);
   return parsed;
 }
 

@@ -292,3 +292,25 @@ bool sp_onnx_add_constant(SpOnnxReader *reader, SpProtoRange attribute, SpProtoR
   }
   return floats.shape.sizes[0] == 0 || add_as(reader, &floats, name);
 }
+
+static bool read_only_entry(SpRuntime *rt, const SpState *entries, SpTensor **value) {
+  if (entries->count == 0 || sp_unreadable_kind(entries->tensors[0])) return true;
+  SpState *read = sp_read_entries(rt, entries, &(SpReadOptions){0});
+  if (read) *value = sp_tensor_retain(read->tensors[0]);
+  sp_state_release(rt, read);
+  return *value;
+}
+
+bool sp_onnx_read_small_tensor(SpRuntime *rt, SpSource *source, SpProtoRange message, SpTensor **value) {
+  SpOnnxReader reader;
+  Tensor tensor = {.message = message};
+  int64_t count = 0;
+  *value = NULL;
+  bool read = sp_onnx_begin(&reader, rt, source, sp_catalog_new(rt)) && read_description(&reader, &tensor) &&
+              sp_count_elements(rt, tensor.shape.rank, tensor.shape.sizes, &count);
+  if (read && count <= MAX_SETTING)
+    read = add_as(&reader, &tensor, tensor.name) && read_only_entry(rt, reader.catalog->entries, value);
+  sp_onnx_end(&reader);
+  sp_catalog_free(rt, reader.catalog);
+  return read;
+}

@@ -2,6 +2,7 @@ local generate = require "spec.support.generate"
 local list = require "spec.fuzz.api.signatures.list"
 local make = require "spec.fuzz.api.arguments"
 local mischief = require "spec.fuzz.api.mischief"
+local onnx = require "spec.support.onnx"
 local sp = require "statepack"
 
 local pick = generate.pick
@@ -44,6 +45,17 @@ function make.file()
   local bytes = make.State():encode { format = make.anyFormat() }
   return math.random(2) == 1 and bytes or sp.fromBytes({ #bytes }, bytes, "u8")
 end
+
+function make.graph() return pick { onnx.policy(), onnx.policy():sub(1, math.random(2000)), make.file() } end
+
+function make.graphPath()
+  local file = assert(io.open("g.onnx", "wb"))
+  file:write(onnx.policy())
+  file:close()
+  return pick { "g.onnx", make.path() }
+end
+
+list.declare("sp.onnx", { ["graphPath"] = "load", ["graph"] = "decode" })
 
 local SAVING = "metadata=metadata,format=format,maxShardSize=bytesLimit"
 

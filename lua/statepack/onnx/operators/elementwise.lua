@@ -1,0 +1,94 @@
+--- Operators that work on each element.
+local known = require "statepack.onnx.known"
+local nn = require "statepack.nn"
+local numeric = require "statepack.numeric"
+local schema = require "statepack.onnx.schema"
+local sp = require("statepack.core").public
+
+local as, float, oneOf, row = numeric.as, schema.float, schema.oneOf, schema.row
+
+local op = {}
+
+local function unary(method)
+  return row("x", {}, function(_, x) return x[method](x) end)
+end
+
+local function binary(method)
+  return row("x, y", {}, function(_, x, y) return x[method](x, y) end)
+end
+
+local function fold(method, x, ...)
+  for _, y in ipairs { ... } do
+    x = x[method](x, y)
+  end
+  return x
+end
+
+local function variadic(method)
+  return row("x...", {}, function(_, ...) return fold(method, ...) end)
+end
+
+for name in ("Abs Ceil Cos Exp Floor Log Neg Relu Round Sigmoid Sign Sin Softplus Sqrt Tanh"):gmatch "%S+" do
+  op[name] = unary(name:lower())
+end
+op.IsNaN, op.Not = unary "isNan", unary "bnot"
+op.Add, op.Sub, op.Mul, op.And, op.Or = binary "add", binary "sub", binary "mul", binary "band", binary "bor"
+op.Equal, op.Less, op.Greater = binary "eq", binary "lt", binary "gt"
+op.LessOrEqual, op.GreaterOrEqual = binary "le", binary "ge"
+op.Max, op.Min, op.Sum = variadic "maximum", variadic "minimum", variadic "add"
+op.Mean = row("x...", {}, function(_, ...) return fold("add", ...) / select("#", ...) end)
+
+op.Identity = row("x", {}, function(_, x) return x end)
+op.Reciprocal = row("x", {}, function(_, x) return 1 / x end)
+op.Erf = row("x", {}, function(_, x) return as(x:erf(), x:dtype()) end)
+op.Where = row("mask, x:setting, y:setting", {}, function(_, mask, x, y) return sp.where(mask, x, y) end)
+
+--- Where a division of integers that rounds down, as ours does, differs from one that truncates.
+local function roundsAway(x, y) return (x % y):ne(0):band(x:lt(0):ne(y:lt(0))) end
+
+op.Div = row("x, y", {}, function(_, x, y) return x:isFloat() and x / y or x:idiv(y) + roundsAway(x, y) end)
+
+op.Mod = row("x, y", { fmod = schema.flag(false) }, function(a, x, y)
+  if not a.fmod then return x % y end
+  if not x:isFloat() then return x % y - y * roundsAway(x, y) end
+  local rest = x:abs() % y:abs()
+  return sp.where(x:lt(0), -rest, rest)
+end)
+
+-- Only a Lua number gets the quick forms of squares and roots.
+op.Pow = row("x, y:setting", {}, function(_, x, y)
+  local base = y:isFloat() and not x:isFloat() and x:to "f64" or x
+  return as(base ^ (y:nDimension() == 0 and known.item(y) or y), x:dtype())
+end)
+
+op.Clip = row("x, low:setting?, high:setting?", { min = float(), max = float() }, function(a, x, low, high)
+  low, high = low or a.min, high or a.max
+  return (low or high) and x:clamp(low, high) or x
+end)
+
+-- The last two attributes matter only to types that are refused.
+local CASTING = { saturate = schema.int(), round_mode = oneOf("up", "down", "nearest") }
+
+op.Cast = row(
+  "x",
+  { to = schema.required(schema.dtype()), saturate = CASTING.saturate, round_mode = CASTING.round_mode },
+  function(a, x) return as(x, a.to) end
+)
+op.CastLike = row("x, like:layout", CASTING, function(_, x, like) return as(x, like.dtype) end)
+
+op.Elu = row("x", { alpha = float(1) }, function(a, x) return nn.elu(x, a.alpha) end)
+op.LeakyRelu = row("x", { alpha = float(0.01) }, function(a, x) return nn.leakyRelu(x, a.alpha) end)
+op.PRelu = row("x, slope", {}, function(_, x, slope) return sp.where(x:gt(0), x, x * slope) end)
+op.HardSwish = row("x", {}, function(_, x) return nn.hardswish(x) end)
+op.HardSigmoid = row(
+  "x",
+  { alpha = float(0.2), beta = float(0.5) },
+  function(a, x) return (x * a.alpha + a.beta):clamp(0, 1) end
+)
+op.Gelu = row(
+  "x",
+  { approximate = oneOf("none", "tanh") },
+  function(a, x) return x:gelu { tanh = a.approximate == "tanh" } end
+)
+
+return op
