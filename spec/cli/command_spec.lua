@@ -85,6 +85,9 @@ describeWithRocks("the statepack command #once", function()
     local parsed = internal.parseJson(text)
     assert.is_nil(text:find "[\27\r\155]")
     assert.same({ name, name }, { parsed.entries[1].name, parsed.metadata[name] })
+    local gguf = require "spec.support.gguf"
+    support.write(folder .. "/c.gguf", gguf.file({ gguf.pair("\0é", 8, gguf.string "\255\196\128") }, {}))
+    assert.matches('{"\\u0000é": "\\udcff\196\128"}', succeeds "statepack ls c.gguf --json", 1, true)
     fails("statepack ls \"$(printf 'a\\377\\033')\"", "a\\xFF\\x1B")
   end)
 

@@ -24,6 +24,7 @@ describe("JSON", function()
     config.loss = nil
     local limit = { 0, math.huge, -math.huge }
     assert.same({ limit = limit, a = 2, max = 1e30, min = -2 ^ 63, text = '" NaN Infinity' }, config)
+    assert.equal(math.maxinteger or 2 ^ 63, sp.readJson(file "[9223372036854775807]")[1])
   end)
 
   it("is refused by path and cause", function()
@@ -45,13 +46,25 @@ describe("JSON", function()
   it("reads back what was written", function()
     local value = { text = 'a"\\\n\1é', list = { 0.1 + 0.2, -3, 1e300, math.huge, false, { k = {} } } }
     assert.same(value, (internal.parseJson(json.encode(value))))
-    assert.same(value, (internal.parseJson(json.encode(value, 2))))
+    assert.equal(
+      '{"a": [], "b": [0.1, 1e+300, -Infinity, NaN, "\\u0000NaN"]}',
+      json.encode { b = { 0.1, 1e300, -math.huge, 0 / 0, "\0NaN" }, a = {} }
+    )
+    refuses("not valid UTF-8", json.encode, { "\255" })
+    refuses("a table with strings as keys", json.encode, { 1, a = 2 })
+    refuses("a table with strings as keys", json.encode, { [2] = 1 })
     value.list[1] = value
     refuses("contains itself", json.encode, value)
   end)
 
-  it("keeps the text of the keys that are not overridden", function()
+  it("keeps the order, the digits and the empty values of what is not overridden", function()
     local text = '{"z": null, "n": {"n": [1, "}"]} , "a\\"": {}, "eps": 1e-05, "l": [], "x": 1.0\n}'
+    for _, number in ipairs { "123456789012345678901234567890", "-Infinity", "NaN", "1E+400", "-0", "0.10" } do
+      assert.equal(
+        '{\n  "b": ' .. number .. ',\n  "a": 1\n}\n',
+        json.override('{"b":' .. number .. "}", { a = 1 })
+      )
+    end
     assert.equal(
       '{\n  "z": null,\n  "n": 6,\n  "a\\"": {},\n  "eps": 1e-05,\n  "l": [],\n  "x": 1.0,\n  "new": false\n}\n',
       json.override(text, { n = 6, new = false })

@@ -2,8 +2,6 @@
 #include "base/memory.h"
 #include "io/limits.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 bool sp_meta_set_text(SpRuntime *rt, SpMetaValue *value, SpString text) {
@@ -96,22 +94,4 @@ SpMetaPair *sp_sorted_metadata(SpRuntime *rt, const SpMetadata *metadata) {
     pairs[i] = (SpMetaPair){sp_name_at(metadata->keys, i), &metadata->values[i]};
   qsort(pairs, (size_t)metadata->count, sizeof *pairs, by_key);
   return pairs;
-}
-
-SpPhrase sp_exact_text(SpScalar scalar) {
-  SpPhrase phrase;
-  if (scalar.kind == SP_FLOATING) {
-    /* This trial is printed and read in the one locale, whichever that is. */
-    int digits = 15;
-    for (; digits < 17; digits++) {
-      snprintf(phrase.text, sizeof phrase.text, "%.*g", digits, scalar.real);
-      if (strtod(phrase.text, NULL) == scalar.real) break;
-    }
-    return sp_number_text(scalar.real, digits);
-  }
-  if (scalar.kind == SP_BOOLEAN)
-    snprintf(phrase.text, sizeof phrase.text, "%s", scalar.integer ? "true" : "false");
-  else
-    snprintf(phrase.text, sizeof phrase.text, "%" PRId64, scalar.integer);
-  return phrase;
 }

@@ -2,7 +2,7 @@
 #ifndef SP_FORMAT_METADATA_H
 #define SP_FORMAT_METADATA_H
 
-#include "base/dtype.h"
+#include "io/utf8.h"
 #include "state/names.h"
 
 /* Keys and the items of lists, in all. The largest tokenizers have about a million. */
@@ -66,8 +66,5 @@ typedef struct {
 /* The pairs sorted by key, so that a Lua table's order cannot change a file. The caller frees the array.
  * NULL on failure. */
 SpMetaPair *sp_sorted_metadata(SpRuntime *rt, const SpMetadata *metadata);
-
-/* The shortest text that reads back as this value. */
-SpPhrase sp_exact_text(SpScalar scalar);
 
 #endif

@@ -4,7 +4,6 @@
 #include "io/json.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -201,26 +200,14 @@ typedef struct {
   int64_t offsets[]; /* when planned: of each entry, from `start` */
 } Plan;
 
-/* As Python's json module reads it: a float has a point or an exponent, and NaN and Infinity are words. */
-static bool append_item(SpText *text, const SpMetaValue *value) {
-  if (value->text) return sp_json_append(text, (SpString){value->text, value->length});
-  if (value->items) {
-    sp_append(text, sp_string("["));
-    for (int64_t i = 0; i < value->count; i++) {
-      if (i > 0) sp_append(text, sp_string(","));
-      if (!append_item(text, &value->items[i])) return false;
-    }
-    sp_append(text, sp_string("]"));
-  } else if (value->scalar.kind == SP_FLOATING && !isfinite(value->scalar.real)) {
-    sp_append(text, sp_string(isnan(value->scalar.real) ? "NaN"
-                              : value->scalar.real < 0  ? "-Infinity"
-                                                        : "Infinity"));
-  } else {
-    SpPhrase number = sp_exact_text(value->scalar);
-    sp_appendf(text, "%s%s", number.text,
-               value->scalar.kind == SP_FLOATING && !strpbrk(number.text, ".e") ? ".0" : "");
-  }
-  return !text->failed;
+static bool put_item(SpRuntime *rt, SpJson *json, json_t *list, const SpMetaValue *value) {
+  if (value->text && !sp_check_utf8(rt, (SpString){value->text, value->length})) return false;
+  json_t *item = value->text    ? json_stringn(value->text, value->length)
+                 : value->items ? json_array()
+                                : sp_json_from_scalar(value->scalar);
+  bool put = sp_json_put(rt, json, list, NULL, item);
+  for (int64_t i = 0; put && i < value->count; i++) put = put_item(rt, json, item, &value->items[i]);
+  return put;
 }
 
 /* The format has only strings, so a list is stored as its JSON text. */
@@ -228,7 +215,10 @@ static bool append_as_string(SpText *text, const SpMetaValue *value) {
   if (value->text) return sp_json_append(text, (SpString){value->text, value->length});
   if (!value->items) return sp_json_append(text, sp_string(sp_exact_text(value->scalar).text));
   SpText list = {.rt = text->rt};
-  bool appended = append_item(&list, value) && sp_json_append(text, (SpString){list.bytes, list.length});
+  SpJson json = {0};
+  bool appended = put_item(text->rt, &json, NULL, value) && sp_json_dump(&list, json.root, JSON_COMPACT) &&
+                  sp_json_append(text, (SpString){list.bytes, list.length});
+  sp_json_clear(text->rt, &json);
   sp_free(text->rt, list.bytes);
   return appended;
 }

@@ -55,7 +55,7 @@ bool sp_add_settings(SpRuntime *rt, SpCatalog *catalog, SpString name, const SpB
   sp_append(&settings.key, name);
   SpJson json = {0};
   bool added =
-      !settings.key.failed && sp_json_parse_python(rt, text, "it", &json)
+      !settings.key.failed && sp_json_parse(rt, text, SP_JSON_PYTHON, "it", &json)
           ? add_value(&settings, json.root) && (sp_metadata_has(&catalog->metadata, name) ||
                                                 sp_metadata_add_text(rt, &catalog->metadata, name, text))
           : !rt->error.out_of_memory;

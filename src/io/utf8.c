@@ -1,5 +1,9 @@
 #include "io/utf8.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
 bool sp_is_utf8(SpString text) {
   static const uint32_t min_of_length[] = {0, 0, 0x80, 0x800, 0x10000};
   for (size_t i = 0; i < text.length; i++) {
@@ -22,4 +26,22 @@ bool sp_check_utf8(SpRuntime *rt, SpString text) {
 bool sp_check_stored_name(SpRuntime *rt, SpString name) {
   if (memchr(name.bytes, 0, name.length)) return sp_fail(rt, "a name in a file cannot have a zero byte");
   return sp_check_utf8(rt, name);
+}
+
+SpPhrase sp_exact_text(SpScalar scalar) {
+  SpPhrase phrase;
+  if (scalar.kind == SP_FLOATING) {
+    /* This trial is printed and read in the one locale, whichever that is. */
+    int digits = 15;
+    for (; digits < 17; digits++) {
+      snprintf(phrase.text, sizeof phrase.text, "%.*g", digits, scalar.real);
+      if (strtod(phrase.text, NULL) == scalar.real) break;
+    }
+    return sp_number_text(scalar.real, digits);
+  }
+  if (scalar.kind == SP_BOOLEAN)
+    snprintf(phrase.text, sizeof phrase.text, "%s", scalar.integer ? "true" : "false");
+  else
+    snprintf(phrase.text, sizeof phrase.text, "%" PRId64, scalar.integer);
+  return phrase;
 }

@@ -1,4 +1,5 @@
-/* Zip archives, through minizip. */
+/* Zip archives, through minizip. libzip would not do: it tells no member's offset, which mapping needs, and
+ * takes all the data only when the archive is closed, which a stream cannot wait for. */
 #ifndef SP_IO_ZIP_H
 #define SP_IO_ZIP_H
 

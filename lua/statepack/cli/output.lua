@@ -86,13 +86,21 @@ function output.lines(lines, styleOf)
   output.write(table.concat(shown))
 end
 
+-- The encoder takes only UTF-8, and no zero in a key. So other bytes pass through it as U+0080 to U+0100.
+local WIDE, NARROW = { ["\0"] = "\196\128" }, { ["\196\128"] = "\\u0000" }
+for byte = 128, 255 do
+  local wide = string.char(192 + math.floor(byte / 64), 128 + byte % 64)
+  WIDE[string.char(byte)], NARROW[wide] = wide, string.char(byte)
+end
+
 -- JSON has no NaN or infinity, so they become strings.
 ---@return any
-local function finite(value)
+local function encodable(value)
+  if type(value) == "string" then return (value:gsub("[^\1-\127]", WIDE)) end
   if type(value) == "table" then
     local copy = {}
     for key, item in pairs(value) do
-      copy[key] = finite(item)
+      copy[encodable(key)] = encodable(item)
     end
     return copy
   end
@@ -106,14 +114,15 @@ end
 function output.json(members)
   local texts = {}
   for i, member in ipairs(members) do
-    local value, items = finite(member[2]), {}
+    local value, items = encodable(member[2]), {}
     for n, item in ipairs(value) do
       items[n] = "\n    " .. json.encode(item)
     end
     local text = items[1] and "[" .. table.concat(items, ",") .. "\n  ]" or json.encode(value)
     texts[i] = ('  "%s": %s'):format(member[1], member.isObject and next(value) == nil and "{}" or text)
   end
-  output.write(escapeBeyondAscii("{\n" .. table.concat(texts, ",\n") .. "\n}\n", "\\udc%02x"))
+  local text = table.concat(texts, ",\n"):gsub("[\194-\196].", NARROW):gsub("\127", "\\u007f")
+  output.write(escapeBeyondAscii("{\n" .. text .. "\n}\n", "\\udc%02x"))
 end
 
 --- Reports an error in one line.

@@ -38,6 +38,7 @@
   X(regex) \
   X(stream) \
   X(json) \
+  X(system) \
   X(onnx) \
   X(rearrange) \
   /* end of the list */

@@ -9,7 +9,6 @@
 #include "format/writer.h"
 
 #include <math.h>
-#include <signal.h>
 
 static void free_writer(SpRuntime *rt, void *writer) { sp_writer_free(rt, writer); }
 
@@ -262,26 +261,15 @@ static int step_writers(lua_State *L, bool (*step)(SpRuntime *, SpWriter *const 
 static int seal_writers(lua_State *L) { return step_writers(L, sp_writers_seal, false); }
 static int publish_writers(lua_State *L) { return step_writers(L, sp_writers_publish, true); }
 
-/* For the command, once it is too late to stop. */
-static int ignore_interrupts(lua_State *L) {
-  if (!spb_runtime(L)->files_forbidden) signal(SIGINT, SIG_IGN);
-  return 0;
-}
-
 void spb_open_save(lua_State *L) {
   static const SpbFunction methods[] = {{"encode", encode}, {NULL, NULL}};
   static const SpbFunction writer[] = {
-      {"writeContainer", write_whole},
-      {"openWriter", open_writer},
-      {"writeEntry", write_entry},
-      {"copyEntry", copy_entry},
-      {"isSpared", is_spared},
-      {"addFiles", add_files},
-      {"sealWriters", seal_writers},
-      {"publishWriters", publish_writers},
-      {"ignoreInterrupts", ignore_interrupts},
-      {"closeWriter", close_writer},
-      {NULL, NULL},
+      {"writeContainer", write_whole}, {"openWriter", open_writer},
+      {"writeEntry", write_entry},     {"copyEntry", copy_entry},
+      {"isSpared", is_spared},         {"addFiles", add_files},
+      {"sealWriters", seal_writers},   {"publishWriters", publish_writers},
+
+      {"closeWriter", close_writer},   {NULL, NULL},
   };
   spb_define_box(L, SPB_WRITER, "Writer");
   spb_add_container_methods(L, methods);
