@@ -99,7 +99,3 @@ bool sp_gguf_alignment(SpRuntime *rt, const SpMetadata *metadata, int64_t *align
   return (*alignment > 0 && *alignment <= MAX_ALIGNMENT && (*alignment & (*alignment - 1)) == 0) ||
          sp_fail(rt, "general.alignment must be a power of two, up to the limit of %d", MAX_ALIGNMENT);
 }
-
-static bool recognise(SpString head) { return sp_starts_with(head, SP_GGUF_MAGIC); }
-
-const SpFormat sp_gguf = {"gguf", ".gguf ", NULL, recognise, sp_gguf_parse, &sp_gguf_encoder};

@@ -53,8 +53,6 @@ static inline void sp_gguf_append_string(SpText *text, SpString string) {
   sp_append(text, string);
 }
 
-bool sp_gguf_parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog);
-
 /* Appends the pairs, sorted, and adds their number to `*count`. */
 bool sp_gguf_append_metadata(SpText *text, const SpMetadata *metadata, int64_t *count);
 

@@ -249,7 +249,7 @@ static bool read_later_parts(Parser *p, const char *first_path) {
   return read;
 }
 
-bool sp_gguf_parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
+static bool parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
   Parser p = {
       .rt = rt, .catalog = catalog, .name = sp_alloc(rt, SP_GGUF_MAX_NAME + sizeof SP_DIGITS_SUFFIX, 1)};
   bool parsed = p.name && read_file(&p, source, &catalog->metadata);
@@ -263,3 +263,7 @@ bool sp_gguf_parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
   sp_free(rt, p.name);
   return parsed;
 }
+
+static bool recognise(SpString head) { return sp_starts_with(head, SP_GGUF_MAGIC); }
+
+const SpFormat sp_gguf = {"gguf", ".gguf ", NULL, recognise, parse, &sp_gguf_encoder};

@@ -1,5 +1,5 @@
 #include "format/pickle/numpy.h"
-#include "format/npy.h"
+#include "format/ndarray.h"
 
 /* What describes an array, wherever its kind of pickle puts it. Any of them may be NULL. */
 typedef struct {
