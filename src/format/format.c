@@ -22,7 +22,7 @@ const SpFormat *sp_recognise(SpRuntime *rt, const SpSource *source) {
   SpString head = {bytes, (size_t)sp_min(source->size, sizeof bytes)};
   if (!sp_source_read(rt, source, 0, bytes, (int64_t)head.length)) return NULL;
   for (size_t i = 0; i < SP_COUNT_OF(formats); i++)
-    if (formats[i]->recognise(head)) return if_built(rt, formats[i]);
+    if (formats[i]->recognise && formats[i]->recognise(head)) return if_built(rt, formats[i]);
   sp_diagnose(rt, head);
   return NULL;
 }

@@ -43,7 +43,7 @@ typedef struct {
   const char *extensions; /* in lower case, each followed by a space */
   const char *missing;    /* the library that it needs and this build lacks, or NULL */
 
-  /* From at most SP_HEAD_SIZE first bytes. */
+  /* From at most SP_HEAD_SIZE first bytes. Both are NULL if another format reads these files too. */
   bool (*recognise)(SpString head);
   bool (*parse)(SpRuntime *rt, SpSource *source, SpCatalog *catalog);
   const SpEncoder *encoder; /* NULL if it is only read */

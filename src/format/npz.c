@@ -1,31 +1,15 @@
-/* NumPy's .npz: a zip archive with a member NAME.npy for each array. */
-#include "format/archive.h"
+/* Writing NumPy's .npz: a zip archive with a member NAME.npy for each array. archive.c reads it. */
 #include "format/npy.h"
 #include "io/utf8.h"
+#include "io/zip.h"
 
 #define SUFFIX ".npy"
-#define NAME_LENGTH_AT 26 /* in a zip member's header */
-#define NAME_AT 30
-
-/* Any other zip archive goes to PyTorch's parser, which treats those that are not its own as we do here. */
-static bool recognise(SpString head) {
-  if (!sp_is_zip(head) || head.length < NAME_AT) return false;
-  size_t length = sp_little_endian(head.bytes + NAME_LENGTH_AT, 2);
-  return NAME_AT + length <= head.length && sp_ends_with((SpString){head.bytes + NAME_AT, length}, SUFFIX);
-}
 
 #ifndef SP_HAVE_MINIZIP
-const SpFormat sp_npz = {"npz", ".npz ", SP_NEEDS_MINIZIP, recognise, NULL, NULL};
+const SpFormat sp_npz = {"npz", ".npz ", SP_NEEDS_MINIZIP, NULL, NULL, NULL};
 #else
 
 #define MAX_NAME 65000
-
-static bool parse(SpRuntime *rt, SpSource *source, SpCatalog *catalog) {
-  SpZip zip;
-  bool parsed = sp_zip_read(rt, source, &zip) && sp_archive_add(rt, &zip, catalog);
-  sp_zip_clear(rt, &zip);
-  return parsed;
-}
 
 static bool check_name(SpRuntime *rt, SpString name) {
   if (name.length > MAX_NAME)
@@ -64,6 +48,6 @@ static void release(SpRuntime *rt, SpOutput *output) { sp_zip_writer_free(rt, ou
 static const SpEncoder encoder = {
     .check = check, .begin = begin, .put = put, .finish = finish, .release = release};
 
-const SpFormat sp_npz = {"npz", ".npz ", NULL, recognise, parse, &encoder};
+const SpFormat sp_npz = {"npz", ".npz ", NULL, NULL, NULL, &encoder};
 
 #endif
