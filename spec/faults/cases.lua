@@ -221,6 +221,7 @@ group(
   { sp.load "spec/fixtures/named.gguf" }
   { sp.load("spec/fixtures/quantized.gguf", { dtype = "bf16" }) }
   tostring(sp.diff("spec/fixtures/named.gguf", "spec/fixtures/named.safetensors"))
+  { sp.load "spec/fixtures/settings.zip" }
   sp.readJson "spec/fixtures/sharded.safetensors.index.json"
 ]]
 )
@@ -237,6 +238,7 @@ group(
   a:push(a[1][2], "tied"):save(folder .. "/a.pt")
   a:encode { format = "gguf", metadata = { step = 1, tokens = { "a", "b" } }, metadataTypes = { step = "u64" } }
   sp.State { sp.ones { 32, 2 }:transpose(1, 2) }:encode { format = "gguf", quantize = "q4_0" }
+  sp.State { ["a.bias"] = sp.ones({ 2 }, "f16") }:encode { format = "gguf", metadata = { ["general.architecture"] = "x", ["general.file_type"] = 1 } }
   a:encode { metadata = { list = { 1, { "a" } } } }
   sp.decode(sp.fromBytes({ #bytes }, bytes, "u8"), { dtype = "f16" })
   sp.transform(a, folder .. "/a.gguf", function(x, name) return { { name:rep(9), x } } end)

@@ -162,6 +162,14 @@ WRAP(int, fallocate64, (int file, int mode, off_t offset, off_t size)) {
 WRAP(int, ftruncate64, (int file, off_t size)) {
   return fails("ftruncate") ? -1 : __real_ftruncate64(file, size);
 }
+
+/* No trial waits for the disk. A folder is synced after the switch too, which
+ * spec/interop/test_atomic_saves.py tries. */
+WRAP(int, fsync, (int file)) {
+  struct stat status;
+  return __real_fstat64(file, &status) == 0 && S_ISREG(status.st_mode) && fails("fsync") ? -1 : 0;
+}
+
 WRAP(int, mkdir, (const char *path, mode_t mode)) { return fails("mkdir") ? -1 : __real_mkdir(path, mode); }
 WRAP(DIR *, opendir, (const char *path)) { return fails("opendir") ? NULL : __real_opendir(path); }
 

@@ -30,7 +30,7 @@ end
 for _, name in ipairs { "named.npz", "unnamed.npz", "deflated.npz", "legacy.pt", "zipped.pt" } do
   seed("archives", fixture(name))
 end
-for _, name in ipairs { "named.pt", "objects.pt", "plain.pkl", "script.pt", "agent.zip" } do
+for _, name in ipairs { "named.pt", "objects.pt", "plain.pkl", "script.pt", "agent.zip", "settings.zip" } do
   seed("archives", fixture(name))
 end
 
@@ -45,6 +45,11 @@ for _, code in ipairs { 3, 6, 7, 10, 11, 12, 13, 14, 20 } do
   seed("gguf", gguf.file(metadata, { gguf.entry("w", { 256 }, code) }, ("\1"):rep(210)))
 end
 
+seed(
+  "json",
+  '{"a": [NaN, -Infinity, 1e-05, 12345678901234567890123, -0], "b": {}, "c": "\\"\\u00e9", "d": null}'
+)
+
 seed("index", fixture "sharded.safetensors.index.json")
 seed("index", '{"weight_map": {"arr_1": "unnamed.safetensors", "arr_0": "unnamed.npz"}}')
 seed("index", '{"weight_map": {"model.tied": "legacy.pt", "moments.0": "zipped.pt", "mask": "named.npz"}}')
@@ -53,6 +58,7 @@ for _, name in ipairs { "zipped.pt", "objects.pt", "script.pt" } do
   seed("pickle", (assert(fixture(name):match "\128\2[}c].-%.PK")))
 end
 seed("pickle", fixture "plain.pkl")
+seed("pickle", "ccopy_reg\n_reconstructor\n(cm\nC\nc__builtin__\ntuple\n(I01\nL-99999999999999999999L\nttR.")
 seed("pickle", "\128\4\149\0\0\0\0\0\0\0\0}\148(\140\1a\148]\148(K\1G?\240\0\0\0\0\0\0C\1b\136e\140\1bh\2u.")
 
 for pattern in read("spec/pattern/patterns_spec.lua"):gmatch '"([^"\n]*%->[^"\n]*)"' do
