@@ -34,11 +34,28 @@ files.readJson = internal.readJson
 local Source = {}
 Source.__index = Source
 
+--- Entries that are computed from those of another input as they are read.
+---@class statepack.Derived
+---@field package input any
+---@field package layout any
+---@field package compute fun(source: statepack.Source, position: integer): any
+local Derived = {}
+
+--- An input for `files.using`, whose entry at a position is `compute(source, position)` of the opened `input`.
+---@return statepack.Derived
+function files.derived(input, layout, compute)
+  return setmetatable({ input = input, layout = layout, compute = compute }, Derived)
+end
+
 ---@return statepack.Source
 local function open(input, options)
   local source = setmetatable({ positions = {}, stored = {} }, Source)
   if type(input) == "string" then
     source.reader, source.layout, source.metadata, source.stored = internal.openReader(input, options)
+  elseif getmetatable(input) == Derived then
+    local inner = open(input.input)
+    source.reader, source.layout, source.metadata = inner.reader, input.layout, inner.metadata
+    source.container = { get = function(_, position) return input.compute(inner, position) end }
   else
     check.expect(check.isContainer(input), "a path or a State", input)
     for _, key in ipairs { "only", "dtype" } do

@@ -1,4 +1,4 @@
-"""LoRA on language models against PEFT, and `alpha_pattern` against Python's regular expressions."""
+"""PEFT's settings, and `alpha_pattern` against Python's regular expressions."""
 
 import contextlib
 import random
@@ -24,12 +24,12 @@ LLAMA = transformers.LlamaConfig(**SIZES, intermediate_size=12, tie_word_embeddi
 TOKENS = torch.arange(1, 9)[None]
 
 
-def train(folder, config, loader=transformers.AutoModelForCausalLM, **settings):
+def train(folder, config, **settings):
     """Saves a base and a random adapter of it, and returns PEFT's merge of the two."""
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder / "base")
     lora = peft.LoraConfig(r=4, lora_alpha=12, **{"target_modules": ["q_proj", "up_proj"]} | settings)
-    adapted = peft.get_peft_model(loader.from_pretrained(folder / "base"), lora)
+    adapted = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(folder / "base"), lora)
     with torch.no_grad():
         for parameter in adapted.parameters():
             if parameter.requires_grad:
@@ -38,41 +38,15 @@ def train(folder, config, loader=transformers.AutoModelForCausalLM, **settings):
     return adapted.merge_and_unload().eval()
 
 
-def merge(folder, loader=transformers.AutoModelForCausalLM):
+def merge(folder):
     paths = [folder / name for name in ("base", "adapter", "out")]
     run_lua('sp.merge.lora(arg[1], arg[2], { out = arg[3] .. "/", like = arg[1] })', *paths)
-    return loader.from_pretrained(folder / "out")
+    return transformers.AutoModelForCausalLM.from_pretrained(folder / "out")
 
 
 def assert_same_model(got, want):
     torch.testing.assert_close(got.state_dict(), want.state_dict())
     torch.testing.assert_close(got(TOKENS).logits, want(TOKENS).logits)
-
-
-@pytest.mark.parametrize(
-    ("config", "settings", "tied"),
-    [
-        (LLAMA, {}, True),
-        (LLAMA, {"modules_to_save": ["embed_tokens"]}, False),
-        (LLAMA, {"modules_to_save": ["embed_tokens"], "task_type": "CAUSAL_LM"}, False),
-        (LLAMA, {"modules_to_save": ["lm_head"]}, False),
-        (LLAMA, {"modules_to_save": ["embed_tokens", "lm_head"]}, False),
-        (LLAMA, {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}, True),
-        (LLAMA, {"target_modules": ["embed_tokens"]}, True),
-        (transformers.GPT2Config(**SIZES), {"target_modules": ["c_attn"], "modules_to_save": ["wte"]}, False),
-    ],
-    ids=lambda value: getattr(value, "model_type", str(value)),
-)
-def test_tied_heads(tmp_path, config, settings, tied):
-    want, got = train(tmp_path, config, **settings), merge(tmp_path)
-    assert got.config.tie_word_embeddings == tied
-    assert_same_model(got, want)
-
-
-def test_a_classifier_gets_no_language_head(tmp_path):
-    loader = transformers.AutoModelForSequenceClassification
-    want = train(tmp_path, LLAMA, loader, task_type="SEQ_CLS", modules_to_save=["embed_tokens"])
-    assert_same_model(merge(tmp_path, loader), want)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +69,7 @@ def test_safe_settings(tmp_path, settings):
     ("settings", "message"),
     [
         ({"init_lora_weights": "olora"}, "olora"),
-        ({"trainable_token_indices": [1, 2]}, "trainable_token_indices"),
+        ({"layer_replication": [(0, 2), (1, 2)]}, "layer_replication"),
     ],
     ids=str,
 )

@@ -214,7 +214,7 @@ def test_lora_adds_a_head_that_the_base_lacks(tmp_path):
         ({"init_lora_weights": "pissa_niter_4"}, "pissa_niter_4"),
         ({"layer_replication": [[0, 2]]}, "layer_replication"),
         ({"lora_alpha": None}, "lora_alpha"),
-        ({"alpha_pattern": {"(?!0)1": 2}}, "alpha_pattern"),
+        ({"alpha_pattern": {"(0": 2}}, "alpha_pattern"),
         ({"fan_in_fan_out": True}, "give fanInFanOut"),
     ],
     ids=str,

@@ -363,9 +363,15 @@ describe("merge.lora", function()
   end)
 
   it("finds modules under PEFT's prefixes", function()
-    assert.is_true(merge.lora(base, adapter "base_model.model.fc") == scaledBy(1))
-    assert.is_true(merge.lora(base, adapter "base_model.model.transformer.fc") == scaledBy(1))
-    assert.is_true(merge.lora(base, adapter("fc"):rename("%.weight", ".default.weight")) == scaledBy(1))
+    for _, named in ipairs {
+      adapter "base_model.model.fc",
+      adapter "base_model.model.transformer.fc",
+      adapter "module._orig_mod.base_model.model._fsdp_wrapped_module.fc",
+      adapter("fc"):rename("%.weight", ".default.weight"),
+    } do
+      assert.is_true(merge.lora(base, named, { alpha = 4 }) == scaledBy(1))
+      fails(function() merge.lora(base, named) end, "adapter_config.json", "give alpha")
+    end
     assert.is_true(merge.lora(base:rename("^", "bert."), adapter "fc") == scaledBy(1):rename("^", "bert."))
   end)
 

@@ -128,15 +128,23 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
 
   it("unties the head from an embedding that was saved in full, and config.json says so", function()
     local base, out = folder .. "/base/", folder .. "/out/"
-    square():push(sp.zeros { 3, 2 }, "wte.weight"):save(base, { config = { tie_word_embeddings = true } })
+    square()
+      :push(sp.zeros { 3, 2 }, "embed_tokens.weight")
+      :save(base, { config = { tie_word_embeddings = true } })
     local function merged(settings)
-      adapter('"modules_to_save": ["wte"], ' .. settings, { ["wte.weight"] = sp.ones { 3, 2 } })
+      adapter(
+        '"modules_to_save": ["embed_tokens"], ' .. settings,
+        { ["embed_tokens.weight"] = sp.ones { 3, 2 } }
+      )
       sp.merge.lora(base, folder, { out = out, like = base })
       return (sp.load(out)), sp.readJson(out .. "config.json").tie_word_embeddings
     end
 
     local model, tied = merged '"task_type": "CAUSAL_LM"'
-    assert.same({ 6, 0, false }, { model:get("wte.weight"):sum(), model:get("lm_head.weight"):sum(), tied })
+    assert.same(
+      { 6, 0, false },
+      { model:get("embed_tokens.weight"):sum(), model:get("lm_head.weight"):sum(), tied }
+    )
     for _, settings in ipairs {
       '"task_type": "SEQ_CLS"',
       '"task_type": "CAUSAL_LM", "ensure_weight_tying": true',
@@ -144,7 +152,94 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
       model, tied = merged(settings)
       assert.same({ false, true }, { model:has "lm_head.weight", tied })
     end
-    expect.fails(function() merged '"task_type": "SEQ_2_SEQ_LM"' end, "add that head to the base")
+    adapter('"modules_to_save": ["wte"], "task_type": "SEQ_2_SEQ_LM"', { ["wte.weight"] = sp.ones { 3, 2 } })
+    local state = square():push(sp.zeros { 3, 2 }, "wte.weight")
+    expect.fails(function() sp.merge.lora(state, folder) end, "give the base as a folder")
+  end)
+
+  it("brings its tokenizer, in place of all the base's tokenizer files", function()
+    local base, out = folder .. "/base/", folder .. "/out/"
+    square():save(base, { config = { model_type = "toy" } })
+    for _, name in ipairs {
+      "base/vocab.txt",
+      "base/added_tokens.json",
+      "base/LICENSE",
+      "tokenizer.json",
+      "README.md",
+    } do
+      support.write(folder .. "/" .. name, "{}")
+    end
+    sp.merge.lora(base, adapter(), { out = out, like = base })
+    assert.same({ "LICENSE", "config.json", "model.safetensors", "tokenizer.json" }, support.list(out))
+  end)
+
+  it("is refused with a larger embedding but no head for it, or another size of a layer", function()
+    local base = square():push(sp.zeros { 3, 2 }, "wte.weight"):push(sp.ones { 3, 2 }, "lm_head.weight")
+    local larger = { ["wte.weight"] = sp.ones { 4, 2 } }
+    refuses('has 4 tokens, and no "lm_head.weight"', base, nil, larger)
+    larger["lm_head.weight"] = sp.ones { 4, 2 }
+    assert.same({ 4, 2 }, sp.merge.lora(base, adapter(nil, larger)):get("lm_head.weight"):shape())
+    refuses("expected [2], got [3]", base, nil, { ["h.fc.bias"] = sp.ones { 3 } })
+    refuses("too large for f16", base:to "f16", nil, { ["h.fc.bias"] = sp.full({ 2 }, 1e6) })
+  end)
+
+  it(
+    "stores nothing in the model's body under a name that the base lacks",
+    function()
+      refuses(
+        'the base has no "h.norm.weight"',
+        square(),
+        '"modules_to_save": ["norm"]',
+        { ["h.norm.weight"] = sp.ones { 2 } }
+      )
+    end
+  )
+
+  it("writes trained tokens into their rows", function()
+    local base = square():push(sp.zeros { 3, 2 }, "wte.weight")
+    local rows = { ["wte.token_adapter.trainable_tokens_delta"] = sp.matrix { { 1, 2 }, { 3, 4 } } }
+    local merged = sp.merge.lora(base, adapter('"trainable_token_indices": {"wte": [2, 0]}', rows))
+    assert.same({ { 3, 4 }, { 0, 0 }, { 1, 2 } }, merged:get("wte.weight"):toTable())
+    assert.equal(0, base:get("wte.weight"):sum())
+    refuses("trainable_token_indices below 3", base, '"trainable_token_indices": [3, 0]', rows)
+  end)
+
+  it("divides a LoRA on a mixture's parameter among its experts, which way round its PEFT has it", function()
+    local base =
+      square():push(sp.zeros { 2, 2 }, "experts.0.w2.weight"):push(sp.zeros { 2, 2 }, "experts.1.w2.weight")
+    local factors = {
+      ["experts.lora_A.weight"] = sp.matrix { { 1, 0 }, { 0, 1 } },
+      ["experts.lora_B.weight"] = sp.matrix { { 1, 2 }, { 3, 4 } },
+    }
+    local function second(version)
+      local settings = '"target_parameters": ["experts.down_proj"], "peft_version": "' .. version .. '"'
+      return sp.merge.lora(base, adapter(settings, factors)):get("experts.1.w2.weight"):toTable()
+    end
+    assert.same({ { 0, 4 }, { 0, 8 } }, second "0.19.0")
+    assert.same({ { 0, 0 }, { 4, 8 } }, second "0.18.1")
+  end)
+
+  it("folds into the parts of a pipeline that its names start with", function()
+    local base, out, path = folder .. "/base/", folder .. "/out/", folder .. "/style.safetensors"
+    for _, part in ipairs { "unet/", "vae/" } do
+      square():save(base .. part, { config = { _class_name = "Part" } })
+    end
+    support.write(base .. "model_index.json", "{}")
+    local factors = sp.State {
+      ["unet.h.fc.lora_A.weight"] = sp.ones { 1, 2 },
+      ["unet.h.fc.lora_B.weight"] = sp.ones { 2, 1 },
+    }
+    factors:save(path)
+    sp.merge.lora(base, path, { out = out })
+    assert.same({ "model_index.json", "unet", "vae" }, support.list(out))
+    assert.same(
+      { 4, 0 },
+      { sp.load(out .. "unet"):get("h.fc.weight"):sum(), sp.load(out .. "vae"):get("h.fc.weight"):sum() }
+    )
+    expect.fails(
+      function() sp.merge.lora(base, factors:rename("^unet", "prior"), { out = out }) end,
+      "none of the base's parts"
+    )
   end)
 
   it("finds its configuration wherever the folder is, and whatever the file is called", function()

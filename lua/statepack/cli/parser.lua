@@ -152,6 +152,18 @@ local function addWriters(parser)
   addOut(lora, FILE_OR_FOLDER)
   lora:option("--alpha", "Use this alpha, whatever the adapter says."):argname("X"):convert(number)
 
+  local extract = addCommand(
+    parser,
+    "extract",
+    "Make a LoRA adapter of a fine-tune.",
+    "Each linear layer's change becomes the nearest of that rank. Whatever else has\nchanged is kept whole.",
+    "statepack extract HuggingFaceTB/SmolLM2-135M tuned/ adapter/ --rank 16"
+  )
+  addPath(extract, "base", "BASE", "The model that was fine-tuned.")
+  addPath(extract, "tuned", "TUNED", "The fine-tune.")
+  addPath(extract, "out", "OUT", "The folder to write, which PEFT loads, or a safetensors file.")
+  extract:option("--rank", "The adapter's rank."):argname("N"):convert(number):count(1)
+
   local merge = addCommand(
     parser,
     "merge",

@@ -1,5 +1,6 @@
 --- The commands that write a model. Each is loaded when it is called, so that the others start without YAML.
 local destination = require "statepack.cli.destination"
+local folder = require "statepack.model.folder"
 local locate = require "statepack.cli.locate"
 local model = require "statepack.model"
 local sp = require "statepack"
@@ -13,6 +14,12 @@ function write.lora(args)
   options.out, options.alpha = destination.path(args.out, base), args.alpha
   options.like = model.isFolder(options.out) and base.folder or nil
   sp.merge.lora(base.path, locate.model(args.adapter), options)
+end
+
+function write.extract(args)
+  local out = args.out:find "%.safetensors$" and args.out or folder.withSlash(args.out)
+  local options = { rank = args.rank, out = out, progress = destination.options(args).progress }
+  sp.merge.extractLora(locate.model(args.base), locate.model(args.tuned), options)
 end
 
 function write.average(args)

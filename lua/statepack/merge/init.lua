@@ -2,6 +2,7 @@
 --- merge streams to that file and returns nothing.
 local calls = require "statepack.merge.calls"
 local check = require "statepack.check"
+local extract = require "statepack.merge.extract"
 local lora = require "statepack.merge.lora"
 
 ---@alias statepack.Model statepack.Container|string
@@ -62,6 +63,10 @@ merge.dare = check.export("dare", calls.dare)
 
 --- Folds a low-rank adapter into its base.
 ---@type fun(base: statepack.Model, adapter: statepack.State|string, options: statepack.LoraOptions?): statepack.State
-merge.lora = check.export("lora", lora)
+merge.lora = lora
+
+--- The LoRA adapter of a rank that comes nearest to a fine-tune, as PEFT saves one.
+---@type fun(base: statepack.Model, tuned: statepack.Model, options: {rank: integer, out: string?, progress: (boolean|function)?}): statepack.State
+merge.extractLora = check.export("extractLora", extract)
 
 return merge

@@ -10,4 +10,5 @@ list.declare("sp.merge", {
   ["model models {density=fraction,weights=weights,perEntry=boolean," .. MERGING .. "}"] = "ties",
   ["model models {density=fraction,scale=number,rng=Rng," .. MERGING .. "}"] = "dare",
   ["base adapter {alpha=number,fanInFanOut=boolean,rslora=boolean," .. MERGING .. "}"] = "lora",
+  ["base base {rank=small,out=path,progress=predicate}"] = "extractLora",
 })
