@@ -47,6 +47,22 @@ typedef struct {
   int64_t bias_stride;
 } SpPanelProduct;
 
+/* A product with so few rows that b is not worth packing. Its rows or its columns must be dense, and so must
+ * the rows of a. */
+#define SP_FEW_ROWS 4
+typedef struct {
+  int64_t m, n, k; /* m is at most SP_FEW_ROWS, and k is not 0 */
+  const char *a;
+  SpMatrix b;
+  char *c;
+  int64_t a_row_stride, c_row_stride;
+  const char *bias; /* may be NULL */
+} SpRowProduct;
+
+/* In f32, with at least this many dense columns, the rows share one pass over b. Otherwise each has its own.
+ */
+#define SP_DOT_COLUMNS 16
+
 typedef struct {
   int lanes, panel_width;
 
@@ -64,9 +80,7 @@ typedef struct {
   void (*transpose)(void *to, int64_t to_stride, const void *from, int64_t from_stride, int64_t rows,
                     int64_t columns);
 
-  /* The product of one dense row with all of b, which is read once and so is not worth packing. Its rows or
-   * its columns must be dense. `bias` may be NULL. */
-  void (*multiply_row)(void *c, const void *a, const SpMatrix *b, const void *bias, int64_t n, int64_t k);
+  void (*multiply_rows)(const SpRowProduct *product);
 } SpMatmulLoops;
 
 /* By the type of the sums. Integers wrap. */

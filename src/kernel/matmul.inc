@@ -163,7 +163,7 @@ static const SpMatmulLoops TYPED(loops) = {
     .multiply_windows = IS_FLOAT ? TYPED(multiply_windows) : NULL,
     .pack = TYPED(pack),
     .transpose = TYPED(transpose),
-    .multiply_row = TYPED(multiply_row),
+    .multiply_rows = TYPED(multiply_rows),
 };
 
 #undef SIZE

@@ -1,4 +1,4 @@
-/* One row of a, times b where it lies. A part of matmul.inc. */
+/* A few rows of a, times b where it lies. A part of matmul.inc. */
 
 /* Dense rows of b */
 
@@ -55,23 +55,22 @@ SP_SPECIALISED Vector TYPED(add_square)(Vector sums, const T *a, const char *b, 
   return sums;
 }
 
-/* One block of k, for at most COLUMNS_AT_ONCE columns. */
-SP_SPECIALISED void TYPED(dot_columns)(T *c, const T *a, const char *b, int64_t stride, const T *bias, int n,
-                                       int64_t k, bool accumulate, SpDtype source) {
-  const int64_t size = TYPED(size_of)(source), whole = n == COLUMNS_AT_ONCE ? k - k % LANES : 0;
-  Vector sums[COLUMNS_AT_ONCE / LANES] = {0};
-  for (int64_t p = 0; p < whole; p += LANES) {
-    for (int j = 0; j < COLUMNS_AT_ONCE; j += LANES)
-      sums[j / LANES] = TYPED(add_square)(sums[j / LANES], a + p, b + (j * stride + p) * size, stride, LANES,
-                                          LANES, source);
-  }
-  for (int j = 0; j < n; j += LANES) {
+/* One row, and any number of columns. */
+SP_SPECIALISED void TYPED(dot_columns)(T *c, const T *a, SpMatrix b, const T *bias, int64_t n, int64_t k,
+                                       SpDtype source) {
+  const int64_t size = TYPED(size_of)(source), stride = b.column_stride;
+  for (int64_t j = 0; j < n; j += LANES) {
     int lines = (int)sp_min(n - j, LANES);
-    Vector sum = sums[j / LANES];
-    for (int64_t p = whole; p < k; p += LANES)
-      sum = TYPED(add_square)(sum, a + p, b + (j * stride + p) * size, stride, lines,
-                              (int)sp_min(k - p, LANES), source);
-    TYPED(store_sums)(c, bias, j, sum, lines, accumulate);
+    for (int64_t block = 0; block < k; block += SP_MATMUL_DEPTH) {
+      int64_t p = block, end = sp_min(block + SP_MATMUL_DEPTH, k);
+      const char *top = b.data + j * stride * size;
+      Vector sums = {0};
+      for (; p + LANES <= end; p += LANES)
+        sums = TYPED(add_square)(sums, a + p, top + p * size, stride, lines, LANES, source);
+      if (p < end)
+        sums = TYPED(add_square)(sums, a + p, top + p * size, stride, lines, (int)(end - p), source);
+      TYPED(store_sums)(c, end == k ? bias : NULL, j, sums, lines, block > 0);
+    }
   }
 }
 
@@ -99,15 +98,7 @@ SP_SPECIALISED void TYPED(multiply_row_from)(T *c, const T *a, SpMatrix b, const
       TYPED(sum_rows)(c, a, b, bias, j, sp_min(j + ROW_BYTES / SIZE, n), k, source);
     return;
   }
-  for (int64_t j = 0; j < n; j += COLUMNS_AT_ONCE) {
-    int columns = (int)sp_min(n - j, COLUMNS_AT_ONCE);
-    for (int64_t p = 0; p < k; p += SP_MATMUL_DEPTH) {
-      const char *corner = b.data + (j * b.column_stride + p) * TYPED(size_of)(source);
-      int64_t depth = sp_min(k - p, SP_MATMUL_DEPTH);
-      const T *added = bias && p + depth == k ? bias + j : NULL;
-      TYPED(dot_columns)(c + j, a + p, corner, b.column_stride, added, columns, depth, p > 0, source);
-    }
-  }
+  TYPED(dot_columns)(c, a, b, bias, n, k, source);
 }
 
 static void TYPED(multiply_row_by_type)(T *c, const T *a, const SpMatrix *b, const T *bias, int64_t n,
@@ -145,5 +136,16 @@ static void TYPED(multiply_row)(void *c, const void *a, const SpMatrix *b, const
   for (int64_t j = 0; j < n; j++, column.data += b->column_stride * TYPED(size_of)(b->dtype)) {
     T sum = TYPED(dot)(a, column, k);
     ((T *)c)[j] = bias ? sum + ((const T *)bias)[j] : sum;
+  }
+}
+
+static void TYPED(multiply_rows)(const SpRowProduct *x) {
+  if (DTYPE == SP_F32 && x->b.row_stride == 1 && x->b.column_stride != 1 && x->n >= SP_DOT_COLUMNS) {
+    SP_FOR_ISA(sp_dot_rows)(x);
+    return;
+  }
+  for (int64_t i = 0; i < x->m; i++) {
+    const T *a = (const T *)x->a + i * x->a_row_stride;
+    TYPED(multiply_row)((T *)x->c + i * x->c_row_stride, a, &x->b, x->bias, x->n, x->k);
   }
 }

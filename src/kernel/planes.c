@@ -2,6 +2,7 @@
  * caller can make them so. */
 #include "kernel/planes.h"
 #include "base/checked.h"
+#include "kernel/matmul.h"
 #include "kernel/matmul_transpose.h"
 
 /* Whole vectors, so that the last may spill. */
@@ -30,12 +31,10 @@ SP_SPECIALISED SpFloats even_words(SpFloats a, SpFloats b) {
 #endif
 }
 
-/* Every word, or every second or fourth, among `count`. */
+/* Every word, or every second, among `count`. */
 SP_SPECIALISED SpFloats load_strided(const float *from, int64_t count, int64_t stride) {
-  if (stride == 1) return load_within(from, 0, count);
-  SpFloats first = even_words(load_within(from, 0, count), load_within(from, 1, count));
-  if (stride == 2) return first;
-  return even_words(first, even_words(load_within(from, 2, count), load_within(from, 3, count)));
+  return stride == 1 ? load_within(from, 0, count)
+                     : even_words(load_within(from, 0, count), load_within(from, 1, count));
 }
 
 /* Returns how many words it wrote, which may end with zeros. A `stride` of 0 stands for the copy's own. */
@@ -73,11 +72,85 @@ SP_SPECIALISED void gather_planes(float *dense, const float *spread, SpPlaneCopy
   }
 }
 
+#ifdef __AVX2__
+
+/* In rows up to this long, the ends take most of the time, so their masks are worked out once for all rows.
+ */
+#define SHORT_ROW 80
+#define MAX_STRIDE 4
+
+SP_SPECIALISED SpInts permute(SpFloats x, SpInts lanes) {
+#if SP_VECTOR_BYTES == 64
+  return (SpInts)_mm512_permutexvar_ps((__m512i)lanes, x);
+#else
+  return (SpInts)_mm256_permutevar8x32_ps(x, (__m256i)lanes);
+#endif
+}
+
+/* One vector of each row. A lane's offset from the row's `from` is below `span`, or negative for a zero. */
+SP_SPECIALISED void permute_rows(float *to, const float *from, SpPlaneCopy copy, SpInts offsets, int span,
+                                 int loads) {
+  SpInts chosen[MAX_STRIDE];
+  UNROLLED for (int t = 0; t < loads; t++) chosen[t] = offsets >> __builtin_ctz(SP_LANES) == t;
+  for (int64_t plane = 0; plane < copy.count; plane++) {
+    for (int64_t row = 0; row < copy.rows; row++) {
+      const float *source = from + plane * copy.plane_stride + row * copy.row_stride;
+      SpInts values = {0};
+      UNROLLED for (int64_t t = 0; t < loads; t++) {
+        SpFloats part = t < loads - 1 ? sp_load_floats(source + t * SP_LANES)
+                                      : sp_load_first(source + t * SP_LANES, span - (int)t * SP_LANES);
+        values |= chosen[t] & permute(part, offsets);
+      }
+      sp_store_floats(to + plane * copy.dense_plane_stride + row * copy.dense_row_stride, (SpFloats)values);
+    }
+  }
+}
+
+/* The rows' vectors go from right to left, since the last one spills into the row below. */
+static void gather_by_permuting(float *dense, const float *spread, SpPlaneCopy copy, SpRectangle inside) {
+  static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const SpInts lanes = (SpInts)sp_load_floats((const float *)numbers);
+  const int64_t pitch = copy.dense_row_stride, below = (copy.rows - inside.bottom) * pitch;
+  const int64_t planes = copy.count, plane_pitch = copy.dense_plane_stride;
+  for (int64_t plane = 0; inside.top > 0 && plane < planes; plane++)
+    clear(dense + plane * plane_pitch, inside.top * pitch);
+  copy.rows = inside.bottom - inside.top;
+  if (copy.rows < copy.count && copy.rows < SP_LANES / 2) /* the longer loop goes inside */
+    copy =
+        (SpPlaneCopy){copy.rows,       copy.count,        copy.columns,      pitch, copy.dense_plane_stride,
+                      copy.row_stride, copy.plane_stride, copy.column_stride};
+  for (int64_t j = (copy.columns - 1) / SP_LANES * SP_LANES; j >= 0; j -= SP_LANES) {
+    int first = (int)sp_max(inside.left - j, 0), end = (int)sp_min(inside.right - j, SP_LANES);
+    int stride = (int)copy.column_stride, span = first < end ? (end - 1 - first) * stride + 1 : 0;
+    SpInts offsets = (lanes - first) * stride | (lanes >= end);
+    float *to = dense + inside.top * pitch + j;
+    const float *from = span > 0 ? spread + (j + first - inside.left) * stride : spread;
+    if (span <= SP_LANES)
+      permute_rows(to, from, copy, offsets, span, 1);
+    else if (span <= 2 * SP_LANES)
+      permute_rows(to, from, copy, offsets, span, 2);
+    else if (span <= 3 * SP_LANES)
+      permute_rows(to, from, copy, offsets, span, 3);
+    else
+      permute_rows(to, from, copy, offsets, span, MAX_STRIDE);
+  }
+  for (int64_t plane = 0; below > 0 && plane < planes; plane++)
+    clear(dense + plane * plane_pitch + inside.bottom * pitch, below);
+}
+
+#endif
+
 static void gather_f32(void *dense, const void *spread, const SpPlaneCopy *copy, const SpRectangle *inside) {
+#ifdef __AVX2__
+  int64_t stride = copy->column_stride;
+  if (stride >= 1 && stride <= MAX_STRIDE && (copy->columns <= SHORT_ROW || stride > 2)) {
+    gather_by_permuting(dense, spread, *copy, *inside);
+    return;
+  }
+#endif
   switch (copy->column_stride) {
   case 1: gather_planes(dense, spread, *copy, *inside, 1, 1); break;
   case 2: gather_planes(dense, spread, *copy, *inside, 2, 1); break;
-  case 4: gather_planes(dense, spread, *copy, *inside, 4, 1); break;
   default: gather_planes(dense, spread, *copy, *inside, 0, 1);
   }
 }
@@ -118,4 +191,39 @@ static void scatter_f64(void *spread, const void *dense, const SpPlaneCopy *copy
   scatter_planes(spread, dense, *copy, 2);
 }
 
-const SpPlaneKernels SP_FOR_ISA(sp_plane_kernels) = {{gather_f32, scatter_f32}, {gather_f64, scatter_f64}};
+/* `taps` is a constant for the usual kernel, whose weights and offsets then stay in registers. */
+SP_SPECIALISED void convolve_planes(SpDepthwise x, int64_t taps) {
+  for (int64_t plane = 0; plane < x.count; plane++) {
+    float weights[SP_MATMUL_DEPTH];
+    int64_t offsets[SP_MATMUL_DEPTH];
+    UNROLLED for (int64_t p = 0; p < taps; p++) {
+      weights[p] = x.filters[plane * x.filter_stride + x.filter_taps[p]];
+      offsets[p] = x.plane_taps[p];
+    }
+    const float bias = x.bias ? x.bias[plane * x.bias_stride] : -0.0F;
+    for (int64_t row = 0; row < x.rows; row++) {
+      const float *from = x.planes + plane * x.plane_stride + row * x.row_stride;
+      float *to = x.sums + plane * x.sums_plane_stride + row * x.sums_row_stride;
+      for (int64_t j = 0; j < x.columns; j += SP_LANES, from += SP_LANES) {
+        SpFloats sum = {0};
+        __asm__("" : "+r"(from)); /* or each tap gets a pointer of its own */
+        UNROLLED for (int64_t p = 0; p < taps; p++) sum =
+            sp_fma(sp_splat(weights[p]), sp_load_floats(from + offsets[p]), sum);
+        if (j + SP_LANES <= x.columns)
+          sp_store_floats(to + j, sum + bias);
+        else
+          sp_store_first(to + j, sum + bias, (int)(x.columns - j));
+      }
+    }
+  }
+}
+
+static void depthwise_f32(const SpDepthwise *x) {
+  if (x->taps == 9)
+    convolve_planes(*x, 9);
+  else
+    convolve_planes(*x, x->taps);
+}
+
+const SpPlaneKernels SP_FOR_ISA(sp_plane_kernels) = {{gather_f32, scatter_f32, depthwise_f32},
+                                                     {gather_f64, scatter_f64, NULL}};

@@ -1,5 +1,5 @@
-/* The copies around a convolution's products: parts of images into padded planes, and sums to their places.
- * Strides are in elements. */
+/* What a convolution needs beside matrix products: copies of images into padded planes, and of sums to their
+ * places, and a loop for groups too small for a tile. Strides are in elements. */
 #ifndef SP_KERNEL_PLANES_H
 #define SP_KERNEL_PLANES_H
 
@@ -19,12 +19,23 @@ typedef struct {
   int64_t top, bottom, left, right;
 } SpRectangle;
 
+/* Convolutions with one filter each, of at most SP_MATMUL_DEPTH taps. They add as a matrix product does. */
+typedef struct {
+  int64_t count, rows, columns, taps;
+  const float *planes, *filters, *bias; /* the last may be NULL */
+  float *sums;
+  const int64_t *plane_taps, *filter_taps; /* offsets */
+  int64_t plane_stride, row_stride, filter_stride, bias_stride, sums_plane_stride, sums_row_stride;
+} SpDepthwise;
+
 typedef struct {
   /* Fills `inside` of each plane from `spread`, which points to its corner, and the rest with zeros. Rows are
    * written in order, and each may spill up to a vector past its end. */
   void (*gather)(void *dense, const void *spread, const SpPlaneCopy *copy, const SpRectangle *inside);
 
   void (*scatter)(void *spread, const void *dense, const SpPlaneCopy *copy);
+
+  void (*depthwise)(const SpDepthwise *convolutions); /* NULL for f64 */
 } SpPlaneLoops;
 
 typedef struct {

@@ -146,9 +146,9 @@ void sp_multiply(const SpAttentionTask *task, char *c, SpMatrix a, const char *b
                  int64_t k, bool accumulate) {
   const SpAttentionPlan *plan = task->plan;
   if (task->width == 1 && k > 0) {
-    SpMatrix turned = sp_transposed(a);
     char *sums = accumulate ? task->scratch + plan->spare_offset : c;
-    plan->products->multiply_row(sums, b, &turned, NULL, m, k);
+    plan->products->multiply_rows(
+        &(SpRowProduct){.m = 1, .n = m, .k = k, .a = b, .b = sp_transposed(a), .c = sums});
     if (accumulate) plan->add(c, c, sums, NULL, m);
     return;
   }

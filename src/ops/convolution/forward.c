@@ -225,16 +225,34 @@ static void multiply(const Worker *worker, const Block *block, SpPanelProduct x,
   int64_t size = planes->size, rows = block->windows.length[0];
   x.n = block->windows.length[1];
   if (x.n == row_pitch && x.n == planes->row_pitch) x.n *= rows * block->windows.images, rows = 1;
-  char *sums = x.c;
+  int64_t planes_apart = plan->channels * planes->channel_pitch;
+  if (bias) x.bias = sp_data(bias) + (block->group * plan->filters + block->filter) * x.bias_stride * size;
+  if (plan->filters == 1 && !x.accumulate && planes->loops->depthwise) {
+    planes->loops->depthwise(&(SpDepthwise){.count = block->groups,
+                                            .rows = rows,
+                                            .columns = x.n,
+                                            .taps = x.k,
+                                            .planes = (const float *)x.b,
+                                            .filters = (const float *)x.a,
+                                            .bias = (const float *)x.bias,
+                                            .sums = (float *)x.c,
+                                            .plane_taps = x.b_rows,
+                                            .filter_taps = x.a_columns,
+                                            .plane_stride = planes_apart,
+                                            .row_stride = planes->row_pitch,
+                                            .filter_stride = plan->group_step,
+                                            .bias_stride = x.bias_stride,
+                                            .sums_plane_stride = x.c_row_stride,
+                                            .sums_row_stride = row_pitch});
+    return;
+  }
+  const SpPanelProduct first = x;
   for (int64_t i = 0; i < block->groups; i++) {
-    int64_t group = block->group + i;
-    x.a = sp_data(worker->call->inputs[1]) +
-          (group * plan->group_step + block->filter * plan->filter_step) * size;
-    x.bias = bias ? sp_data(bias) + (group * plan->filters + block->filter) * x.bias_stride * size : NULL;
+    x.a = first.a + i * plan->group_step * size;
+    if (bias) x.bias = first.bias + i * plan->filters * x.bias_stride * size;
     for (int64_t row = 0; row < rows; row++) {
-      x.b = worker->scratch + plan->planes_offset +
-            (x.k > 0 ? i * plan->channels * planes->channel_pitch + row * planes->row_pitch : 0) * size;
-      x.c = sums + (i * block->filters * x.c_row_stride + row * row_pitch) * size;
+      x.b = first.b + (i * planes_apart + row * planes->row_pitch) * size;
+      x.c = first.c + (i * block->filters * x.c_row_stride + row * row_pitch) * size;
       plan->loops->multiply_windows(&x);
     }
   }
@@ -274,7 +292,10 @@ static void compute_phase(Worker *worker, Block block, const Phase *phase) {
   if (!plan->stages) block = placed;
 
   char *corner = sp_data(call->results[0]) + corner_of(call, &block, phase->number) * plan->planes.size;
+  int64_t filter = block.group * plan->group_step + block.filter * plan->filter_step;
   SpPanelProduct x = {.m = block.filters,
+                      .a = sp_data(call->inputs[1]) + filter * plan->planes.size,
+                      .b = worker->scratch + plan->planes_offset,
                       .a_row_stride = plan->filter_step,
                       .a_columns = tables->filter_taps,
                       .b_rows = tables->plane_taps,

@@ -23,11 +23,11 @@ static int64_t cost_of(const SpGemm *g, int64_t size) {
 }
 
 /* `parts` is how many blocks each result must have at least, for every worker to get one. */
-static void plan_single_row(SpGemmPlan *plan, SpDtype sums, int64_t parts) {
+static void plan_few_rows(SpGemmPlan *plan, SpDtype sums, int64_t parts) {
   const SpGemm *g = &plan->gemm;
   plan->packs_a = g->a.dtype != sums || (g->a.column_stride != 1 && g->k > 1);
   plan->a_width = sp_round_up(g->k, plan->loops->lanes);
-  plan->block_rows = 1;
+  plan->block_rows = g->m;
   int64_t max_columns = sp_min(sp_ceil_div(g->n, parts), SP_GEMM_BLOCK_BYTES / plan->size);
   plan->block_columns = sp_part_length(g->n, max_columns, plan->loops->panel_width);
 }
@@ -86,7 +86,9 @@ static void choose_loops(SpIsa isa, SpGemmPlan *plan, SpDtype result) {
   plan->loops = sp_matmul_loops(isa, sums);
   plan->size = sp_dtype_size(sums);
   plan->narrow = result == sums ? NULL : sp_convert_loop(isa, sums, result);
-  plan->single_row = g->m == 1 && g->k > 0 && (g->b.row_stride == 1 || g->b.column_stride == 1);
+  bool one_pass = g->m == 1 ? g->b.row_stride == 1 || g->b.column_stride == 1
+                            : sums == SP_F32 && g->b.row_stride == 1 && g->n >= SP_DOT_COLUMNS;
+  plan->few_rows = g->m <= SP_FEW_ROWS && g->k > 0 && one_pass;
   plan->packs_bias = g->has_bias && (g->bias.dtype != sums || (g->bias.column_stride != 1 && g->n > 1));
 }
 
@@ -99,8 +101,8 @@ void sp_plan_gemm(const SpRuntime *rt, SpCall *call) {
   plan->loop = (SpParallelLoop){.count = call->results[0]->count, .cost = cost_of(g, plan->size)};
   sp_plan_loop(rt, &plan->loop);
   int64_t workers = plan->loop.workers, parts = sp_ceil_div(workers, g->batch.count);
-  if (plan->single_row) {
-    plan_single_row(plan, sums, parts);
+  if (plan->few_rows) {
+    plan_few_rows(plan, sums, parts);
   } else {
     plan_columns(plan, sums, parts);
     plan_rows(plan, sums, parts);

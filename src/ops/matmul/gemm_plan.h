@@ -12,10 +12,10 @@
 typedef struct {
   SpGemm gemm;
   const SpMatmulLoops *loops;
-  int64_t size;    /* of a sum */
-  SpLoop narrow;   /* from the sums to the result, if their types differ; a block is then summed in scratch
-                      memory */
-  bool single_row; /* for multiply_row */
+  int64_t size;  /* of a sum */
+  SpLoop narrow; /* from the sums to the result, if their types differ; a block is then summed in scratch
+                    memory */
+  bool few_rows; /* for multiply_rows */
   bool packs_a, packs_b, packs_bias;
   bool keeps_b; /* all k rows of a block's columns are packed at once, and may serve the next block */
   int64_t a_width, b_width; /* of packed rows */

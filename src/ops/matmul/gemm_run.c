@@ -65,15 +65,22 @@ static void multiply_block(Worker *worker, const Block *block) {
   if (plan->keeps_b) worker->packed_from = sp_submatrix(block->b, 0, block->column).data;
 }
 
-static void multiply_single_row(const Worker *worker, const Block *block) {
+static void multiply_few_rows(const Worker *worker, const Block *block) {
   const SpGemmPlan *plan = worker->plan;
-  const char *a = block->a.data;
+  SpRowProduct x = {.m = block->rows,
+                    .n = block->columns,
+                    .k = plan->gemm.k,
+                    .a = block->a.data,
+                    .b = sp_submatrix(block->b, 0, block->column),
+                    .c = block->sums,
+                    .a_row_stride = block->a.row_stride,
+                    .c_row_stride = block->sums_stride,
+                    .bias = block->bias};
   if (plan->packs_a) {
-    plan->loops->pack(worker->scratch, plan->a_width, &block->a, 1, plan->gemm.k);
-    a = worker->scratch;
+    plan->loops->pack(worker->scratch, plan->a_width, &block->a, x.m, x.k);
+    x.a = worker->scratch, x.a_row_stride = plan->a_width;
   }
-  SpMatrix b = sp_submatrix(block->b, 0, block->column);
-  plan->loops->multiply_row(block->sums, a, &b, block->bias, block->columns, plan->gemm.k);
+  plan->loops->multiply_rows(&x);
 }
 
 static void compute_block(Worker *worker, Block *block, char *result) {
@@ -83,8 +90,8 @@ static void compute_block(Worker *worker, Block *block, char *result) {
   int64_t first = (block->item * g->m + block->row) * g->n + block->column;
   block->sums = plan->narrow ? worker->scratch + plan->staged_offset : result + first * plan->size;
   block->sums_stride = plan->narrow ? block->columns : g->n;
-  if (plan->single_row)
-    multiply_single_row(worker, block);
+  if (plan->few_rows)
+    multiply_few_rows(worker, block);
   else
     multiply_block(worker, block);
 
