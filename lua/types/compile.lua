@@ -1,6 +1,6 @@
 ---@meta
 
----@alias statepack.CompiledArgument statepack.Tensor|statepack.Container|statepack.Rng|number|nil
+---@alias statepack.CompiledArgument statepack.Tensor|statepack.Container|statepack.Rng|number|boolean|string|nil
 
 --- A function that is traced once for each layout of its arguments. Calling it gives results in new memory.
 ---@class statepack.Compiled
@@ -19,10 +19,13 @@ function Compiled:into(destination, ...) end
 ---@return string
 function Compiled:explain(...) end
 
+--- Drops the traces and the scratch memory. A later call traces again.
+function Compiled:free() end
+
 ---@class statepack
 local sp = {}
 
---- Compiles `f`, which returns tensors or containers.
+--- Compiles `f`, which returns tensors or containers, or writes to them.
 ---@param f function
 ---@return statepack.Compiled
 function sp.compile(f) end

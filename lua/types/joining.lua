@@ -39,9 +39,17 @@ function Tensor:flip(d) end
 
 --- A copy of the slices at these positions, which count from 1 or back from -1.
 ---@param d integer
----@param indices integer[]|statepack.Tensor
+---@param indices integer|integer[]|statepack.Tensor one number leaves the dimension out
 ---@return statepack.Tensor
 function Tensor:take(d, indices) end
+
+--- The reverse of `take`, in place. Of equal indices the last wins, or with `add` each is added in turn.
+---@param d integer
+---@param indices integer|integer[]|statepack.Tensor
+---@param source statepack.Tensor|number|boolean broadcasts to what `take` would give
+---@param options? {add: boolean?}
+---@return statepack.Tensor
+function Tensor:put_(d, indices, source, options) end
 
 --- One element for each index, from that position along `d`.
 ---@param d integer
@@ -49,12 +57,13 @@ function Tensor:take(d, indices) end
 ---@return statepack.Tensor
 function Tensor:gather(d, indices) end
 
---- The reverse of `gather`, in place. Of equal indices the last wins.
+--- The reverse of `gather`, in place. Of equal indices the last wins, or with `add` each is added in turn.
 ---@param d integer
 ---@param indices integer[]|statepack.Tensor of the tensor's rank
 ---@param source statepack.Tensor|number|boolean
+---@param options? {add: boolean?}
 ---@return statepack.Tensor
-function Tensor:scatter_(d, indices, source) end
+function Tensor:scatter_(d, indices, source, options) end
 
 --- A vector of the elements where the mask is true.
 ---@param mask statepack.Tensor

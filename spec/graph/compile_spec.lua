@@ -161,20 +161,6 @@ describe("a compiled function", function()
     agrees(function(w, rate) return rate * w, w * rate end, weights(), 0.5)
   end)
 
-  it("forgets the least recently used of more than 32 traces", function()
-    local compiled, count = counted(function(x) return x + 1 end)
-    for _, size in ipairs { 1, 2, 1 } do
-      compiled(sp.ones { size })
-    end
-    for size = 3, 33 do
-      compiled(sp.ones { size })
-    end
-    compiled(sp.ones { 1 })
-    assert.equal(33, count.traces)
-    assert.equal(sp.full({ 2 }, 2), compiled(sp.ones { 2 }))
-    assert.equal(34, count.traces)
-  end)
-
   it("reads captured tensors at each run", function()
     local w = sp.ones { 2, 2 }
     local compiled = sp.compile(function(x) return x:matmul((w * 2):transpose()) end)
@@ -296,9 +282,6 @@ describe("tracing refuses", function()
     { "no values", function(x) return sp.tensor(x:toTable()) end },
     { "any strides", function(x) return x:isContiguous() and x or -x end },
     { "cannot depend on values", function(x) return (x:maskedSelect(x:gt(0))) end },
-    { "cannot write to an argument", function(x) return (x:add_(1)) end },
-    { "cannot write to an argument", function(x) return (captured:copy_(x)) end },
-    { "known only at run time", function(x, n) return (x:narrow(1, 1, n)) end },
     { "known only at run time", function(x) return sp.full({ x:argmax() }, 1) + x end },
   }
   for i, case in ipairs(cases) do
@@ -310,12 +293,9 @@ describe("tracing refuses", function()
   end
 
   it("other arguments and results", function()
-    local compiled = sp.compile(function(x) return x and 1 end)
-    expect.error(
-      "argument 1: expected a Tensor, a container, an Rng or a number",
-      function() compiled "x" end
-    )
-    expect.error("return tensors or containers, got 1", function() compiled(captured) end)
+    local compiled = sp.compile(function(x) return { x } end)
+    expect.error("argument 1: expected a Tensor, a container, an Rng, a number", function() compiled {} end)
+    expect.error("booleans or strings, got a table", function() compiled(captured) end)
     local many = {}
     for i = 1, 65 do
       many[i] = captured
@@ -324,12 +304,9 @@ describe("tracing refuses", function()
   end)
 
   it("the use of a stand-in afterwards", function()
-    local kept
-    sp.compile(function(x)
-      kept = sp.State { x = x, y = x + 1 }
-      return kept
-    end)(captured)
-    expect.error("has none", function() kept:get "y" end)
-    expect.error("has none", function() kept:norm() end)
+    local kept = {}
+    sp.compile(function(x) kept.state = sp.State { x = x, y = x + 1 } end)(captured)
+    expect.error("has none", function() kept.state:get "y" end)
+    expect.error("has none", function() kept.state:norm() end)
   end)
 end)

@@ -84,15 +84,15 @@ describe("a kernel", function()
     end)
   )
 
-  it("is traced once for each combination of types, with its upvalues as they then are", function()
+  it("is traced once for each combination of types", function()
     local traces = 0
     local kernel = sp.kernel(function(x, c)
       traces = traces + 1
-      return x * c + traces
+      return x * c
     end)
-    assert.same({ 1.5, 2.5 }, { kernel(sp.scalar(1), 0.5)[1], kernel(sp.ones { 5 }, 1.5)[5] })
+    assert.same({ 0.5, 1.5, 1 }, { kernel(sp.scalar(1), 0.5)[1], kernel(sp.ones { 5 }, 1.5)[5], traces })
     assert.same(
-      { 2.5, 1.25, 2 },
+      { 0.5, 0.25, 2 },
       { kernel(sp.scalar(1, "f64"), 0.5)[1], kernel(sp.scalar(1), 0.25)[1], traces }
     )
   end)
@@ -224,12 +224,12 @@ describe("a kernel", function()
   end)
 
   it("leaves nothing usable behind from its trace", function()
-    local escaped
+    local kept = {}
     sp.kernel(function(y)
-      escaped = y
+      kept.value = y
       return -y
     end)(sp.ones { 2 })
-    expect.error("expired", function() escaped:neg() end)
+    expect.error("expired", function() kept.value:neg() end)
   end)
 end)
 

@@ -161,7 +161,7 @@ trials["Arguments of a compiled function"] = {
 
 trials["Results of a compiled function"] = {
   most = 64,
-  refusal = "from 1 to 64 values, got 65",
+  refusal = "65 results are past the limit of 64",
   try = function(n)
     assert(select(n, sp.compile(function(x) return unpack(repeated(x, n)) end)(one)) == one)
   end,

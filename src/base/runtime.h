@@ -23,6 +23,7 @@ struct SpRuntime {
   /* These belong to expr/, graph/ and ops/elementwise/. */
   struct SpRecording *recording; /* the innermost */
   struct SpTracer *tracer;       /* while a compiled function is traced */
+  int open_kernels;              /* how many of the recordings are of kernels */
   struct SpPendingRead *lent_readers;
   struct SpProgramCache *programs;
 

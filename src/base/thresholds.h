@@ -25,6 +25,9 @@
 
 /* Memory */
 
+/* Fusion may keep temporaries of this many bytes alive for longer, whatever it saves by that. */
+#define SP_FUSION_SLACK_BYTES SP_THRESHOLD(64 << 10, 64)
+
 /* Blocks of this size get a mapping of their own, and so can have huge pages. */
 #define SP_MIN_MAPPED_BYTES SP_THRESHOLD(2 << 20, 256 << 10)
 

@@ -107,10 +107,10 @@ typedef struct {
   int64_t shape[SP_MAX_RANK], strides[SP_MAX_RANK];
 } Exported;
 
-static DLTensor describe(const SpTensor *tensor, Exported *exported) {
+static DLTensor describe(const StatepackHold *hold, const SpTensor *tensor, Exported *exported) {
   memcpy(exported->shape, tensor->shape, (size_t)tensor->rank * sizeof(int64_t));
   memcpy(exported->strides, tensor->strides, (size_t)tensor->rank * sizeof(int64_t));
-  return (DLTensor){.data = sp_data(tensor),
+  return (DLTensor){.data = hold->entries[0].view.data,
                     .device = {kDLCPU, 0},
                     .ndim = tensor->rank,
                     .dtype = {code_of(tensor->dtype), (uint8_t)(sp_dtype_size(tensor->dtype) * 8), 1},
@@ -130,7 +130,7 @@ static int export(lua_State *L, void *result) {
   void *room = NULL;
   const StatepackHold *hold = spb_hold(L, state, sizeof(Exported), &room);
   Exported *exported = room;
-  exported->plain = (DLManagedTensor){.dl_tensor = describe(state->tensors[0], exported),
+  exported->plain = (DLManagedTensor){.dl_tensor = describe(hold, state->tensors[0], exported),
                                       .manager_ctx = (void *)hold,
                                       .deleter = release_hold};
   *(DLManagedTensor **)result = &exported->plain;
@@ -147,7 +147,7 @@ static int export_versioned(lua_State *L, void *result) {
       .manager_ctx = (void *)hold,
       .deleter = release_versioned_hold,
       .flags = sp_is_readonly(state->tensors[0]) ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
-      .dl_tensor = describe(state->tensors[0], exported)};
+      .dl_tensor = describe(hold, state->tensors[0], exported)};
   *(DLManagedTensorVersioned **)result = &exported->versioned;
   return 0;
 }

@@ -79,7 +79,7 @@ static int locate(lua_State *L) {
   const SpTensor *tensor = spb_check_tensor(L, 2);
   if (!tensor->contiguous) spb_fail(L, "the tensor is not contiguous; call contiguous() for a copy that is");
   if (!sp_is_readonly(tensor)) spb_check_ok(L, sp_will_write(spb_runtime(L), tensor));
-  *cell = sp_data(tensor);
+  *cell = spb_values(L, tensor);
   lua_pushboolean(L, sp_is_readonly(tensor));
   return 1;
 }

@@ -16,7 +16,7 @@ typedef struct SpbHold {
 static StatepackView view_of(lua_State *L, const SpTensor *tensor) {
   bool readonly = sp_is_readonly(tensor);
   if (!readonly) spb_check_ok(L, sp_will_write(spb_runtime(L), tensor));
-  return (StatepackView){.data = sp_data(tensor),
+  return (StatepackView){.data = spb_values(L, tensor),
                          .dtype = sp_dtype_name(tensor->dtype),
                          .rank = tensor->rank,
                          .shape = tensor->shape,

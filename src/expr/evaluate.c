@@ -28,11 +28,11 @@ bool sp_batch_add_node(SpBatch *batch, SpTensor *out, SpNode *node, int64_t labe
 /* Arithmetic among traced numbers gives another, as wide as Lua's. */
 static bool add_value(SpBatch *batch, SpNode *node, int64_t label) {
   SpRuntime *rt = batch->rt;
-  bool is_number = node->category == SP_LUA_NUMBER && node->dtype != SP_BOOL;
+  bool is_number = sp_is_number_node(node);
   const SpTensor *like = node->source.tensor;
   node->value = sp_tensor_new(rt, is_number ? node->work_dtype : node->dtype, like->rank, like->shape);
-  return node->value && add_job(batch, node->value, node, label) &&
-         (!is_number || rt->tracer->number(rt, node->value));
+  if (node->value && is_number) rt->tracer->number(node->value);
+  return node->value && add_job(batch, node->value, node, label);
 }
 
 bool sp_evaluate(SpRuntime *rt, SpNode *const *nodes, int64_t count) {

@@ -2,9 +2,9 @@
 #include "expr/operation.h"
 #include "tensor/tracer.h"
 
-SpKernel *sp_kernel_new(SpRuntime *rt) {
+SpKernel *sp_kernel_new(SpRuntime *rt, bool may_compare) {
   SpKernel *kernel = sp_alloc(rt, 1, sizeof *kernel);
-  if (kernel) *kernel = (SpKernel){.references = 1};
+  if (kernel) *kernel = (SpKernel){.references = 1, .may_compare = may_compare};
   return kernel;
 }
 
@@ -38,32 +38,49 @@ static bool same_signature(const SpSignature *a, const SpSignature *b) {
   return a->count == b->count && memcmp(a->types, b->types, (size_t)a->count * sizeof *a->types) == 0;
 }
 
-SpVariant *sp_kernel_find(const SpKernel *kernel, const SpSignature *signature) {
-  SpVariant *variant = kernel->variants;
-  while (variant && !same_signature(&variant->signature, signature)) variant = variant->next;
-  return variant;
+static bool takes_numbers(const SpVariant *variant, const SpArgument *arguments) {
+  for (int i = 0; i < variant->signature.count; i++) {
+    if (variant->signature.types[i].category != SP_LUA_NUMBER) continue;
+    SpScalar number = arguments[i].number;
+    bool takes =
+        variant->by_value >> i & 1
+            ? number.kind == variant->values[i].kind && number.integer == variant->values[i].integer
+            : sp_is_traced_number(number) || !(variant->unread >> i & 1 || sp_is_zero_or_one(number));
+    if (!takes) return false;
+  }
+  return true;
 }
 
-SpVariant *sp_kernel_add(SpRuntime *rt, SpKernel *kernel, const SpSignature *signature,
-                         SpNode *const *results, int count) {
-  SpVariant *variant = sp_alloc(rt, 1, sizeof *variant);
-  if (!variant) return NULL;
+SpVariant *sp_kernel_find(const SpKernel *kernel, const SpSignature *signature, const SpArgument *arguments) {
+  for (SpVariant *variant = kernel->variants; variant; variant = variant->next)
+    if (same_signature(&variant->signature, signature) &&
+        (!kernel->may_compare || takes_numbers(variant, arguments)))
+      return variant;
+  return NULL;
+}
+
+bool sp_lower_variant(SpRuntime *rt, SpVariant *variant, SpNode *const *results, int count) {
   SpIr *ir = &variant->ir;
-  if (!sp_ir_of(rt, results, count, true, ir)) {
-    sp_free(rt, variant);
-    return NULL;
-  }
+  if (!sp_ir_of(rt, results, count, true, ir)) return false;
+  variant->unread = UINT64_MAX;
   for (int i = 0; i < ir->inputs; i++) variant->input_sources[i] = sp_ir_input(ir, i)->parameter;
   for (int i = 0; i < ir->numbers; i++) {
     const SpNode *node = sp_ir_number(ir, i);
     variant->number_sources[i] = node->parameter;
-    if (node->parameter < 0) variant->numbers[i] = node->number;
+    if (node->parameter < 0)
+      variant->numbers[i] = node->number;
+    else
+      variant->unread &= ~((uint64_t)1 << node->parameter);
   }
-  variant->signature = *signature;
   variant->result_count = count;
   for (int i = 0; i < count; i++) variant->results[i] = results[i]->dtype;
+  return true;
+}
+
+void sp_kernel_add(SpKernel *kernel, SpVariant *variant) {
   variant->next = kernel->variants;
-  return kernel->variants = variant;
+  kernel->variants = variant;
+  kernel->variant_count++;
 }
 
 static SpProgram *program_for(SpRuntime *rt, SpVariant *variant, SpTensor *const *outputs) {

@@ -26,6 +26,9 @@ typedef struct {
 typedef struct SpVariant {
   struct SpVariant *next;
   SpSignature signature;
+  uint64_t by_value; /* a bit for each number argument that must have its value here */
+  uint64_t unread;   /* and for each run-time number that it ignores, and might have compared */
+  SpScalar values[SP_MAX_ARGUMENTS];
   int result_count;
   SpDtype results[SP_MAX_OUTPUTS];
   int16_t input_sources[SP_MAX_ARGUMENTS];  /* which argument each input is */
@@ -38,17 +41,24 @@ typedef struct SpVariant {
 typedef struct {
   int64_t references;
   SpVariant *variants;
+  int variant_count;
+  bool may_compare; /* its number arguments, so that 0 and 1 need variants of their own */
 } SpKernel;
 
-SpKernel *sp_kernel_new(SpRuntime *rt);
+SpKernel *sp_kernel_new(SpRuntime *rt, bool may_compare);
 void sp_kernel_release(SpRuntime *rt, SpKernel *kernel);
 
 void sp_signature_of(const SpArgument *arguments, int count, SpSignature *signature);
 
-/* Variants belong to their kernel. sp_kernel_find is NULL if there is none yet. */
-SpVariant *sp_kernel_find(const SpKernel *kernel, const SpSignature *signature);
-SpVariant *sp_kernel_add(SpRuntime *rt, SpKernel *kernel, const SpSignature *signature,
-                         SpNode *const *results, int count);
+/* Variants belong to their kernel. NULL if there is none yet. */
+SpVariant *sp_kernel_find(const SpKernel *kernel, const SpSignature *signature, const SpArgument *arguments);
+
+/* Fills in what computes these results. Returns false on failure, and otherwise sets `unread` to the
+ * numbers that they do not depend on. */
+bool sp_lower_variant(SpRuntime *rt, SpVariant *variant, SpNode *const *results, int count);
+
+/* Takes over a variant that has been filled in. */
+void sp_kernel_add(SpKernel *kernel, SpVariant *variant);
 
 /* Adds the job of running a variant. `repeated` promises that the batch's last job had the same variant,
  * output types and numbers. */

@@ -48,6 +48,7 @@ void sp_node_destroy(SpRuntime *rt, SpNode *node) {
 void sp_recording_begin(SpRuntime *rt, SpRecording *recording, bool is_kernel) {
   *recording = (SpRecording){.outer = rt->recording, .serial = ++rt->last_epoch, .is_kernel = is_kernel};
   rt->recording = recording;
+  rt->open_kernels += is_kernel;
 }
 
 void sp_recording_end(SpRuntime *rt, SpRecording *recording) {
@@ -58,4 +59,5 @@ void sp_recording_end(SpRuntime *rt, SpRecording *recording) {
   }
   for (int i = 0; i < SP_SHARED_NUMBERS; i++) sp_node_release(rt, recording->numbers[i]);
   rt->recording = recording->outer;
+  rt->open_kernels -= recording->is_kernel;
 }

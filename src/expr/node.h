@@ -97,7 +97,8 @@ static inline SpNode *sp_node_number(SpRuntime *rt, SpScalar number) {
 static inline SpNode *sp_node_input(SpRuntime *rt, SpTensor *tensor) {
   if (tensor->is_number) return sp_node_number(rt, sp_traced_number(tensor));
   SpNode *latest = (SpNode *)*sp_readers(rt, tensor->storage);
-  if (latest && latest->source.tensor == tensor && !latest->value) return sp_node_retain(latest);
+  if (latest && latest->source.tensor == tensor && !latest->value && latest->source.tracer == rt->tracer)
+    return sp_node_retain(latest);
   SpNode *node = sp_node_new(rt, SP_OP_INPUT, tensor->dtype, tensor->rank ? SP_DIMENSIONED : SP_RANK_ZERO);
   if (node) sp_start_reader(rt, &node->source, sp_tensor_retain(tensor));
   return node;
@@ -110,6 +111,11 @@ SpNode *sp_node_parameter(SpRuntime *rt, SpRecording *recording, int parameter, 
 void sp_node_materialize(SpRuntime *rt, SpNode *node);
 
 static inline bool sp_is_pending(const SpNode *node) { return node->operands[0] != NULL; }
+
+/* Whether it is what a direct call has as a Lua number. */
+static inline bool sp_is_number_node(const SpNode *node) {
+  return node->category == SP_LUA_NUMBER && node->dtype != SP_BOOL;
+}
 
 void sp_node_destroy(SpRuntime *rt, SpNode *node);
 

@@ -47,8 +47,8 @@ static bool infer_dtype(SpRuntime *rt, SpNode *node) {
     return sp_fail(rt, "expected integer values, got bool; convert them with to");
   if (rule == SP_RULE_REAL && !sp_is_float(dtype)) dtype = SP_F32;
 
-  /* A compiled function's numbers, which have a shape, stay integers where Lua's do. A kernel's do not. */
-  bool stays_integer = node->source.tensor && dtype == SP_I64 && node->op != SP_OP_POW;
+  /* Arithmetic among run-time numbers gives an integer where Lua's does. */
+  bool stays_integer = dtype == SP_I64 && node->op != SP_OP_POW;
   if (node->category == SP_LUA_NUMBER && rule != SP_RULE_BITWISE && !stays_integer) {
     dtype = SP_F32; /* which is how a Lua float promotes */
     node->work_dtype = SP_F64;

@@ -286,6 +286,7 @@ static bool make_tensors(const Reading *reading, SpState *state) {
 }
 
 SpState *sp_read_entries(SpRuntime *rt, const SpState *wanted, const SpReadOptions *options) {
+  if (!sp_check_has_values(rt)) return NULL;
   if (!sp_check_readable(rt, wanted)) return NULL;
   Reading reading = {
       .rt = rt, .wanted = wanted, .options = options, .spans = sp_alloc(rt, wanted->count, sizeof(Span))};

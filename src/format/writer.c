@@ -198,6 +198,7 @@ static bool add_entry(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor, b
 }
 
 bool sp_writer_put(SpRuntime *rt, SpWriter *writer, const SpTensor *tensor) {
+  if (!sp_check_has_values(rt)) return false;
   return add_entry(rt, writer, tensor, false);
 }
 

@@ -12,7 +12,9 @@ static bool plan_copy(SpRuntime *rt, SpCall *call) {
 }
 
 static bool run_copy(SpRuntime *rt, const SpCall *call) {
-  sp_run_copy(rt, call->plan, sp_data(call->results[0]), sp_data(call->inputs[0]), call->scratch);
+  char *to = sp_data(call->results[0]), *from = sp_data(call->inputs[0]);
+  /* The two meet only where a result has taken the place of the argument that it is a copy of. */
+  if (to != from) sp_run_copy(rt, call->plan, to, from, call->scratch);
   return true;
 }
 

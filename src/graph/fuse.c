@@ -1,145 +1,118 @@
 /* Three passes:
- *   drop_dead_steps    steps whose results nothing reads go
- *   merge_elementwise  an elementwise step takes in those that compute its inputs for it alone
- *   attach_epilogues   one that alone reads a matmul's result, say, runs on each part of it in the cache */
+ *   drop_dead_steps  steps go that cannot fail, and whose results nothing reads
+ *   merge_step       an elementwise step takes in those that compute its inputs for it alone, and a copy
+ *                    gives way to the step that computes its source
+ *   attach_epilogue  the first step that reads a matmul's result, say, runs on each part of it in the cache
+ *
+ * The last two only ever put a producer off until its consumer, and may_put_off says when that is allowed. */
 #include "graph/fuse.h"
-#include "expr/lower.h"
-#include "ops/elementwise/rules.h"
+#include "base/thresholds.h"
+#include "graph/merge.h"
 #include "tensor/view.h"
 
-static void sweep_removed(SpRuntime *rt, SpGraph *graph) {
-  int64_t kept = 0;
-  for (int64_t i = 0; i < graph->steps.count; i++) {
-    SpGraphStep *step = sp_step_at(graph, i);
-    if (step->removed)
-      sp_step_free(rt, step);
-    else
-      graph->steps.items[kept++] = step;
+static bool is_needed(const SpGraphStep *step) {
+  for (int64_t i = 0; i < sp_written_count(step); i++) {
+    const SpBuffer *buffer = sp_buffer_of(step->tensors[i]);
+    if (buffer->needed || buffer->role != SP_TEMPORARY) return true;
   }
-  graph->steps.count = kept;
-  sp_count_uses(graph);
+  return step->op && step->op->can_fail;
 }
 
-static bool is_dead(const SpGraphStep *step) {
-  for (int64_t i = 0; i < step->outputs; i++) {
-    const SpBuffer *buffer = sp_buffer_of(step->tensors[i]);
-    if (buffer->reads > 0 || buffer->role == SP_RESULT) return false;
-  }
-  return !step->op || !step->op->updates_first_input;
+/* Makes the graph's steps those of the list, which may be the graph's own, less any NULLs. */
+static void keep_steps(SpGraph *graph, void *const *steps, int64_t count) {
+  graph->steps.count = 0;
+  for (int64_t i = 0; i < count; i++)
+    if (steps[i]) graph->steps.items[graph->steps.count++] = steps[i];
+  sp_count_uses(graph);
 }
 
 static void drop_dead_steps(SpRuntime *rt, SpGraph *graph) {
   sp_count_uses(graph);
   for (int64_t i = graph->steps.count - 1; i >= 0; i--) {
     SpGraphStep *step = sp_step_at(graph, i);
-    step->removed = is_dead(step);
-    if (step->removed) sp_count_reads(step, -1);
+    if (is_needed(step)) {
+      for (int64_t k = step->outputs; k < sp_operand_total(step); k++)
+        if (step->tensors[k]) sp_buffer_of(step->tensors[k])->needed = true;
+    } else {
+      sp_step_free(rt, step);
+      graph->steps.items[i] = NULL;
+    }
   }
-  sweep_removed(rt, graph);
+  keep_steps(graph, graph->steps.items, graph->steps.count);
 }
 
-/* The step that computes this input of an elementwise step, element for element and for nothing else, if it
- * may be put off until then. Otherwise NULL. */
-static SpGraphStep *sole_producer(const SpGraphStep *consumer, const SpTensor *input) {
+/* The steps that a pass has been through. One that has been put off leaves a NULL, but never at the end. */
+typedef struct {
+  SpRuntime *rt;
+  void **steps;
+  int64_t count;
+  bool failed;
+} Pass;
+
+static SpBuffer *group_of(const SpTensor *tensor) { return sp_buffer_of(tensor)->group; }
+
+static void count_reads_so_far(const SpGraphStep *step, int sign) {
+  for (int64_t i = step->outputs; i < sp_operand_total(step); i++)
+    if (step->tensors[i]) sp_buffer_of(step->tensors[i])->reads_so_far += sign;
+}
+
+static void append(Pass *pass, SpGraphStep *step) {
+  step->place = pass->count;
+  pass->steps[pass->count++] = step;
+  count_reads_so_far(step, 1);
+  for (int64_t i = 0; i < sp_written_count(step); i++) group_of(step->tensors[i])->writer = step;
+}
+
+static void take_back(Pass *pass, const SpGraphStep *step) {
+  count_reads_so_far(step, -1);
+  group_of(step->tensors[0])->writer = NULL;
+  pass->steps[step->place] = NULL;
+  while (pass->count > 0 && !pass->steps[pass->count - 1]) pass->count--;
+}
+
+/* The step that alone writes this input of the consumer, element for element, if nothing has read it yet. */
+static SpGraphStep *producer_of(const SpGraphStep *consumer, const SpTensor *input) {
   const SpBuffer *buffer = sp_buffer_of(input);
   SpGraphStep *producer = buffer->writer;
-  if (buffer->role != SP_TEMPORARY || buffer->reads != 1 || buffer->writes != 1 || producer->outputs != 1 ||
-      !sp_is_whole(input) || !sp_is_whole(producer->tensors[0]) || input->count == 0 ||
-      input->dtype != producer->tensors[0]->dtype || input->count != consumer->tensors[0]->count)
-    return NULL;
-  for (int64_t i = 1; i < sp_operand_total(producer); i++)
-    if (producer->tensors[i] && sp_buffer_of(producer->tensors[i])->writes > 1) return NULL;
-  return producer;
+  bool found = producer && !sp_is_outside(buffer) && buffer->writes == 1 && buffer->reads_so_far == 0 &&
+               producer->outputs == 1 && sp_written_count(producer) == 1 && sp_is_whole(input) &&
+               sp_is_whole(producer->tensors[0]) && input->dtype == producer->tensors[0]->dtype &&
+               input->count > 0 && input->count == consumer->tensors[0]->count;
+  return found ? producer : NULL;
 }
 
-/* Two programs on their way to being one. Its tensors are borrowed. */
-typedef struct {
-  int length, inputs, numbers;
-  SpIrInstruction ir[SP_MAX_RECORDED + 1];
-  SpTensor *input_tensors[SP_MAX_RECORDED], *number_tensors[SP_MAX_RECORDED];
-  int input_places[SP_MAX_RECORDED];
-  SpScalar literals[SP_MAX_RECORDED];
-} Merged;
-
-static bool same_elements(const SpTensor *a, const SpTensor *b) {
-  return a->storage == b->storage && a->dtype == b->dtype && a->offset == b->offset && sp_same_shape(a, b) &&
-         memcmp(a->strides, b->strides, (size_t)a->rank * sizeof *a->strides) == 0;
+static bool is_read_once(const SpTensor *value) {
+  return sp_buffer_of(value)->role == SP_TEMPORARY && sp_buffer_of(value)->reads == 1;
 }
 
-static int append(Merged *merged, SpIrInstruction instruction) {
-  merged->ir[merged->length] = instruction;
-  return merged->length++;
-}
-
-static int append_input(Merged *merged, SpIrInstruction input, SpTensor *tensor) {
-  for (int i = 0; i < merged->inputs; i++)
-    if (same_elements(merged->input_tensors[i], tensor) &&
-        merged->ir[merged->input_places[i]].category == input.category)
-      return merged->input_places[i];
-  input.operands[0] = (uint16_t)merged->inputs;
-  merged->input_tensors[merged->inputs] = tensor;
-  return merged->input_places[merged->inputs++] = append(merged, input);
-}
-
-/* What reading back the producer's `output` would give: a value of that type, rounded to it. */
-static int append_stored(Merged *merged, SpIrInstruction output, SpIrInstruction input) {
-  const SpIrInstruction *value = &merged->ir[output.operands[0]];
-  if (value->dtype == input.dtype && value->category == input.category && !value->wide)
-    return output.operands[0];
-  return append(merged, (SpIrInstruction){.op = SP_OP_CONVERT,
-                                          .dtype = input.dtype,
-                                          .work_dtype = input.dtype,
-                                          .category = input.category,
-                                          .operands = {output.operands[0]}});
-}
-
-/* Appends a step's program. Its input number `replaced`, if it has one, is what `stored` would have written.
- */
-static void append_program(Merged *merged, const SpGraphStep *step, SpTensor *const *inputs, int64_t replaced,
-                           SpIrInstruction stored) {
-  int places[SP_MAX_RECORDED];
-  for (int i = 0; i < sp_ir_length(step); i++) {
-    SpIrInstruction instruction = ((const SpIrInstruction *)step->attributes)[i];
-    int index = instruction.operands[0];
-    if (instruction.op == SP_OP_INPUT) {
-      places[i] = index == replaced ? append_stored(merged, stored, instruction)
-                                    : append_input(merged, instruction, inputs[index]);
-      continue;
-    }
-    if (instruction.op == SP_OP_NUMBER) {
-      merged->literals[merged->numbers] = step->numbers[index];
-      merged->number_tensors[merged->numbers] = sp_inputs_of(step)[step->inputs + index];
-      instruction.operands[0] = (uint16_t)merged->numbers++;
-    } else {
-      for (int k = 0; k < sp_operand_count(instruction.op); k++)
-        instruction.operands[k] = (uint16_t)places[instruction.operands[k]];
-    }
-    places[i] = append(merged, instruction);
+/* Not past a write to what it reads, nor past anything if it can fail. And the temporaries that would have
+ * ended with it must not be much larger than its result, or a running sum would keep all of its terms. */
+static bool may_put_off(const Pass *pass, const SpGraphStep *producer) {
+  if (producer->place == pass->count - 1) return true;
+  if (producer->op && producer->op->can_fail) return false;
+  int64_t kept = 0, allowed = sp_max(2 * sp_byte_count(producer->tensors[0]), SP_FUSION_SLACK_BYTES);
+  for (int64_t i = 1; i < sp_operand_total(producer) && kept <= allowed; i++) {
+    const SpBuffer *buffer = producer->tensors[i] ? group_of(producer->tensors[i]) : NULL;
+    if (buffer && buffer->writer && buffer->writer->place > producer->place) return false;
+    if (buffer && buffer->role == SP_TEMPORARY && buffer->reads_so_far == buffer->reads)
+      kept += buffer->storage.bytes;
   }
+  return kept <= allowed;
 }
 
-static SpGraphStep *merged_step(SpRuntime *rt, const SpGraphStep *producer, SpTensor *const *producer_inputs,
-                                const SpGraphStep *consumer, int64_t input) {
-  Merged merged;
-  merged.length = merged.inputs = merged.numbers = 0;
-  append_program(&merged, producer, producer_inputs, -1, (SpIrInstruction){0});
-  SpIrInstruction stored = merged.ir[--merged.length];
-  append_program(&merged, consumer, sp_inputs_of(consumer), input, stored);
-  SpGraphStep *step =
-      sp_step_new(rt, &(SpGraphStep){.attributes = merged.ir,
-                                     .attribute_bytes = (size_t)merged.length * sizeof *merged.ir,
-                                     .outputs = consumer->outputs,
-                                     .inputs = merged.inputs,
-                                     .number_count = merged.numbers,
-                                     .numbers = merged.literals});
-  for (int64_t i = 0; step && i < sp_operand_total(step); i++) {
-    int64_t k = i - step->outputs;
-    SpTensor *tensor = k < 0              ? consumer->tensors[i]
-                       : k < step->inputs ? merged.input_tensors[k]
-                                          : merged.number_tensors[k - step->inputs];
-    step->tensors[i] = tensor ? sp_tensor_retain(tensor) : NULL;
-  }
-  return step;
+/* Whether the step's writes may come while it reads this memory. An elementwise step may write the very
+ * elements that it reads, since it reads each first. */
+static bool may_write_over(SpTensor *const *outputs, int64_t count, const SpTensor *input, bool elementwise) {
+  for (int64_t i = 0; input && i < count; i++)
+    if (group_of(outputs[i]) == group_of(input) && !(elementwise && sp_same_elements(outputs[i], input)))
+      return false;
+  return true;
+}
+
+static bool spares_inputs(SpTensor *const *outputs, int64_t count, const SpGraphStep *reader) {
+  for (int64_t i = reader->outputs; i < sp_operand_total(reader); i++)
+    if (!may_write_over(outputs, count, reader->tensors[i], !reader->op)) return false;
+  return true;
 }
 
 /* An input of the step that writes `output`, seen as if that had the shape of `reshaped`. NULL if no view is.
@@ -154,39 +127,29 @@ static SpTensor *reshaped_input(SpRuntime *rt, SpTensor *input, const SpTensor *
 }
 
 /* A step that does the work of the consumer and of what computes this input. NULL if there is to be none. */
-static SpGraphStep *merge_input(SpRuntime *rt, const SpGraphStep *consumer, int64_t input) {
+static SpGraphStep *merge_input(Pass *pass, const SpGraphStep *consumer, int64_t input) {
+  SpRuntime *rt = pass->rt;
   const SpTensor *value = sp_inputs_of(consumer)[input];
-  SpGraphStep *producer = sole_producer(consumer, value);
-  if (!producer || producer->op || sp_ir_length(producer) + sp_ir_length(consumer) > SP_MAX_RECORDED)
+  SpGraphStep *producer = is_read_once(value) ? producer_of(consumer, value) : NULL;
+  if (!producer || producer->op || sp_ir_length(producer) + sp_ir_length(consumer) > SP_MAX_RECORDED ||
+      !may_put_off(pass, producer))
     return NULL;
   SpTensor *inputs[SP_MAX_RECORDED];
   int64_t count = 0;
-  while (count < producer->inputs &&
-         (inputs[count] = reshaped_input(rt, sp_inputs_of(producer)[count], producer->tensors[0], value)))
-    count++;
-  SpGraphStep *step = count == producer->inputs ? merged_step(rt, producer, inputs, consumer, input) : NULL;
+  bool ok = true;
+  for (; ok && count < producer->inputs; count++) {
+    inputs[count] = reshaped_input(rt, sp_inputs_of(producer)[count], producer->tensors[0], value);
+    ok = inputs[count] && may_write_over(consumer->tensors, consumer->outputs, inputs[count], true);
+  }
+  SpGraphStep *step = ok ? sp_merge_programs(rt, producer, inputs, consumer, input) : NULL;
   while (count > 0) sp_tensor_release(rt, inputs[--count]);
   if (!step) return NULL;
-  producer->removed = true;
+  take_back(pass, producer);
   sp_count_reads(producer, -1);
   sp_count_reads(consumer, -1);
   sp_count_reads(step, 1);
-  for (int64_t i = 0; i < step->outputs; i++) sp_buffer_of(step->tensors[i])->writer = step;
+  sp_step_free(rt, producer);
   return step;
-}
-
-static void merge_elementwise(SpRuntime *rt, SpGraph *graph) {
-  for (int64_t i = 0; i < graph->steps.count; i++) {
-    SpGraphStep *step = sp_step_at(graph, i);
-    for (int64_t input = 0; !step->op && input < step->inputs; input++) {
-      SpGraphStep *merged = merge_input(rt, step, input);
-      if (!merged) continue;
-      sp_step_free(rt, step);
-      graph->steps.items[i] = step = merged;
-      input = -1; /* an input that both read may now have one reader */
-    }
-  }
-  sweep_removed(rt, graph);
 }
 
 static void replace(SpRuntime *rt, SpTensor **place, SpTensor *tensor) {
@@ -194,52 +157,103 @@ static void replace(SpRuntime *rt, SpTensor **place, SpTensor *tensor) {
   *place = tensor;
 }
 
-/* Has the producer write straight to the epilogue's output, on which that then works in place. */
-static bool share_output(SpRuntime *rt, SpGraphStep *producer, SpGraphStep *epilogue, int64_t input) {
-  SpTensor *output = epilogue->tensors[0];
-  if (output->dtype != producer->tensors[0]->dtype) return true;
-  SpTensor *result = sp_view(rt, output, producer->tensors[0]->rank, producer->tensors[0]->shape);
-  if (!result) return false;
-  replace(rt, &producer->tensors[0], result);
-  replace(rt, &epilogue->tensors[epilogue->outputs + input], sp_tensor_retain(output));
+/* Has the producer write straight to contiguous memory of its result's size. Returns false, with nothing
+ * changed, if it reads that memory. */
+static bool redirect(Pass *pass, SpGraphStep *producer, const SpTensor *to) {
+  SpTensor *output = sp_view(pass->rt, to, producer->tensors[0]->rank, producer->tensors[0]->shape);
+  pass->failed |= !output;
+  if (!output || !spares_inputs(&output, 1, producer)) {
+    sp_tensor_release(pass->rt, output);
+    return false;
+  }
+  take_back(pass, producer);
+  replace(pass->rt, &producer->tensors[0], output);
   return true;
 }
 
-/* Which input of this step comes from an operator that can run it as its epilogue, or -1. */
-static int64_t epilogue_input(const SpGraphStep *step) {
-  if (step->op || !sp_is_whole(step->tensors[0])) return -1;
-  for (int64_t i = 0; i < step->outputs; i++)
-    if (sp_buffer_of(step->tensors[i])->writes > 1) return -1;
-  for (int64_t i = step->inputs - 1; i >= 0; i--) {
-    const SpGraphStep *producer = sole_producer(step, sp_inputs_of(step)[i]);
-    if (producer && producer->op && producer->op->runs_epilogue && !producer->op->updates_first_input)
-      return i;
-  }
-  return -1;
+/* Returns the step that is to run in the copy's place. */
+static SpGraphStep *skip_copy(Pass *pass, SpGraphStep *copy) {
+  const SpTensor *to = copy->tensors[0], *from = copy->tensors[1];
+  SpGraphStep *producer = is_read_once(from) ? producer_of(copy, from) : NULL;
+  if (!producer || !to->contiguous || to->dtype != from->dtype || !may_put_off(pass, producer) ||
+      !redirect(pass, producer, to))
+    return copy;
+  sp_step_free(pass->rt, copy);
+  return producer;
 }
 
-/* Each producer moves down to just before its epilogue, where that one's other inputs are ready. */
-static bool attach_epilogues(SpRuntime *rt, SpGraph *graph) {
-  SpGraphStep **order = sp_alloc(rt, 2 * graph->steps.count, sizeof(SpGraphStep *));
-  if (!order) return false;
-  bool ok = true;
-  for (int64_t i = 0; i < graph->steps.count; i++) {
-    SpGraphStep *step = order[2 * i + 1] = sp_step_at(graph, i);
-    int64_t input = ok ? epilogue_input(step) : -1;
-    SpGraphStep *producer = order[2 * i] = input < 0 ? NULL : sp_buffer_of(sp_inputs_of(step)[input])->writer;
-    if (!producer) continue;
-    producer->removed = step->is_epilogue = true;
-    ok = share_output(rt, producer, step, input);
+static void merge_step(Pass *pass, SpGraphStep *step) {
+  for (int64_t input = 0; !step->op && input < step->inputs; input++) {
+    SpGraphStep *merged = merge_input(pass, step, input);
+    if (!merged) continue;
+    sp_step_free(pass->rt, step);
+    step = merged;
+    input = -1; /* an input that both read may now have one reader */
   }
-  for (int64_t i = 0, kept = 0; i < 2 * graph->steps.count; i++)
-    if (order[i] && (i % 2 == 0 || !order[i]->removed)) graph->steps.items[kept++] = order[i];
-  for (int64_t i = 0; i < graph->steps.count; i++) sp_step_at(graph, i)->removed = false;
-  sp_free(rt, order);
-  return ok;
+  append(pass, step->op == &sp_copy_operator ? skip_copy(pass, step) : step);
+}
+
+/* The operator that can run this step as its epilogue, on this input. */
+static SpGraphStep *epilogue_producer(const Pass *pass, const SpGraphStep *step, const SpTensor *input) {
+  SpGraphStep *producer = producer_of(step, input);
+  if (!producer || !producer->op || !producer->op->runs_epilogue || !may_put_off(pass, producer) ||
+      !spares_inputs(step->tensors, step->outputs, producer))
+    return NULL;
+  for (int64_t i = step->outputs; i < sp_operand_total(step); i++) {
+    const SpTensor *other = step->tensors[i];
+    if (other && other->storage == input->storage &&
+        (i >= step->outputs + step->inputs || !sp_same_elements(other, input)))
+      return NULL;
+  }
+  return producer;
+}
+
+/* Whether the producer may write to the epilogue's output, for that to work on in place. Not if the epilogue
+ * reads its output, or is a result that might later be put in the place of something that it reads. */
+static bool may_share_output(const SpGraphStep *epilogue, const SpTensor *input) {
+  const SpTensor *output = epilogue->tensors[0];
+  for (int64_t i = epilogue->outputs; i < sp_operand_total(epilogue); i++) {
+    const SpTensor *other = epilogue->tensors[i];
+    if (other && (group_of(other) == group_of(output) ||
+                  (sp_buffer_of(output)->role == SP_RESULT && sp_is_outside(sp_buffer_of(other)) &&
+                   other->count == output->count && other->rank == output->rank)))
+      return false;
+  }
+  return is_read_once(input) && output->dtype == input->dtype;
+}
+
+static void attach_epilogue(Pass *pass, SpGraphStep *step) {
+  SpGraphStep *latest = NULL;
+  SpTensor **input = NULL;
+  for (int64_t i = 0; !step->op && step->tensors[0]->contiguous && i < step->inputs; i++) {
+    SpGraphStep *producer = epilogue_producer(pass, step, sp_inputs_of(step)[i]);
+    if (!producer || (latest && latest->place > producer->place)) continue;
+    latest = producer;
+    input = &step->tensors[step->outputs + i];
+  }
+  if (latest) {
+    if (may_share_output(step, *input) && redirect(pass, latest, step->tensors[0])) {
+      replace(pass->rt, input, sp_tensor_retain(step->tensors[0]));
+      sp_buffer_of(*input)->reads++;
+    } else {
+      take_back(pass, latest);
+    }
+    append(pass, latest);
+    step->is_epilogue = true;
+  }
+  append(pass, step);
+}
+
+static bool run_pass(SpRuntime *rt, SpGraph *graph, void (*add)(Pass *pass, SpGraphStep *step)) {
+  Pass pass = {.rt = rt, .steps = sp_alloc(rt, 2 * graph->steps.count, sizeof(void *))};
+  if (!pass.steps) return false;
+  for (int64_t i = 0; i < graph->steps.count; i++) add(&pass, sp_step_at(graph, i));
+  keep_steps(graph, pass.steps, pass.count);
+  sp_free(rt, pass.steps);
+  return !pass.failed;
 }
 
 bool sp_fuse(SpRuntime *rt, SpGraph *graph) {
   drop_dead_steps(rt, graph);
-  merge_elementwise(rt, graph);
-  return attach_epilogues(rt, graph);
+  return run_pass(rt, graph, merge_step) && run_pass(rt, graph, attach_epilogue);
 }

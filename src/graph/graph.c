@@ -1,5 +1,16 @@
 #include "graph/graph.h"
 
+/* The host may lend the same bytes twice, so all lent memory counts as one. */
+static bool capture(SpRuntime *rt, SpGraph *graph, SpBuffer *buffer, SpStorage *storage) {
+  buffer->storage.data = storage->data;
+  buffer->captured = sp_tensor_over(rt, storage, SP_U8, &(SpGeometry){1, 0, {storage->bytes}, {1}});
+  for (int64_t i = 0; storage->lent && i < graph->captured.count && buffer->group == buffer; i++) {
+    SpBuffer *earlier = graph->captured.items[i];
+    if (earlier->captured->storage->lent) buffer->group = earlier;
+  }
+  return buffer->captured && sp_list_add(rt, &graph->captured, buffer);
+}
+
 SpBuffer *sp_add_buffer(SpRuntime *rt, SpGraph *graph, SpBufferRole role, int64_t bytes,
                         SpStorage *captured) {
   SpBuffer *buffer = sp_alloc(rt, 1, sizeof *buffer);
@@ -7,14 +18,13 @@ SpBuffer *sp_add_buffer(SpRuntime *rt, SpGraph *graph, SpBufferRole role, int64_
     sp_free(rt, buffer);
     return NULL;
   }
-  *buffer = (SpBuffer){.storage = {.references = 1, .bytes = bytes, .data = captured ? captured->data : NULL},
+  *buffer = (SpBuffer){.storage = {.references = 1, .bytes = bytes, .buffer = buffer},
                        .role = role,
                        .number = graph->buffers.count - 1,
-                       .captured = captured,
+                       .group = buffer,
+                       .alignment = 1,
                        .offset = -1};
-  if (!captured) return buffer;
-  captured->references++;
-  return sp_list_add(rt, &graph->captured, buffer) ? buffer : NULL;
+  return !captured || capture(rt, graph, buffer, captured) ? buffer : NULL;
 }
 
 SpTensor *sp_view_of_buffer(SpRuntime *rt, SpBuffer *buffer, const SpTensor *like) {
@@ -79,6 +89,22 @@ bool sp_add_copy(SpRuntime *rt, SpGraph *graph, SpTensor *to, SpTensor *from) {
   return true;
 }
 
+int64_t sp_graph_bytes(const SpGraph *graph) {
+  int64_t bytes = graph->buffers.count * (int64_t)sizeof(SpBuffer);
+  for (int64_t i = 0; i < graph->steps.count; i++) {
+    const SpGraphStep *step = sp_step_at(graph, i);
+    bytes += (int64_t)(sizeof *step + step->attribute_bytes) +
+             sp_operand_total(step) * 2 * (int64_t)sizeof(SpTensor);
+  }
+  /* Memory that the graph alone may be keeping. */
+  for (int64_t i = 0; i < graph->buffers.count; i++) {
+    const SpBuffer *buffer = graph->buffers.items[i];
+    if (buffer->captured && (buffer->is_literal || buffer->role == SP_ARGUMENT))
+      bytes += sp_byte_count(buffer->captured);
+  }
+  return bytes;
+}
+
 void sp_graph_free(SpRuntime *rt, SpGraph *graph) {
   if (!graph) return;
   for (int64_t i = 0; i < graph->steps.count; i++) sp_step_free(rt, sp_step_at(graph, i));
@@ -86,7 +112,7 @@ void sp_graph_free(SpRuntime *rt, SpGraph *graph) {
   sp_release_list(rt, &graph->results);
   for (int64_t i = 0; i < graph->buffers.count; i++) {
     SpBuffer *buffer = graph->buffers.items[i];
-    sp_storage_release(rt, buffer->captured);
+    sp_tensor_release(rt, buffer->captured);
     sp_free(rt, buffer);
   }
   sp_free(rt, graph->steps.items);

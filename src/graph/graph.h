@@ -2,7 +2,8 @@
  *
  *   trace.h    traces the function into a graph
  *   fuse.h     drops dead steps, merges elementwise ones, and attaches them to the step before
- *   plan.h     copies the graph for given strides (specialize.h), plans each step, and lays out an arena
+ *   fit.h      says whether the graph is right for given arguments
+ *   plan.h     copies the graph for their strides (specialize.h), plans each step, and lays out an arena
  *   run.h      points the buffers at memory, and runs the steps
  */
 #ifndef SP_GRAPH_GRAPH_H
@@ -17,21 +18,45 @@
 
 typedef enum { SP_TEMPORARY, SP_ARGUMENT, SP_CAPTURED, SP_RESULT } SpBufferRole;
 
+/* How an argument reaches the function, from what serves the most calls to what serves the fewest. */
+typedef enum {
+  SP_AS_CONTIGUOUS, /* a stand-in that serves any strides, unless the buffer's `strides_matter` */
+  SP_WITH_STRIDES,  /* a stand-in with the argument's strides */
+  SP_AS_ITSELF,     /* no stand-in: the tensor is captured */
+} SpPassing;
+
 /* The storage of a graph's tensors. It has no memory until the graph runs, unless it is captured. */
-typedef struct {
+typedef struct SpBuffer {
   SpStorage storage;
   SpBufferRole role;
-  int64_t number;      /* its place among the graph's buffers */
-  SpStorage *captured; /* a reference */
-  SpStorage *original; /* while tracing: what the script's tensors view, if it still has any */
+  int64_t number;     /* its place among the graph's buffers */
+  SpTensor *captured; /* a reference: all of the storage as bytes, or an argument that is passed as itself */
+  struct SpBuffer *group; /* itself, or the one that counts the uses of several that may be the same memory */
+
+  /* Of an argument. */
+  SpPassing passing;
+  bool strides_matter; /* a write reaches it, or would if a reshape of it were a view */
+  int alignment;       /* the size of the widest element that it is viewed as */
+
+  /* While the trace is open. */
+  SpStorage *original; /* a reference to what the script's tensors view */
+  SpTensor *as_number; /* a reference, if it holds a run-time number */
+  bool is_literal;     /* captured, but made by the function, so each run starts from the same values */
+  bool is_returned;    /* by the function, or by a compiled one inside it */
 
   /* From sp_count_uses. */
   int64_t reads, writes;
-  struct SpGraphStep *writer; /* the last */
+
+  /* In a pass, which goes through the steps in order. */
+  bool needed, dropped;
+  int64_t reads_so_far;
+  struct SpGraphStep *writer; /* the latest */
 
   /* In a plan. */
-  int64_t first_time, write_time, last_time; /* of its first use, its last write and its last use */
-  int64_t offset;                            /* of a temporary in the arena, or -1 before it has a place */
+  struct SpGraphStep *first_user, *last_user;
+  bool last_use_is_shared;          /* by several steps that run together */
+  int64_t write_time, rewrite_time; /* of its last write and its second, or 0 */
+  int64_t offset;                   /* of a temporary in the arena, or -1 before it has a place */
 } SpBuffer;
 
 typedef struct SpGraphStep {
@@ -41,7 +66,7 @@ typedef struct SpGraphStep {
   int64_t outputs, inputs, number_count;
   SpScalar *numbers; /* the program's literals */
   bool is_epilogue;  /* of the step before */
-  bool removed;      /* by the pass under way */
+  int64_t place;     /* in the list that a pass is making */
 
   /* In a plan. Steps that run together have one time, and if elementwise, are the jobs of one batch. */
   int64_t time, scratch_offset, job;
@@ -50,14 +75,16 @@ typedef struct SpGraphStep {
   bool has_traced_numbers;
 
   /* References to the outputs, the inputs, and for each number that is no literal its rank-0 tensor. Any but
-   * an output may be NULL. */
+   * an output may be NULL. While the trace is open they are the script's tensors, and then views of buffers.
+   */
   SpTensor *tensors[];
 } SpGraphStep;
 
 typedef struct {
   SpList steps, buffers;
   SpList captured;           /* some of the buffers */
-  SpList arguments, results; /* references to tensors, each the whole of its buffer */
+  SpList arguments, results; /* references to tensors, each with a buffer of its own */
+  bool writes_outside;       /* to an argument or a captured tensor */
 
   /* In a plan. */
   int threads;
@@ -66,12 +93,21 @@ typedef struct {
   char *arena;               /* where the temporaries point at present */
 } SpGraph;
 
-static inline SpBuffer *sp_buffer_of(const SpTensor *tensor) { return (SpBuffer *)tensor->storage; }
+static inline SpBuffer *sp_buffer_of(const SpTensor *tensor) { return tensor->storage->buffer; }
 static inline SpGraphStep *sp_step_at(const SpGraph *graph, int64_t index) {
   return graph->steps.items[index];
 }
 static inline int64_t sp_operand_total(const SpGraphStep *step) {
   return step->outputs + step->inputs + step->number_count;
+}
+
+/* How many of its tensors, from the first on, a step writes. */
+static inline int64_t sp_written_count(const SpGraphStep *step) {
+  return step->outputs + (step->op && step->op->updates_first_input);
+}
+
+static inline bool sp_is_outside(const SpBuffer *buffer) {
+  return buffer->role == SP_ARGUMENT || buffer->role == SP_CAPTURED;
 }
 
 static inline SpTensor *const *sp_inputs_of(const SpGraphStep *step) { return step->tensors + step->outputs; }
@@ -104,11 +140,14 @@ extern const SpOperator sp_copy_operator;
 bool sp_add_step(SpRuntime *rt, SpGraph *graph, SpGraphStep *step);
 bool sp_add_copy(SpRuntime *rt, SpGraph *graph, SpTensor *to, SpTensor *from);
 
-/* Counts each buffer's reads and writes. */
+/* Counts each buffer's reads and writes, and clears what a pass has noted on it. */
 void sp_count_uses(SpGraph *graph);
 
 /* Adds a step's reads to those counts, or with `sign` -1 takes them off. */
 void sp_count_reads(const SpGraphStep *step, int sign);
+
+/* About how much memory a graph takes that has not been planned. */
+int64_t sp_graph_bytes(const SpGraph *graph);
 
 /* Takes NULL too. */
 void sp_graph_free(SpRuntime *rt, SpGraph *graph);

@@ -6,13 +6,23 @@
 #include "graph/arena.h"
 #include "graph/specialize.h"
 
+static int64_t last_time(const SpBuffer *buffer) { return buffer->last_user ? buffer->last_user->time : 0; }
+
 static bool joins_batch(const SpGraphStep *step, const SpGraphStep *before) {
   if (step->op || !before || before->op || before->is_epilogue) return false;
   for (int64_t i = 0; i < sp_operand_total(step); i++) {
-    const SpBuffer *buffer = step->tensors[i] ? sp_buffer_of(step->tensors[i]) : NULL;
-    if (buffer && (i < step->outputs ? buffer->last_time : buffer->write_time) == before->time) return false;
+    const SpBuffer *buffer = step->tensors[i] ? sp_buffer_of(step->tensors[i])->group : NULL;
+    if (buffer && (i < step->outputs ? last_time(buffer) : buffer->write_time) == before->time) return false;
   }
   return true;
+}
+
+static void note_use(SpBuffer *buffer, SpGraphStep *step, bool writes) {
+  if (!buffer->first_user) buffer->first_user = step;
+  if (buffer->last_user != step) buffer->last_use_is_shared = last_time(buffer) == step->time;
+  buffer->last_user = step;
+  if (writes && buffer->write_time && !buffer->rewrite_time) buffer->rewrite_time = step->time;
+  if (writes) buffer->write_time = step->time;
 }
 
 static void schedule(SpGraph *plan) {
@@ -21,13 +31,12 @@ static void schedule(SpGraph *plan) {
     SpGraphStep *step = sp_step_at(plan, i);
     if (!step->is_epilogue && !joins_batch(step, before)) time++;
     step->time = time;
-    if (step->op && step->op != &sp_copy_operator) plan->last_failure_time = time;
+    if (step->op && step->op->can_fail) plan->last_failure_time = time;
     for (int64_t k = 0; k < sp_operand_total(step); k++) {
       if (!step->tensors[k]) continue;
       SpBuffer *buffer = sp_buffer_of(step->tensors[k]);
-      if (!buffer->first_time) buffer->first_time = time;
-      if (k < step->outputs) buffer->write_time = time;
-      buffer->last_time = time;
+      note_use(buffer, step, k < sp_written_count(step));
+      if (buffer->group != buffer) note_use(buffer->group, step, k < sp_written_count(step));
       step->has_traced_numbers |= k >= step->outputs + step->inputs;
     }
   }
@@ -53,8 +62,10 @@ static bool plan_elementwise(SpRuntime *rt, SpGraphStep *step, const SpGraphStep
     if (!step->batch) return false;
     *step->batch = (SpBatch){.rt = rt, .by_ranges = step->is_epilogue, .numbers_change = true};
   }
-  for (int64_t i = 0; i < step->outputs; i++)
-    step->batch->in_place |= sp_buffer_of(step->tensors[i])->writes > 1;
+  for (int64_t i = 0; i < step->outputs; i++) {
+    const SpBuffer *buffer = sp_buffer_of(step->tensors[i]);
+    step->batch->in_place |= buffer->writes > 1 || sp_is_outside(buffer);
+  }
   SpProgram *program = program_of(rt, step);
   if (!program || !sp_batch_add(step->batch, program, step->tensors, step->numbers, 0)) return false;
   return (after && after->time == step->time) || sp_batch_plan(step->batch);
@@ -79,9 +90,9 @@ static bool plan_step(SpRuntime *rt, SpGraph *plan, int64_t index) {
 
 static void take_places(SpArenaLayout *layout, SpGraphStep *step) {
   step->scratch_offset = sp_arena_take(layout, step->call.scratch_bytes);
-  for (int64_t i = 0; i < step->outputs; i++) {
-    SpBuffer *buffer = sp_buffer_of(step->tensors[i]);
-    if (buffer->role == SP_TEMPORARY && buffer->offset < 0)
+  for (int64_t i = 0; i < sp_operand_total(step); i++) {
+    SpBuffer *buffer = step->tensors[i] ? sp_buffer_of(step->tensors[i]) : NULL;
+    if (buffer && buffer->role == SP_TEMPORARY && buffer->offset < 0)
       buffer->offset = sp_arena_take(layout, buffer->storage.bytes);
   }
 }
@@ -90,9 +101,9 @@ static void give_back_places(SpArenaLayout *layout, const SpGraphStep *step) {
   sp_arena_give_back(layout, step->scratch_offset, step->call.scratch_bytes);
   for (int64_t i = 0; i < sp_operand_total(step); i++) {
     SpBuffer *buffer = step->tensors[i] ? sp_buffer_of(step->tensors[i]) : NULL;
-    if (!buffer || buffer->role != SP_TEMPORARY || buffer->last_time != step->time) continue;
+    if (!buffer || buffer->role != SP_TEMPORARY || buffer->last_user != step) continue;
     sp_arena_give_back(layout, buffer->offset, buffer->storage.bytes);
-    buffer->last_time = 0;
+    buffer->last_user = NULL;
   }
 }
 
@@ -120,14 +131,6 @@ SpGraph *sp_plan_graph(SpRuntime *rt, const SpGraph *graph, SpTensor *const *arg
   if (ok && lay_out_arena(rt, plan)) return plan;
   sp_graph_free(rt, plan);
   return NULL;
-}
-
-bool sp_graph_takes(const SpGraph *graph, SpTensor *const *arguments) {
-  for (int64_t i = 0; i < graph->arguments.count; i++) {
-    const SpTensor *traced = graph->arguments.items[i];
-    if (traced->dtype != arguments[i]->dtype || !sp_same_shape(traced, arguments[i])) return false;
-  }
-  return true;
 }
 
 bool sp_plan_takes(const SpRuntime *rt, const SpGraph *plan, SpTensor *const *arguments) {

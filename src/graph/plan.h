@@ -9,10 +9,7 @@
  * failure. */
 SpGraph *sp_plan_graph(SpRuntime *rt, const SpGraph *graph, SpTensor *const *arguments);
 
-/* Whether arguments have the types and shapes that a graph was traced for. */
-bool sp_graph_takes(const SpGraph *graph, SpTensor *const *arguments);
-
-/* Whether a plan of such a graph is also for their strides and the present thread count. */
+/* Whether a plan of a graph that takes these arguments is for their strides and the present thread count. */
 bool sp_plan_takes(const SpRuntime *rt, const SpGraph *plan, SpTensor *const *arguments);
 
 /* A line for each step, and the size of the arena. */

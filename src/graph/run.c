@@ -1,8 +1,4 @@
 #include "graph/run.h"
-#include "ops/elementwise/eager.h"
-#include "ops/elementwise/rules.h"
-#include "tensor/copy/copy.h"
-#include "tensor/overlap.h"
 #include "tensor/write.h"
 
 static bool bind_arena(SpRuntime *rt, SpGraph *plan, SpArena *arena) {
@@ -27,8 +23,19 @@ static void bind_tensors(const SpList *planned, SpTensor *const *actual) {
     ((SpTensor *)planned->items[i])->storage->data = sp_data(actual[i]);
 }
 
-static SpStorage *captured_at(const SpGraph *plan, int64_t index) {
-  return ((SpBuffer *)plan->captured.items[index])->captured;
+static bool pass_barrier(SpRuntime *rt, const SpGraph *plan, SpTensor *const *arguments) {
+  if (!plan->writes_outside && !rt->revoked_count) return true;
+  for (int64_t i = 0; i < plan->captured.count; i++) {
+    const SpBuffer *buffer = plan->captured.items[i];
+    if (buffer->captured->storage->revoked)
+      return sp_fail(rt, "the host has revoked a captured tensor's memory");
+    if (buffer->writes && !sp_will_write(rt, buffer->captured)) return false;
+  }
+  for (int64_t i = 0; i < plan->arguments.count; i++) {
+    bool written = sp_buffer_of(plan->arguments.items[i])->writes > 0;
+    if (!(written ? sp_will_write(rt, arguments[i]) : sp_check_usable(rt, arguments[i]))) return false;
+  }
+  return true;
 }
 
 static void load_numbers(SpGraphStep *step) {
@@ -39,11 +46,9 @@ static void load_numbers(SpGraphStep *step) {
   sp_batch_set_numbers(step->batch, step->job, step->numbers);
 }
 
-static bool run_steps(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
-                      SpTensor *const *results) {
-  for (int64_t i = 0; rt->revoked_count && i < plan->captured.count; i++)
-    if (captured_at(plan, i)->revoked) return sp_fail(rt, "the host has revoked a captured tensor's memory");
-  if (!bind_arena(rt, plan, arena)) return false;
+bool sp_run_steps(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
+                  SpTensor *const *results) {
+  if (!pass_barrier(rt, plan, arguments) || !bind_arena(rt, plan, arena)) return false;
   bind_tensors(&plan->arguments, arguments);
   bind_tensors(&plan->results, results);
   for (int64_t i = 0; i < plan->steps.count; i++) {
@@ -59,7 +64,7 @@ static bool run_steps(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *co
   return true;
 }
 
-static SpTensor *new_result(SpRuntime *rt, const SpGraph *plan, int64_t index) {
+SpTensor *sp_new_result(SpRuntime *rt, const SpGraph *plan, int64_t index) {
   const SpTensor *like = plan->results.items[index];
   return sp_tensor_new(rt, like->dtype, like->rank, like->shape);
 }
@@ -67,88 +72,11 @@ static SpTensor *new_result(SpRuntime *rt, const SpGraph *plan, int64_t index) {
 bool sp_run_plan(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
                  SpTensor **results) {
   int64_t made = 0;
-  while (made < plan->results.count && (results[made] = new_result(rt, plan, made))) made++;
-  if (made == plan->results.count && run_steps(rt, plan, arena, arguments, results)) return true;
+  while (made < plan->results.count && (results[made] = sp_new_result(rt, plan, made))) made++;
+  if (made == plan->results.count && sp_run_steps(rt, plan, arena, arguments, results)) return true;
   while (made > 0) {
     sp_tensor_release(rt, results[--made]);
     results[made] = NULL;
   }
   return false;
-}
-
-/* Marks the storages that the plan reads, and returns the mark. */
-static uint64_t mark_inputs(SpRuntime *rt, const SpGraph *plan, SpTensor *const *arguments) {
-  uint64_t read = ++rt->last_epoch;
-  for (int64_t i = 0; i < plan->arguments.count; i++) arguments[i]->storage->epoch = read;
-  for (int64_t i = 0; i < plan->captured.count; i++) captured_at(plan, i)->epoch = read;
-  return read;
-}
-
-static bool may_be_read(const SpGraph *plan, SpTensor *const *arguments, const SpTensor *out, uint64_t read) {
-  if (out->storage->epoch == read) return true;
-  if (!out->storage->lent) return false;
-  /* Another lent storage may cover the same bytes. */
-  for (int64_t i = 0; i < plan->arguments.count; i++)
-    if (sp_may_overlap(arguments[i], out)) return true;
-  for (int64_t i = 0; i < plan->captured.count; i++)
-    if (captured_at(plan, i)->lent) return true;
-  return false;
-}
-
-static bool can_write_directly(const SpGraph *plan, int64_t index, const SpTensor *out) {
-  const SpTensor *result = plan->results.items[index];
-  return out->contiguous && sp_buffer_of(result)->first_time >= plan->last_failure_time;
-}
-
-static bool check_destinations(SpRuntime *rt, const SpGraph *plan, SpTensor *const *destinations,
-                               int64_t *culprit) {
-  for (int64_t i = 0; i < plan->results.count; i++) {
-    const SpTensor *result = plan->results.items[i], *out = destinations[i];
-    if (sp_check_shape(rt, out, result->rank, result->shape) &&
-        sp_check_storable(rt, result->dtype, out->dtype) && sp_will_write(rt, out))
-      continue;
-    *culprit = i;
-    return false;
-  }
-  return true;
-}
-
-/* Where each result is computed: in its destination, or else in new memory. The batch gets the copies from
- * there, unless they are plain ones that cannot fail. */
-static bool choose_outputs(SpBatch *copies, const SpGraph *plan, SpTensor *const *arguments,
-                           SpTensor *const *destinations, SpTensor **outputs) {
-  SpRuntime *rt = copies->rt;
-  int64_t overlapping = -1;
-  if (!sp_find_overlap(rt, destinations, plan->results.count, &overlapping)) return false;
-  bool plain = overlapping < 0;
-  for (int64_t i = 0; i < plan->results.count; i++)
-    plain &= destinations[i]->dtype == ((SpTensor *)plan->results.items[i])->dtype;
-  uint64_t read = mark_inputs(rt, plan, arguments);
-  for (int64_t i = 0; i < plan->results.count; i++) {
-    SpTensor *out = destinations[i];
-    bool direct = plain && can_write_directly(plan, i, out) && !may_be_read(plan, arguments, out, read);
-    outputs[i] = direct ? sp_tensor_retain(out) : new_result(rt, plan, i);
-    if (!outputs[i] || (!plain && !sp_batch_add_copy(copies, out, outputs[i], i))) return false;
-  }
-  return true;
-}
-
-bool sp_run_plan_into(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
-                      SpTensor *const *destinations, int64_t *culprit) {
-  *culprit = -1;
-  if (!check_destinations(rt, plan, destinations, culprit)) return false;
-  SpTensor **outputs = sp_alloc_zeroed(rt, plan->results.count, sizeof(SpTensor *));
-  if (!outputs) return false;
-  SpBatch copies = {.rt = rt, .in_place = true, .failed_label = -1};
-  bool ok = choose_outputs(&copies, plan, arguments, destinations, outputs) &&
-            run_steps(rt, plan, arena, arguments, outputs) && sp_batch_run(&copies);
-  *culprit = copies.failed_label;
-  for (int64_t i = 0; i < plan->results.count; i++) {
-    if (ok && copies.job_count == 0 && outputs[i] != destinations[i])
-      sp_copy(rt, destinations[i], outputs[i]);
-    sp_tensor_release(rt, outputs[i]);
-  }
-  sp_batch_clear(&copies);
-  sp_free(rt, outputs);
-  return ok;
 }

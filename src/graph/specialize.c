@@ -65,7 +65,8 @@ static SpTensor *moved_view(SpRuntime *rt, SpGraph *copy, Target *targets, const
   const SpBuffer *buffer = sp_buffer_of(view);
   Target *target = &targets[buffer->number];
   if (!target->buffer)
-    target->buffer = sp_add_buffer(rt, copy, buffer->role, buffer->storage.bytes, buffer->captured);
+    target->buffer = sp_add_buffer(rt, copy, buffer->role, buffer->storage.bytes,
+                                   buffer->captured ? buffer->captured->storage : NULL);
   if (!target->buffer) return NULL;
   SpGeometry geometry;
   if (!target->strided || !restride(view, target->strided, &geometry)) sp_geometry_of(view, &geometry);
@@ -82,9 +83,11 @@ static bool copy_step(SpRuntime *rt, SpGraph *copy, Target *targets, const SpGra
 
 static bool copy_graph(SpRuntime *rt, SpGraph *copy, Target *targets, const SpGraph *graph,
                        SpTensor *const *arguments) {
-  for (int64_t i = 0; i < graph->arguments.count; i++)
-    if (!arguments[i]->contiguous)
-      targets[sp_buffer_of(graph->arguments.items[i])->number].strided = arguments[i];
+  for (int64_t i = 0; i < graph->arguments.count; i++) {
+    const SpBuffer *buffer = sp_buffer_of(graph->arguments.items[i]);
+    if (!arguments[i]->contiguous && buffer->passing == SP_AS_CONTIGUOUS)
+      targets[buffer->number].strided = arguments[i];
+  }
   find_copied_arguments(graph, targets);
   bool ok = true;
   for (int64_t i = 0; ok && i < graph->arguments.count; i++)

@@ -1,4 +1,5 @@
 #include "io/path.h"
+#include "tensor/tensor.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 
 bool sp_check_path(SpRuntime *rt, SpString path) {
   if (rt->files_forbidden) return sp_fail(rt, "the host has forbidden access to files");
+  if (!sp_check_has_values(rt)) return false;
   if (path.length == 0) return sp_fail(rt, "the path is empty");
   if (memchr(path.bytes, 0, path.length))
     return sp_fail(rt, "the path %s has a zero byte (sp.decode reads a file's contents)",

@@ -1,4 +1,5 @@
 #include "kernel/pick.h"
+#include "base/minifloat.h"
 #include "base/thresholds.h"
 #include "kernel/copy.h"
 
@@ -84,6 +85,59 @@ static void pick(const SpPickBlock *block, char *to, const char *from, const cha
     pick_any(*block, to, from, indices, 32, false);
 }
 
+SP_SPECIALISED void add_value(void *to, const void *from, int64_t i, SpDtype dtype) {
+  uint16_t *halves = to;
+  const uint16_t *others = from;
+  switch (dtype) {
+  case SP_F64: ((double *)to)[i] += ((const double *)from)[i]; break;
+  case SP_F32: ((float *)to)[i] += ((const float *)from)[i]; break;
+  case SP_F16: halves[i] = sp_to_f16(sp_from_f16(halves[i]) + sp_from_f16(others[i])); break;
+  case SP_BF16: halves[i] = sp_to_bf16(sp_from_bf16(halves[i]) + sp_from_bf16(others[i])); break;
+  case SP_I64: ((uint64_t *)to)[i] += ((const uint64_t *)from)[i]; break;
+  case SP_I32: ((uint32_t *)to)[i] += ((const uint32_t *)from)[i]; break;
+  case SP_I16: halves[i] += others[i]; break;
+  case SP_BOOL: ((uint8_t *)to)[i] = (((uint8_t *)to)[i] | ((const uint8_t *)from)[i]) != 0; break;
+  default: ((uint8_t *)to)[i] += ((const uint8_t *)from)[i];
+  }
+}
+
+SP_SPECIALISED void add_elements(SpPickBlock b, char *to, const char *from, const char *indices,
+                                 SpDtype dtype, int64_t values) {
+  for (int64_t row = 0; row < b.rows; row++) {
+    for (int64_t i = 0; i < b.length; i++) {
+      int64_t index = *(const int64_t *)(indices + row * b.pitch[2] + i * b.step[2]);
+      index += index < 0 ? b.size : -1;
+      char *sums = to + (row * b.pitch[0] + i * b.step[0] + index * b.scale[0]);
+      const char *terms = from + (row * b.pitch[1] + i * b.step[1]);
+      SP_SIMD
+      for (int64_t k = 0; k < values; k++) add_value(sums, terms, k, dtype);
+    }
+  }
+}
+
+SP_SPECIALISED void add_as(const SpPickBlock *block, char *to, const char *from, const char *indices,
+                           SpDtype dtype) {
+  int64_t values = block->width / sp_dtype_size(dtype);
+  if (values == 1)
+    add_elements(*block, to, from, indices, dtype, 1);
+  else
+    add_elements(*block, to, from, indices, dtype, values);
+}
+
+static void add(const SpPickBlock *block, char *to, const char *from, const char *indices, SpDtype dtype) {
+  switch (dtype) {
+  case SP_F64: add_as(block, to, from, indices, SP_F64); break;
+  case SP_F32: add_as(block, to, from, indices, SP_F32); break;
+  case SP_F16: add_as(block, to, from, indices, SP_F16); break;
+  case SP_BF16: add_as(block, to, from, indices, SP_BF16); break;
+  case SP_I64: add_as(block, to, from, indices, SP_I64); break;
+  case SP_I32: add_as(block, to, from, indices, SP_I32); break;
+  case SP_I16: add_as(block, to, from, indices, SP_I16); break;
+  case SP_BOOL: add_as(block, to, from, indices, SP_BOOL); break;
+  default: add_as(block, to, from, indices, SP_U8);
+  }
+}
+
 static int64_t count_true(const uint8_t *mask, int64_t count) {
   int64_t total = 0;
   for (int64_t i = 0; i < count; i++) total += mask[i] != 0;
@@ -107,4 +161,4 @@ static void compress(char *to, const char *from, const uint8_t *mask, int64_t wa
 }
 
 const SpPickKernels SP_FOR_ISA(sp_pick_kernels) = {
-    .classify = classify, .pick = pick, .count_true = count_true, .compress = compress};
+    .classify = classify, .pick = pick, .add = add, .count_true = count_true, .compress = compress};

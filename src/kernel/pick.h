@@ -3,6 +3,7 @@
 #ifndef SP_KERNEL_PICK_H
 #define SP_KERNEL_PICK_H
 
+#include "base/dtype.h"
 #include "kernel/isa.h"
 
 #include <stdbool.h>
@@ -25,6 +26,9 @@ typedef struct {
 
   /* Gathers or scatters, in row-major order. The indices must be in range. */
   void (*pick)(const SpPickBlock *block, char *to, const char *from, const char *indices);
+
+  /* The same, but adds each element's values, of a type that computes, to what is there. */
+  void (*add)(const SpPickBlock *block, char *to, const char *from, const char *indices, SpDtype dtype);
 
   int64_t (*count_true)(const uint8_t *mask, int64_t count);
 

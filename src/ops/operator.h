@@ -64,13 +64,14 @@ typedef struct SpOperator {
    * address of values, and must not depend on their alignment. May be NULL. */
   bool (*plan)(SpRuntime *rt, SpCall *call);
 
-  /* Allocates nothing. Fails only on a bad value, such as an index out of range, and then before it writes.
+  /* Allocates nothing. If `can_fail`, it may refuse a value, such as an index out of range, before it writes.
    * Neither `plan` nor `run` is called if every result is empty, unless `updates_first_input` is set. */
   bool (*run)(SpRuntime *rt, const SpCall *call);
 
   /* Releases what a plan holds, even if `plan` failed halfway. May be NULL. */
   void (*release)(SpRuntime *rt, void *plan);
 
+  bool can_fail;
   bool runs_epilogue; /* `run` gives each finished element to the epilogue, once, and reads it no more */
   bool updates_first_input; /* as a draw advances its generator's state */
 } SpOperator;

@@ -45,7 +45,7 @@ static void move_small(SpRuntime *rt, SpPlan *plan, const SpTensor *out, const S
 /* Both reshapes are ways of seeing the two tensors, so the three stages are one strided copy. */
 static void move(SpRuntime *rt, SpPlan *plan, const SpTensor *out, const SpTensor *input) {
   if (out->count > 0 && out->count <= SP_TINY_COPY_COUNT && out->contiguous && input->contiguous &&
-      !rt->tracer) {
+      !out->storage->stand_in) {
     move_small(rt, plan, out, input);
     return;
   }

@@ -1,6 +1,5 @@
 #include "tensor/equal.h"
 #include "tensor/iterator.h"
-#include "tensor/tracer.h"
 
 static bool same_bytes(const char *a, const char *b, int64_t bytes) {
   return memcmp(a, b, (size_t)bytes) == 0;

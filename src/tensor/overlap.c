@@ -3,19 +3,22 @@
 
 #include <stdlib.h>
 
+static uint64_t address_of(const SpTensor *tensor) {
+  uint64_t start = tensor->storage->stand_in | (uintptr_t)tensor->storage->data;
+  return start + (uint64_t)(tensor->offset * sp_dtype_size(tensor->dtype));
+}
+
 bool sp_same_view(const SpTensor *a, const SpTensor *b) {
   if (a == b) return true;
-  /* Arguments that are tied when a function is traced need not be when it runs. */
-  if (a->storage != b->storage && (a->storage->traced || b->storage->traced)) return false;
-  if (a->dtype != b->dtype || sp_data(a) != sp_data(b) || !sp_same_shape(a, b)) return false;
+  if (a->dtype != b->dtype || address_of(a) != address_of(b) || !sp_same_shape(a, b)) return false;
   for (int d = 0; d < a->rank; d++)
     if (a->shape[d] > 1 && a->strides[d] != b->strides[d]) return false;
   return true;
 }
 
 SpExtent sp_extent(const SpTensor *tensor) {
-  uintptr_t begin = (uintptr_t)sp_data(tensor);
-  return (SpExtent){begin, begin + (uintptr_t)(sp_span(tensor) * sp_dtype_size(tensor->dtype))};
+  uint64_t begin = address_of(tensor);
+  return (SpExtent){begin, begin + (uint64_t)(sp_span(tensor) * sp_dtype_size(tensor->dtype))};
 }
 
 bool sp_may_overlap(const SpTensor *a, const SpTensor *b) {
@@ -63,7 +66,7 @@ static bool claim_bits(uint64_t *bits, uint64_t first, uint64_t count) {
 }
 
 /* One bit stands for `unit` bytes from `origin` on. Dense rows are claimed whole. */
-static bool claim_tensor(uint64_t *bits, uintptr_t origin, uint64_t unit, const SpTensor *tensor) {
+static bool claim_tensor(uint64_t *bits, uint64_t origin, uint64_t unit, const SpTensor *tensor) {
   SpIterator it;
   sp_iterate_tensor(&it, tensor, SP_ALL_DIMENSIONS);
   sp_iterator_sort(&it, 0);
@@ -71,7 +74,7 @@ static bool claim_tensor(uint64_t *bits, uintptr_t origin, uint64_t unit, const 
   SpPosition at;
   for (sp_iterator_seek(&it, &at, 0); at.element < it.count;) {
     SpRuns run = sp_iterator_run(&it, &at, max_length);
-    uintptr_t address = (uintptr_t)(sp_data(tensor) + sp_iterator_offset(&it, &at, 0) * size);
+    uint64_t address = address_of(tensor) + (uint64_t)(sp_iterator_offset(&it, &at, 0) * size);
     if (!claim_bits(bits, (address - origin) / unit, (uint64_t)(run.length * size) / unit)) return false;
     sp_iterator_advance(&it, &at, run);
   }
@@ -80,7 +83,7 @@ static bool claim_tensor(uint64_t *bits, uintptr_t origin, uint64_t unit, const 
 
 /* Decides for tensors whose extents meet, such as the columns of one matrix, by marking their memory. */
 static bool search_cluster(SpRuntime *rt, SpTensor *const *tensors, const Span *spans, int64_t count,
-                           uintptr_t end, int64_t *culprit) {
+                           uint64_t end, int64_t *culprit) {
   if (count == 1 && is_plainly_distinct(tensors[spans->index])) return true;
   int64_t unit = 8;
   for (int64_t i = 0; i < count; i++) unit = sp_min(unit, sp_dtype_size(tensors[spans[i].index]->dtype));
@@ -118,7 +121,7 @@ bool sp_find_overlap(SpRuntime *rt, SpTensor *const *tensors, int64_t count, int
   qsort(spans, (size_t)filled, sizeof *spans, by_address);
   bool ok = true;
   for (int64_t first = 0, next = 0; ok && *culprit < 0 && first < filled; first = next) {
-    uintptr_t end = spans[first].extent.end;
+    uint64_t end = spans[first].extent.end;
     for (next = first + 1; next < filled && spans[next].extent.begin < end; next++)
       if (spans[next].extent.end > end) end = spans[next].extent.end;
     ok = search_cluster(rt, tensors, spans + first, next - first, end, culprit);
@@ -127,8 +130,33 @@ bool sp_find_overlap(SpRuntime *rt, SpTensor *const *tensors, int64_t count, int
   return ok;
 }
 
+bool sp_each_meeting(SpRuntime *rt, SpTensor *const *tensors, int64_t count,
+                     void (*visit)(void *context, int64_t lower, int64_t higher), void *context) {
+  uint64_t once = ++rt->last_epoch, again = ++rt->last_epoch;
+  bool any_shared = false;
+  for (int64_t i = 0; i < count; i++) {
+    SpStorage *storage = tensors[i]->storage;
+    storage->epoch = storage->lent || storage->epoch >= once ? again : once;
+    any_shared |= storage->epoch == again;
+  }
+  if (!any_shared) return true;
+
+  Span *spans = sp_alloc(rt, count, sizeof *spans);
+  if (!spans) return false;
+  int64_t filled = 0;
+  for (int64_t i = 0; i < count; i++)
+    if (tensors[i]->count > 0 && tensors[i]->storage->epoch == again)
+      spans[filled++] = (Span){sp_extent(tensors[i]), i};
+  qsort(spans, (size_t)filled, sizeof *spans, by_address);
+  for (const Span *a = spans; a < spans + filled; a++)
+    for (const Span *b = a + 1; b < spans + filled && b->extent.begin < a->extent.end; b++)
+      visit(context, sp_min(a->index, b->index), sp_max(a->index, b->index));
+  sp_free(rt, spans);
+  return true;
+}
+
 static uint64_t hash_view(const SpTensor *tensor) {
-  uint64_t hash = (uintptr_t)sp_data(tensor);
+  uint64_t hash = address_of(tensor);
   for (int d = 0; d < tensor->rank; d++) {
     int64_t stride = tensor->shape[d] > 1 ? tensor->strides[d] : 0;
     hash = (hash * 1000003 + (uint64_t)tensor->shape[d]) * 1000003 + (uint64_t)stride;

@@ -1,7 +1,6 @@
 #include "tensor/storage.h"
 #include "base/checked.h"
 #include "base/text.h"
-#include "tensor/tracer.h"
 
 #include <inttypes.h>
 
@@ -48,7 +47,6 @@ SpStorage *sp_storage_new(SpRuntime *rt, int64_t bytes, const SpDevice *device) 
   char *end = (char *)(storage + 1);
   *storage = (SpStorage){
       .references = 1, .data = end + -(uintptr_t)end % ALIGNMENT, .bytes = bytes, .release = release_own};
-  if (rt->tracer) storage->trace = rt->tracer->serial;
   count_live(rt, bytes);
   return storage;
 }
@@ -64,7 +62,6 @@ SpStorage *sp_storage_wrap(SpRuntime *rt, void *data, int64_t bytes,
 void sp_storage_release(SpRuntime *rt, SpStorage *storage) {
   if (!storage || --storage->references > 0) return;
   rt->revoked_count -= storage->revoked;
-  if (storage->traced) *storage->traced = NULL;
   if (storage->release) storage->release(rt, storage);
   sp_free(rt, storage);
 }

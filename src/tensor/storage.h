@@ -9,6 +9,7 @@ typedef struct SpPendingRead {
   struct SpPendingRead *next, **link; /* `link` is what points to it, or NULL outside any list */
   struct SpTensor *tensor;            /* a reference */
   int64_t writes_passed;
+  const struct SpTracer *tracer; /* under which it was recorded, or NULL */
 } SpPendingRead;
 
 typedef struct SpStorage {
@@ -29,8 +30,8 @@ typedef struct SpStorage {
   uint64_t epoch; /* the last search that met this storage, */
   int64_t note;   /* and what that search wrote down */
 
-  uint64_t trace;            /* the serial of the trace during which it was made, or 0 */
-  struct SpStorage **traced; /* the tracer's weak pointer to it, which is cleared when it goes */
+  uint64_t stand_in;       /* 0, unless it is one and so has no `data`: then an address that no memory has */
+  struct SpBuffer *buffer; /* what it is in a graph */
 } SpStorage;
 
 /* Each returns one reference, or NULL. New memory is uninitialised. */

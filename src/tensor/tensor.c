@@ -1,4 +1,5 @@
 #include "tensor/tensor.h"
+#include "tensor/tracer.h"
 
 #include <inttypes.h>
 
@@ -69,7 +70,10 @@ SpTensor *sp_tensor_new_on(SpRuntime *rt, const SpDevice *device, SpDtype dtype,
                            const int64_t *shape) {
   SpTensor *tensor = sp_meta_tensor(rt, dtype, rank, shape);
   if (!tensor) return NULL;
-  tensor->storage = sp_storage_new(rt, sp_byte_count(tensor), device);
+  if (!rt->tracer)
+    tensor->storage = sp_storage_new(rt, sp_byte_count(tensor), device);
+  else if (!device || sp_fail(rt, "a compiled function chooses its own memory; move its results instead"))
+    tensor->storage = rt->tracer->stand_in(rt, sp_byte_count(tensor));
   if (tensor->storage) return tensor;
   sp_tensor_release(rt, tensor);
   return NULL;
@@ -77,6 +81,26 @@ SpTensor *sp_tensor_new_on(SpRuntime *rt, const SpDevice *device, SpDtype dtype,
 
 SpTensor *sp_tensor_new(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *shape) {
   return sp_tensor_new_on(rt, NULL, dtype, rank, shape);
+}
+
+SpTensor *sp_literal_new(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *shape, void **values) {
+  SpTensor *tensor = sp_meta_tensor(rt, dtype, rank, shape);
+  if (!tensor) return NULL;
+  tensor->storage = sp_storage_new(rt, sp_byte_count(tensor), NULL);
+  if (!tensor->storage || (rt->tracer && !rt->tracer->literal(rt, tensor->storage))) {
+    sp_tensor_release(rt, tensor);
+    return NULL;
+  }
+  *values = tensor->storage->data;
+  return tensor;
+}
+
+bool sp_refuse_values(SpRuntime *rt) {
+  if (rt->open_kernels)
+    return sp_fail(rt, "a kernel would do this only once, when it is traced; do it outside, and pass in what "
+                       "it gives");
+  return sp_fail(rt, "tensors have no values while a compiled function is traced; keep to tensor operations, "
+                     "with sp.where in place of a branch, or do this outside and pass in what it gives");
 }
 
 static bool check_inside(SpRuntime *rt, const SpGeometry *view, bool empty, int64_t capacity) {

@@ -43,10 +43,13 @@ typedef struct {
   int64_t strides[SP_MAX_RANK];
 } SpGeometry;
 
-/* Contiguous, with uninitialised values. */
+/* Contiguous, with uninitialised values. While a function is traced, a stand-in: see tensor/tracer.h. */
 SpTensor *sp_tensor_new(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *shape);
 SpTensor *sp_tensor_new_on(SpRuntime *rt, const SpDevice *device, SpDtype dtype, int rank,
                            const int64_t *shape);
+
+/* The same for values that the caller writes itself, at `*values`. It has memory even in a trace. */
+SpTensor *sp_literal_new(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *shape, void **values);
 
 /* Type and shape without values, for a layout. */
 SpTensor *sp_meta_tensor(SpRuntime *rt, SpDtype dtype, int rank, const int64_t *shape);
@@ -81,6 +84,13 @@ static inline bool sp_check_rank(SpRuntime *rt, int rank) {
 /* Checks rank, sizes and their product against the limits. */
 bool sp_count_elements(SpRuntime *rt, int rank, const int64_t *shape, int64_t *count);
 
+/* Fails while a function or a kernel is traced: whatever it learnt of values would be frozen into it. */
+bool sp_refuse_values(SpRuntime *rt);
+static inline bool sp_check_has_values(SpRuntime *rt) {
+  return !(rt->tracer || rt->open_kernels) || sp_refuse_values(rt);
+}
+
+/* Only for an operator's `run`, or after that check. */
 static inline char *sp_data(const SpTensor *tensor) {
   return tensor->storage->data + tensor->offset * sp_dtype_size(tensor->dtype);
 }
@@ -122,11 +132,12 @@ bool sp_check_shape(SpRuntime *rt, const SpTensor *tensor, int rank, const int64
  * fails if the view repeats its storage's elements so often that this could take hours. */
 bool sp_check_repeats(SpRuntime *rt, const SpTensor *tensor);
 
-/* Fails if the host has taken the tensor's memory back, or it belongs to a trace that has ended. */
+/* Fails if the host has taken the tensor's memory back, or it is a stand-in outside its trace. */
 static inline bool sp_check_usable(SpRuntime *rt, const SpTensor *tensor) {
-  if (!tensor->storage || !tensor->storage->revoked) return true;
+  const SpStorage *storage = tensor->storage;
+  if (!storage || !(storage->revoked || (storage->stand_in && !rt->tracer))) return true;
   return sp_fail(rt,
-                 tensor->storage->expired
+                 storage->expired || storage->stand_in
                      ? "this tensor stood for a value while a compiled function was traced, and has none; "
                        "return it from the function instead"
                      : "the host has revoked this tensor's memory");

@@ -1,5 +1,5 @@
-/* While a compiled function is traced, whatever would compute is handed to the runtime's tracer instead. The
- * tensors are ordinary ones, so views and checks work as ever, but nothing fills or reads their memory.
+/* While a compiled function is traced, new tensors are stand-ins: they have a type, a shape and strides, so
+ * views and checks work as ever, but no memory. Whatever would compute goes to the runtime's tracer instead.
  * graph/trace.c has the one tracer that there is. */
 #ifndef SP_TENSOR_TRACER_H
 #define SP_TENSOR_TRACER_H
@@ -12,6 +12,12 @@ struct SpProgram;
 typedef struct SpTracer {
   uint64_t serial;
 
+  /* A new storage without memory. */
+  SpStorage *(*stand_in)(SpRuntime *rt, int64_t bytes);
+
+  /* Notes that the function has made this storage, and filled it itself. */
+  bool (*literal)(SpRuntime *rt, SpStorage *storage);
+
   /* sp_copy cannot fail, so if this does, the trace fails when it ends. */
   void (*copy)(SpRuntime *rt, const SpTensor *to, const SpTensor *from);
 
@@ -21,16 +27,9 @@ typedef struct SpTracer {
   bool (*job)(SpRuntime *rt, const struct SpProgram *program, SpTensor *const *tensors,
               const SpScalar *numbers);
 
-  /* Has a rank-0 tensor of f64 or i64 stand for a Lua number from now on. */
-  bool (*number)(SpRuntime *rt, SpTensor *tensor);
+  /* Has a new rank-0 stand-in of f64 or i64 stand for a Lua number. */
+  void (*number)(SpTensor *tensor);
 } SpTracer;
-
-#define SP_NO_VALUES                                                                                         \
-  "tensors have no values while a compiled function is traced; keep to tensor operations, with sp.where in " \
-  "place of a branch"
-
-/* Fails while a function is traced. */
-static inline bool sp_check_has_values(SpRuntime *rt) { return !rt->tracer || sp_fail(rt, SP_NO_VALUES); }
 
 /* A number whose value is known only when the function runs. It borrows a tensor that `is_number`. */
 static inline SpScalar sp_traced_number(SpTensor *tensor) {
@@ -38,6 +37,13 @@ static inline SpScalar sp_traced_number(SpTensor *tensor) {
 }
 
 static inline bool sp_is_traced_number(SpScalar number) { return number.kind == SP_TRACED; }
+
+/* The values that flags and guards against division compare with, which a traced function gets as they are.
+ */
+static inline bool sp_is_zero_or_one(SpScalar number) {
+  if (number.kind == SP_FLOATING) return number.real == 0 || number.real == 1;
+  return !sp_is_traced_number(number) && (number.integer == 0 || number.integer == 1);
+}
 
 static inline SpKind sp_number_kind(SpScalar number) {
   return sp_is_traced_number(number) ? sp_kind(number.traced->dtype) : number.kind;

@@ -1,14 +1,11 @@
 #include "tensor/write.h"
 #include "tensor/copy/copy.h"
 #include "tensor/overlap.h"
-#include "tensor/tracer.h"
 #include "tensor/view.h"
 
 bool sp_check_writable(SpRuntime *rt, const SpTensor *tensor) {
   if (sp_is_readonly(tensor)) return sp_fail(rt, "the destination is read-only");
-  if (rt->tracer && tensor->storage->trace != rt->tracer->serial)
-    return sp_fail(rt, "a compiled function cannot write to an argument or a captured tensor; return the new "
-                       "values, and call it with into");
+  if (rt->open_kernels) return sp_refuse_values(rt);
   return sp_check_usable(rt, tensor);
 }
 
@@ -45,7 +42,8 @@ bool sp_will_write(SpRuntime *rt, const SpTensor *tensor) {
   if (!sp_check_writable(rt, tensor)) return false;
   for (SpPendingRead *reader = *sp_readers(rt, tensor->storage), *next = NULL; reader; reader = next) {
     next = reader->next;
-    if (!needs_copy(reader, tensor)) continue;
+    /* A write that is being traced reaches the readers outside the trace only when it runs. */
+    if (reader->tracer != rt->tracer || !needs_copy(reader, tensor)) continue;
     /* One copy of what is read serves however many values are pending on it. */
     SpTensor *copy = sp_snapshot(rt, reader->tensor);
     if (!copy) return false;

@@ -27,6 +27,7 @@ static inline SpPendingRead **sp_readers(SpRuntime *rt, SpStorage *storage) {
 static inline void sp_start_reader(SpRuntime *rt, SpPendingRead *reader, SpTensor *tensor) {
   reader->tensor = tensor;
   reader->writes_passed = 0;
+  reader->tracer = rt->tracer;
   if (tensor) sp_link_reader(sp_readers(rt, tensor->storage), reader);
 }
 
@@ -37,7 +38,7 @@ static inline void sp_set_reader(SpRuntime *rt, SpPendingRead *reader, SpTensor 
   sp_start_reader(rt, reader, tensor);
 }
 
-/* Fails if the tensor is read-only or revoked. */
+/* Fails if the tensor is read-only or revoked, or a kernel is being traced. */
 bool sp_check_writable(SpRuntime *rt, const SpTensor *tensor);
 
 /* Checks the same, and gives each recorded value that reads this memory a copy to read instead. */

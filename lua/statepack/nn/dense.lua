@@ -33,7 +33,7 @@ end
 function dense.embedding(ids, w)
   local shape = operands.shapeOf("w", w, 2)
   if #shape > 2 then check.fail("w: expected a matrix, got shape %s", operands.shapeText(shape)) end
-  return w:take(1, ids)
+  return internal.takeRows(w, ids)
 end
 
 --- Checks a cell's arguments. Returns two functions that give the share of x, and of h, in gate number i.

@@ -41,7 +41,7 @@ static int index_container(lua_State *L) {
   if (lua_type(L, 2) == LUA_TSTRING) return spb_index_method(L);
   spb_open_module(L);
   int64_t position = spb_check_integer(L, 2, "a method's name or a position");
-  SpbHandle *handle = spb_new(L, SPB_TENSOR, sizeof *handle);
+  SpbHandle *handle = spb_push_handle(L, spb_module(L));
   const SpState *state = peek_receiver(L);
   if (position == 0 || position > state->count || position < -state->count) return 0;
   handle->tensor = sp_tensor_retain(state->tensors[position > 0 ? position - 1 : state->count + position]);
@@ -65,7 +65,7 @@ static int next_entry(lua_State *L) {
   spb_open_module(L);
   int64_t index = lua_tointeger(L, VISITED);
   if (index >= ((SpState *)spb_unbox(L, ITERATED, SPB_STATE))->count) return 0;
-  SpbHandle *handle = spb_new(L, SPB_TENSOR, sizeof *handle);
+  SpbHandle *handle = spb_push_handle(L, spb_module(L));
   const SpState *state = spb_unbox(L, ITERATED, SPB_STATE);
   handle->tensor = sp_tensor_retain(state->tensors[index]);
   spb_push_key(L, state, index);

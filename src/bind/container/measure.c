@@ -98,7 +98,7 @@ static int internal_compare(lua_State *L) {
   if (sp_kind(a->dtype) == SP_OPAQUE || sp_kind(b->dtype) == SP_OPAQUE) return 0;
   spb_check_ok(L, sp_check_shape(rt, b, a->rank, a->shape));
   const SpDifference *difference =
-      (SpDifference *)sp_data(spb_pin_tensor(L, sp_compare(rt, a, b, tolerance)));
+      (SpDifference *)spb_values(L, spb_pin_tensor(L, sp_compare(rt, a, b, tolerance)));
   spb_push_scalar(L, sp_integer(difference->count));
   lua_pushnumber(L, difference->largest);
   return 2;
@@ -117,7 +117,7 @@ static int internal_statistics(lua_State *L) {
   set_field(L, "bytes", sp_integer(sp_byte_count(tensor)));
   if (sp_kind(tensor->dtype) == SP_OPAQUE) return 1;
   const SpStatistics *statistics =
-      (SpStatistics *)sp_data(spb_pin_tensor(L, sp_statistics(spb_runtime(L), tensor)));
+      (SpStatistics *)spb_values(L, spb_pin_tensor(L, sp_statistics(spb_runtime(L), tensor)));
   set_field(L, "nans", sp_integer(statistics->nans));
   set_field(L, "infinities", sp_integer(statistics->infinities));
   if (statistics->finite == 0) return 1;
@@ -125,7 +125,7 @@ static int internal_statistics(lua_State *L) {
   set_field(L, "mean", sp_real(statistics->mean));
   set_field(L, "max", sp_real(statistics->max));
   SpTensor *bins = sp_histogram(spb_runtime(L), tensor, SUMMARY_BINS, statistics->min, statistics->max);
-  spb_push_integers(L, SUMMARY_BINS, (const int64_t *)sp_data(spb_pin_tensor(L, bins)));
+  spb_push_integers(L, SUMMARY_BINS, (const int64_t *)spb_values(L, spb_pin_tensor(L, bins)));
   lua_setfield(L, -2, "bins");
   return 1;
 }

@@ -10,7 +10,9 @@
 #include <inttypes.h>
 
 static SpTensor *check_generator(lua_State *L, int index) {
-  return spb_pin_tensor(L, sp_tensor_retain(spb_unbox(L, index, SPB_RNG)));
+  SpTensor *generator = spb_unbox(L, index, SPB_RNG);
+  spb_check_ok(L, sp_check_usable(spb_runtime(L), generator));
+  return spb_pin_tensor(L, sp_tensor_retain(generator));
 }
 
 static SpTensor *check_drawing(lua_State *L, int index) {
@@ -29,7 +31,7 @@ static int new_rng(lua_State *L) {
 }
 
 static int rng_random(lua_State *L) {
-  SpRng *rng = sp_rng_of(check_drawing(L, 1));
+  SpRng *rng = spb_values(L, check_drawing(L, 1));
   spb_check_max_arguments(L, 3);
   if (lua_isnoneornil(L, 2) && lua_isnoneornil(L, 3)) {
     lua_pushnumber(L, sp_random_fraction(spb_runtime(L), rng));
@@ -134,7 +136,7 @@ static int draw_like(lua_State *L, SpDistribution distribution, SpDtype dtype) {
   if (spb_is_container(type)) return draw_container(L, generator, &distribution, dtype);
 
   SpShape shape = {0};
-  if (type == SPB_TENSOR) {
+  if (type == SPB_TENSOR && !spb_is_operand_number(L, 2)) {
     const SpTensor *like = spb_check_tensor(L, 2);
     shape.rank = like->rank;
     for (int d = 0; d < like->rank; d++) shape.sizes[d] = like->shape[d];
@@ -176,8 +178,9 @@ static int rng_bernoulli(lua_State *L) {
 /* Saved state. Each 32-bit word is an i64, which every format stores and every Lua reads. */
 
 static void add_words(lua_State *L, SpState *state, const char *name, const uint32_t *words, int64_t count) {
-  SpTensor *tensor = spb_pin_tensor(L, sp_tensor_new(spb_runtime(L), SP_I64, 1, &count));
-  for (int64_t i = 0; i < count; i++) ((int64_t *)sp_data(tensor))[i] = words[i];
+  void *values = NULL;
+  SpTensor *tensor = spb_pin_tensor(L, sp_literal_new(spb_runtime(L), SP_I64, 1, &count, &values));
+  for (int64_t i = 0; i < count; i++) ((int64_t *)values)[i] = words[i];
   spb_check_ok(L, sp_state_add(spb_runtime(L), state, sp_string(name), tensor));
 }
 
@@ -200,13 +203,13 @@ static bool read_words(SpRuntime *rt, const SpTensor *tensor, uint32_t *words) {
 }
 
 static int rng_state(lua_State *L) {
-  const SpRng *rng = sp_rng_of(check_generator(L, 1));
+  const SpRng *rng = spb_values(L, check_generator(L, 1));
   spb_check_max_arguments(L, 1);
   return spb_push_state(L, SPB_STATE, state_of(L, rng));
 }
 
 static int rng_load(lua_State *L) {
-  SpRng *rng = sp_rng_of(check_generator(L, 1)), loaded = *rng;
+  SpRng *rng = spb_values(L, check_generator(L, 1)), loaded = *rng;
   spb_check_max_arguments(L, 2);
   const SpState *reference = state_of(L, rng), *saved = spb_check_matching(L, 2, reference);
   if (!read_words(spb_runtime(L), saved->tensors[0], loaded.key)) spb_raise_at(L, reference, 0);

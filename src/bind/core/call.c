@@ -10,10 +10,14 @@
 
 static int guard(lua_State *L);
 
+bool spb_is_library(const SpbModule *module, const char *source) {
+  const char *library = module->library_source;
+  return *library && strncmp(source, library, strlen(library)) == 0;
+}
+
 /* Finds the line of the script that made the call. Returns false if that was our own Lua layer, in which case
  * the guard around it has the name and line that the script knows. */
 static bool find_caller(lua_State *L, lua_Debug *frame) {
-  const char *library = spb_module(L)->library_source;
   bool in_library = false;
   for (int level = 1; lua_getstack(L, level, frame); level++) {
     lua_getinfo(L, "Slf", frame);
@@ -21,7 +25,7 @@ static bool find_caller(lua_State *L, lua_Debug *frame) {
     lua_pop(L, 1);
     if (function == guard && (level == 1 || in_library)) return false;
     if (frame->currentline <= 0) continue;
-    if (!*library || strncmp(frame->source, library, strlen(library)) != 0) return true;
+    if (!spb_is_library(spb_module(L), frame->source)) return true;
     in_library = true;
   }
   frame->currentline = 0;
@@ -144,8 +148,6 @@ static int guard(lua_State *L) {
   SpbModule *module = spb_open_module(L);
   const SpHeap *heap = &module->rt->heap;
   module->free_ended_holds(module->host);
-  const char *refusal = module->rt->tracer ? spb_why_untraceable(lua_tostring(L, NAME)) : NULL;
-  if (refusal) spb_fail(L, "%s", refusal);
   int64_t before = heap->used + heap->borrowed;
   uint64_t callbacks = module->callback_count;
   if (module->metadata) spb_drop_metadata(L);

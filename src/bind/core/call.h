@@ -148,8 +148,8 @@ void spb_collect_if_due(lua_State *L);
  * uses it to try a call again; a call that has run a callback must do so itself. */
 bool spb_made_room(lua_State *L);
 
-/* Why a compiled function may not make the call of this name, or NULL if it may. */
-const char *spb_why_untraceable(const char *name);
+/* Whether a chunk of this name is one of lua/statepack/. */
+bool spb_is_library(const SpbModule *module, const char *source);
 
 /* Raises if the Lua state is closing and the runtime has gone. Returns the module. */
 static inline SpbModule *spb_open_module(lua_State *L) {

@@ -55,6 +55,7 @@ static int64_t full_growth(const SpbCollector *collector, int64_t heap) {
 }
 
 void spb_collect_after(lua_State *L, SpbModule *module, int64_t fresh) {
+  if (module->rt->tracer) return; /* a trace may come in the middle of a frame, and makes no tensor memory */
   SpbCollector *collector = &module->collector;
   int64_t earlier = in_use(module) - fresh;
   collector->low = sp_min(collector->low, earlier);

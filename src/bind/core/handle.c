@@ -1,7 +1,6 @@
 #include "bind/core/handle.h"
 #include "bind/core/states.h"
 #include "expr/evaluate.h"
-#include "graph/trace.h"
 #include "ops/elementwise/eager.h"
 
 /* A function that is traced within a callback may capture one of its pending values, which is no part of it.
@@ -15,9 +14,28 @@ static void compute_captured(lua_State *L, SpRuntime *rt, SpbHandle *handle) {
   spb_check_ok(L, ok);
 }
 
-void spb_refresh_handle(lua_State *L, SpbHandle *handle) {
+/* Whether a function is being traced that got this handle as an argument, or from outside. */
+static bool is_foreign(const SpRuntime *rt, const SpbHandle *handle) {
+  return rt->tracer ? handle->recording < rt->tracer->serial : rt->open_kernels && handle->tensor;
+}
+
+/* Setting a field runs no finalizer. */
+static void note_captured(lua_State *L, int index) {
+  index = lua_absindex(L, index);
+  luaL_checkstack(L, 3, NULL);
+  spb_push_captured_key(L);
+  lua_rawget(L, LUA_REGISTRYINDEX);
+  if (lua_istable(L, -1)) {
+    lua_pushvalue(L, index);
+    lua_pushboolean(L, true);
+    lua_rawset(L, -3);
+  }
+  lua_pop(L, 1);
+}
+
+void spb_refresh_handle(lua_State *L, int index, SpbHandle *handle) {
+  SpRuntime *rt = spb_runtime(L);
   if (handle->node) {
-    SpRuntime *rt = spb_runtime(L);
     compute_captured(L, rt, handle);
     spb_update_handle(rt, handle);
   }
@@ -26,13 +44,21 @@ void spb_refresh_handle(lua_State *L, SpbHandle *handle) {
                     ? "this value was recorded in a callback and expired with it; clone() it in the callback "
                       "to keep it"
                     : "this Tensor has been freed");
-  if (handle->tensor && handle->tensor->storage->revoked)
-    spb_check_ok(L, sp_check_usable(spb_runtime(L), handle->tensor));
+  if (!handle->tensor) return;
+  spb_check_ok(L, sp_check_usable(rt, handle->tensor));
+  if (is_foreign(rt, handle) && !handle->tensor->storage->stand_in) note_captured(L, index);
+}
+
+void spb_check_has_layout(lua_State *L) {
+  if (spb_runtime(L)->tracer)
+    spb_fail(L,
+             "a compiled function serves any strides, so it cannot ask how tensors lie in memory; use shape, "
+             "reshape and contiguous");
 }
 
 SpbHandle *spb_check_handle(lua_State *L, int index) {
   SpbHandle *handle = spb_check(L, index, SPB_TENSOR);
-  spb_refresh_handle(L, handle);
+  spb_refresh_handle(L, index, handle);
   return handle;
 }
 
@@ -48,11 +74,11 @@ const SpTensor *spb_peek_shape(lua_State *L, int index) {
 }
 
 static SpTensor *tensor_of(lua_State *L, int index, SpbHandle *handle) {
-  spb_refresh_handle(L, handle);
+  spb_refresh_handle(L, index, handle);
   if (handle->tensor) return handle->tensor;
   spb_peek_shape(L, index);
   spb_check_ok(L, sp_evaluate(spb_runtime(L), &handle->node, 1));
-  spb_refresh_handle(L, handle);
+  spb_refresh_handle(L, index, handle);
   return handle->tensor;
 }
 
@@ -79,7 +105,11 @@ SpTensor *spb_test_tensor(lua_State *L, int index) {
 
 static SpTensor *traced_number(lua_State *L, int index) {
   const SpbHandle *handle = spb_runtime(L)->tracer ? spb_test(L, index, SPB_TENSOR) : NULL;
-  return handle && handle->tensor && handle->tensor->is_number ? spb_check_tensor(L, index) : NULL;
+  if (!handle) return NULL;
+  bool is_number = handle->tensor
+                       ? handle->tensor->is_number
+                       : handle->node && handle->node->source.tensor && sp_is_number_node(handle->node);
+  return is_number ? spb_check_tensor(L, index) : NULL;
 }
 
 bool spb_is_operand_number(lua_State *L, int index) {
@@ -89,6 +119,12 @@ bool spb_is_operand_number(lua_State *L, int index) {
 SpScalar spb_check_operand_number(lua_State *L, int index) {
   SpTensor *traced = traced_number(L, index);
   return traced ? sp_traced_number(traced) : spb_check_scalar(L, index);
+}
+
+bool spb_to_operand_scalar(lua_State *L, int index, SpScalar *value) {
+  SpTensor *traced = traced_number(L, index);
+  if (traced) *value = sp_traced_number(traced);
+  return traced || spb_to_scalar(L, index, value);
 }
 
 SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count) {
@@ -126,15 +162,14 @@ int spb_return_tensor(lua_State *L, SpTensor *tensor) {
 int spb_return_item(lua_State *L, SpTensor *tensor) {
   SpRuntime *rt = spb_runtime(L);
   spb_pin_tensor(L, tensor);
-  if (!rt->tracer) {
-    spb_push_scalar(L, sp_load_element(tensor->dtype, sp_data(tensor)));
+  /* A stand-in for a boolean would count as true in a branch. */
+  if (!tensor->storage->stand_in || tensor->dtype == SP_BOOL) {
+    spb_push_scalar(L, sp_load_element(tensor->dtype, spb_values(L, tensor)));
     return 1;
   }
-  /* A stand-in for a boolean would count as true in a branch. */
-  spb_check_ok(L, tensor->dtype != SP_BOOL || sp_check_has_values(rt));
   SpDtype dtype = sp_is_float(tensor->dtype) ? SP_F64 : SP_I64;
   if (tensor->dtype != dtype) tensor = spb_pin_tensor(L, sp_convert(rt, tensor, dtype));
-  spb_check_ok(L, sp_trace_number(rt, tensor));
+  rt->tracer->number(tensor);
   spb_push_tensor(L, tensor);
   return 1;
 }
@@ -142,6 +177,11 @@ int spb_return_item(lua_State *L, SpTensor *tensor) {
 int spb_rebind_receiver(lua_State *L, SpTensor *tensor) {
   spb_check_ok(L, tensor != NULL);
   SpbHandle *handle = spb_test(L, 1, SPB_TENSOR);
+  if (is_foreign(spb_runtime(L), handle)) {
+    sp_tensor_release(spb_runtime(L), tensor);
+    spb_fail(L, "an argument or a captured tensor would be pointed elsewhere only once, when the function is "
+                "traced; write to it with copy_");
+  }
   uint64_t recording = handle->recording;
   spb_clear_handle(spb_runtime(L), handle);
   *handle = (SpbHandle){.tensor = tensor, .recording = recording};

@@ -14,9 +14,10 @@ static inline SpbHandle *spb_test_handle(lua_State *L, SpbModule *module, int in
   return address == module->types[SPB_TENSOR].address ? userdata : NULL;
 }
 
+/* One that a traced function makes has the trace as its recording, which tells it from those it captures. */
 static inline SpbHandle *spb_push_handle(lua_State *L, SpbModule *module) {
   SpbHandle *handle = spb_new_userdata(L, sizeof *handle);
-  *handle = (SpbHandle){NULL, NULL, 0};
+  *handle = (SpbHandle){NULL, NULL, module->rt->tracer ? module->rt->tracer->serial : 0};
   spb_set_type_in(L, module, SPB_TENSOR);
   return handle;
 }
@@ -34,12 +35,27 @@ const SpTensor *spb_peek_shape(lua_State *L, int index);
 /* The handle at `index`. Raises if it was freed, or its value has expired. */
 SpbHandle *spb_check_handle(lua_State *L, int index);
 
-/* Raises if a handle that is known to be one was freed or has expired, or its memory was revoked. */
-void spb_refresh_handle(lua_State *L, SpbHandle *handle);
+/* The same for a handle that is known to be the one at `index`. Also raises if its memory was revoked. */
+void spb_refresh_handle(lua_State *L, int index, SpbHandle *handle);
+
+/* The binding's one way to a tensor's values, to read or to write them. Raises while a function is traced. */
+static inline void *spb_values(lua_State *L, const SpTensor *tensor) {
+  spb_check_ok(L, sp_check_has_values(spb_runtime(L)));
+  return sp_data(tensor);
+}
+
+/* Raises while a function is traced. For calls that tell or change where a tensor lies in memory. */
+void spb_check_has_layout(lua_State *L);
+
+/* While a function is traced, the registry has at this key a table of the handles that it has captured. */
+static inline void spb_push_captured_key(lua_State *L) { lua_pushlightuserdata(L, &spb_runtime(L)->tracer); }
 
 /* A number that is only computed with, and so may be one that is known only when a compiled function runs. */
 bool spb_is_operand_number(lua_State *L, int index);
 SpScalar spb_check_operand_number(lua_State *L, int index);
+
+/* spb_to_scalar, which takes such a number too. */
+bool spb_to_operand_scalar(lua_State *L, int index, SpScalar *value);
 
 /* The tensors in the list at `index`, all pinned, in scratch memory. */
 SpTensor **spb_check_tensors(lua_State *L, int index, int64_t *count);

@@ -1,4 +1,11 @@
-/* The Compiled userdata: a Lua function, with a trace for each layout of arguments that it has met. */
+/* The Compiled userdata: a Lua function, with a trace for each kind of arguments that it has met.
+ *
+ *   compiled.c         the calls
+ *   compiled_values.c  reading their arguments and destinations
+ *   compiled_cache.c   finding the trace and the plan for a call, and keeping their bytes within a bound
+ *   compiled_trace.c   making a trace
+ *   compiled_nested.c  a call from a function that is being traced, of which it becomes a part
+ */
 #ifndef SP_BIND_GRAPH_COMPILED_H
 #define SP_BIND_GRAPH_COMPILED_H
 
@@ -6,26 +13,43 @@
 #include "bind/core/states.h"
 #include "graph/run.h"
 
+/* Places on the stack, in every call. */
+#define SPB_COMPILED_AT 1
+#define SPB_DESTINATIONS_AT 2
+
 /* On arguments, and on results. */
 #define SPB_MAX_VALUES 64
 
 /* Past these, the least recently used goes. */
-#define SPB_MAX_TRACES 32
+#define SPB_MAX_TRACE_BYTES ((int64_t)64 << 20)
 #define SPB_MAX_PLANS 4 /* of one trace, for different strides */
 
 /* What a value is, besides the SpbTypes. */
-enum { SPB_NIL = SPB_TYPE_COUNT + 1, SPB_NUMBER };
+enum { SPB_NIL = SPB_TYPE_COUNT + 1, SPB_FALSE, SPB_TRUE, SPB_STRING, SPB_NUMBER };
 
-/* Arguments or results, without their tensors. */
+/* An argument or a result, without its tensors. */
+typedef struct {
+  int kind;
+  int64_t first, end; /* its tensors among those of all. A number has one, and so has a generator. */
+  union {
+    SpState *state;
+    SpScalar number;
+    SpString string;
+  };
+} SpbValue;
+
 typedef struct {
   int count;
-  uint8_t kinds[SPB_MAX_VALUES];
-  SpState *states[SPB_MAX_VALUES]; /* of the containers; NULL for anything else */
-  int64_t *ties[SPB_MAX_VALUES];   /* likewise: for each entry, the first that is the same view */
+  int64_t tensor_count;
+  SpbValue *items;
+  int64_t *ties; /* for each tensor, the first that is the same view; among results, only in its container */
 } SpbValues;
 
-/* It owns its states, which are meta states, and their ties. */
+/* Counted. It owns all that its values point to, and their states are meta states. */
 typedef struct {
+  int64_t references, bytes;
+  uint64_t hash;     /* of the arguments' types and shapes */
+  uint64_t by_value; /* a bit for each number argument whose value it is for */
   SpbValues arguments, results;
   SpGraph *graph, *plans[SPB_MAX_PLANS];
 } SpbCachedTrace;
@@ -33,17 +57,60 @@ typedef struct {
 /* Counted. */
 typedef struct {
   int64_t references;
+  bool gives_numbers; /* a returned number stays one, and does not become a tensor */
   SpArena arena;
-  SpbCachedTrace *traces[SPB_MAX_TRACES];
+  SpList traces; /* the most recently used first */
 } SpbCompiled;
 
-void spb_release_trace(SpRuntime *rt, SpbCachedTrace *trace);
+/* One call. All that it points to is pinned, but the plan lasts only until the next Lua allocation, whose
+ * finalizers may call the function too. */
+typedef struct {
+  SpbCompiled *compiled;
+  SpbValues arguments;
+  SpTensor **tensors;
+  SpbCachedTrace *trace;
+  SpGraph *plan;
+  SpbValue items[SPB_MAX_VALUES];
+} SpbInvocation;
 
-/* Makes entry i of a new state the same tensor as entry ties[i]. */
-void spb_tie_entries(SpRuntime *rt, SpState *state, const int64_t *ties);
+/* SpbReleases. */
+void spb_release_compiled(SpRuntime *rt, void *compiled);
+void spb_release_trace(SpRuntime *rt, void *trace);
 
-/* Pops a function, and calls it on stand-ins for the arguments, whose tensors are `tensors`. The trace is the
- * caller's to release. */
-SpbCachedTrace *spb_trace_function(lua_State *L, const SpbValues *arguments, SpTensor *const *tensors);
+/* Drops the traces and the scratch memory. */
+void spb_clear_compiled(SpRuntime *rt, SpbCompiled *compiled);
+
+/* Reads the arguments from `first` on, and finds or makes their trace and plan. */
+void spb_prepare_call(lua_State *L, int first, SpbInvocation *call);
+
+/* Calls the function on stand-ins for a call's arguments. The trace is pinned. */
+SpbCachedTrace *spb_trace_function(lua_State *L, const SpbInvocation *call);
+
+/* Fills in the call's arguments and tensors, from `first` on. */
+void spb_read_arguments(lua_State *L, int first, SpbInvocation *call);
+
+/* A pinned tensor of rank 0, of f64 or i64. */
+SpTensor *spb_number_as_tensor(lua_State *L, SpScalar number);
+
+/* The kind of the value at `index`. */
+int spb_kind_of(lua_State *L, int index);
+
+/* Pushes a value that has no tensor. */
+void spb_push_constant(lua_State *L, const SpbValue *value);
+
+/* Calls the function that is below the top `count` values, while a trace is open. Replaces it and them by its
+ * results, each in memory of its own, and returns how many there are. */
+int spb_call_for_results(lua_State *L, int count, bool gives_numbers);
+
+/* The two calls, while a trace is open. */
+int spb_call_nested(lua_State *L);
+void spb_call_nested_into(lua_State *L);
+
+/* Raises unless there are this many destinations. */
+void spb_check_destination_count(lua_State *L, int count);
+
+/* Writes the tensors of destination i to `next`, in the order of `layout` if that is not NULL. Returns their
+ * end. */
+SpTensor **spb_read_destination(lua_State *L, int i, const SpState *layout, SpTensor **next);
 
 #endif

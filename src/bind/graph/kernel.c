@@ -1,11 +1,12 @@
 #include "bind/graph/kernel.h"
 #include "bind/core/submodules.h"
+#include "bind/graph/watch.h"
 
 static int new_kernel(lua_State *L) {
   spb_check_function(L, 1);
   spb_check_max_arguments(L, 1);
   SpbBox *box = spb_new_function_box(L, SPB_KERNEL, spb_release_kernel, 1);
-  box->object = sp_kernel_new(spb_runtime(L));
+  box->object = sp_kernel_new(spb_runtime(L), spb_is_script_function(L, 1));
   spb_check_ok(L, box->object != NULL);
   return 1;
 }
@@ -23,6 +24,7 @@ static int call(lua_State *L) {
   spb_check(L, 1, SPB_KERNEL);
   if (!any_is_recorded(L)) return spb_call_kernel(L);
   /* Within another kernel, this one becomes part of it. */
+  spb_watch_callee(L, 1);
   spb_push_boxed_function(L, 1);
   lua_replace(L, 1);
   spb_callback(L, lua_gettop(L) - 1, LUA_MULTRET);

@@ -6,14 +6,12 @@
 #include "bind/core/recording.h"
 #include "expr/kernel.h"
 
-/* The variant for these types of the kernel at `index`, which is pinned. The function is run if need be,
- * and what it raises is raised. */
-SpVariant *spb_variant(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature);
+/* The variant for these arguments of the kernel at `index`, which is pinned. The function is run if need be,
+ * and what it raises is raised, or with `may_fail` gives NULL. */
+SpVariant *spb_variant(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature,
+                       const SpArgument *arguments, bool may_fail);
 
-/* The same, but NULL if the function raises. */
-SpVariant *spb_try_variant(lua_State *L, int index, SpKernel *kernel, const SpSignature *signature);
-
-/* The kernel at `index`, pinned. */
+/* The kernel at `index`, pinned, and with no variant that is out of date. */
 SpKernel *spb_check_kernel(lua_State *L, int index);
 
 void spb_release_kernel(SpRuntime *rt, void *kernel);

@@ -75,6 +75,10 @@ static void read_destinations(lua_State *L, int index, Call *call) {
   }
 }
 
+static SpVariant *variant_for(const Call *call, const SpSignature *signature, bool may_fail) {
+  return spb_variant(call->L, KERNEL, call->kernel, signature, call->arguments, may_fail);
+}
+
 static void check_result_count(lua_State *L, const SpVariant *variant, int expected) {
   if (variant->result_count != expected)
     spb_fail(L, "the kernel has %d %s, but there is room for %d", variant->result_count,
@@ -86,7 +90,7 @@ static int run_on_tensors(lua_State *L, Call *call) {
   if (!call->destination_count) spb_collect_if_due(L);
   SpSignature signature;
   sp_signature_of(call->arguments, call->count, &signature);
-  SpVariant *variant = spb_variant(L, KERNEL, call->kernel, &signature);
+  SpVariant *variant = variant_for(call, &signature, false);
   const SpTensor *out = call->destination_count ? call->outputs[0] : NULL;
   SpShape shape = {0};
   for (int i = 0; i < call->count; i++) {
@@ -118,18 +122,17 @@ static bool has_floating_result(const SpVariant *variant) {
 }
 
 /* The variant for an entry. Sets `*kept` where the entry is a counter or mask and a result is floating. */
-static SpVariant *variant_of_entry(lua_State *L, const Call *call, const SpSignature *signature, bool *kept) {
+static SpVariant *variant_of_entry(const Call *call, const SpSignature *signature, bool *kept) {
   *kept = false;
-  if (sp_is_float(signature->types[call->first].dtype))
-    return spb_variant(L, KERNEL, call->kernel, signature);
-  SpVariant *variant = spb_try_variant(L, KERNEL, call->kernel, signature);
+  if (sp_is_float(signature->types[call->first].dtype)) return variant_for(call, signature, false);
+  SpVariant *variant = variant_for(call, signature, true);
   if (!variant) {
     /* The function may make no sense for this type, as a difference of masks does not. Floats then tell. */
     SpSignature floating = *signature;
     for (int i = 0; i < floating.count; i++)
       if (call->containers[i] && !sp_is_float(floating.types[i].dtype)) floating.types[i].dtype = SP_F32;
-    variant = spb_try_variant(L, KERNEL, call->kernel, &floating);
-    if (!variant || !has_floating_result(variant)) variant = spb_variant(L, KERNEL, call->kernel, signature);
+    variant = variant_for(call, &floating, true);
+    if (!variant || !has_floating_result(variant)) variant = variant_for(call, signature, false);
   }
   *kept = has_floating_result(variant);
   return variant;
@@ -141,7 +144,7 @@ static SpVariant *select_entry(Call *call, int64_t index, bool *kept) {
     if (call->containers[i]) call->arguments[i].tensor = call->containers[i]->tensors[index];
   SpSignature signature;
   sp_signature_of(call->arguments, call->count, &signature);
-  return variant_of_entry(call->L, call, &signature, kept);
+  return variant_of_entry(call, &signature, kept);
 }
 
 static bool add_entry(SpDriver *driver, int64_t index) {
@@ -156,13 +159,13 @@ static bool add_entry(SpDriver *driver, int64_t index) {
 }
 
 /* The first entry's variant tells. Without entries there are no types, so floats stand in. */
-static int count_results(lua_State *L, Call *call) {
+static int count_results(Call *call) {
   bool kept = false;
   if (call->reference->count > 0) return select_entry(call, 0, &kept)->result_count;
   SpSignature signature = {.count = call->count};
   for (int i = 0; i < call->count; i++)
     signature.types[i] = (SpArgumentType){SP_F32, call->containers[i] ? SP_DIMENSIONED : SP_LUA_NUMBER};
-  const SpVariant *variant = spb_try_variant(L, KERNEL, call->kernel, &signature);
+  const SpVariant *variant = variant_for(call, &signature, true);
   return variant ? variant->result_count : 1;
 }
 
@@ -172,8 +175,7 @@ static int run_on_containers(lua_State *L, Call *call) {
                      .context = call,
                      .operands = operands,
                      .results = call->results,
-                     .result_count =
-                         call->destination_count ? call->destination_count : count_results(L, call),
+                     .result_count = call->destination_count ? call->destination_count : count_results(call),
                      .in_place = call->destination_count > 0};
   for (int i = 0; i < call->count; i++)
     if (call->containers[i]) operands[driver.operand_count++] = call->containers[i];

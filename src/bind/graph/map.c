@@ -39,7 +39,7 @@ static bool take_result(lua_State *L, const Mapping *mapping, int64_t index) {
   SpbHandle *handle = spb_test_handle(L, module, -1);
   if (!handle)
     return sp_fail(rt, "expected the callback to return a Tensor, got %s", spb_describe(L, -1).text);
-  spb_refresh_handle(L, handle);
+  spb_refresh_handle(L, -1, handle);
   const SpTensor *entry = mapping->inputs[0]->tensors[index],
                  *shape = handle->tensor ? handle->tensor : handle->node->source.tensor;
   if (!shape) return spb_captured_tensor(rt);

@@ -95,7 +95,7 @@ static SpString check_bytes(lua_State *L, const SpTensor **tensor) {
   if (given->dtype != SP_U8)
     spb_fail(L, "expected a Tensor of u8, got one of %s", sp_dtype_name(given->dtype));
   *tensor = spb_pin_tensor(L, sp_contiguous(spb_runtime(L), given));
-  return (SpString){sp_data(*tensor), (size_t)given->count};
+  return (SpString){spb_values(L, *tensor), (size_t)given->count};
 }
 
 /* love.filesystem.read returns the length after the bytes, so that may follow them. */

@@ -62,8 +62,9 @@ static int from_bytes(lua_State *L) {
   if ((int64_t)bytes.length != count * sp_dtype_size(dtype))
     spb_fail(L, "expected %" PRId64 " bytes for %s %s, got %" PRId64, count * sp_dtype_size(dtype),
              sp_dtype_name(dtype), sp_shape_text(shape.rank, shape.sizes).text, (int64_t)bytes.length);
-  SpTensor *result = sp_tensor_new(spb_runtime(L), dtype, shape.rank, shape.sizes);
-  if (result) memcpy(sp_data(result), bytes.bytes, bytes.length);
+  void *values = NULL;
+  SpTensor *result = sp_literal_new(spb_runtime(L), dtype, shape.rank, shape.sizes, &values);
+  if (result) memcpy(values, bytes.bytes, bytes.length);
   return spb_return_tensor(L, result);
 }
 

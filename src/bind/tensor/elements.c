@@ -4,7 +4,6 @@
 #include "expr/evaluate.h"
 #include "ops/elementwise/eager.h"
 #include "tensor/copy/copy.h"
-#include "tensor/tracer.h"
 #include "tensor/view.h"
 #include "tensor/write.h"
 
@@ -18,17 +17,20 @@ static int64_t check_position(lua_State *L, int index, const SpTensor *tensor, i
 }
 
 /* The element whose `count` indices follow the receiver. */
-static char *check_element(lua_State *L, const SpTensor *tensor, int count) {
+static int64_t check_offset(lua_State *L, const SpTensor *tensor, int count) {
   if (count != tensor->rank)
     spb_fail(L, "expected %d %s for shape %s, got %d", tensor->rank, tensor->rank == 1 ? "index" : "indices",
              sp_shape_of(tensor).text, count < 0 ? 0 : count);
   int64_t offset = 0;
   for (int d = 0; d < count; d++) offset += check_position(L, 2 + d, tensor, d) * tensor->strides[d];
-  return sp_data(tensor) + offset * sp_dtype_size(tensor->dtype);
+  return offset;
+}
+
+static char *check_element(lua_State *L, const SpTensor *tensor, int count) {
+  return (char *)spb_values(L, tensor) + check_offset(L, tensor, count) * sp_dtype_size(tensor->dtype);
 }
 
 static int push_element(lua_State *L, const SpTensor *tensor, const char *element) {
-  spb_check_ok(L, sp_check_has_values(spb_runtime(L)));
   if (sp_kind(tensor->dtype) == SP_OPAQUE) spb_check_ok(L, sp_check_converts(spb_runtime(L), tensor->dtype));
   spb_push_scalar(L, sp_load_element(tensor->dtype, element));
   return 1;
@@ -49,9 +51,24 @@ static int get(lua_State *L) {
   return push_element(L, tensor, check_element(L, tensor, lua_gettop(L) - 1));
 }
 
+/* What set_ is in a compiled function: a fill of one element. */
+static int fill_element(lua_State *L) {
+  const SpTensor *tensor = spb_check_tensor(L, 1);
+  SpGeometry one = {.offset = tensor->offset + check_offset(L, tensor, lua_gettop(L) - 2)};
+  SpTensor *element = spb_pin_tensor(L, sp_tensor_view(spb_runtime(L), tensor, &one));
+  spb_check_ok(L, sp_fill(spb_runtime(L), element, spb_check_operand_number(L, lua_gettop(L))));
+  lua_settop(L, 1);
+  return 1;
+}
+
 static int set(lua_State *L) {
   SpRuntime *rt = spb_open_module(L)->rt;
-  if (rt->tracer) spb_fail(L, "a compiled function cannot use set_; assign to an index, or fill_ a view");
+  if (rt->tracer) {
+    spb_push_function(L, "set_", fill_element);
+    lua_insert(L, 1);
+    lua_call(L, lua_gettop(L) - 1, 1);
+    return 1;
+  }
   const SpTensor *tensor = peek_receiver(L);
   char *element = check_element(L, tensor, lua_gettop(L) - 2);
   uint64_t value = 0;
@@ -72,7 +89,7 @@ static int set(lua_State *L) {
 static int item(lua_State *L) {
   const SpTensor *tensor = spb_check_tensor(L, 1);
   if (tensor->count != 1) spb_fail(L, "expected one element, got shape %s", sp_shape_of(tensor).text);
-  return push_element(L, tensor, sp_data(tensor));
+  return push_element(L, tensor, spb_values(L, tensor));
 }
 
 static bool is_within(const SpTensor *tensor, int64_t position) {
@@ -88,7 +105,7 @@ static int index_tensor(lua_State *L) {
   if (tensor->rank == 1) return push_element(L, tensor, check_element(L, tensor, 1));
 
   /* Making the handle may run a finalizer, so the receiver is looked at again. */
-  SpbHandle *row = spb_new(L, SPB_TENSOR, sizeof *row);
+  SpbHandle *row = spb_push_handle(L, spb_module(L));
   tensor = spb_peek_tensor(L, 1);
   if (!is_within(tensor, position)) return 0;
   row->tensor = sp_select(rt, tensor, 0, check_position(L, 2, tensor, 0));
@@ -124,7 +141,7 @@ static int assign_row(lua_State *L) {
     return 0;
   }
   SpScalar value;
-  bool is_scalar = spb_to_scalar(L, 3, &value);
+  bool is_scalar = spb_to_operand_scalar(L, 3, &value);
   SpTensor *row = spb_pin_tensor(L, sp_select(rt, tensor, 0, position));
   spb_check_ok(L, is_scalar ? sp_fill(rt, row, value) : sp_assign(rt, row, check_source(L, 3, row)));
   return 0;
@@ -173,6 +190,7 @@ static void push_nested(lua_State *L, const SpTensor *tensor, int d, SpCursor *c
 static int to_table(lua_State *L) {
   spb_check_max_arguments(L, 1);
   const SpTensor *tensor = spb_check_tensor(L, 1);
+  spb_check_ok(L, sp_check_has_values(spb_runtime(L)));
   int64_t items = 1;
   for (int d = 0; d < tensor->rank; d++) items = check_table_length(L, items * tensor->shape[d]);
   luaL_checkstack(L, tensor->rank + 4, NULL);
@@ -193,11 +211,12 @@ static int to_list(lua_State *L) {
     lua_settop(L, 2);
   else
     spb_expected(L, 2, "a table to fill");
+  const char *values = spb_values(L, tensor);
   SpCursor cursor;
   sp_cursor_start(&cursor, tensor);
   for (int i = 0; i < count; i++) {
-    const char *element = tensor->contiguous ? sp_data(tensor) + (int64_t)i * sp_dtype_size(tensor->dtype)
-                                             : sp_cursor_next(&cursor);
+    const char *element =
+        tensor->contiguous ? values + (int64_t)i * sp_dtype_size(tensor->dtype) : sp_cursor_next(&cursor);
     spb_push_scalar(L, sp_load_element(tensor->dtype, element));
     lua_rawseti(L, -2, i + 1);
   }
@@ -215,7 +234,7 @@ static int to_bytes(lua_State *L) {
   /* Some versions of Lua run finalizers before they copy, and one could have the host take its memory back.
    */
   if (dense->storage->lent) dense = spb_pin_tensor(L, sp_clone(spb_runtime(L), dense));
-  lua_pushlstring(L, sp_data(dense), (size_t)sp_byte_count(dense));
+  lua_pushlstring(L, spb_values(L, dense), (size_t)sp_byte_count(dense));
   return 1;
 }
 

@@ -50,7 +50,7 @@ static SpRecording *check_operands(lua_State *L, SpRuntime *rt, int count, Opera
   for (int i = 0; i < count; i++) {
     SpbHandle *handle = operands->handles[i];
     if (!handle) continue;
-    spb_refresh_handle(L, handle);
+    spb_refresh_handle(L, i + 1, handle);
     SpRecording *recording = sp_find_recording(rt, handle->recording);
     if (recording && (!innermost || recording->serial > innermost->serial)) innermost = recording;
   }

@@ -102,7 +102,7 @@ static int pad(lua_State *L) {
   padding.mode = check_pad_mode(L, 5);
   if (padding.mode == SP_PAD_VALUE)
     padding.value =
-        constant(L, tensor->dtype, lua_isnoneornil(L, 5) ? sp_integer(0) : spb_check_scalar(L, 5));
+        constant(L, tensor->dtype, lua_isnoneornil(L, 5) ? sp_integer(0) : spb_check_operand_number(L, 5));
   return spb_return_tensor(L, sp_pad(spb_runtime(L), tensor, d, &padding));
 }
 
@@ -112,17 +112,21 @@ static int flip(lua_State *L) {
   return spb_return_tensor(L, sp_flip(spb_runtime(L), tensor, d));
 }
 
-/* Argument 3, as a pinned tensor. A list becomes a vector. */
-static SpTensor *check_indices(lua_State *L, const SpTensor *tensor, int d) {
-  SpTensor *indices = spb_test_tensor(L, 3);
+/* The indices at `index`, as a pinned tensor. A list becomes a vector, and a number has rank 0. */
+static SpTensor *check_indices(lua_State *L, int index, const SpTensor *tensor, int d) {
+  SpTensor *indices = spb_test_tensor(L, index);
+  if (indices && indices->is_number && indices->dtype != SP_I64)
+    return constant(L, SP_I64, spb_check_operand_number(L, index));
   if (indices) return indices;
-  int64_t count = spb_check_list(L, 3, "a list or tensor of indices");
-  indices = spb_pin_tensor(L, sp_tensor_new(spb_runtime(L), SP_I64, 1, &count));
+  bool is_list = !spb_is_number(L, index);
+  int64_t count = is_list ? spb_check_list(L, index, "an index, or a list or tensor of them") : 1;
+  void *values = NULL;
+  indices = spb_pin_tensor(L, sp_literal_new(spb_runtime(L), SP_I64, is_list, &count, &values));
   for (int64_t i = 0; i < count; i++) {
-    lua_rawgeti(L, 3, i + 1);
-    ((int64_t *)sp_data(indices))[i] =
-        spb_index_along(L, spb_check_integer(L, -1, "an index"), tensor, d) + 1;
-    lua_pop(L, 1);
+    if (is_list) lua_rawgeti(L, index, i + 1);
+    int64_t position = ((int64_t *)values)[i] = spb_check_integer(L, is_list ? -1 : index, "an index");
+    spb_index_along(L, position, tensor, d);
+    lua_pop(L, is_list);
   }
   return indices;
 }
@@ -130,25 +134,41 @@ static SpTensor *check_indices(lua_State *L, const SpTensor *tensor, int d) {
 static int take(lua_State *L) {
   int d = 0;
   SpTensor *tensor = receiver_along(L, 1, &d);
-  return spb_return_tensor(L, sp_take(spb_runtime(L), tensor, d, check_indices(L, tensor, d)));
+  return spb_return_tensor(L, sp_take(spb_runtime(L), tensor, d, check_indices(L, 3, tensor, d)));
+}
+
+/* (table, ids) */
+static int take_rows(lua_State *L) {
+  SpTensor *table = spb_check_tensor(L, 1);
+  if (table->rank == 0) spb_fail(L, "a tensor of rank 0 has no rows");
+  return spb_return_tensor(L, sp_take_rows(spb_runtime(L), table, check_indices(L, 2, table, 0)));
 }
 
 static int gather(lua_State *L) {
   int d = 0;
   SpTensor *tensor = receiver_along(L, 1, &d);
-  return spb_return_tensor(L, sp_gather(spb_runtime(L), tensor, d, check_indices(L, tensor, d)));
+  return spb_return_tensor(L, sp_gather(spb_runtime(L), tensor, d, check_indices(L, 3, tensor, d)));
 }
 
-static int scatter_in_place(lua_State *L) {
+static int write_at_indices(lua_State *L,
+                            bool (*write)(SpRuntime *, SpTensor *, int, SpTensor *, SpTensor *, bool)) {
   int d = 0;
-  SpTensor *tensor = receiver_along(L, 2, &d), *indices = check_indices(L, tensor, d);
+  SpTensor *tensor = receiver_along(L, 3, &d);
+  lua_settop(L, 5);
+  SpTensor *indices = check_indices(L, 3, tensor, d);
   SpScalar value;
-  SpTensor *source = spb_to_scalar(L, 4, &value) ? constant(L, tensor->dtype, value) : spb_test_tensor(L, 4);
+  SpTensor *source =
+      spb_to_operand_scalar(L, 4, &value) ? constant(L, tensor->dtype, value) : spb_test_tensor(L, 4);
   if (!source) spb_expected(L, 4, "a Tensor or a number as the source");
-  spb_check_ok(L, sp_scatter(spb_runtime(L), tensor, d, indices, source));
+  spb_check_options(L, 5, (const char *const[]){"add", NULL});
+  bool add = spb_get_option(L, 5, "add") && spb_check_boolean(L, -1, "true or false for add");
+  spb_check_ok(L, write(spb_runtime(L), tensor, d, indices, source, add));
   lua_settop(L, 1);
   return 1;
 }
+
+static int scatter_in_place(lua_State *L) { return write_at_indices(L, sp_scatter); }
+static int put_in_place(lua_State *L) { return write_at_indices(L, sp_put); }
 
 static int masked_select(lua_State *L) {
   spb_check_max_arguments(L, 2);
@@ -173,6 +193,7 @@ void spb_open_join(lua_State *L) {
       {"pad", pad},
       {"flip", flip},
       {"take", take},
+      {"put_", put_in_place},
       {"gather", gather},
       {"scatter_", scatter_in_place},
       {"maskedSelect", masked_select},
@@ -181,5 +202,6 @@ void spb_open_join(lua_State *L) {
       {NULL, NULL},
   };
   spb_add_functions(L, SPB_PUBLIC, functions);
+  spb_add_functions(L, SPB_PRIVATE, (const SpbFunction[]){{"takeRows", take_rows}, {NULL, NULL}});
   spb_add_methods(L, SPB_TENSOR, methods);
 }

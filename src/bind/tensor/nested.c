@@ -83,8 +83,9 @@ static void read_from(lua_State *L, Reader *reader, int depth) {
 
 SpTensor *spb_read_nested(lua_State *L, int index, const SpShape *nesting, SpDtype dtype, int rank,
                           const int64_t *shape) {
-  SpTensor *tensor = spb_pin_tensor(L, sp_tensor_new(spb_runtime(L), dtype, rank, shape));
-  Reader reader = {.nesting = nesting, .dtype = dtype, .next = sp_data(tensor)};
+  void *values = NULL;
+  SpTensor *tensor = spb_pin_tensor(L, sp_literal_new(spb_runtime(L), dtype, rank, shape, &values));
+  Reader reader = {.nesting = nesting, .dtype = dtype, .next = values};
   luaL_checkstack(L, nesting->rank + 12, NULL);
   lua_pushvalue(L, index);
   read_from(L, &reader, 0);

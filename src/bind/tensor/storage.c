@@ -9,6 +9,7 @@
 #include <inttypes.h>
 
 static int push_storage(lua_State *L, SpTensor *vector) {
+  spb_check_has_layout(L);
   SpbBox *box = spb_new_box(L, SPB_STORAGE, spb_release_tensor);
   box->object = sp_tensor_retain(vector);
   return 1;
@@ -16,6 +17,7 @@ static int push_storage(lua_State *L, SpTensor *vector) {
 
 static SpTensor *check_storage(lua_State *L, int index) {
   SpTensor *vector = spb_unbox(L, index, SPB_STORAGE);
+  spb_check_has_layout(L);
   spb_check_ok(L, sp_check_usable(spb_runtime(L), vector));
   return spb_pin_tensor(L, sp_tensor_retain(vector));
 }
@@ -56,7 +58,8 @@ static int dtype(lua_State *L) {
 }
 
 static char *check_element(lua_State *L, const SpTensor *vector) {
-  return sp_data(vector) + spb_check_index(L, 2, vector->count, "an index") * sp_dtype_size(vector->dtype);
+  int64_t index = spb_check_index(L, 2, vector->count, "an index");
+  return (char *)spb_values(L, vector) + index * sp_dtype_size(vector->dtype);
 }
 
 static int index_storage(lua_State *L) {
@@ -67,8 +70,7 @@ static int index_storage(lua_State *L) {
   spb_check_ok(L, sp_check_usable(rt, vector));
   if (position == 0 || position > vector->count || position < -vector->count) return 0;
   spb_check_ok(L, sp_check_converts(rt, vector->dtype));
-  int64_t index = position > 0 ? position - 1 : vector->count + position;
-  spb_push_scalar(L, sp_load_element(vector->dtype, sp_data(vector) + index * sp_dtype_size(vector->dtype)));
+  spb_push_scalar(L, sp_load_element(vector->dtype, check_element(L, vector)));
   return 1;
 }
 
@@ -156,6 +158,7 @@ static int64_t check_span(lua_State *L, const SpGeometry *geometry) {
  * which starts with what the old one held from the tensor's offset on, and goes on with zeros. */
 static int resize_to(lua_State *L, const SpTensor *tensor, SpGeometry *geometry) {
   SpRuntime *rt = spb_runtime(L);
+  spb_check_has_layout(L);
   int64_t span = check_span(L, geometry), room = capacity(tensor) - tensor->offset;
   geometry->offset = span <= room ? tensor->offset : 0;
   if (span <= room) return spb_rebind_receiver(L, sp_tensor_view(rt, tensor, geometry));

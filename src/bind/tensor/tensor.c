@@ -46,6 +46,12 @@ static int push_boolean(lua_State *L, bool value) {
   return 1;
 }
 
+/* A tensor whose place in memory is asked for. */
+static const SpTensor *check_placed(lua_State *L, int index) {
+  spb_check_has_layout(L);
+  return spb_check_tensor(L, index);
+}
+
 static int shape(lua_State *L) {
   spb_check_max_arguments(L, 1);
   SpGeometry geometry;
@@ -56,7 +62,7 @@ static int shape(lua_State *L) {
 
 static int strides(lua_State *L) {
   spb_check_max_arguments(L, 1);
-  const SpTensor *tensor = spb_check_tensor(L, 1);
+  const SpTensor *tensor = check_placed(L, 1);
   spb_push_integers(L, tensor->rank, tensor->strides);
   return 1;
 }
@@ -69,7 +75,7 @@ static int size(lua_State *L) {
 
 static int stride(lua_State *L) {
   if (lua_gettop(L) == 1) return strides(L);
-  const SpTensor *tensor = spb_check_tensor(L, 1);
+  const SpTensor *tensor = check_placed(L, 1);
   return push_integer(L, tensor->strides[spb_check_dimension(L, 2, tensor)]);
 }
 
@@ -81,8 +87,8 @@ static int length(lua_State *L) {
 
 static int n_dimension(lua_State *L) { return push_integer(L, spb_peek_shape(L, 1)->rank); }
 static int n_element(lua_State *L) { return push_integer(L, spb_peek_shape(L, 1)->count); }
-static int storage_offset(lua_State *L) { return push_integer(L, spb_check_tensor(L, 1)->offset + 1); }
-static int is_contiguous(lua_State *L) { return push_boolean(L, spb_check_tensor(L, 1)->contiguous); }
+static int storage_offset(lua_State *L) { return push_integer(L, check_placed(L, 1)->offset + 1); }
+static int is_contiguous(lua_State *L) { return push_boolean(L, check_placed(L, 1)->contiguous); }
 
 static int is_size(lua_State *L) {
   SpShape wanted;
@@ -91,7 +97,7 @@ static int is_size(lua_State *L) {
 }
 
 static int is_set_to(lua_State *L) {
-  const SpTensor *a = spb_check_tensor(L, 1), *b = spb_check_tensor(L, 2);
+  const SpTensor *a = check_placed(L, 1), *b = check_placed(L, 2);
   return push_boolean(L, a->storage == b->storage && sp_same_view(a, b));
 }
 
@@ -146,7 +152,8 @@ static int equal(lua_State *L) {
 static int refuse_order(lua_State *L) {
   spb_fail(
       L,
-      "< and <= would give one boolean; use lt, le, gt or ge for a mask, and sp.where in place of a branch");
+      "< and <= would give one boolean; use lt, le, gt or ge for a mask, sp.where in place of a branch, and "
+      "s:minimum(1) or s:maximum(1) in place of math.min and math.max");
 }
 
 static int clone(lua_State *L) {

@@ -1,6 +1,7 @@
 #include "ops/elementwise/eager.h"
 #include "kernel/convert.h"
 #include "ops/elementwise/rules.h"
+#include "ops/operator.h"
 #include "tensor/copy/copy.h"
 #include "tensor/overlap.h"
 #include "tensor/tracer.h"
@@ -38,22 +39,42 @@ static bool add_clearing(SpBatch *batch, SpTensor *tensor, int64_t label) {
   return program && sp_batch_add(batch, program, &tensor, &zero, label);
 }
 
-/* Running cannot fail, so the type must hold whatever the number turns out to be. */
-static bool check_holds_traced(SpRuntime *rt, SpDtype dtype, SpScalar value) {
-  return (sp_is_float(dtype) && sp_check_converts(rt, dtype)) || dtype == value.traced->dtype ||
-         sp_fail(rt,
-                 "%s values may not hold a number that is known only at run time; fill f64 values, and "
-                 "convert them",
-                 sp_dtype_name(dtype));
+static bool infer_stored(SpRuntime *rt, const SpCall *call, SpResultType *result) {
+  *result = (SpResultType){.dtype = *(const SpDtype *)call->attributes};
+  return sp_check_converts(rt, result->dtype);
+}
+
+static bool run_stored(SpRuntime *rt, const SpCall *call) {
+  const SpTensor *number = call->inputs[0], *result = call->results[0];
+  return sp_store_element(rt, result->dtype, sp_data(result),
+                          sp_load_element(number->dtype, sp_data(number)));
+}
+
+/* Whether an integer type holds a run-time number shows only when the function runs. */
+static bool add_checked_fill(SpBatch *batch, SpTensor *tensor, SpTensor *number, int64_t label) {
+  static const SpOperator store = {.name = "number",
+                                   .attribute_bytes = sizeof(SpDtype),
+                                   .result_count = 1,
+                                   .infer = infer_stored,
+                                   .run = run_stored,
+                                   .can_fail = true};
+  SpTensor *stored = sp_apply(batch->rt, &store, &tensor->dtype, &number, 1);
+  bool added = stored && sp_batch_add_copy(batch, tensor, stored, label);
+  sp_tensor_release(batch->rt, stored);
+  return added;
 }
 
 bool sp_batch_add_fill(SpBatch *batch, SpTensor *tensor, SpScalar value, int64_t label) {
   /* Types that cannot be written still have a zero: all bits clear. */
   if (sp_kind(tensor->dtype) == SP_OPAQUE && value.integer == 0) return add_clearing(batch, tensor, label);
   uint64_t element = 0;
-  if (!(sp_is_traced_number(value) ? check_holds_traced(batch->rt, tensor->dtype, value)
-                                   : sp_store_element(batch->rt, tensor->dtype, &element, value)))
+  if (!sp_is_traced_number(value)) {
+    if (!sp_store_element(batch->rt, tensor->dtype, &element, value)) return false;
+  } else if (!sp_is_float(tensor->dtype) && tensor->dtype != value.traced->dtype) {
+    return add_checked_fill(batch, tensor, value.traced, label);
+  } else if (!sp_check_converts(batch->rt, tensor->dtype)) {
     return false;
+  }
   SpProgram *program = store_program(batch->rt, SP_OP_NUMBER, SP_F32, tensor->dtype);
   return program && sp_batch_add(batch, program, &tensor, &value, label);
 }
@@ -108,12 +129,26 @@ static void count_up(void *context, int64_t first, int64_t end, SP_UNUSED void *
   }
 }
 
+static bool infer_arange(SP_UNUSED SpRuntime *rt, const SpCall *call, SpResultType *result) {
+  *result = *(const SpResultType *)call->attributes;
+  return true;
+}
+
+static bool run_arange(SpRuntime *rt, const SpCall *call) {
+  const SpTensor *tensor = call->results[0];
+  Arange arange = {tensor, sp_convert_loop(rt->isa, SP_I64, tensor->dtype)};
+  sp_parallel_for(rt, &(SpParallelLoop){.count = tensor->count, .cost = 8 * tensor->count}, NULL, count_up,
+                  &arange);
+  return true;
+}
+
 SpTensor *sp_arange(SpRuntime *rt, int64_t count, SpDtype dtype) {
+  static const SpOperator arange = {.name = "arange",
+                                    .attribute_bytes = sizeof(SpResultType),
+                                    .result_count = 1,
+                                    .infer = infer_arange,
+                                    .run = run_arange};
   uint64_t last = 0;
   if (!sp_store_element(rt, dtype, &last, sp_integer(sp_max(count - 1, 0)))) return NULL;
-  SpTensor *tensor = sp_tensor_new(rt, dtype, 1, &count);
-  Arange arange = {tensor, sp_convert_loop(rt->isa, SP_I64, dtype)};
-  if (tensor)
-    sp_parallel_for(rt, &(SpParallelLoop){.count = count, .cost = 8 * count}, NULL, count_up, &arange);
-  return tensor;
+  return sp_apply(rt, &arange, &(SpResultType){dtype, {1, {count}}}, NULL, 0);
 }

@@ -30,7 +30,8 @@ static const SpOperator convert_exactly = {.name = "convertExactly",
                                            .attribute_bytes = sizeof(SpDtype),
                                            .result_count = 1,
                                            .infer = infer_exact,
-                                           .run = run_exact};
+                                           .run = run_exact,
+                                           .can_fail = true};
 
 SpTensor *sp_convert_exactly(SpRuntime *rt, SpTensor *tensor, SpDtype dtype) {
   return sp_apply(rt, &convert_exactly, &dtype, &tensor, 1);

@@ -161,7 +161,7 @@ static bool has_no_hazards(const SpBatch *batch) {
 }
 
 bool sp_resolve_hazards(SpBatch *batch) {
-  if (has_no_hazards(batch)) return true;
+  if (!batch->rt->open_kernels && has_no_hazards(batch)) return true;
   int64_t max_outputs = 0;
   for (int64_t i = 0; i < batch->job_count; i++) max_outputs += batch->jobs[i].program->outputs;
   Writes writes = {.batch = batch};

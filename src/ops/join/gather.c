@@ -14,19 +14,18 @@ typedef struct {
 
 static int dimension_of(const SpCall *call) { return ((const SpIndexing *)call->attributes)->dimension; }
 
-static bool infer_take(SpRuntime *rt, const SpCall *call, SpResultType *result) {
-  const SpTensor *source = call->inputs[0], *indices = call->inputs[1];
-  if (!sp_check_rank(rt, source->rank - 1 + indices->rank)) return false;
-  SpShape *shape = &result->shape;
-  result->dtype = source->dtype;
+bool sp_taken_shape(SpRuntime *rt, const SpTensor *tensor, int d, const SpTensor *indices, SpShape *shape) {
+  if (!sp_check_rank(rt, tensor->rank - 1 + indices->rank)) return false;
   shape->rank = 0;
-  for (int d = 0; d < source->rank; d++) {
-    if (d != dimension_of(call))
-      shape->sizes[shape->rank++] = source->shape[d];
-    else
-      for (int e = 0; e < indices->rank; e++) shape->sizes[shape->rank++] = indices->shape[e];
-  }
+  for (int e = 0; e < d; e++) shape->sizes[shape->rank++] = tensor->shape[e];
+  for (int e = 0; e < indices->rank; e++) shape->sizes[shape->rank++] = indices->shape[e];
+  for (int e = d + 1; e < tensor->rank; e++) shape->sizes[shape->rank++] = tensor->shape[e];
   return true;
+}
+
+static bool infer_take(SpRuntime *rt, const SpCall *call, SpResultType *result) {
+  result->dtype = call->inputs[0]->dtype;
+  return sp_taken_shape(rt, call->inputs[0], dimension_of(call), call->inputs[1], &result->shape);
 }
 
 static bool infer_gather(SpRuntime *rt, const SpCall *call, SpResultType *result) {
@@ -161,6 +160,7 @@ static const SpOperator take = {.name = "take",
                                 .infer = infer_take,
                                 .plan = plan_take,
                                 .run = run,
+                                .can_fail = true,
                                 .release = sp_release_copy};
 
 static const SpOperator gather = {.name = "gather",
@@ -170,20 +170,26 @@ static const SpOperator gather = {.name = "gather",
                                   .infer = infer_gather,
                                   .plan = plan_gather,
                                   .run = run,
+                                  .can_fail = true,
                                   .release = sp_release_copy};
 
-static SpTensor *apply(SpRuntime *rt, const SpOperator *op, SpTensor *tensor, int d, SpTensor *indices) {
-  SpIndexing attributes;
-  SpTensor *inputs[] = {tensor, sp_prepare_indices(rt, indices, d, &attributes)};
+static SpTensor *apply(SpRuntime *rt, const SpOperator *op, SpTensor *tensor, int d, SpTensor *indices,
+                       bool from_start) {
+  SpIndexing attributes = {.dimension = d, .from_start = from_start};
+  SpTensor *inputs[] = {tensor, sp_prepare_indices(rt, indices, &attributes)};
   SpTensor *result = inputs[1] ? sp_apply(rt, op, &attributes, inputs, 2) : NULL;
   sp_tensor_release(rt, inputs[1]);
   return result;
 }
 
 SpTensor *sp_take(SpRuntime *rt, SpTensor *tensor, int d, SpTensor *indices) {
-  return apply(rt, &take, tensor, d, indices);
+  return apply(rt, &take, tensor, d, indices, false);
+}
+
+SpTensor *sp_take_rows(SpRuntime *rt, SpTensor *table, SpTensor *ids) {
+  return apply(rt, &take, table, 0, ids, true);
 }
 
 SpTensor *sp_gather(SpRuntime *rt, SpTensor *tensor, int d, SpTensor *indices) {
-  return apply(rt, &gather, tensor, d, indices);
+  return apply(rt, &gather, tensor, d, indices, false);
 }

@@ -4,12 +4,12 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 
-SpTensor *sp_prepare_indices(SpRuntime *rt, SpTensor *indices, int d, SpIndexing *attributes) {
+SpTensor *sp_prepare_indices(SpRuntime *rt, SpTensor *indices, SpIndexing *attributes) {
   if (sp_kind(indices->dtype) != SP_INTEGER) {
     sp_fail(rt, "expected indices of an integer type, got %s", sp_dtype_name(indices->dtype));
     return NULL;
   }
-  *attributes = (SpIndexing){d, indices->dtype == SP_U64};
+  attributes->was_unsigned = indices->dtype == SP_U64;
   return indices->dtype == SP_I64 ? sp_tensor_retain(indices) : sp_convert(rt, indices, SP_I64);
 }
 
@@ -61,15 +61,16 @@ bool sp_check_indices(SpRuntime *rt, const SpCall *call, const SpIterator *disti
   SpParallelLoop loop = {.count = distinct->count, .cost = distinct->count * (int64_t)sizeof(int64_t)};
   sp_parallel_for(rt, &loop, NULL, classify_range, &check);
   block->has_negatives = check.flags & SP_INDEX_NEGATIVE;
-  bool suspect = check.flags & SP_INDEX_OUT_OF_RANGE || (block->has_negatives && attributes->was_unsigned);
+  bool only_positive = attributes->was_unsigned || attributes->from_start;
+  bool suspect = check.flags & SP_INDEX_OUT_OF_RANGE || (block->has_negatives && only_positive);
   for (int64_t i = 0; suspect && i < distinct->count; i++) {
     int64_t index = check.indices[sp_iterator_offset_of(distinct, i, 0)];
-    bool wrapped = index < 0 && attributes->was_unsigned, negative = index < 0 && !wrapped;
-    if (wrapped || !sp_index_in_range(index, block->size))
+    bool negative = index < 0 && !attributes->was_unsigned;
+    if ((index < 0 && only_positive) || !sp_index_in_range(index, block->size))
       return sp_fail(rt, "index %s%" PRIu64 " is out of range for dimension %d of shape %s%s",
                      negative ? "-" : "", negative ? -(uint64_t)index : (uint64_t)index,
                      attributes->dimension + 1, sp_shape_of(call->inputs[0]).text,
-                     index == 0 ? " (indices start at 1)" : "");
+                     index == 0 || (negative && only_positive) ? " (indices start at 1)" : "");
   }
   return true;
 }

@@ -12,11 +12,13 @@ enum { SP_INDICES = SP_FROM + 1, SP_PICK_OPERANDS };
 /* The attributes of an operator whose inputs start with a tensor, and i64 indices into it. */
 typedef struct {
   int dimension;
-  int was_unsigned; /* so a negative index stands for one past 2^63 */
+  bool was_unsigned; /* so a negative index stands for one past 2^63 */
+  bool from_start;   /* so a negative index is refused */
+  bool add;          /* to what is there */
 } SpIndexing;
 
-/* Returns the indices as i64, and fills in the attributes. */
-SpTensor *sp_prepare_indices(SpRuntime *rt, SpTensor *indices, int d, SpIndexing *attributes);
+/* Returns the indices as i64, and sets `was_unsigned`. */
+SpTensor *sp_prepare_indices(SpRuntime *rt, SpTensor *indices, SpIndexing *attributes);
 
 /* Fails unless `tensor` has the rank of the indices, and at least their sizes but in dimension `free`. */
 bool sp_check_covers_indices(SpRuntime *rt, const char *name, const SpTensor *tensor, const SpTensor *indices,

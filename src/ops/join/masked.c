@@ -59,6 +59,7 @@ static SpTensor *dense_broadcast(SpRuntime *rt, const SpTensor *tensor, const Sp
 SpTensor *sp_masked_select(SpRuntime *rt, SpTensor *tensor, SpTensor *mask) {
   SpShape shape = {0};
   bool fits =
+      (sp_check_has_values(rt) || sp_context(rt, "a result's shape cannot depend on values")) &&
       (mask->dtype == SP_BOOL || sp_fail(rt, "expected a bool mask, got %s", sp_dtype_name(mask->dtype))) &&
       sp_broadcast_shape(rt, &shape, tensor->rank, tensor->shape) &&
       sp_broadcast_shape(rt, &shape, mask->rank, mask->shape);

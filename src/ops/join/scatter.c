@@ -1,10 +1,12 @@
 /* A line is all that differs only in the indexed dimension. Only indices of one line can meet, so a task
- * takes whole lines and goes along each in order, and the last of equal indices always wins. */
+ * takes whole lines and goes along each in order, which fixes the order in which equal indices are written or
+ * added. */
 #include "base/thresholds.h"
 #include "ops/elementwise/eager.h"
 #include "ops/elementwise/rules.h"
 #include "ops/join/indices.h"
 #include "ops/join/pick.h"
+#include "tensor/view.h"
 #include "tensor/write.h"
 
 typedef struct {
@@ -65,21 +67,40 @@ typedef struct {
   SpPickBlock block;
 } Scattering;
 
+static void move_block(const Scattering *s, const SpPickBlock *block, int64_t to, int64_t from,
+                       int64_t indices) {
+  SpTensor *const *inputs = s->call->inputs;
+  char *destination = sp_data(inputs[0]) + to;
+  const char *source = sp_data(inputs[2]) + from, *positions = sp_data(inputs[1]) + indices;
+  if (((const SpIndexing *)s->call->attributes)->add)
+    s->kernels->add(block, destination, source, positions, inputs[0]->dtype);
+  else
+    s->kernels->pick(block, destination, source, positions);
+}
+
+/* One line of wide elements, as in putting rows. A task takes bytes `first` to `end` of each. */
+static void scatter_parts(void *context, int64_t first, int64_t end, SP_UNUSED void *scratch) {
+  const Scattering *s = context;
+  SpPickBlock block = s->block;
+  block.rows = 1;
+  block.length = ((const ScatterPlan *)s->call->plan)->line_length;
+  block.width = end - first;
+  move_block(s, &block, first, first, 0);
+}
+
 static void scatter_lines(void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const Scattering *s = context;
   const ScatterPlan *plan = s->call->plan;
   const SpIterator *lines = &plan->lines;
-  SpTensor *const *inputs = s->call->inputs;
   SpPickBlock block = s->block;
   SpPosition at;
   for (sp_iterator_seek(lines, &at, first); at.element < end;) {
     SpRuns run = sp_iterator_run(lines, &at, sp_min(end - at.element, SP_SCATTERED_LINES));
     block.rows = plan->lines_are_rows ? run.length : plan->line_length;
     block.length = plan->lines_are_rows ? plan->line_length : run.length;
-    s->kernels->pick(&block, sp_data(inputs[0]) + sp_iterator_offset(lines, &at, SP_TO),
-                     sp_data(inputs[2]) + sp_iterator_offset(lines, &at, SP_FROM),
-                     sp_data(inputs[1]) + sp_iterator_offset(lines, &at, SP_INDICES));
+    move_block(s, &block, sp_iterator_offset(lines, &at, SP_TO), sp_iterator_offset(lines, &at, SP_FROM),
+               sp_iterator_offset(lines, &at, SP_INDICES));
     sp_iterator_advance(lines, &at, run);
   }
 }
@@ -92,30 +113,83 @@ static bool run(SpRuntime *rt, const SpCall *call) {
   SpParallelLoop loop = {.count = plan->lines.count,
                          .cost = sp_pick_cost(plan->lines.count * plan->line_length, s.block.width),
                          .grain = plan->lines_are_rows ? 1 : SP_CACHE_LINE / s.block.width};
-  sp_parallel_for(rt, &loop, NULL, scatter_lines, &s);
+  if (loop.count == 1) {
+    loop.count = s.block.width;
+    loop.grain = sp_ceil_div(s.block.width, (int64_t)rt->threads * SP_CACHE_LINE) * SP_CACHE_LINE;
+  }
+  sp_parallel_for(rt, &loop, NULL, plan->lines.count == 1 ? scatter_parts : scatter_lines, &s);
   return true;
 }
 
+static const SpAttribute described[] = {{"d", SP_DIMENSION_ATTRIBUTE, offsetof(SpIndexing, dimension)},
+                                        {"add", SP_FLAG_ATTRIBUTE, offsetof(SpIndexing, add)},
+                                        {0}};
+
 static const SpOperator scatter = {.name = "scatter_",
+                                   .described = described,
                                    .attribute_bytes = sizeof(SpIndexing),
                                    .infer = infer,
                                    .plan = make_plan,
                                    .run = run,
+                                   .can_fail = true,
                                    .updates_first_input = true};
 
-bool sp_scatter(SpRuntime *rt, SpTensor *tensor, int d, SpTensor *indices, SpTensor *source) {
+/* The operator's inputs, of which the caller releases the last two even after a failure: i64 indices and a
+ * source of the tensor's type, which the write cannot change. */
+static bool prepare(SpRuntime *rt, SpTensor **inputs, SpTensor *indices, SpTensor *source,
+                    SpIndexing *attributes) {
+  SpTensor *tensor = inputs[0];
   if (!sp_check_repeats(rt, indices) || !sp_check_storable(rt, source->dtype, tensor->dtype) ||
-      !sp_will_overwrite(rt, tensor))
+      (attributes->add && !sp_check_computes(rt, tensor->dtype)) || !sp_will_overwrite(rt, tensor))
     return false;
-  SpIndexing attributes;
-  SpTensor *wide = sp_prepare_indices(rt, indices, d, &attributes);
-  SpTensor *inputs[] = {tensor, wide ? sp_apart_from(rt, wide, tensor) : NULL, NULL};
-  if (inputs[1])
-    inputs[2] = source->dtype == tensor->dtype ? sp_apart_from(rt, source, tensor)
-                                               : sp_convert(rt, source, tensor->dtype);
-  bool ok = inputs[2] && sp_apply_all(rt, &scatter, &attributes, inputs, 3, NULL);
+  SpTensor *wide = sp_prepare_indices(rt, indices, attributes);
+  inputs[1] = wide ? sp_apart_from(rt, wide, tensor) : NULL;
   sp_tensor_release(rt, wide);
+  if (!inputs[1]) return false;
+  inputs[2] = source->dtype == tensor->dtype ? sp_apart_from(rt, source, tensor)
+                                             : sp_convert(rt, source, tensor->dtype);
+  return inputs[2] != NULL;
+}
+
+static bool apply(SpRuntime *rt, SpTensor **inputs, const SpIndexing *attributes, bool prepared) {
+  bool ok = prepared && sp_apply_all(rt, &scatter, attributes, inputs, 3, NULL);
   sp_tensor_release(rt, inputs[1]);
   sp_tensor_release(rt, inputs[2]);
   return ok;
+}
+
+bool sp_scatter(SpRuntime *rt, SpTensor *tensor, int d, SpTensor *indices, SpTensor *source, bool add) {
+  SpIndexing attributes = {.dimension = d, .add = add};
+  SpTensor *inputs[3] = {tensor};
+  return apply(rt, inputs, &attributes, prepare(rt, inputs, indices, source, &attributes));
+}
+
+/* Returns whether there is a new tensor to put in the old one's place. */
+static bool replace(SpRuntime *rt, SpTensor **place, SpTensor *tensor) {
+  sp_tensor_release(rt, *place);
+  return (*place = tensor) != NULL;
+}
+
+/* Makes a put a scatter, whose indices are the same all along the other dimensions. */
+static bool spread_over_slices(SpRuntime *rt, SpTensor **inputs, int d) {
+  const SpTensor *tensor = inputs[0];
+  SpShape taken, slices = {.rank = tensor->rank}, line = {.rank = tensor->rank};
+  for (int e = 0; e < tensor->rank; e++) {
+    slices.sizes[e] = e == d ? inputs[1]->count : tensor->shape[e];
+    line.sizes[e] = e == d ? inputs[1]->count : 1;
+  }
+  return sp_taken_shape(rt, tensor, d, inputs[1], &taken) &&
+         (sp_check_broadcasts(rt, inputs[2], taken.rank, taken.sizes) || sp_context(rt, "source")) &&
+         replace(rt, &inputs[2], sp_expand(rt, inputs[2], taken.rank, taken.sizes)) &&
+         replace(rt, &inputs[2], sp_reshape(rt, inputs[2], slices.rank, slices.sizes)) &&
+         replace(rt, &inputs[1], sp_reshape(rt, inputs[1], line.rank, line.sizes)) &&
+         replace(rt, &inputs[1], sp_expand(rt, inputs[1], slices.rank, slices.sizes)) &&
+         sp_check_repeats(rt, inputs[1]);
+}
+
+bool sp_put(SpRuntime *rt, SpTensor *tensor, int d, SpTensor *indices, SpTensor *source, bool add) {
+  SpIndexing attributes = {.dimension = d, .add = add};
+  SpTensor *inputs[3] = {tensor};
+  return apply(rt, inputs, &attributes,
+               prepare(rt, inputs, indices, source, &attributes) && spread_over_slices(rt, inputs, d));
 }

@@ -110,6 +110,7 @@ SpTensor *sp_draw_categorical(SpRuntime *rt, SpTensor *generator, SpTensor *logi
                                          .infer = infer,
                                          .plan = plan,
                                          .run = run,
+                                         .can_fail = true,
                                          .updates_first_input = true};
   return sp_apply(rt, &categorical, NULL, (SpTensor *[]){[GENERATOR] = generator, [LOGITS] = logits}, 2);
 }

@@ -10,8 +10,9 @@
 #define BLOCK_COST 128 /* bytes that move in the time that a block's values take */
 
 SpTensor *sp_new_generator(SpRuntime *rt, int64_t seed) {
-  SpTensor *generator = sp_tensor_new(rt, SP_U32, 1, &(int64_t){sizeof(SpRng) / sizeof(uint32_t)});
-  if (generator) *sp_rng_of(generator) = (SpRng){.key = {(uint32_t)seed, (uint32_t)((uint64_t)seed >> 32)}};
+  void *state = NULL;
+  SpTensor *generator = sp_literal_new(rt, SP_U32, 1, &(int64_t){sizeof(SpRng) / sizeof(uint32_t)}, &state);
+  if (generator) *(SpRng *)state = (SpRng){.key = {(uint32_t)seed, (uint32_t)((uint64_t)seed >> 32)}};
   return generator;
 }
 

@@ -1,4 +1,7 @@
 local list = require "spec.fuzz.api.signatures.list"
 
 list.declare("sp", { ["formula"] = "compile" })
-list.declare("Compiled", { ["data match?"] = "__call explain", ["destinations number?"] = "into" })
+list.declare(
+  "Compiled",
+  { ["data match?"] = "__call explain", ["destinations number?"] = "into", [""] = "free __close" }
+)

@@ -16,6 +16,7 @@ end
 
 function make.selection(args) return generate.tensor(generate.narrower(shapeOf(args[1])), "bool") end
 function make.border(args) return generate.pick { make.number(args), "reflect", "replicate", "circular" } end
+function make.adding() return { add = generate.pick { true, false } } end
 function make.packing() return generate.pick { "*", "* a", "a *", "a * b" } end
 function make.packedShapes() return generate.pick { { { -1 } }, { {}, { -1, 1 } }, { { 2 }, { 0, 3 } } } end
 
@@ -32,7 +33,8 @@ list.declare("sp", {
 list.declare("Tensor", {
   ["dim indices"] = "take",
   ["dim positions"] = "gather",
-  ["dim positions operand"] = "scatter_",
+  ["dim positions operand adding?"] = "scatter_",
+  ["dim indices operand adding?"] = "put_",
   ["selection"] = "maskedSelect",
   ["dim index index border?"] = "pad",
   ["index?"] = "tril triu",
