@@ -146,11 +146,14 @@ describeWithRocks("statepack merge #once", function()
   it("refuses by name what it does not do", function()
     local pair = "merge_method: linear\nmodels: [{model: x, parameters: {weight: 1}}, {model: y%s}]\n%s"
     local function refusesWith(inModel, atTop, ...) refuses(pair:format(inModel, atTop), ...) end
-    refuses("merge_method: della\nmodels: [{model: x}]", '"della"', "dare_ties")
-    refusesWith("", "tokenizer_source: union", '"tokenizer_source"')
-    refusesWith("", "parameters: {weight: 1, density: 0.5}", '"density"')
-    refusesWith(", parameters: {normalize: true}", "", "models[2].parameters", '"normalize"')
-    refusesWith(", layer_range: [0, 1]", "", "models[2]", '"layer_range"')
+    refuses("merge_method: frankenstein\nmodels: [{model: x}]", '"frankenstein"', "dare_ties")
+    refuses("merge_method: dare-ties\nmodels: [{model: x}]", 'did you mean "dare_ties"?')
+    refusesWith("", "tokeniser_source: union", '"tokeniser_source"', 'did you mean "tokenizer_source"?')
+    refusesWith(", parameters: {wieght: 1}", "", "models[2].parameters", 'did you mean "weight"?')
+    refusesWith("", "modules: {}", '"modules"')
+    refusesWith("", "tokenizer_source: union", '"x" has no vocabulary')
+    refusesWith("", "chat_template: vicuna", '"vicuna"', "chatml")
+    refuses("{merge_method: model_stock, base_model: x, models: [{model: y}]}", "at least two models")
     refusesWith("", "dtype: int8", "dtype", '"int8"')
     refusesWith("", "", '"y" gives no weight for "net.embed_tokens.weight"')
     refusesWith("", "parameters: {weight: -1}", "sum to zero")
@@ -161,6 +164,119 @@ describeWithRocks("statepack merge #once", function()
     refuses("{merge_method: ties, models: [{model: x}]}", "needs a base_model")
     refuses("{merge_method: slerp, base_model: x, models: [{model: y}, {model: one}]}", "two models")
     refuses("{merge_method: linear, models: [{model: x}, {model: x}]}", "twice")
+  end)
+
+  local HALVES = "merge_method: linear\nmodels: [{model: zero}, {model: one}]\nparameters: {weight: 1}\n"
+
+  it("reads the standard input, and says once of each idle key that it is ignored", function()
+    support.write(
+      folder .. "/recipe.yml",
+      [[
+      name: blend
+      merge_method: slerp
+      base_model: {model: {path: zero}}
+      models: [{model: zero, parameters: {density: 1}}, {model: one, parameters: {density: 0.5}}]
+      parameters: {t: 1}
+    ]]
+    )
+    local _, errors, status = command.shell(folder, "statepack merge - piped < recipe.yml")
+    assert.equal(0, status, errors)
+    assert.matches('^[^\n]*"name" changes nothing[^\n]*\n[^\n]*"density" changes nothing[^\n]*\n$', errors)
+    assert.is_true(sp.load(folder .. "/piped"):toVector():eq(1):all())
+  end)
+
+  it("writes a card of its own, in which the recipe stays text", function()
+    support.write(folder .. "/zero/README.md", "The best model.")
+    merge(HALVES .. "# ```` <script>\n")
+    local card = support.read(folder .. "/out/README.md")
+    assert.is_nil(card:find "best")
+    assert.is_truthy(card:find("\n`````yaml\n" .. HALVES .. "# ```` <script>\n`````\n", 1, true))
+  end)
+
+  it("folds in the adapter of MODEL+ADAPTER, and refuses one alone", function()
+    local lora = {
+      ["net.floors.0.mlp.lora_A.weight"] = sp.ones { 1, 4 },
+      ["net.floors.0.mlp.lora_B.weight"] = sp.ones { 1, 1 },
+    }
+    support.shell("mkdir %s", folder .. "/lora")
+    sp.State(lora):save(folder .. "/lora/adapter_model.safetensors")
+    support.write(folder .. "/lora/adapter_config.json", '{"peft_type": "LORA", "r": 1, "lora_alpha": 4}')
+    assert.same({ 1, 1, 3, 1, 1, 1, 1, 1 }, firsts(merge(HALVES:gsub("zero", "one+lora") .. "")))
+    refuses(HALVES:gsub("zero", "lora") .. "", '"lora" is an adapter')
+  end)
+
+  it("merges each part of a pipeline", function()
+    for name, value in pairs { ["p0"] = 0, ["p1"] = 1 } do
+      for _, part in ipairs { "unet", "vae" } do
+        sp.State({ w = sp.scalar(value) })
+          :save(("%s/%s/%s/"):format(folder, name, part), { config = { part = part } })
+      end
+      support.write(("%s/%s/model_index.json"):format(folder, name), "{}")
+    end
+    support.write(folder .. "/recipe.yml", (HALVES:gsub("zero", "p0"):gsub("one", "p1")))
+    command.succeeds(folder, "statepack merge recipe.yml pipe && grep -q linear pipe/README.md")
+    for _, part in ipairs { "unet", "vae" } do
+      assert.equal(0.5, sp.load(folder .. "/pipe/" .. part):get("w"):item())
+    end
+  end)
+
+  it(
+    "matches rows by token in the files of older tokenizers, and refuses a token that no model has",
+    function()
+      local function saveWords(name, rows, file, text)
+        sp.State({ ["wte.weight"] = sp.vector(rows):unsqueeze(2) })
+          :save(folder .. "/" .. name .. "/", { config = { vocab_size = #rows } })
+        support.write(folder .. "/" .. name .. "/" .. file, text)
+      end
+      saveWords("lines", { 10, 20 }, "vocab.txt", "a\r\nb\r\n")
+      saveWords("pieces", { 4, 2, 6 }, "tokenizer.model", "\10\3\10\1b\10\5\10\1a\24\1\18\0")
+      support.write(folder .. "/pieces/added_tokens.json", '{"<end>": 2}')
+      saveWords("other", { 0, 0 }, "vocab.json", '{"a": 0, "z": 1}')
+      local recipe = HALVES:gsub("zero", "lines"):gsub("one", "pieces")
+      local merged, config = merge(recipe .. "tokenizer_source: union")
+      assert.same({ { 6, 12, 6 }, 3 }, { merged:toVector():toList(), config.vocab_size })
+      assert.equal(
+        "<end>",
+        sp.readJson(folder .. "/out/tokenizer_config.json").added_tokens_decoder["2"].content
+      )
+      refuses(recipe, "tokenizer_source")
+      refuses(recipe .. "tokenizer_source: other", 'the token "z"')
+      refuses(recipe .. "tokenizer: {tokens: {q: {source: lines}}}", '"lines" has no embedding for "q"')
+    end
+  )
+
+  it("refuses to move layers whose kind config.json ties to their place", function()
+    local recipe = "{merge_method: passthrough, slices: [{sources: [{model: placed, layer_range: [1, 3]}]}]}"
+    for key, value in pairs { scale_attn_by_inverse_layer_idx = true, attn_layer_period = 2 } do
+      support.shell("rm -rf %s", folder .. "/placed")
+      save("placed", newModel({ 1, 1, 1, 1 }, 0), { [key] = value })
+      refuses(recipe, key)
+    end
+  end)
+
+  it("refuses a value that float16 cannot hold", function()
+    save("large", newModel({ 1e6, 1, 1, 1 }, 0))
+    refuses(HALVES:gsub("zero", "large") .. "out_dtype: float16", "embed_tokens", "too large for f16")
+  end)
+
+  it("keeps to its limits on a recipe, and on open files", function()
+    refuses(HALVES .. "name: " .. ("["):rep(33), "limit of 32 levels")
+    refuses(HALVES .. "name: &a [*a]", "limit of 200000 values")
+    refuses(
+      HALVES .. "name: [&a [" .. ("1,"):rep(500) .. "]" .. (",*a"):rep(500) .. "]",
+      "limit of 200000 values"
+    )
+    refuses(HALVES .. ("#"):rep(1000000), "limit of 1000000 bytes")
+    local slice = "{sources: [{model: one, layer_range: [0, 9000]}]}"
+    refuses(("{merge_method: passthrough, slices: [%s, %s]}"):format(slice, slice), "limit of 10000")
+
+    newModel({ 1, 1, 1, 1 }, 0):save(folder .. "/shards/", { maxShardSize = 16 })
+    local recipe = "merge_method: karcher\nmodels:\n"
+    for i = 1, 20 do
+      recipe = recipe .. "- model: " .. ("./"):rep(i) .. "shards\n"
+    end
+    support.write(folder .. "/recipe.yml", recipe)
+    command.succeeds(folder, "ulimit -n 128 && statepack merge recipe.yml many")
   end)
 
   it("refuses models that do not fit together", function()

@@ -12,7 +12,9 @@ import torch
 import transformers
 import yaml
 from huggingface_hub import snapshot_download
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
+
+sys.path.append(os.environ["MERGEKIT"])
 
 BASE, TUNED = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -22,12 +24,11 @@ def statepack(*arguments):
 
 
 def mergekit(recipe, out):
-    if os.environ["MERGEKIT"] not in sys.path:
-        sys.path.append(os.environ["MERGEKIT"])
     from mergekit.scripts.run_yaml import main
 
     # Writing a model card would ask the hub about every name, those of local folders too.
-    flags = ["--quiet", "--no-write-model-card", "--no-copy-tokenizer", "--random-seed", "0"]
+    flags = ["--quiet", "--no-write-model-card", "--random-seed", "0"]
+    flags += [] if "tokenizer" in recipe.read_text() else ["--no-copy-tokenizer"]
     main([str(recipe), str(out), *flags], standalone_mode=False)
 
 
@@ -70,6 +71,11 @@ def tiny(tmp_path_factory):
     for n in "12":
         save("tied" + n, transformers.LlamaConfig(**llama, tie_word_embeddings=True))
         save("gpt" + n, transformers.GPT2Config(**sizes, n_positions=8))
+    for name, size in {"tuned1": 0.2, "tuned2": 0.4, "faint1": 2e-4, "faint2": 6e-4}.items():
+        model = load_whole(folder / "a")
+        for parameter in model.parameters():
+            parameter.data += size * (torch.randn_like(parameter) + parameter.data)
+        model.save_pretrained(folder / name)
     save("qwen", transformers.Qwen2Config(**llama, use_sliding_window=True, max_window_layers=2))
     return folder
 
@@ -92,6 +98,9 @@ slices:
 base_model: a
 """
 MANY = "models: " + str([{"model": name} for name in "bcdefgh"]) + "\nbase_model: a\n"
+TWO = "models: [{model: tuned1, parameters: {weight: [1, 3]}}, {model: b, parameters: {weight: 2}}]\n"
+TUNED_FROM_A = "models: [{model: tuned1}, {model: tuned2}, {model: b}]\nbase_model: a\n"
+FAINT = "models: [{model: faint1}, {model: faint2}]\nbase_model: a\n"
 STACK = (
     "slices: [{sources: [{model: %s, layer_range: [0, 3]}]}, {sources: [{model: %s, layer_range: [1, 5]}]}]\n"
 )
@@ -129,6 +138,25 @@ RECIPES = [
     ("passthrough", STACK % ("a", "b") + "parameters: {scale: [{filter: down_proj, value: [0, 0.7]}]}"),
     ("passthrough", STACK % ("tied1", "tied2")),
     ("passthrough", STACK % ("gpt1", "gpt2")),
+    ("model_stock", TUNED_FROM_A),
+    ("model_stock", TUNED_FROM_A + "parameters: {filter_wise: true}"),
+    ("model_stock", FAINT),
+    ("nuslerp", TWO),
+    ("nuslerp", TWO + "base_model: a\nparameters: {nuslerp_flatten: false}"),
+    ("nuslerp", TWO + "parameters: {nuslerp_flatten: false, nuslerp_row_wise: true}"),
+    ("multislerp", THREE + "parameters: {weight: 0.7}"),
+    ("multislerp", THREE + "base_model: a\nparameters: {weight: 0.7, normalize_weights: false}"),
+    ("karcher", TUNED_FROM_A),
+    ("karcher", MANY + "parameters: {max_iter: 1, tol: 1.0e-9}"),
+    ("sce", TUNED_FROM_A),
+    ("sce", MANY + "parameters: {select_topk: [0.1, 0.9]}"),
+    ("sce", FAINT),
+    ("nearswap", "models: [{model: b}]\nbase_model: a\nparameters: {t: [0.01, 0.5]}"),
+    ("arcee_fusion", "models: [{model: tuned1}]\nbase_model: a"),
+    ("breadcrumbs", THREE + "base_model: a\nparameters: {weight: 0.7, density: [0.3, 0.95], gamma: 0.1}"),
+    ("breadcrumbs_ties", THREE + "base_model: a\nparameters: {weight: 0.7, density: 0.6, rescale: true}"),
+    ("della", THREE + "base_model: a\nparameters: {weight: 0.7, lambda: 1.1}"),
+    ("della_linear", THREE + "base_model: a\nparameters: {weight: 0.7}"),
 ]
 # Halves have many equal magnitudes, which the two trim differently.
 TRIMMED = [
@@ -165,6 +193,30 @@ def test_each_layer_keeps_its_type(tiny, tmp_path, monkeypatch):
     types = json.loads(Path("qwen/config.json").read_text())["layer_types"]
     assert len(set(types)) == 2
     assert load_whole(tmp_path / "out").config.layer_types == types[:3] + types[1:]
+
+
+@pytest.mark.parametrize("method", ["della", "della_linear"])
+def test_della_keeps_each_rank_as_often(tmp_path, method):
+    """Every row has the same changes but for a factor, so a column shows the chance of its rank."""
+    change = torch.tensor([3.0, -1, 2, 2, 5, -4]) * (1 + torch.rand(30_000, 1))
+    for name, values in {"base": 0 * change, "tuned": change}.items():
+        save_file({"w": values}, tmp_path / f"{name}.safetensors")
+    parameters = {"weight": 0.8, "density": 0.55, "epsilon": 0.35}
+    base, tuned = (str(tmp_path / f"{name}.safetensors") for name in ("base", "tuned"))
+    recipe = {
+        "merge_method": method,
+        "base_model": base,
+        "models": [{"model": tuned}],
+        "parameters": parameters,
+    }
+    (tmp_path / "recipe.yml").write_text(yaml.safe_dump(recipe))
+    statepack("merge", tmp_path / "recipe.yml", tmp_path / "out")
+    from mergekit.merge_methods import merge_tensors
+
+    ours = weights(tmp_path / "out")["w"]
+    theirs = merge_tensors([0 * change, change], method, parameters=parameters, base_index=0)
+    torch.testing.assert_close(*(m.ne(0).float().mean(0) for m in (ours, theirs)), atol=0.02, rtol=0)
+    torch.testing.assert_close(ours.abs().sum(), theirs.abs().sum(), atol=0, rtol=1e-4)
 
 
 @pytest.fixture(scope="module")

@@ -251,6 +251,21 @@ for name, call in pairs {
   taskArithmetic = merge.taskArithmetic,
   ties = merge.ties,
   dare = merge.dare,
+  della = merge.della,
+  dellaLinear = merge.dellaLinear,
+  breadcrumbs = merge.breadcrumbs,
+  breadcrumbsTies = merge.breadcrumbsTies,
+  modelStock = merge.modelStock,
+  sce = function(base, list, options)
+    options = options or {}
+    options.density = 0.5
+    return merge.sce(base, list, options)
+  end,
+  karcher = function(base, list, options) return merge.karcher({ base, list[1], list[2] }, options) end,
+  multislerp = function(base, list, options) return merge.multislerp({ base, list[1], list[2] }, options) end,
+  nuslerp = function(base, list, options) return merge.nuslerp(base, list[1], 0.3, options) end,
+  nearswap = function(base, list, options) return merge.nearswap(base, list[1], 0.3, options) end,
+  arceeFusion = function(base, list, options) return merge.arceeFusion(base, list[1], options) end,
 } do
   describe("merge." .. name .. ", like every merge,", function()
     it("gives the same bits from States, from files and into a file", function()
@@ -277,9 +292,9 @@ for name, call in pairs {
       assert.is_true(base == model(9) and list[1] == model(1) and list[3] == model(3))
     end)
 
-    it("keeps an infinite mask", function()
-      local mask = one { 0, -math.huge }
-      assert.is_true(call(mask, { mask, mask, mask }) == mask)
+    it("keeps an entry that is equal in all the models, an infinite mask too", function()
+      local same = model(1):push(sp.vector { 0, -math.huge }, "mask"):push(sp.zeros { 3 }, "zeros")
+      assert.is_true(call(same, { same, same, same }) == same)
     end)
 
     it("refuses other layouts, and writes nothing", function()

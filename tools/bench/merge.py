@@ -1,7 +1,8 @@
 """Times the `statepack` command from start to end. Run it with `make bench-merge [ARGS="ls ties ..."]`.
 
 METHOD  a recipe on SmolLM2-135M and its -Instruct in float32, against mergekit; the default is every method
-large   our TIES on models with ten times as many values; needs 11 GB free in the temporary folder
+        (one that needs two fine-tunes also gets a DARE of the -Instruct)
+large   four of ours on models with ten times as many values; needs 11 GB free in the temporary folder
 ls      `statepack ls` on GPT-2, against Python's importing safetensors.numpy
 """
 
@@ -26,7 +27,19 @@ PARAMETERS = {
     "dare_linear": {"weight": 0.5, "density": 0.5},
     "dare_ties": {"weight": 0.5, "density": 0.5},
     "passthrough": {},
+    "nuslerp": {"weight": 0.5},
+    "multislerp": {"weight": 0.5},
+    "karcher": {},
+    "model_stock": {},
+    "della": {"weight": 0.5, "density": 0.5},
+    "della_linear": {"weight": 0.5, "density": 0.5},
+    "breadcrumbs": {"weight": 0.5, "density": 0.5},
+    "breadcrumbs_ties": {"weight": 0.5, "density": 0.5},
+    "sce": {"select_topk": 0.5},
+    "nearswap": {"t": 0.001},
+    "arcee_fusion": {},
 }
+NEED_TWO_TUNED = {"model_stock", "sce"}
 OUR_ROUNDS, MERGEKIT_ROUNDS = 5, 1
 STATEPACK = os.environ["STATEPACK"]
 MERGEKIT = [sys.executable, "-m", "mergekit.scripts.run_yaml", "--quiet", "--no-write-model-card"]
@@ -66,7 +79,14 @@ def stack(slices):
 
 def write_recipe(folder, method, base, tuned):
     recipe = {"merge_method": method, "base_model": base, "models": [{"model": base}, {"model": tuned}]}
-    if method == "passthrough":
+    if method in ("nuslerp", "multislerp"):
+        del recipe["base_model"]
+    elif method in NEED_TWO_TUNED:
+        second = recipe | {"merge_method": "dare_linear", "parameters": PARAMETERS["dare_linear"]}
+        (folder / "second.yml").write_text(yaml.safe_dump(second))
+        measure(STATEPACK, "merge", folder / "second.yml", folder / "second")
+        recipe["models"].append({"model": str(folder / "second")})
+    elif method == "passthrough":
         recipe = stack([(base, [0, 20]), (tuned, [10, 30])])
     (folder / "recipe.yml").write_text(
         yaml.safe_dump(recipe | {"dtype": "float32", "parameters": PARAMETERS[method]})
@@ -86,13 +106,16 @@ def compare(folder, method):
 
 
 def large(folder):
+    """Memory should follow the largest entry, and so be what it is for the small models."""
     grown = [str(folder / "base"), str(folder / "tuned")]
     for model, path in zip(download(), grown):
         # Thirteen copies of the layers, with one embedding, have ten times the values.
         (folder / "grow.yml").write_text(yaml.safe_dump(stack([(model, [0, 30]) for _ in range(13)])))
         measure(STATEPACK, "merge", folder / "grow.yml", path)
-    seconds, megabytes = measure(STATEPACK, "merge", write_recipe(folder, "ties", *grown), folder / "large")
-    print(f"ties, 1.4G values: statepack {seconds:.1f} s {megabytes:.0f} MB")
+    for method in ("ties", "della", "karcher", "arcee_fusion"):
+        arguments = write_recipe(folder, method, *grown), folder / "large"
+        seconds, megabytes = medians([STATEPACK, "merge", *arguments], 1, folder / "large")
+        print(f"{method}, 1.4G values: statepack {seconds:.1f} s {megabytes:.0f} MB", flush=True)
 
 
 def ls(_):

@@ -1,7 +1,6 @@
 --- Finds a model on this machine. Nothing is downloaded.
 local check = require "statepack.check"
 local internal = require("statepack.core").internal
-local names = require "statepack.merge.names"
 
 local locate = {}
 
@@ -55,16 +54,6 @@ function locate.model(model)
     )
   end
   return model
-end
-
---- The folder with a model's config.json and tokenizer, with its closing slash. Nil if the path is of a lone file,
---- whose neighbours could be anything, or if there is no config.json.
----@param path string
----@return string?
-function locate.folder(path)
-  if internal.fileKind(path) ~= "folder" then return nil end
-  local folder = names.folderOf(internal.findCheckpoint(path))
-  return internal.fileKind(folder .. "config.json") and folder
 end
 
 return locate

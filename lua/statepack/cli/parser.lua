@@ -168,13 +168,18 @@ local function addWriters(parser)
     parser,
     "merge",
     "Run a mergekit recipe.",
-    "The methods are linear, slerp, task_arithmetic, ties, dare_linear, dare_ties\nand passthrough.",
+    "The methods are linear, slerp, nuslerp, multislerp, karcher, model_stock,\n"
+      .. "task_arithmetic, ties, dare_linear, dare_ties, della, della_linear,\n"
+      .. "breadcrumbs, breadcrumbs_ties, sce, nearswap, arcee_fusion and passthrough.",
     "statepack merge ties.yml merged/",
     "statepack merge dare.yml merged/ --seed 7 --max-shard-size 5GB"
   )
-  addPath(merge, "recipe", "RECIPE", "The recipe, in YAML.")
+  addPath(merge, "recipe", "RECIPE", "The recipe, in YAML, or - for the standard input.")
   addOut(merge, "The folder to write the model to.")
-  merge:option("--seed --random-seed", "Seed DARE's random choices.", "0"):argname("N"):convert(number)
+  merge
+    :option("--seed --random-seed", "Seed the choices of DARE and DELLA.", "0")
+    :argname("N")
+    :convert(number)
 end
 
 local function addRun(parser)

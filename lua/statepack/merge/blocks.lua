@@ -3,27 +3,22 @@ local unpack = table.unpack or unpack
 
 local SIZE = 1048576
 
-local function freeAll(tensors)
-  for _, tensor in ipairs(tensors) do
-    tensor:free()
-  end
-end
-
---- Calls `visit` with the same run of values from each of the tensors, as vectors that are freed after the call.
----@param tensors any[] All of one shape.
+--- Calls `visit` with the same run of rows from each of the tensors, as views that are freed after the call.
+---@param tensors any[] Of one size along their first dimension, or all of rank 0.
 ---@param visit fun(...: any)
 return function(tensors, visit)
-  local vectors, count = {}, tensors[1]:nElement()
-  for i, tensor in ipairs(tensors) do
-    vectors[i] = tensor:flatten()
-  end
-  for first = 1, count, SIZE do
+  local count = tensors[1]:nElement()
+  if count <= SIZE then return visit(unpack(tensors)) end
+  local rows = tensors[1]:size(1)
+  local step = math.ceil(SIZE / count * rows)
+  for first = 1, rows, step do
     local blocks = {}
-    for i, vector in ipairs(vectors) do
-      blocks[i] = vector:narrow(1, first, math.min(SIZE, count - first + 1))
+    for i, tensor in ipairs(tensors) do
+      blocks[i] = tensor:narrow(1, first, math.min(step, rows - first + 1))
     end
     visit(unpack(blocks))
-    freeAll(blocks)
+    for _, block in ipairs(blocks) do
+      block:free()
+    end
   end
-  freeAll(vectors)
 end

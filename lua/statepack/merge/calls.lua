@@ -2,81 +2,120 @@
 local average = require "statepack.merge.average"
 local check = require "statepack.check"
 local driver = require "statepack.merge.driver"
+local geometry = require "statepack.merge.geometry"
 local numeric = require "statepack.numeric"
 local parameters = require "statepack.merge.parameters"
-local sources = require "statepack.merge.sources"
-local sp = require("statepack.core").public
+local salient = require "statepack.merge.salient"
 local task = require "statepack.merge.task"
+local thinning = require "statepack.merge.thinning"
 
---- One model's share in an entry. It also has the parameters that go by model, such as `weight` and `density`.
----@alias statepack.merge.Input {read: fun(): any, onDisk: boolean, [string]: any}
+local RANGES = {
+  t = numeric.finite,
+  scale = numeric.finite,
+  density = numeric.aboveZero,
+  gamma = numeric.fraction,
+  epsilon = numeric.fraction,
+  maxIter = numeric.nonNegative,
+  tol = numeric.nonNegative,
+}
 
---- Merges one entry into a new tensor of `settings.dtype`. An error starts with `settings.place`.
----@alias statepack.merge.Rule fun(base: any, models: statepack.merge.Input[], settings: table): any
+local function modelsOf(list)
+  local models = { from = 1, to = check.list(list, "a list of models") }
+  if models.to == 0 then check.fail "expected at least one model" end
+  for i = 1, models.to do
+    models[i] = list[i]
+  end
+  return models
+end
 
-local RANGES = { t = numeric.finite, scale = numeric.finite, density = numeric.aboveZero }
-
-local function withBase(base, list)
-  local models = sources.list(list)
+local function withBase(models, base)
   models.from, models[0] = 0, base
   return models
 end
 
--- `method` has the `rule`, its fixed `settings`, the `defaults` of its numbers, and perhaps `checkWeights`, and
--- `thresholds(base, model, values)` for what depends on the whole of a model.
-local function run(method, models, options, given)
-  local perEntry = { weights = parameters.weights(options.weights, models.to, method.checkWeights) }
-  for key, default in pairs(method.defaults or {}) do
-    perEntry[key] = parameters.number(key, (given or options)[key], RANGES[key], default or nil)
-  end
-  return sources.using(models, function(first, others)
-    local values, thresholds = parameters.evaluate(perEntry, first.entries), {}
-    if models.from == 1 then table.insert(others, 1, first) end
-    for i = 1, method.thresholds and #others or 0 do
-      thresholds[i] = method.thresholds(first, others[i], values)
-    end
-    return driver.produce(first, options, function(index)
-      local entry, settings, inputs = first.entries[index], values[index], {}
-      if not entry.floating then return driver.own(first, first.read(index)) end
-      settings.dtype, settings.place = entry.dtype, ""
-      for i, source in ipairs(others) do
-        inputs[i] = {
-          read = function() return source.read(index) end,
-          onDisk = source.onDisk,
-          weight = settings.weights[i],
-          density = settings.density,
-          threshold = thresholds[i] and thresholds[i][settings.density],
-        }
-      end
-      local base = models.from == 0 and first.read(index) or method.pair and table.remove(inputs, 1).read()
-      local merged = method.rule(base, inputs, setmetatable(settings, { __index = method.settings }))
-      if base then base:free() end
-      return merged
-    end)
-  end)
+local function withAnyBase(models, options)
+  return options.base ~= nil and withBase(models, options.base) or models
 end
 
--- The entries that share a density are trimmed together. Returns each density's threshold.
-local function modelThresholds(base, model, values)
-  local groups, thresholds = {}, {}
-  for index, entry in ipairs(base.entries) do
-    if entry.floating then
-      local group = groups[values[index].density] or { total = 0 }
-      groups[values[index].density], group[#group + 1], group.total = group, index, group.total + entry.count
-    end
+-- `numbers` has the defaults of the numbers that may vary by entry, and `given` what the caller has for them.
+local function run(method, models, options, numbers, given)
+  method.parameters = { weights = parameters.weights(options.weights, models.to, method.checkWeights) }
+  for key, default in pairs(numbers or {}) do
+    method.parameters[key] = parameters.number(key, (given or options)[key], RANGES[key], default or nil)
   end
-  for density, group in pairs(groups) do
-    local function eachPair(visit)
-      for _, index in ipairs(group) do
-        local from, to = base.read(index), model.read(index)
-        visit(from, to)
-        from:free()
-        to:free()
-      end
-    end
-    thresholds[density] = task.threshold(eachPair, group.total, density)
-  end
-  return thresholds
+  return driver.run(method, models, options)
+end
+
+local function optionsOf(given, ...) return driver.options(given, "missing", ...) end
+
+local function alongDim(options)
+  check.expect(options.dim == nil or options.dim == 1 or options.dim == -1, "1 or -1 for dim", options.dim)
+  return options.dim
+end
+
+local calls = {}
+
+function calls.mean(list, options)
+  local method = { rule = average.linear, settings = { normalize = true }, checkWeights = parameters.shares }
+  return run(method, modelsOf(list), optionsOf(options, "weights"))
+end
+
+function calls.slerp(a, b, t, options)
+  local method = { rule = geometry.slerp, settings = { parallel = 0.9995 } }
+  return run(method, { from = 1, to = 2, a, b }, optionsOf(options), { t = false }, { t = t })
+end
+
+function calls.nuslerp(a, b, t, options)
+  options = optionsOf(options, "base", "dim")
+  local method = { rule = geometry.slerp, settings = { dim = alongDim(options) } }
+  return run(method, withAnyBase({ from = 1, to = 2, a, b }, options), options, { t = false }, { t = t })
+end
+
+local function onSphere()
+  return { rule = geometry.sphericalMean, settings = { normalize = true }, checkWeights = parameters.shares }
+end
+
+function calls.multislerp(list, options)
+  options = optionsOf(options, "weights", "base")
+  return run(onSphere(), withAnyBase(modelsOf(list), options), options)
+end
+
+function calls.karcher(list, options)
+  return run(
+    onSphere(),
+    modelsOf(list),
+    optionsOf(options, "weights", "maxIter", "tol"),
+    { maxIter = 10, tol = 1e-5 }
+  )
+end
+
+function calls.modelStock(base, list, options)
+  options = optionsOf(options, "dim")
+  local method = { rule = geometry.modelStock, settings = { dim = alongDim(options) } }
+  return run(method, withBase(modelsOf(list), base), options)
+end
+
+function calls.nearswap(base, model, t, options)
+  return run(
+    { rule = salient.nearswap },
+    withBase({ to = 1, model }, base),
+    optionsOf(options),
+    { t = false },
+    { t = t }
+  )
+end
+
+function calls.arceeFusion(base, model, options)
+  return run({ rule = salient.arceeFusion }, withBase({ to = 1, model }, base), optionsOf(options))
+end
+
+function calls.sce(base, list, options)
+  return run(
+    { rule = salient.sce },
+    withBase(modelsOf(list), base),
+    optionsOf(options, "density"),
+    { density = 1 }
+  )
 end
 
 local function votingWeights(weights, place)
@@ -86,47 +125,74 @@ local function votingWeights(weights, place)
   end
 end
 
-local calls = {}
-
-function calls.mean(list, options)
-  local method = { rule = average.linear, settings = { normalize = true }, checkWeights = parameters.shares }
-  return run(method, sources.list(list), driver.options(options, "weights"))
-end
-
-function calls.slerp(a, b, t, options)
-  local method = { rule = average.slerp, defaults = { t = false }, pair = true }
-  return run(method, { from = 1, to = 2, a, b }, driver.options(options), { t = t })
-end
-
-function calls.taskArithmetic(base, list, options)
-  local method = { rule = task.arithmetic, defaults = { scale = 1 } }
-  return run(method, withBase(base, list), driver.options(options, "weights", "scale"))
-end
-
-function calls.ties(base, list, options)
-  options = driver.options(options, "weights", "scale", "density", "perEntry")
-  return run({
-    rule = task.ties,
-    settings = { normalize = true },
-    defaults = { scale = 1, density = 0.2 },
-    checkWeights = votingWeights,
-    thresholds = not numeric.flag("perEntry", options.perEntry) and modelThresholds,
-  }, withBase(base, list), options)
-end
-
-function calls.dare(base, list, options)
-  options = driver.options(options, "weights", "scale", "density", "rng")
-  -- The draws come from a copy, so that a merge that fails leaves the caller's generator as it was.
-  local rng = sp.rng(0)
-  if options.rng ~= nil then
-    check.expect(check.typeOf(options.rng) == check.typeOf(rng), "a generator from sp.rng", options.rng)
-    rng:load(options.rng:state())
+-- Gives each model one threshold for all its entries that share a density.
+---@param list statepack.merge.Step[]
+local function trimWholeModels(list)
+  local groups = {}
+  for _, step in ipairs(list) do
+    for i = 2, step.settings and step.inputs[1].isBase and #step.inputs or 0 do
+      local input = step.inputs[i]
+      local key = ("%s %.17g"):format(input.source.label, input.density)
+      groups[key] = groups[key] or { total = 0 }
+      groups[key].total = groups[key].total + input.entry.count
+      table.insert(groups[key], { base = step.inputs[1], input = input })
+    end
   end
-  local settings = { rescale = "byDensity", rng = rng }
-  local method = { rule = task.dare, settings = settings, defaults = { scale = 1, density = 0.1 } }
-  local merged = run(method, withBase(base, list), options)
-  if options.rng then options.rng:load(rng:state()) end
-  return merged
+  for _, group in pairs(groups) do
+    local function eachPair(visit)
+      for _, pair in ipairs(group) do
+        local from, to =
+          pair.base.source.get(pair.base.entry.key), pair.input.source.get(pair.input.entry.key)
+        visit(from, to)
+        from:free()
+        to:free()
+      end
+    end
+    local threshold = thinning.threshold(eachPair, group.total, group[1].input.density)
+    for _, pair in ipairs(group) do
+      pair.input.threshold = threshold
+    end
+  end
 end
+
+-- A call for a rule of task vectors. The options are `weights`, `scale`, the keys of `numbers`, and `other`.
+local function addingTasks(rule, settings, numbers, other)
+  local keys = { "weights", other }
+  numbers.scale = 1
+  for key in pairs(numbers) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys)
+  return function(base, list, options)
+    options = optionsOf(options, (table.unpack or unpack)(keys))
+    local method = { rule = rule, settings = settings, checkWeights = settings.normalize and votingWeights }
+    if other == "perEntry" and not numeric.flag(other, options.perEntry) then
+      method.prepare = trimWholeModels
+    end
+    return run(method, withBase(modelsOf(list), base), options, numbers)
+  end
+end
+
+calls.taskArithmetic = addingTasks(task.arithmetic, {}, {})
+calls.ties = addingTasks(task.ties, { normalize = true }, { density = 0.2 }, "perEntry")
+calls.dare = addingTasks(task.dare, { rescale = "byDensity" }, { density = 0.1 }, "rng")
+calls.dellaLinear = addingTasks(
+  task.dellaLinear,
+  { rescale = true },
+  { density = 0.5, epsilon = 0.15 },
+  "rng"
+)
+calls.della = addingTasks(
+  task.della,
+  { rescale = true, normalize = true },
+  { density = 0.5, epsilon = 0.15 },
+  "rng"
+)
+calls.breadcrumbs = addingTasks(task.breadcrumbs, {}, { density = 0.1, gamma = 0.01 })
+calls.breadcrumbsTies = addingTasks(
+  task.breadcrumbsTies,
+  { normalize = true },
+  { density = 0.1, gamma = 0.01 }
+)
 
 return calls

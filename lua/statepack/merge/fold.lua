@@ -41,8 +41,8 @@ local function append(list, ...)
 end
 
 -- The collector would get to them, but only after several more entries had been read.
-local function freeTensors(values, first)
-  for i = first, #values do
+local function freeTensors(values, first, last)
+  for i = first, last do
     if type(values[i]) ~= "number" then values[i]:free() end
   end
 end
@@ -60,7 +60,7 @@ end
 
 --- Returns the function that merges an entry. `operands(others[i], x, i)` gives it the further arguments of `rule.add`
 --- for the model whose entry is `x`: as many for each model. Tensors among them are freed after use. The last
---- arguments are the scalars.
+--- arguments are the scalars, which may be tensors too, and stay the caller's.
 ---@param rule statepack.merge.Sums
 ---@return fun(base: any, others: statepack.merge.Input[], dtype: string, operands: function, ...: number): any
 return function(rule)
@@ -81,19 +81,20 @@ return function(rule)
         pass.stride = append(arguments, x, operands(others[done], x, done))
         if others[done].onDisk then read = read + 1 end
       end
+      local owned = #arguments
       append(arguments, ...)
       pass.last = done == #others
 
       local kernel = kernelFor(pass, dtype)
       if #sums > 0 and not pass.last then
         kernel:into(sums, base, unpack(arguments))
-        freeTensors(arguments, #sums + 1)
+        freeTensors(arguments, #sums + 1, owned)
       elseif #sums > 0 and sums[1]:dtype() == dtype then
         kernel:into(sums[1], base, unpack(arguments)) -- The result takes the place of the first sum.
-        freeTensors(arguments, 2)
+        freeTensors(arguments, 2, owned)
       else
         sums = { kernel(base, unpack(arguments)) }
-        freeTensors(arguments, 1)
+        freeTensors(arguments, 1, owned)
       end
     until pass.last
     return sums[1]

@@ -5,7 +5,7 @@ local numeric = require "statepack.numeric"
 local parameters = {}
 
 --- Gives a parameter's checked value for an entry.
----@alias statepack.merge.Parameter fun(entry: statepack.merge.Entry): any
+---@alias statepack.merge.Parameter fun(entry: statepack.model.Entry): any
 
 -- A constant is checked at once. A function's results are checked as they come, and errors name the entry.
 ---@param validate fun(value: any, place: string): any
@@ -67,7 +67,7 @@ end
 
 --- The parameters' values for each floating entry, by its index. Merges take them all before they read or write.
 ---@param byName table<string, statepack.merge.Parameter>
----@param entries statepack.merge.Entry[]
+---@param entries statepack.model.Entry[]
 ---@return table<integer, table<string, any>>
 function parameters.evaluate(byName, entries)
   local names, values = {}, {}

@@ -17,27 +17,32 @@ local function primeFrom(n)
   return n
 end
 
+local function joined(parts)
+  local whole = sp.cat(parts, 1)
+  for _, part in ipairs(parts) do
+    part:free()
+  end
+  return whole
+end
+
 local function takeSample(each, stride)
   local parts, skip = {}, 0
-  each(function(values)
-    local count = values:nElement()
+  each(function(block)
+    local count = block:nElement()
     if skip < count then
-      local taken = math.floor((count - skip - 1) / stride) + 1
+      local values, taken = block:flatten(), math.floor((count - skip - 1) / stride) + 1
       local rest = values:narrow(1, skip + 1, count - skip)
       local strided = rest:unfold(1, 1, stride)
       local copy = strided:clone()
       parts[#parts + 1] = copy:view({ taken })
       copy:free()
+      values:free()
       rest:free()
       strided:free()
     end
     skip = (skip - count) % stride
   end)
-  local sample = sp.cat(parts, 1)
-  for _, part in ipairs(parts) do
-    part:free()
-  end
-  return sample
+  return joined(parts)
 end
 
 local classify = sp.kernel(
@@ -59,13 +64,17 @@ local function search(each, k, low, high)
     parts[#parts + 1] = values:maskedSelect(inside)
     inside:free()
   end)
-  if k <= overHigh or k > fromLow then return nil end
-  if k <= fromHigh then return high end
-  local kept = sp.cat(parts, 1)
-  return k - fromHigh > kept:nElement() and low or kthLargest(kept, k - fromHigh)
+  local kept, answer = joined(parts), nil
+  if k > overHigh and k <= fromLow then
+    answer = k <= fromHigh and high
+      or k - fromHigh > kept:nElement() and low
+      or kthLargest(kept, k - fromHigh)
+  end
+  kept:free()
+  return answer
 end
 
---- `each(visit)` calls `visit` with vectors that hold `total` values in all, none of them negative or NaN.
+--- `each(visit)` calls `visit` with tensors that hold `total` values in all, none of them negative or NaN.
 ---@param each fun(visit: fun(values: any))
 ---@param total integer
 ---@param k integer From 1 to `total`.
@@ -73,19 +82,13 @@ end
 return function(each, total, k)
   local stride = primeFrom(math.ceil(total / SAMPLE_SIZE))
   local sample = takeSample(each, stride)
-  if stride == 1 then
-    local answer = kthLargest(sample, k)
-    sample:free()
-    return answer
-  end
-
-  local size = sample:nElement()
+  local size, found = sample:nElement(), stride == 1 and kthLargest(sample, k)
   local rank, margin = math.floor(k / stride), math.ceil(MARGIN * math.sqrt(size))
-  while true do
+  while not found do
     local high = rank - margin >= 1 and kthLargest(sample, rank - margin) or math.huge
     local low = rank + margin <= size and kthLargest(sample, rank + margin) or 0.0
-    local found = search(each, k, low, high)
-    if found then return found end
-    margin = margin * 16
+    found, margin = search(each, k, low, high), margin * 16
   end
+  sample:free()
+  return found
 end

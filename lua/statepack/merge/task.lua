@@ -1,73 +1,22 @@
 --- The rules that add task vectors, the models' differences from a base, to that base. They are one method: thin
 --- out each task vector, perhaps rescale it, weigh it, perhaps elect signs, and add the sum.
+local changes = require "statepack.merge.changes"
 local eachBlock = require "statepack.merge.blocks"
 local fold = require "statepack.merge.fold"
-local kthLargest = require "statepack.merge.select"
-local numeric = require "statepack.numeric"
 local sp = require("statepack.core").public
+local thinnings = require "statepack.merge.thinning"
 
 -- A sum of weights, or of magnitudes, that is smaller than this is not divided by.
 local TINY_WEIGHT, TINY_MAGNITUDE = 1e-8, 1e-7
-
--- Equal infinities, as in an attention mask, differ by nothing.
-local function change(base, x)
-  local wide = numeric.wideType(base)
-  base, x = numeric.as(base, wide), numeric.as(x, wide)
-  return sp.where(x:eq(base), 0, x - base)
-end
-
--- Adding a zero would drop the sign of -0.
-local function shifted(base, shift) return sp.where(shift:eq(0), base, base + shift) end
-
--- NaN counts as the largest change, so that it shows in the result.
-local magnitude = sp.kernel(function(base, x)
-  local size = change(base, x):abs()
-  return sp.where(size:isNan(), math.huge, size)
-end)
-
-local task = {}
-
---- The smallest magnitude of a change that is among the largest `density` of `total`: at least one, but for a
---- density of 0.
----@param eachPair fun(visit: fun(base: any, x: any)) Visits the entries, and is called up to a few times.
----@param total integer How many values they have.
----@param density number
----@return number
-function task.threshold(eachPair, total, density)
-  if density == 1 or total == 0 then return 0.0 end
-  if density == 0 then return math.huge end
-  local function eachMagnitude(visit)
-    local function visitBlock(base, x)
-      local sizes = magnitude(base, x)
-      visit(sizes)
-      sizes:free()
-    end
-    eachPair(function(base, x) eachBlock({ base, x }, visitBlock) end)
-  end
-  return kthLargest(eachMagnitude, total, math.max(1, math.floor(density * total)))
-end
-
--- Ways to thin a task vector. `choose` gives a number or a mask, by which `keep` zeroes some of the changes.
-local WHOLE = { choose = function() return 0.0 end, keep = function(changes) return changes end }
-
-local LARGEST = {
-  choose = function(base, x, model)
-    return model.threshold or task.threshold(function(visit) visit(base, x) end, x:nElement(), model.density)
-  end,
-  keep = function(changes, least) return sp.where(changes:abs():lt(least), 0, changes) end,
-}
-
-local RANDOM = {
-  choose = function(_, x, model, settings) return settings.rng:bernoulli(x:shape(), model.density) end,
-  keep = function(changes, kept) return sp.where(kept, changes, 0) end,
-}
 
 local function summed(keep)
   return fold({
     sums = 1,
     start = function() return { 0 } end,
-    add = function(sums, base, x, choice, factor) return { sums[1] + keep(change(base, x), choice) * factor } end,
-    finish = function(sums, base, scale) return shifted(base, sums[1] * scale) end,
+    add = function(sums, base, x, choice, factor)
+      return { sums[1] + keep(changes.of(base, x), choice) * factor }
+    end,
+    finish = function(sums, base, scale) return changes.addTo(base, sums[1] * scale) end,
   })
 end
 
@@ -78,7 +27,7 @@ local function elected(keep, normalize)
     sums = normalize and 4 or 2,
     start = function() return { 0, 0, 0, 0 } end,
     add = function(sums, base, x, choice, factor, weight)
-      local term = keep(change(base, x), choice) * factor
+      local term = keep(changes.of(base, x), choice) * factor
       return {
         sums[1] + term,
         sums[2] + term:maximum(0),
@@ -93,7 +42,7 @@ local function elected(keep, normalize)
         local weight = sp.where(up, sums[3], sums[4])
         agreed = agreed / sp.where(weight:eq(0), 1, weight)
       end
-      return shifted(base, sp.where(vote:eq(0), agreed * evenVote, agreed) * scale)
+      return changes.addTo(base, sp.where(vote:eq(0), agreed * evenVote, agreed) * scale)
     end,
   })
 end
@@ -115,17 +64,16 @@ local function rule(thinning, elects)
   local sum = elects and elected(thinning.keep, false) or summed(thinning.keep)
   local mean = elects and elected(thinning.keep, true) or sum
   local sizes = sp.kernel(function(base, x, choice)
-    local size = change(base, x):abs()
+    local size = changes.of(base, x):abs()
     return size, thinning.keep(size, choice)
   end)
 
   return function(base, models, settings)
-    if #models == 0 then return base:to(settings.dtype) end
     local scale, total = settings.scale, 0
-    for _, model in ipairs(models) do
+    for _, model in ipairs(settings.normalize and not elects and models or {}) do
       total = total + model.weight
     end
-    if settings.normalize and not elects and math.abs(total) >= TINY_WEIGHT then scale = scale / total end
+    if math.abs(total) >= TINY_WEIGHT then scale = scale / total end
 
     local function operands(model, x)
       local choice, factor = thinning.choose(base, x, model, settings), model.weight
@@ -147,8 +95,14 @@ local function rule(thinning, elects)
   end
 end
 
-task.arithmetic = rule(WHOLE, false)
-task.ties = rule(LARGEST, true)
-task.dare, task.dareTies = rule(RANDOM, false), rule(RANDOM, true)
-
-return task
+---@type table<string, statepack.merge.Rule>
+return {
+  arithmetic = rule(thinnings.none, false),
+  ties = rule(thinnings.largest, true),
+  dare = rule(thinnings.random, false),
+  dareTies = rule(thinnings.random, true),
+  dellaLinear = rule(thinnings.ranked, false),
+  della = rule(thinnings.ranked, true),
+  breadcrumbs = rule(thinnings.middle, false),
+  breadcrumbsTies = rule(thinnings.middle, true),
+}

@@ -25,7 +25,10 @@ local function saysTied(settings)
   return affirmed or not denied
 end
 
-local function hasLanguageHead(settings)
+--- Whether a configuration's class predicts tokens.
+---@param settings table
+---@return boolean
+function ties.hasLanguageHead(settings)
   local class = type(settings.architectures) == "table" and settings.architectures[1]
   if type(class) ~= "string" then return settings.model_type ~= nil end
   for _, word in ipairs(LANGUAGE_HEADS) do
@@ -59,7 +62,7 @@ end
 
 -- An inner language model, as in "language_model.model.embed_tokens", has its head beside it.
 local function headByClass(settings, embedding)
-  if not hasLanguageHead(settings) or embedding:find "embeddings%.word_embeddings%." then return nil end
+  if not ties.hasLanguageHead(settings) or embedding:find "embeddings%.word_embeddings%." then return nil end
   local inner = embedding:match "^(.*%.)model%.embed_tokens%.weight$"
     or embedding:match "^(.*%.)model%.decoder%.embed_tokens%.weight$"
     or embedding:match "^(.*%.)transformer%.wte%.weight$"

@@ -2,9 +2,12 @@
 --- Scalars stay text until it is known what they should be, so that a model named `007` keeps its name.
 local check = require "statepack.check"
 local lyaml = require "lyaml"
-local set = require("statepack.merge.names").set
+local set = require("statepack.model.names").set
+local yaml = require "yaml"
 
 local document = {}
+
+local MAX_BYTES, MAX_NESTING, MAX_VALUES = 1000000, 32, 200000
 
 local NULLS, TRUE, FALSE = set "~ null Null NULL", set "true yes on", set "false no off"
 
@@ -27,46 +30,77 @@ function document.fail(place, what, node)
   check.fail("%s: expected %s, got %s", place, what, got)
 end
 
---- The one document in a file.
----@param path string
----@return any
-function document.read(path)
-  local file, problem = io.open(path, "rb")
-  if not file then return check.fail("cannot open %s", problem) end
-  local text, trouble = file:read "*a"
-  file:close()
-  if not text then check.fail("cannot read %s: %s", path, trouble) end
+-- Goes through the parser's events, since an alias stands for all of its anchor and a few can make a huge document.
+-- What does not parse is left for the loader to report.
+local function checkSize(text, path)
+  local nextEvent, open, anchors, count = yaml.parser(text), {}, {}, 0
+  while true do
+    local parsed, event = pcall(nextEvent)
+    if not (parsed and event) or event.type == "STREAM_END" then return end
+    local ended
+    if event.type == "SEQUENCE_START" or event.type == "MAPPING_START" then
+      open[#open + 1], anchors[event.anchor or false] = { anchor = event.anchor, from = count }, MAX_VALUES
+    elseif event.type == "SEQUENCE_END" or event.type == "MAPPING_END" then
+      ended = table.remove(open)
+    elseif event.type == "SCALAR" then
+      ended = { anchor = event.anchor, from = count }
+    elseif event.type == "ALIAS" then
+      count = count + (anchors[event.anchor] or 0)
+    end
+    if ended then
+      count = count + 1
+      anchors[ended.anchor or false] = count - ended.from
+    end
+    if #open > MAX_NESTING then check.fail("%s nests past the limit of %d levels", path, MAX_NESTING) end
+    if count > MAX_VALUES then
+      check.fail("%s, with its aliases written out, is past the limit of %d values", path, MAX_VALUES)
+    end
+  end
+end
 
+local function readText(path)
+  local file, problem = io.stdin, nil
+  if path ~= "-" then
+    file, problem = io.open(path, "rb")
+  end
+  if not file then return check.fail("cannot open %s", problem) end
+  local text, trouble = file:read(MAX_BYTES + 1)
+  if path ~= "-" then file:close() end
+  if trouble then check.fail("cannot read %s: %s", path, trouble) end
+  return text or ""
+end
+
+--- The one document in a file, and its text in UTF-8.
+---@param path string Or "-" for the standard input.
+---@return any, string
+function document.read(path)
+  local text, name = readText(path), path == "-" and "the standard input" or path
+  if #text > MAX_BYTES then check.fail("%s is past the limit of %d bytes for a recipe", name, MAX_BYTES) end
+  checkSize(text, name)
   local parsed, documents = pcall(lyaml.load, text, { all = true, implicit_scalar = scalar })
-  if not parsed then check.fail("%s is not valid YAML, after %s", path, documents) end
-  if #documents ~= 1 then check.fail("%s: expected one YAML document, got %d", path, #documents) end
-  return documents[1]
+  if not parsed then check.fail("%s is not valid YAML, after %s", name, documents) end
+  if #documents > 1 and documents[#documents] == lyaml.null then table.remove(documents) end
+  if #documents ~= 1 then check.fail("%s: expected one YAML document, got %d", name, #documents) end
+  return documents[1], text:find("\0", 1, true) and lyaml.dump(documents) or (text:gsub("^\239\187\191", ""))
 end
 
 function document.isList(node) return kindOf(node) == "list" end
 function document.isMapping(node) return kindOf(node) == "mapping" end
 
---- A mapping without its null values; nothing counts as an empty one. Raises on a key that is not in `keys`.
+--- Nil for a null, and any other node as it is.
+function document.value(node) return node ~= lyaml.null and node or nil end
+
+--- The keys of a mapping, sorted. Nothing counts as an empty one.
 ---@param place string
----@param keys string[]
----@return table<string, any>
-function document.mapping(node, place, keys)
-  local kind, known, values, unknown = kindOf(node), set(table.concat(keys, " ")), {}, {}
+---@return string[]
+function document.keys(node, place)
+  local kind, keys = kindOf(node), {}
   if kind == "scalar" or kind == "list" then document.fail(place, "a mapping", node) end
-  for key, value in pairs(kind == "mapping" and node or {}) do
-    if not known[key] then unknown[#unknown + 1] = check.describe(key) end
-    if value ~= lyaml.null then values[key] = value end
+  for key in pairs(kind == "mapping" and node or {}) do
+    keys[#keys + 1] = document.text(key, place)
   end
-  if unknown[1] then
-    table.sort(unknown)
-    check.fail(
-      "%s: cannot use %s; the keys here are %s",
-      place,
-      table.concat(unknown, ", "),
-      table.concat(keys, ", ")
-    )
-  end
-  return values
+  table.sort(keys)
+  return keys
 end
 
 --- What `convert(item, itsPlace)` gives for each item of a list of one or more.

@@ -13,6 +13,12 @@ local function fraction(node, place)
   return number
 end
 
+local function iterations(node, place)
+  local number = document.number(node, place)
+  if number < 0 or number > 1e6 then document.fail(place, "a number from 0 to 1000000", node) end
+  return number
+end
+
 local CONVERTERS = {
   weight = document.number,
   density = fraction,
@@ -22,17 +28,32 @@ local CONVERTERS = {
   normalize = document.boolean,
   rescale = document.boolean,
   int8_mask = document.boolean,
+  epsilon = fraction,
+  gamma = fraction,
+  select_topk = fraction,
+  filter_wise = document.boolean,
+  nuslerp_flatten = document.boolean,
+  nuslerp_row_wise = document.boolean,
+  normalize_weights = document.boolean,
+  max_iter = iterations,
+  tol = document.number,
 }
 
 -- What the rules call a parameter, where that differs.
-local SETTINGS = { lambda = "scale", scale = "weight" }
+local SETTINGS = {
+  lambda = "scale",
+  scale = "weight",
+  select_topk = "density",
+  normalize_weights = "normalize",
+  max_iter = "maxIter",
+}
 
-local function readCases(node, place, convert)
+local function readCases(keys, node, place, convert)
   local function points(value, where)
     return document.isList(value) and document.list(value, where, convert) or { convert(value, where) }
   end
   local function case(item, where)
-    local fields = document.mapping(item, where, { "filter", "value" })
+    local fields = keys:read(item, where, { "filter", "value" })
     local filter = fields.filter and document.text(fields.filter, where .. ".filter")
     return { filter = filter ~= "*" and filter or nil, points = points(fields.value, where .. ".value") }
   end
@@ -42,21 +63,25 @@ local function readCases(node, place, convert)
   return { { points = points(node, place) } }
 end
 
---- Reads a `parameters` mapping that may have the keys in `...`, each of which is a table of defaults.
+--- Reads a `parameters` mapping that may have the keys of these tables of defaults.
+---@param keys statepack.recipe.Keys
 ---@param place string
----@param ... table<string, any>
+---@param perModel table<string, any>?
+---@param shared table<string, any>?
 ---@return statepack.recipe.Parameters
-function parameters.read(node, place, ...)
-  local keys = { "int8_mask" } -- It only chooses how mergekit stores a mask, and changes no result.
-  for _, defaults in ipairs({ ... }) do
+function parameters.read(keys, node, place, perModel, shared)
+  local wanted = { "int8_mask" } -- It only chooses how mergekit stores a mask, and changes no result.
+  for _, defaults in ipairs({ perModel or {}, shared }) do
     for key in pairs(defaults) do
-      keys[#keys + 1] = key
+      wanted[#wanted + 1] = key
     end
   end
-  table.sort(keys)
-  local fields, read = document.mapping(node, place, keys), {}
-  for _, key in ipairs(keys) do
-    if fields[key] ~= nil then read[key] = readCases(fields[key], place .. "." .. key, CONVERTERS[key]) end
+  table.sort(wanted)
+  local fields, read = keys:read(node, place, wanted), {}
+  for _, key in ipairs(wanted) do
+    if fields[key] ~= nil then
+      read[key] = readCases(keys, fields[key], place .. "." .. key, CONVERTERS[key])
+    end
   end
   return read
 end
@@ -81,16 +106,15 @@ end
 --- The default of a parameter that a recipe has to give.
 parameters.REQUIRED = {}
 
---- The value for an entry of each key of `defaults`, from the first case that fits in the first level that has one.
----@param defaults table<string, any>
+--- Sets in `values` an entry's value of each key of `defaults`, from the first case that fits in the first level that has one.
+---@param values table<string, any>
+---@param defaults table<string, any>?
 ---@param levels statepack.recipe.Parameters[] The most specific first.
 ---@param name string
 ---@param depth number From 0 for a slice's first layer to 1 for its last.
 ---@param owner string Whose parameters these are, for a message.
----@return table<string, any>
-function parameters.resolve(defaults, levels, name, depth, owner)
-  local values = {}
-  for key, default in pairs(defaults) do
+function parameters.resolve(values, defaults, levels, name, depth, owner)
+  for key, default in pairs(defaults or {}) do
     local value = lookUp(levels, key, name, depth)
     if value == nil then value = default end
     if value == parameters.REQUIRED then
@@ -98,7 +122,6 @@ function parameters.resolve(defaults, levels, name, depth, owner)
     end
     values[SETTINGS[key] or key] = value
   end
-  return values
 end
 
 return parameters

@@ -1,23 +1,18 @@
 --- Turns a recipe into a step for each entry of the result. Names, shapes and parameters are all checked here,
 --- before any value is read.
 local check = require "statepack.check"
-local listing = require "statepack.listing"
+local names = require "statepack.model.names"
 local parameters = require "statepack.cli.recipe.parameters"
-
----@class statepack.recipe.Step
----@field name string
----@field inputs {model: statepack.recipe.Model, entry: statepack.merge.Entry, name: string}[] One for each source.
----@field dtype string The type that the inputs are cast to.
----@field outDtype string
----@field perModel table<string, any>[]? The parameters of each source but a base. Nil for an entry that is copied.
----@field shared table<string, any>?
+local restack = require "statepack.model.restack"
+local steps = require "statepack.merge.steps"
 
 ---@class statepack.recipe.Plan
 ---@field recipe statepack.recipe.Recipe
 ---@field models table<string, statepack.recipe.Model>
----@field steps statepack.recipe.Step[]
----@field layers {model: statepack.recipe.Model, number: integer}[] Where each layer comes from, if there are slices.
----@field untied boolean? The head is no longer the embedding.
+---@field reference statepack.recipe.Model The model whose names and other files the result takes.
+---@field steps statepack.merge.Step[]
+---@field hasHead boolean The result stores one.
+---@field config table<string, any> The keys of config.json that the slices change.
 local Plan = {}
 Plan.__index = Plan
 
@@ -30,193 +25,163 @@ local function commonType(inputs)
   return dtype
 end
 
-local function checkAlike(inputs)
+local function checkVocabularies(inputs)
   local first = inputs[1]
-  for _, input in ipairs(inputs) do
-    local expected, got = listing.shape(first.entry.shape), listing.shape(input.entry.shape)
-    if expected ~= got or first.entry.floating ~= input.entry.floating then
+  for _, input in ipairs(first.entry.name == (first.source.embedding or {}).name and inputs or {}) do
+    local ours, theirs = first.entry.shape, input.entry.shape
+    if ours[1] ~= theirs[1] and ours[2] == theirs[2] then
       check.fail(
-        "%s is %s in %s, but %s in %s",
-        check.describe(input.name),
-        input.entry.dtype .. got,
-        input.model.label,
-        first.entry.dtype .. expected,
-        first.model.label
+        "%s is [%d,%d] in %s, but [%d,%d] in %s: give the recipe a tokenizer_source, to match the rows by token",
+        check.describe(first.entry.name),
+        theirs[1],
+        theirs[2],
+        input.source.label,
+        ours[1],
+        ours[2],
+        first.source.label
       )
     end
   end
 end
 
 -- A model's parameters go by the entry's name in that model, and the shared ones by its name in the result.
-function Plan:addStep(slice, name, inputs, depth)
-  checkAlike(inputs)
-  local recipe, method, stored = self.recipe, self.recipe.method, inputs[1].entry.dtype
-  local step = { name = name, inputs = inputs, dtype = stored, outDtype = stored }
+function Plan:addStep(slice, step, depth)
+  checkVocabularies(step.inputs)
+  steps.checkAlike(step.inputs)
+  local recipe, method, entry = self.recipe, self.recipe.method, step.inputs[1].entry
+  step.shape, step.dtype, step.tie = entry.shape, entry.dtype, self.reference.ties[step.name]
   self.steps[#self.steps + 1] = step
-  if not inputs[1].entry.floating then return end
+  if not entry.floating then return end
 
-  step.dtype = recipe.dtype or commonType(inputs)
-  step.outDtype, step.perModel = recipe.outDtype or step.dtype, {}
-  step.shared =
-    parameters.resolve(method.shared, { slice.parameters, recipe.parameters }, name, depth, "the recipe")
-  for i = method.hasBase and 2 or 1, #inputs do
-    local levels = { slice.sources[i].parameters, slice.parameters, recipe.parameters }
-    table.insert(
-      step.perModel,
-      parameters.resolve(method.perModel, levels, inputs[i].name, depth, inputs[i].model.label)
-    )
+  step.inputType = recipe.dtype or commonType(step.inputs)
+  step.dtype, step.settings = recipe.outDtype or step.inputType, {}
+  parameters.resolve(
+    step.settings,
+    method.shared,
+    { slice.parameters, recipe.parameters },
+    step.name,
+    depth,
+    "the recipe"
+  )
+  if method.adapt then method.adapt(step.settings) end
+  for _, input in ipairs(step.inputs) do
+    local levels = { input.parameters, slice.parameters, recipe.parameters }
+    input.weight = 1.0
+    if not input.isBase then
+      parameters.resolve(input, method.perModel, levels, input.entry.name, depth, input.source.label)
+    end
   end
 end
 
--- Adds a step for each entry of a group, which every source must have in full. `groupOf(model, source)` gives the
--- group, and the prefix of its names in that model.
+-- Adds a step for each entry of a group. `groupOf(model, source)` gives the group, and the prefix of its names in
+-- that model.
 function Plan:addGroup(slice, groupOf, outPrefix, depth)
-  local parts = {}
+  local parts, keys, having = {}, {}, {}
   for i, source in ipairs(slice.sources) do
     local model = self.models[source.model]
     local group, prefix = groupOf(model, source)
     parts[i] = { model = model, group = group, prefix = prefix or "" }
-  end
-  local function find(part, key, having)
-    return part.group.entries[key]
-      or check.fail(
-        "%s has no %s, which %s has",
-        part.model.label,
-        check.describe(part.prefix .. key),
-        having.model.label
-      )
-  end
-
-  for _, part in ipairs(parts) do
-    for _, key in ipairs(part.group) do
-      find(parts[1], key, part)
+    for _, key in ipairs(group) do
+      keys[#keys + 1], having[key] = not having[key] and key or nil, having[key] or model
     end
   end
-  for _, key in ipairs(parts[1].group) do
-    local inputs = {}
+  for _, key in ipairs(keys) do
+    local step = { name = outPrefix .. key, inputs = {} }
     for i, part in ipairs(parts) do
-      inputs[i] = { model = part.model, entry = find(part, key, parts[1]), name = part.prefix .. key }
+      local entry, source = part.group.entries[key], slice.sources[i]
+      if entry then
+        table.insert(
+          step.inputs,
+          { source = part.model, entry = entry, isBase = source.isBase, parameters = source.parameters }
+        )
+      elseif self.recipe.keepsMissing then
+        step.lacks = step.lacks or source.isBase and "base" or "model"
+      else
+        local problem = "%s has no %s, which %s has: `missing: keep` would keep it"
+        check.fail(problem, part.model.label, check.describe(part.prefix .. key), having[key].label)
+      end
     end
-    self:addStep(slice, outPrefix .. key, inputs, depth)
+    self:addStep(slice, step, depth)
   end
 end
 
 -- How many layers of a stack the slice takes.
-function Plan:countLayers(slice, prefix, reference)
+function Plan:countLayers(slice, stack, whole)
   for _, source in ipairs(slice.sources) do
-    local model = self.models[source.model]
-    local count = model.stacks[prefix] and model.stacks[prefix].count or 0
-    if source.count and source.first + source.count > count then
-      check.fail(
-        "%s: layer_range ends at %d, but %s has %d layers in %s",
-        slice.place,
-        source.first + source.count,
-        model.label,
-        count,
-        check.describe(prefix)
-      )
-    elseif not source.count and count ~= reference.stacks[prefix].count then
-      local expected = reference.stacks[prefix].count
+    local model, prefix = self.models[source.model], check.describe(stack.prefix)
+    local count = model.stacks[stack.prefix] and model.stacks[stack.prefix].count or 0
+    if not whole and source.first + source.count > count then
+      local problem = "%s: layer_range ends at %d, but %s has %d layers in %s"
+      check.fail(problem, slice.place, source.first + source.count, model.label, count, prefix)
+    elseif whole and count ~= stack.count and not (count == 0 and self.recipe.keepsMissing) then
       check.fail(
         "%s has %d layers in %s, but %s has %d",
         model.label,
         count,
-        check.describe(prefix),
-        reference.label,
-        expected
+        prefix,
+        stack.label,
+        stack.count
       )
     end
   end
-  return slice.sources[1].count or reference.stacks[prefix].count
+  return whole and stack.count or slice.sources[1].count
 end
 
-local function hasLayout(layer, other)
-  for _, key in ipairs(layer) do
-    local partner = other.entries[key]
-    if not partner or listing.shape(partner.shape) ~= listing.shape(layer.entries[key].shape) then
-      return false
-    end
-  end
-  return #layer == #other
-end
-
--- Whether a list in config.json, such as `layer_types`, tells these two layers apart.
-local function listsLayers(model, count, first, second)
-  for key, value in pairs(model.config or {}) do
-    local perLayer = type(value) == "table" and #value == count and tostring(key):find "layer"
-    if perLayer and value[first + 1] ~= value[second + 1] then return true end
-  end
-  return false
-end
-
--- The result has the reference model's config.json, which can only describe layers like that model's. Unless
--- it has a list with an item for each layer, it also fixes which kind of layer comes at each `place`.
-local function checkLayer(model, prefix, number, reference, place)
-  local stack, layer = reference.stacks[prefix], model.stacks[prefix][number]
-  place = math.min(place, stack.count - 1)
-  for i = 0, stack.count - 1 do
-    if hasLayout(layer, stack[i]) then
-      if hasLayout(layer, stack[place]) or listsLayers(reference, stack.count, i, place) then return end
-      local problem =
-        "layer %d of %s is of another kind than layer %d of %s, and config.json could not say so"
-      check.fail(problem, number, model.label, place, reference.label)
-    end
-  end
-  check.fail(
-    "layer %d of %s has the names and shapes of no layer of %s",
-    number,
-    model.label,
-    reference.label
-  )
-end
-
-function Plan:addStack(prefix, reference)
-  local done = 0
-  for _, slice in ipairs(self.recipe.slices) do
-    local count, lead = self:countLayers(slice, prefix, reference), slice.sources[1]
+-- A stack that is not sliced comes whole from the first slice.
+function Plan:addStack(stack, sliced)
+  local prefix, picks = stack.prefix, {}
+  for _, slice in ipairs(sliced and self.recipe.slices or { self.recipe.slices[1] }) do
+    local count, lead = self:countLayers(slice, stack, not sliced), slice.sources[1]
     for offset = 0, count - 1 do
       local function layerOf(model, source)
-        local number = (source.first or 0) + offset
-        return model.stacks[prefix][number], ("%s%d."):format(prefix, number)
+        local number = (sliced and source.first or 0) + offset
+        return (model.stacks[prefix] or {})[number] or { entries = {} }, ("%s%d."):format(prefix, number)
       end
-      self:addGroup(slice, layerOf, ("%s%d."):format(prefix, done), count == 1 and 1 or offset / (count - 1))
-      done = done + 1
-      if lead.first then
-        checkLayer(self.models[lead.model], prefix, lead.first + offset, reference, done - 1)
-        self.layers[done] = { model = self.models[lead.model], number = lead.first + offset }
-      end
+      self:addGroup(
+        slice,
+        layerOf,
+        ("%s%d."):format(prefix, #picks),
+        count == 1 and 1 or offset / (count - 1)
+      )
+      picks[#picks + 1] =
+        { from = self.models[lead.model].stacks[prefix], number = (lead.first or 0) + offset }
     end
   end
-  if done == 0 then check.fail "the slices have no layers" end
+  if not picks[1] then check.fail "the slices have no layers" end
+  if sliced then restack(self.config, stack, prefix, picks) end
 end
 
-local function isUntied(model) return model.head and not (model.config and model.config.tie_word_embeddings) end
-
--- The result has a head if a model of the last slice stores one, or the reference model's configuration needs one.
--- A model whose head is tied lends its embedding.
-function Plan:addHead(slice, reference)
-  local head, inputs = reference.head, {}
-  for i, source in ipairs(slice.sources) do
-    local model = self.models[source.model]
-    head, inputs[i] = head or model.head, { model = model, entry = model.head or model.embedding }
-    self.untied = self.untied or isUntied(model)
+-- The stacks that a layer_range is about: those that config.json counts, but for a tower, or else the only one.
+function Plan:slicedStacks()
+  local stacks, sliced = self.reference.stacks, {}
+  if not self.recipe.slices[1].sources[1].first then return sliced end
+  for _, stack in ipairs(stacks) do
+    sliced[stack] = #stacks == 1 or stack.isCounted and not stack.isTower or nil
   end
-  if not head then return end
-  for _, input in ipairs(inputs) do
-    input.name = head.name
-    if not input.entry then check.fail("%s has no %s", input.model.label, check.describe(head.name)) end
+  if not next(sliced) then
+    check.fail(
+      "slices need a stack of layers, and cannot tell which of the %d in %s to take",
+      #stacks,
+      self.reference.label
+    )
   end
-  self:addStep(slice, head.name, inputs, 0)
+  return sliced
 end
 
--- Slices are not merged with each other, so nothing else would notice that they do not fit together.
-function Plan:checkFit(reference)
-  local slices = self.recipe.slices
+-- Every model's stacks. Slices are not merged with each other, so nothing else would notice that they do not fit.
+function Plan:allStacks()
+  local reference, slices, stacks = self.reference, self.recipe.slices, {}
+  local function add(stack)
+    stacks[#stacks + 1], stacks[stack.prefix] = not stacks[stack.prefix] and stack or nil, true
+  end
+  for _, stack in ipairs(reference.stacks) do
+    add(stack)
+  end
   for s, slice in ipairs(slices) do
     for _, source in ipairs(slice.sources) do
       local model = self.models[source.model]
       for _, stack in ipairs(model.stacks) do
-        if not reference.stacks[stack.prefix] then
+        if not (stacks[stack.prefix] or self.recipe.keepsMissing) then
           check.fail(
             "%s has no layers in %s, as %s has",
             reference.label,
@@ -224,40 +189,53 @@ function Plan:checkFit(reference)
             model.label
           )
         end
+        add(stack)
       end
       local ours, theirs = reference.embedding, model.embedding
-      if ours and theirs then
-        local atEnd = s == 1 or s == #slices and (model.head or reference.head)
-        if atEnd or ours.shape[2] ~= theirs.shape[2] then
-          checkAlike({
-            { model = reference, entry = ours },
-            { model = model, entry = theirs, name = theirs.name },
-          })
-        end
+      local atEnd = s == 1 or s == #slices and self.hasHead
+      if ours and theirs and (atEnd or ours.shape[2] ~= theirs.shape[2]) then
+        local inputs = { { source = reference, entry = ours }, { source = model, entry = theirs } }
+        checkVocabularies(inputs)
+        steps.checkAlike(inputs)
       end
     end
   end
-  if slices[1].sources[1].first and #reference.stacks ~= 1 then
-    check.fail(
-      "slices need a model with one stack of layers, but %s has %d",
-      reference.label,
-      #reference.stacks
-    )
+  return stacks
+end
+
+-- The ends come from the first and the last slice, which must then have all that the configuration describes.
+function Plan:checkComplete()
+  local planned = {}
+  for _, step in ipairs(self.steps) do
+    planned[step.name] = true
+  end
+  for _, group in ipairs { self.reference.before, self.reference.after } do
+    for _, name in ipairs(group) do
+      if not planned[name] then
+        check.fail(
+          "the slice that %s comes from lacks it, and %s has it",
+          check.describe(name),
+          self.reference.label
+        )
+      end
+    end
   end
 end
 
 ---@param recipe statepack.recipe.Recipe
 ---@param models table<string, statepack.recipe.Model> By their names in the recipe.
+---@param reference statepack.recipe.Model
 ---@return statepack.recipe.Plan
-return function(recipe, models)
-  local plan = setmetatable({ recipe = recipe, models = models, steps = {}, layers = {} }, Plan)
-  local reference, first, last = models[recipe.reference], recipe.slices[1], recipe.slices[#recipe.slices]
-  plan:checkFit(reference)
-  plan:addGroup(first, function(model) return model.before end, "", 0)
-  for _, stack in ipairs(reference.stacks) do
-    plan:addStack(stack.prefix, reference)
+return function(recipe, models, reference)
+  local plan =
+    setmetatable({ recipe = recipe, models = models, reference = reference, steps = {}, config = {} }, Plan)
+  plan.hasHead = names.head(reference.entries, reference.embedding) ~= nil
+  local stacks, sliced = plan:allStacks(), plan:slicedStacks()
+  plan:addGroup(recipe.slices[1], function(model) return model.before end, "", 0)
+  for _, stack in ipairs(stacks) do
+    plan:addStack(stack, sliced[stack])
   end
-  plan:addGroup(last, function(model) return model.after end, "", 0)
-  plan:addHead(last, reference)
+  plan:addGroup(recipe.slices[#recipe.slices], function(model) return model.after end, "", 0)
+  plan:checkComplete()
   return plan
 end

@@ -1,0 +1,41 @@
+--- Task vectors, the models' differences from a base. `of` and `addTo` are parts of kernels.
+local eachBlock = require "statepack.merge.blocks"
+local kthLargest = require "statepack.merge.select"
+local numeric = require "statepack.numeric"
+local sp = require("statepack.core").public
+
+local changes = {}
+
+--- `x - base`, in the type of the sums. Equal infinities, as in an attention mask, differ by nothing.
+function changes.of(base, x)
+  local wide = numeric.wideType(base)
+  base, x = numeric.as(base, wide), numeric.as(x, wide)
+  return sp.where(x:eq(base), 0, x - base)
+end
+
+--- `base + shift`, but that adding a zero keeps the sign of -0.
+function changes.addTo(base, shift) return sp.where(shift:eq(0), base, base + shift) end
+
+--- For what is to be ranked: NaN counts as the largest value, so that it shows in the result.
+function changes.rankable(sizes) return sp.where(sizes:isNan(), math.huge, sizes) end
+
+--- A kernel from `base` and `x` to the magnitudes of the changes, for ranking.
+changes.magnitudes = sp.kernel(function(base, x) return changes.rankable(changes.of(base, x):abs()) end)
+
+--- The k-th largest magnitude of a change.
+---@param eachPair fun(visit: fun(base: any, x: any)) Visits the entries, and is called up to a few times.
+---@param total integer How many values they have.
+---@param k integer
+---@return number
+function changes.kthLargest(eachPair, total, k)
+  return kthLargest(function(visit)
+    local function visitBlock(base, x)
+      local sizes = changes.magnitudes(base, x)
+      visit(sizes)
+      sizes:free()
+    end
+    eachPair(function(base, x) eachBlock({ base, x }, visitBlock) end)
+  end, total, k)
+end
+
+return changes
