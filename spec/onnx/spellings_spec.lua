@@ -84,6 +84,19 @@ describe("an exporter's spelling", function()
       expect.same(attention(1, sp.where(seen, 0.0, NUMBERS.low)), run(hiding, x, keys, v, seen))
     end)
 
+    it("keeps a scale that is a weight a weight", function()
+      local model = sp.onnx.decode(onnx.model {
+        inputs = { { "x", "f32" }, { "keys", "f32" }, { "v", "f32" } },
+        weights = { { "heat", sp.tensor(2) } },
+        { "MatMul", "x keys", "d" },
+        { "Div", "d heat", "s" },
+        { "Softmax", "s", "p" },
+        { "MatMul", "p v", "y" },
+        outputs = "y",
+      })
+      expect.same(attention(0.25), model.forward(model.weights * 2, x, keys, v))
+    end)
+
     it("is computed as it is spelt where it only looks like that layer", function()
       local scores, wide = x:matmul(keys), rng:normal { 2, 1, 1, 23 }
       expect.same(

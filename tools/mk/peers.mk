@@ -37,6 +37,21 @@ $(LOADERS_READY): | $(PYTHON_READY)
 interop: export LOADERS := $(dir $(LOADERS_READY))
 interop: $(LOADERS_READY)
 
+# conda-forge's `onnx` is older, and two of its node tests expect what ONNX Runtime does not give. PyTorch's newer
+# exporter needs the other two.
+
+ONNX_PACKAGES := onnx==1.24.0 onnxscript==0.7.2 onnx_ir==1.2.0
+ONNX_READY := $(call stamp,onnx,$(ONNX_PACKAGES))
+
+$(ONNX_READY): | $(PYTHON_READY)
+	@echo "  pip   $(ONNX_PACKAGES)"
+	rm -rf $(@D)
+	$(PYTHON) -m pip install --quiet --target $(@D) --no-deps $(ONNX_PACKAGES)
+	touch $@
+
+interop: export PYTHONPATH := $(dir $(ONNX_READY))
+interop: $(ONNX_READY)
+
 # GGUF's peers, for `make interop` and `make bench-gguf`.
 
 # conda-forge's `gguf` is older, and rounds ties in Q4_0 otherwise than this one and llama.cpp do.

@@ -100,9 +100,17 @@ local erf = op("Erf", either(op("Div", x, constant(math.sqrt(2))), mul(x, consta
 local cube = either(op("Pow", x, constant(3)), mul(x, squared(x)))
 local tanh = op("Tanh", mul(constant(math.sqrt(2 / math.pi)), add(x, mul(constant(0.044715), cube))))
 
--- PyTorch multiplies the queries and the keys each by the root of the scale.
+--- PyTorch multiplies the queries and the keys each by the root of the scale, which it may work out twice.
+local function root(value, found, after)
+  local first = found.root
+  if not first then return steady "root"(value, found, after) end
+  local function radicand(v) return v.node and v.node.operator == "Sqrt" and v.node.inputs[1] end
+  local function same(f) return f(value, found.weights) and f(value, found.weights) == f(first, found.weights) end
+  return (value == first or same(radicand) or same(numberOf)) and after()
+end
+
 local q, k = any "q", any "k"
-local dots = either(op("MatMul", mul(q, steady "qScale"), mul(k, steady "kScale")), op("MatMul", q, k))
+local dots = either(op("MatMul", mul(q, root), mul(k, root)), op("MatMul", q, k))
 local scaled = either(mul(dots, steady "factor"), op("Div", dots, steady "divisor"), dots)
 local lowest = between("fill", -math.huge, -1e30)
 local masked = either(

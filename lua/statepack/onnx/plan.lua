@@ -39,7 +39,7 @@ end
 
 local function levelOf(weights, input, mark, inherited)
   if mark == "layout" then return NO_WEIGHTS end
-  if mark == "list" then return input.varies and INTEGER_WEIGHTS or ALL_WEIGHTS end
+  if mark == "list" or mark == "fixed" then return input.varies and INTEGER_WEIGHTS or ALL_WEIGHTS end
   if mark == "setting" and input.entry and weights:get(input.entry):nDimension() == 0 then
     return ALL_WEIGHTS
   end

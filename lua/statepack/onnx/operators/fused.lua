@@ -21,63 +21,65 @@ end
 
 op.LayerNorm, op.RmsNorm = norm(nn.layerNorm), norm(nn.rmsNorm)
 
---- The value of a known factor that changes no shape. One that is left out is 1.
-local function numberOf(factor)
-  if not factor then return 1 end
-  local number = factor:nDimension() <= 1 and factor:isFloat() and known.item(factor)
-  return number and number ~= 0 and math.abs(number) < math.huge and number
-end
-
---- Whether a mask leaves the shape of the scores as it is.
-local function fitsScores(mask, q, k)
-  local shape, qShape, kShape = mask:shape(), q:shape(), k:shape()
+--- Whether an operand leaves the shape of the scores as it is.
+local function fitsScores(operand, q, k)
+  local shape, qShape, kShape = operand:shape(), q:shape(), k:shape()
   for back = 0, #shape - 1 do
     local size = shape[#shape - back]
-    local fitsQ, fitsK =
-      back ~= 0 and size == qShape[#qShape - back], back ~= 1 and size == kShape[#kShape - back]
+    local fitsQ = back ~= 0 and size == qShape[#qShape - back]
+    local fitsK = back ~= 1 and size == kShape[#kShape - back]
     if size ~= 1 and not (fitsQ or fitsK) then return false end
   end
   return #shape <= #qShape
 end
 
--- The keys come transposed. What is not `nn.attention` after all is computed as it was spelt.
+local function isAttention(softmax, q, k, v, factor, mask)
+  local rank, axis = q:nDimension(), softmax.axis or softmax.opset < 13 and 1 or -1
+  local areMatrices = q:isFloat() and rank >= 2 and k:nDimension() == rank and v:nDimension() == rank
+  local scalesRows = not factor
+    or fitsScores(factor, q, k) and (factor:nElement() == 1 or factor:size(-1) == 1)
+  return areMatrices
+    and (axis == -1 or axis == rank - 1)
+    and scalesRows
+    and (not mask or fitsScores(mask, q, k))
+end
+
+local function scaled(x, factor, divisor) return factor and x * factor or divisor and x / divisor or x end
+
+local function asSpelt(a, q, k, v, factor, divisor, bias, seen, hidden)
+  local scores, softmax = scaled(q:matmul(k), factor, divisor), a.odds.node
+  if bias then scores = scores + bias end
+  if seen then scores = sp.where(seen, scores, a.fill) end
+  if hidden then scores = sp.where(hidden, a.fill, scores) end
+  local odds = softmax.row.run(softmax.attributes, scores)
+  return (a.zero and sp.where(odds:isNan(), 0, odds) or odds):matmul(v)
+end
+
+--- The value of a known factor that can be part of attention's scale.
+local function numberOf(factor)
+  local number = factor and factor:nDimension() <= 1 and factor:isFloat() and known.item(factor)
+  return number and number ~= 0 and math.abs(number) < math.huge and number
+end
+
+-- The keys come transposed. There is at most one of `factor` and `divisor`, and one of the three masks.
 op.Attention = row(
-  "q, k, v, qScale:setting?, kScale:setting?, factor?, divisor?, bias?, seen?, hidden?",
+  "q, k, v, root:fixed?, factor?, divisor?, bias?, seen?, hidden?",
   {},
-  function(a, q, k, v, qScale, kScale, factor, divisor, bias, seen, hidden)
-    local scale, rank, softmax = 1, q:nDimension(), a.odds.node
-    local axis = softmax.attributes.axis or softmax.attributes.opset < 13 and 1 or -1
-    if numberOf(qScale) and numberOf(kScale) then
-      scale = numberOf(qScale) * numberOf(kScale)
+  function(a, q, k, v, root, factor, divisor, bias, seen, hidden)
+    local mask, scale = bias or seen or hidden, (numberOf(root) or 1) ^ 2
+    if
+      root and not numberOf(root) or not isAttention(a.odds.node.attributes, q, k, v, factor or divisor, mask)
+    then
+      return asSpelt(a, scaled(q, root), scaled(k, root), v, factor, divisor, bias, seen, hidden)
+    end
+    if numberOf(factor or divisor) then
+      scale = scaled(scale, numberOf(factor), numberOf(divisor))
     else
-      q, k = q * qScale, k * kScale
+      q = scaled(q, factor, divisor)
     end
-    local mask = bias or seen or hidden
-    local isAttention = q:isFloat()
-      and rank >= 2
-      and q:nDimension() == rank
-      and k:nDimension() == rank
-      and v:nDimension() == rank
-      and (axis == -1 or axis == rank - 1)
-      and numberOf(factor)
-      and numberOf(divisor)
-      and (not mask or fitsScores(mask, q, k))
-    if isAttention then
-      local function asBias(where) return sp.where(where, seen and 0.0 or a.fill, seen and a.fill or 0.0) end
-      local options = {
-        scale = scale * numberOf(factor) / numberOf(divisor),
-        mask = bias or mask and known.apply(asBias, mask),
-      }
-      return nn.attention(q, k:transpose(-1, -2), v, options)
-    end
-    local scores = q:matmul(k) * scale
-    scores = factor and scores * factor or divisor and scores / divisor or scores
-    scores = bias and scores + bias
-      or seen and sp.where(seen, scores, a.fill)
-      or hidden and sp.where(hidden, a.fill, scores)
-      or scores
-    local odds = softmax.row.run(softmax.attributes, scores)
-    return (a.zero and sp.where(odds:isNan(), 0, odds) or odds):matmul(v)
+    local function biasOf(where) return sp.where(where, seen and 0.0 or a.fill, seen and a.fill or 0.0) end
+    local options = { scale = scale, mask = bias or mask and known.apply(biasOf, mask) }
+    return nn.attention(q, k:transpose(-1, -2), v, options)
   end
 )
 
