@@ -157,6 +157,8 @@ KINDS = {
     "qwen3": WINDOW | {"use_sliding_window": True, "max_window_layers": 2},
     "smollm3": WINDOW,
     "gpt_neo": {"window_size": 2, "attention_types": [[["global", "local"], 3]]},
+    "ernie4_5_moe": {"num_key_value_heads": 1, "moe_num_experts": 4, "moe_k": 2, "moe_intermediate_size": 4}
+    | {"moe_layer_start_index": 0},
     "qwen2_moe": {
         "num_key_value_heads": 1,
         "mlp_only_layers": [1, 4],
@@ -192,3 +194,17 @@ def test_sliced_layers_compute_what_they_did(tmp_path, monkeypatch, kind):
 
     before = outputs(load_whole("model"))
     torch.testing.assert_close(outputs(merged), before[1:6] + before[2:5])
+
+
+def test_slices_of_a_t5_whose_decoder_has_no_count_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = transformers.T5Config(vocab_size=11, d_model=8, d_kv=4, d_ff=6, num_heads=2, num_layers=3)
+    transformers.T5ForConditionalGeneration(config).save_pretrained("t5")
+    saved = json.loads((tmp_path / "t5/config.json").read_text())
+    del saved["num_decoder_layers"]
+    (tmp_path / "t5/config.json").write_text(json.dumps(saved))
+    slices = [{"sources": [{"model": "t5", "layer_range": r}]} for r in ([0, 3], [1, 3])]
+    config = transformers.AutoConfig.from_pretrained(
+        merge(f"merge_method: passthrough\nslices: {slices}", tmp_path)
+    )
+    assert (config.num_layers, config.num_decoder_layers) == (5, 5)

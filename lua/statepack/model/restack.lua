@@ -221,6 +221,11 @@ return function(changes, model, prefix, picks)
   for key in pairs(own.traits[0]) do
     changes[path .. key] = listOf(key, section[key], picked)
   end
+  -- Without this key, T5's decoder goes by the encoder's count.
+  if section.is_encoder_decoder and prefix:find "^decoder%.block%." then
+    changes.num_decoder_layers = #picks
+  end
+  if section.moe_layer_end_index == stated - 1 then changes[path .. "moe_layer_end_index"] = #picks - 1 end
   -- GPT-Neo derives that list from this one, of patterns and their counts.
   if section.attention_types and changes[path .. "attention_layers"] then
     changes[path .. "attention_types"] = { { changes[path .. "attention_layers"], 1 } }

@@ -62,7 +62,8 @@ local function putHeadFirst(names, descriptions)
   table.insert(descriptions, 1, table.remove(descriptions, best))
 end
 
-local function tokenizerOwner(source, names, descriptions)
+local function tokenizerOwner(recipe, names, descriptions)
+  local source = recipe.tokenizer.source == "base" and recipe.base or recipe.tokenizer.source
   for i, name in ipairs(names) do
     if name == source then return descriptions[i] end
   end
@@ -121,7 +122,7 @@ return function(path, out, seed, options)
   if recipe.keepsMissing then putHeadFirst(names, descriptions) end
 
   local job = { recipe = recipe, names = names, options = options, rng = sp.rng(seed) }
-  job.tokenizerOwner = recipe.tokenizer and tokenizerOwner(recipe.tokenizer.source, names, descriptions)
+  job.tokenizerOwner = recipe.tokenizer and tokenizerOwner(recipe, names, descriptions)
   function job.completeFiles(files)
     if recipe.chatTemplate then tokenizer.setTemplate(recipe.chatTemplate, descriptions, files) end
     for name in pairs(files) do
