@@ -29,3 +29,9 @@ local sp = {}
 ---@param f function
 ---@return statepack.Compiled
 function sp.compile(f) end
+
+--- A function of `f`'s arguments. It gives the gradient of `f`'s first result by its first argument, and then all
+--- that `f` returns.
+---@param f function
+---@return function
+function sp.grad(f) end

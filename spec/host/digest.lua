@@ -153,6 +153,31 @@ for _, dtype in ipairs(TYPES) do
   if dtype ~= "f64" then show("categorical", rng:categorical(tame:to "f32" / 30)) end
 end
 
+-- A thousand steps of training, in which one wrong bit would grow. The last ten are large enough for threads.
+do
+  local nn, optimizer = sp.nn, sp.optim.adamw { lr = 0.01 }
+  local net = nn.init({ filters = { 4, 1, 3 }, qkv = { 12, 4 }, head = { 3, 24 }, bias = { 3 } }, rng)
+  local gradient = sp.grad(function(w, signals)
+    local x = nn.layerNorm(nn.conv1d(signals, w:get "filters"):gelu():transpose(2, 3))
+    local qkv = nn.linear(nn.dropout(x, 0.1, rng), w:get "qkv"):chunk(3, -1)
+    x = (x + nn.attention(qkv[1], qkv[2], qkv[3], { causal = true })):tanh():flatten(2)
+    return nn.crossEntropy(
+      nn.linear(x, w:get "head", w:get "bias"),
+      signals:flatten(2):narrow(2, 1, 3):argmax(2)
+    )
+  end)
+  local learn = sp.compile(function(count)
+    local grads, loss = gradient(net, rng:normal { count, 1, 8 })
+    optimizer:step(net, grads:clipNorm_(1))
+    return loss
+  end)
+  for step = 1, 1000 do
+    local loss = learn(step > 990 and 3001 or 9)
+    if step % 250 == 0 then show("loss", loss) end
+  end
+  show("trained", net)
+end
+
 local function tanh(x) return 1 - 2 / (math.exp(2 * x) + 1) end
 for name, oracle in pairs { exp = math.exp, log = math.log, sin = math.sin, cos = math.cos, tanh = tanh } do
   for dtype, tolerance in pairs { f32 = 1e-6, f64 = 1e-14 } do

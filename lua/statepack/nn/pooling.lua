@@ -4,6 +4,7 @@ local check = require "statepack.check"
 local core = require "statepack.core"
 local numeric = require "statepack.numeric"
 local operands = require "statepack.nn.operands"
+local pass = require "statepack.grad.pass"
 
 local sp, untraced = core.public, core.internal.untraced
 
@@ -57,7 +58,16 @@ end
 ---@param x statepack.Tensor
 ---@param windows statepack.Window[]
 ---@return statepack.Tensor
-function pooling.max(x, windows) return pool(x, windows, numeric.lowest(x:dtype()), "maximum", "max") end
+function pooling.max(x, windows)
+  local lowest = numeric.lowest(x:dtype())
+  if not pass.open then return pool(x, windows, lowest, "maximum", "max") end
+  -- Equal values would share the gradient. In PyTorch it goes to a window's first, in row-major order.
+  for i = #windows, 1, -1 do
+    local slices = slide(x, x:nDimension() - #windows + i, windows[i], lowest)
+    x = slices:gather(-1, slices:argmax(-1, { keepDim = true })):squeeze(-1)
+  end
+  return x
+end
 
 --- How many values each window averages: one number if all are full, and otherwise a tensor.
 local function countsOf(shape, dtype, windows, countsPadding)

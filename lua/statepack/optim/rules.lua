@@ -126,9 +126,6 @@ function rules.rmsprop(options)
   }
 end
 
--- The first step's count reaches a kernel as a plain number.
-local function squareRoot(x) return type(x) == "number" and math.sqrt(x) or x:sqrt() end
-
 ---@param name string
 ---@param decoupled boolean Whether weight decay shrinks the parameter, rather than joins the gradient.
 ---@return statepack.optim.Rule
@@ -172,7 +169,7 @@ local function adam(name, decoupled, options)
       mean = mean + (1 - beta1) * (g - mean)
       square = beta2 * square + (1 - beta2) * g * g
       -- Both bias corrections go into the scalars, which leaves one root and one division for each value.
-      local root = squareRoot(1 - beta2 ^ step)
+      local root = (1 - beta2 ^ step):sqrt()
       local rate = lr * root / (1 - beta1 ^ step)
       return p - rate * (mean / (square:sqrt() + eps * root)), mean, square
     end,

@@ -6,6 +6,8 @@
 #include "expr/operation.h"
 #include "tensor/view.h"
 
+#include <math.h>
+
 /* What a call was given. */
 typedef struct {
   SpbHandle *handles[3]; /* NULL for a number */
@@ -155,6 +157,14 @@ static int clamp(lua_State *L) {
   SpbModule *module = spb_open_module(L);
   bool lower = !lua_isnoneornil(L, 2), upper = !lua_isnoneornil(L, 3);
   if (!lower && !upper) spb_fail(L, "expected a lower bound, an upper bound or both");
+  /* At a tie, a clamp's gradient is not that of minimum or maximum, so floats keep their operation. */
+  const SpbHandle *x = lower && upper ? NULL : spb_test_handle(L, module, 1);
+  if (x && (x->node ? sp_is_float(x->node->dtype) : x->tensor && sp_is_float(x->tensor->dtype))) {
+    if (lua_gettop(L) < 3) lua_settop(L, 3);
+    lua_pushnumber(L, lower ? INFINITY : -INFINITY);
+    lua_replace(L, lower ? 3 : 2);
+    lower = upper = true;
+  }
   if (!lower) lua_remove(L, 2);
   return operate(L, module, !lower ? SP_OP_MINIMUM : !upper ? SP_OP_MAXIMUM : SP_OP_CLAMP, SP_ANY_DTYPE);
 }

@@ -1,6 +1,6 @@
 local list = require "spec.fuzz.api.signatures.list"
 
-list.declare("sp", { ["formula"] = "compile" })
+list.declare("sp", { ["formula"] = "compile grad" })
 list.declare(
   "Compiled",
   { ["data match?"] = "__call explain", ["destinations number?"] = "into", [""] = "free __close" }
