@@ -5,6 +5,7 @@ self = false
 
 files["spec"] = { std = "+busted" }
 files["examples/love"] = { std = "+love" }
+files["examples/imitate"] = { std = "+love" }
 files["spec/host/love"] = { std = "+love" }
 files["examples/neovim"] = { read_globals = { "vim" } }
 files["spec/host/neovim.lua"] = { read_globals = { "vim" } }

@@ -58,11 +58,10 @@ local function snapshot(run)
 end
 
 local function resume(path)
-  local saved, run = sp.load(path), newRun()
-  local function part(name) return saved:filter("^" .. name .. "%."):rename("^" .. name .. "%.", "") end
-  run.net:copy_(part "net")
-  run.optimizer:load(part "optimizer")
-  run.rng:load(part "rng")
+  local saved, run = sp.unflatten(sp.load(path)), newRun()
+  run.net:copy_(saved.net)
+  run.optimizer:load(saved.optimizer)
+  run.rng:load(saved.rng)
   return run
 end
 

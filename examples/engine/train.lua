@@ -17,15 +17,13 @@ net:normal_(rng, 0, 0.3)
 -- An action's score should be how well it points at the goal, whose direction is the first two sensors.
 local wanted = sp.tensor { { 1, -1, 0, 0 }, { 0, 0, 1, -1 } }
 
-local gradients = sp.compile(function(w, x)
+local gradient = sp.grad(function(w, x)
   local hidden = sp.nn.linear(x, w:get "hidden.weight", w:get "hidden.bias"):relu()
-  local miss = sp.nn.linear(hidden, w:get "out.weight", w:get "out.bias") - x:narrow(3, 1, 2):matmul(wanted)
-  local hiddenMiss = miss:matmul(w:get "out.weight") * hidden:gt(0)
-  local function outer(a, b) return a:transpose(2, 3):matmul(b) end
-  return sp.TensorPack { outer(hiddenMiss, x), hiddenMiss:sum(2), outer(miss, hidden), miss:sum(2) }
+  local scores = sp.nn.linear(hidden, w:get "out.weight", w:get "out.bias")
+  return sp.nn.mseLoss(scores, x:narrow(3, 1, 2):matmul(wanted), { reduction = "sum" })
 end)
 
 for _ = 1, 150 do
-  optimizer:step(net, gradients(net, rng:uniform { agents, batch, 8 } * 3 - 1.5))
+  optimizer:step(net, (gradient(net, rng:uniform { agents, batch, 8 } * 3 - 1.5)))
 end
 net:save(path)

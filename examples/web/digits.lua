@@ -1,4 +1,4 @@
--- Returns a function that names the digit in the host's `pixels`. examples/checkpoints/train.py describes the net.
+-- Returns a function that names the digit in the host's `pixels`. examples/checkpoints/net.lua describes the net.
 local sp = require "statepack"
 
 local nn = sp.nn

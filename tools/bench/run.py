@@ -26,6 +26,7 @@ from state_rows import state_rows
 from studies import STUDIES
 from sweep import sweep_rows
 from tensor_rows import operand_rows, pattern_rows, whole_rows
+from training import TRAINING
 
 CHARTED = {
     "map": "Mapping whole models",
@@ -61,7 +62,7 @@ def results(wanted: list[str], seed: int) -> Iterator[tuple[str, str, dict[str, 
     lua.ask("work = nil")
     if not wanted or "calls" in wanted:
         yield from (("calls", name, times) for name, times in calls(seed))
-    for group, study in (STUDIES | NETS).items():
+    for group, study in (STUDIES | NETS | TRAINING).items():
         if not wanted or group in wanted:
             yield from ((group, name, times) for name, times in study())
 

@@ -6,7 +6,7 @@ demo: $(MODULE)
 
 # Runs the examples, each of which raises an error unless it has done its work.
 
-EXAMPLES := examples/soup.lua examples/ema.lua examples/cartpole.lua
+EXAMPLES := examples/soup.lua examples/ema.lua examples/cartpole.lua examples/ppo.lua examples/fit_merge.lua
 EXAMPLE_JOBS := $(addprefix .run/,$(EXAMPLES))
 
 .PHONY: examples $(EXAMPLE_JOBS)
@@ -68,7 +68,7 @@ $(LOCALES)/de_DE.UTF-8:
 	mkdir -p $(@D)
 	localedef -i de_DE -f UTF-8 $@
 
-.PHONY: test-host sanitize-host example-engine example-love test-examples test-engine test-love test-neovim bench-frame
+.PHONY: test-host sanitize-host example-engine example-love example-imitate test-examples test-engine test-love test-neovim bench-frame
 
 # ARGS picks the tests whose names contain it.
 HOST_WAYS := linked loaded
@@ -114,9 +114,9 @@ test-engine: example-engine
 	  END { exit !(closed && refused == 1 && loaded == 1 && revoked == 1 && after > 5 * before) }' $(HOSTS)/engine.log
 
 ifeq ($(LUA_VERSION),jit)
-example-love: $(MODULE)
+example-love example-imitate: example-%: $(MODULE)
 	$(call need,love)
-	$(WITH_MODULE) love examples/love
+	$(WITH_MODULE) love examples/$*
 
 # The second game is laid out as docs/embedding.md says to ship one, and starts from another folder.
 GAME := $(abspath $(BUILD))/game
@@ -124,6 +124,7 @@ IN_XVFB := timeout 300 xvfb-run -a -s "-screen 0 1024x768x24"
 test-love: $(MODULE) portable
 	$(call need,love xvfb xauth libgl1 libgl1-mesa-dri zip)
 	$(WITH_MODULE) $(IN_XVFB) love examples/love 12 $(BUILD)/love.png
+	$(WITH_MODULE) $(IN_XVFB) love examples/imitate 3000
 	rm -rf $(GAME) && mkdir -p $(GAME)/statepack $(GAME)/source
 	cp $(PORTABLE)/statepack/core.so $(GAME)/statepack
 	! readelf -d $(GAME)/statepack/core.so | grep NEEDED | grep -Ev 'lib(c|m|g?omp)[.]so|ld-linux'
@@ -132,7 +133,7 @@ test-love: $(MODULE) portable
 	cd $(GAME)/source && zip -qr ../game.love .
 	cd / && env -u LUA_PATH -u LUA_CPATH $(IN_XVFB) love $(GAME)/game.love
 else
-example-love test-love:
+example-love example-imitate test-love:
 	$(MAKE) setup $@ LUA_VERSION=jit BUILD=$(dir $(BUILD))luajit
 endif
 

@@ -19,8 +19,9 @@ interop: $(MODULE) $(PYTHON_READY)
 	$(call need,strace)
 	$(WITH_MODULE) $(PYTHON) -m pytest $(ARGS)
 
-checkpoints: $(PYTHON_READY)
-	$(PYTHON) examples/checkpoints/train.py
+checkpoints: $(MODULE) $(PYTHON_READY)
+	$(PYTHON) -c 'import numpy, sklearn.datasets as sets; digits = sets.load_digits(); numpy.savez("$(BUILD)/digits.npz", images=digits.images, labels=digits.target)'
+	$(WITH_MODULE) $(LUA) examples/checkpoints/train.lua $(BUILD)/digits.npz examples/checkpoints
 	$(PYTHON) examples/checkpoints/seeker.py
 
 # The other libraries that load what we write. $(PYTHON) has nearly all that they need. Tests find them through $LOADERS.
