@@ -1,5 +1,6 @@
 --- What the commands that write a model share: where OUT leads, and how to write there.
 local folder = require "statepack.model.folder"
+local gguf = require "statepack.model.gguf"
 local internal = require("statepack.core").internal
 local output = require "statepack.cli.output"
 local set = require("statepack.model.names").set
@@ -23,6 +24,7 @@ end
 ---@param model statepack.model.Description
 ---@return string
 function destination.path(out, model)
+  if gguf.isFile(out) then gguf.checkSource(model) end
   local isFile = FILE_EXTENSIONS[out:lower():match "%.(%w+)$"] or internal.fileKind(out) == "file"
   return model.folder and not isFile and folder.withSlash(out) or out
 end
