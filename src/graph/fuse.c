@@ -222,10 +222,13 @@ static bool may_share_output(const SpGraphStep *epilogue, const SpTensor *input)
   return is_read_once(input) && output->dtype == input->dtype;
 }
 
+/* Not a step with several outputs, such as an optimizer's. Its time goes to other memory than the result, and
+ * it is quicker through all of that in order than through the pieces of rows that an operator finishes. */
 static void attach_epilogue(Pass *pass, SpGraphStep *step) {
   SpGraphStep *latest = NULL;
   SpTensor **input = NULL;
-  for (int64_t i = 0; !step->op && step->tensors[0]->contiguous && i < step->inputs; i++) {
+  for (int64_t i = 0; !step->op && step->outputs == 1 && step->tensors[0]->contiguous && i < step->inputs;
+       i++) {
     SpGraphStep *producer = epilogue_producer(pass, step, sp_inputs_of(step)[i]);
     if (!producer || (latest && latest->place > producer->place)) continue;
     latest = producer;
