@@ -4,6 +4,7 @@ require("spec.fuzz.api.stock")
 
 local call = require("spec.fuzz.api.call")
 local compiled = require "spec.fuzz.api.compiled"
+local compiledState = require "spec.fuzz.api.compiled_state"
 local finds = require("spec.fuzz.api.finds")
 local mischief = require("spec.fuzz.api.mischief")
 local pool = require("spec.fuzz.api.pool")
@@ -46,6 +47,7 @@ local function playRound(seed)
     traced(seed * SCRIPTS_IN_ROUND + script)
     traced(seed * SCRIPTS_IN_ROUND + script)
     compiled(seed * SCRIPTS_IN_ROUND + script)
+    compiledState(seed * SCRIPTS_IN_ROUND + script)
   end
   leaked = liveBytes() - before - leaked
   if leaked ~= 0 then finds.add("a leak from recording", leaked .. " bytes") end
