@@ -64,6 +64,8 @@ describe("nn", function()
     assert.same({ { { 5, 6 }, { 1, 2 } } }, nn.embedding(sp.tensor({ { 3, 1 } }, "i64"), w):toTable())
     refuses("out of range", nn.embedding, { 0 }, w)
     refuses("out of range", nn.embedding, { 4 }, w)
+    refuses("index -1 is out of range", nn.embedding, { -1 }, w)
+    refuses("index -2 is out of range", sp.compile(nn.embedding), sp.tensor({ 1, -2 }, "i32"), w)
   end)
 
   it("gruCell and lstmCell have PyTorch's order of gates", function()

@@ -63,7 +63,61 @@ describe("gather", function()
   end)
 end)
 
+describe("put_", function()
+  it(
+    "agrees with copying or adding one slice at a time, in order",
+    always(200, function()
+      local shape = randomShape(math.random(3))
+      local d, add, picks = math.random(#shape), math.random(2) == 1, {}
+      shape[d], shape[#shape] = math.random(5), generate.pick { math.random(5), math.random(60, 200) }
+      local dtype = generate.pick { "f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8", "u8" }
+      local tensor = randomTensor(shape, dtype)
+      for i = 1, 2 * math.random(0, 4) do
+        picks[i] = math.random(shape[d]) * generate.pick { 1, -1 }
+      end
+      shape[d] = #picks
+      local source, expected = randomTensor(shape, dtype), tensor:clone()
+      if source:isFloat() then source:div_(7) end
+      for i, position in ipairs(picks) do
+        local slice = expected:select(d, position)
+        slice[add and "add_" or "copy_"](slice, source:select(d, i))
+      end
+      expect.same(expected, tensor:put_(d, picks, source, { add = add }))
+    end)
+  )
+
+  it("takes indices of any shape, and a source that broadcasts to what take gives", function()
+    local rows, at = sp.zeros { 3, 2 }, sp.tensor({ { 3, 1 }, { 3, 3 } }, "u8")
+    rows:put_(1, at, sp.tensor { { { 1 }, { 2 } } }, { add = true }):put_(1, 2, sp.tensor { 7, 8 })
+    assert.same({ { 2, 2 }, { 7, 8 }, { 4, 4 } }, rows:toTable())
+    assert.same({ { 2, 8, 4 }, { 7, 8 } }, { rows:take(2, -1):toList(), rows:take(1, 2):toList() })
+    assert.same({ { 4, 4 }, { 7, 8 }, { 2, 2 } }, rows:put_(1, { 3, 2, 1 }, rows):toTable())
+  end)
+
+  it("writes nothing if it fails", function()
+    local rows = sp.zeros { 3, 2 }
+    refuses("out of range", rows.put_, rows, 1, sp.tensor({ 1, 4 }, "i64"), 1)
+    refuses("source", rows.put_, rows, 1, 1, sp.ones { 3 })
+    refuses("an index", rows.put_, rows, 1, 1.5, 1)
+    assert.equal(sp.zeros { 3, 2 }, rows)
+  end)
+end)
+
 describe("scatter_", function()
+  it(
+    "adds in the order of the indices",
+    always(100, function()
+      local tensor, d, indices = indexed()
+      local source, expected = randomTensor(indices:shape(), tensor:dtype()), tensor:clone()
+      if source:isFloat() then source:div_(7) end
+      for i = 1, indices:size(d) do
+        local at = indices:narrow(d, i, 1)
+        expected:scatter_(d, at, expected:gather(d, at) + source:narrow(d, i, 1))
+      end
+      expect.same(expected, tensor:scatter_(d, indices, source, { add = true }))
+    end)
+  )
+
   it(
     "agrees with plain loops, in which the last of equal indices wins",
     always(201, function()

@@ -190,6 +190,7 @@ void sp_expire_stand_ins(SpRuntime *rt, SpGraph *graph) {
     if (buffer->role != SP_CAPTURED) {
       sp_revoke_storage(rt, original);
       original->expired = true;
+      original->epoch = ++rt->last_epoch;
     }
     sp_tensor_release(rt, buffer->as_number);
     sp_storage_release(rt, original);

@@ -42,7 +42,7 @@ SpGraph *sp_take_graph(SpRuntime *rt, SpTrace *trace);
 /* Frees the trace, and its graph unless that was taken. The stand-ins expire. */
 void sp_end_trace(SpRuntime *rt, SpTrace *trace);
 
-/* For those two: parts a graph from the script's tensors. */
+/* For those two: parts a graph from the script's tensors. A stand-in's `epoch` then says when. */
 void sp_expire_stand_ins(SpRuntime *rt, SpGraph *graph);
 
 #endif

@@ -1,8 +1,10 @@
 -- One frame of 200 agents, each with an 8-16-4 net of its own: two layers, a ReLU and an argmax.
+-- Then a crowd of 100 to 400 that share a recurrent net, and whose size changes in each frame.
 -- frame.c lends the buffers and a clock.
 local sp = require "statepack"
 
 local AGENTS, INPUTS, HIDDEN, ACTIONS = 200, 8, 16, 4
+local FEWEST, MOST, MEMORY = 100, 400, 64
 local FRAMES, HEAP_MB = 1000, 200
 
 local frame = {}
@@ -115,6 +117,44 @@ local function compare(ways, now)
   end
 end
 
+local function report(title, times)
+  print(title)
+  print(("  %-30s %8.1f us"):format("the median frame", median(times) * 1e6))
+  print(("  %-30s %8.1f us"):format("the worst frame", times[#times] * 1e6))
+end
+
+--- Each size is traced in the frame that first has it.
+local function runCrowd(now, times)
+  local rng, sizes, traces = sp.rng(3), {}, 0
+  local net = sp.State {
+    ih = draw(rng, { 3 * MEMORY, MEMORY }),
+    hh = draw(rng, { 3 * MEMORY, MEMORY }),
+    head = draw(rng, { ACTIONS, MEMORY }),
+  }
+  local think = sp.compile(function(w, x, h)
+    traces = traces + 1
+    h:copy_(sp.nn.gruCell(x, h, w:get "ih", w:get "hh"))
+    return sp.nn.linear(h, w:get "head"):argmax(-1)
+  end)
+  local x, h, actions = draw(rng, { MOST, MEMORY }), sp.zeros { MOST, MEMORY }, sp.zeros({ MOST }, "i64")
+  for i = 1, FRAMES do
+    sizes[i] = rng:random(FEWEST, MOST)
+  end
+  collectgarbage()
+  local untilCollected = setmetatable({ {} }, { __mode = "v" })
+
+  for i, size in ipairs(sizes) do
+    local start = now()
+    think:into(actions:narrow(1, 1, size), net, x:narrow(1, 1, size), h:narrow(1, 1, size))
+    times[i] = now() - start
+  end
+  assert(untilCollected[1], "a frame has collected")
+  report(
+    ("%d frames of %d to %d agents beside it, with %d traces"):format(FRAMES, FEWEST, MOST, traces),
+    times
+  )
+end
+
 --- Runs frames beside a game's worth of Lua objects, and after work that has left a large dead tensor.
 local function runBesideHeap(think, net, now)
   local weights, world, times = drawNet(sp.rng(2)):encode(), {}, {}
@@ -141,12 +181,11 @@ local function runBesideHeap(think, net, now)
   assert(net == sp.decode(weights))
 
   local reload = times[FRAMES / 2]
-  local middle = median(times)
-  print(("%d frames beside a heap of %d MB (%d tables)"):format(FRAMES, HEAP_MB, #world))
-  print(("  %-30s %8.1f us"):format("the median frame", middle * 1e6))
-  print(("  %-30s %8.1f us"):format("the worst frame", times[FRAMES] * 1e6))
+  report(("%d frames beside a heap of %d MB (%d tables)"):format(FRAMES, HEAP_MB, #world), times)
   print(("  %-30s %8.1f us"):format("the frame that reloads", reload * 1e6))
   print(("  %-30s %8.1f ms"):format("one collection would take", collection * 1e3))
+  runCrowd(now, times)
+  return world -- LuaJIT would otherwise let it go early
 end
 
 function frame.measure(sensors, actions, now)

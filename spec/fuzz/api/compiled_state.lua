@@ -173,7 +173,7 @@ local function cloned(list)
 end
 
 local function compare(report)
-  local size, dtype, seed = pick { 2, 3, 9 }, pick { "f32", "f32", "f64", "bf16", "i32" }, random(1 << 30)
+  local size, dtype, seed = pick { 2, 3, 9 }, pick { "f32", "f32", "f64", "bf16", "i32" }, random(2 ^ 30)
   local square = { size, size }
   local source, steps = randomProgram({ square, square, { size }, square, square }, dtype)
   report.source = source
@@ -217,7 +217,12 @@ return function(seed)
   local report = {}
   local ok, message = pcall(compare, report)
   if not ok then
-    local detail = ("script %d, call %s: %s\n%s"):format(seed, report.call, message:sub(1, 1500), report.source)
+    local detail = ("script %d, call %s: %s\n%s"):format(
+      seed,
+      report.call,
+      message:sub(1, 1500),
+      report.source
+    )
     finds.add("a function with state differs when compiled", detail)
   end
 end

@@ -91,6 +91,7 @@ static void add_advice(lua_State *L) {
 
 int spb_attempt(lua_State *L, int box, SpbAttempt *attempt) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
+  uint64_t since = spb_runtime(L)->last_epoch;
   int status = widen(L, box, attempt, attempt->zeros_and_ones);
   if (status == LUA_ERRRUN && attempt->zeros_and_ones && called_number_method(L)) {
     lua_pop(L, 1);
@@ -105,7 +106,7 @@ int spb_attempt(lua_State *L, int box, SpbAttempt *attempt) {
   }
   if (status == 0) {
     spb_module(L)->callback_count += assigned && !counts; /* so the call is not tried again */
-    spb_finish_watch(L, box, counts);
+    spb_finish_watch(L, box, counts, since);
   } else {
     spb_put_back_upvalues(L, box);
     add_advice(L);

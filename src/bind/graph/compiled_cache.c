@@ -126,6 +126,12 @@ void spb_prepare_call(lua_State *L, int first, SpbInvocation *call) {
   spb_pin(L, call->compiled, spb_release_compiled);
   spb_read_arguments(L, first, call);
   if (spb_has_changed(L, SPB_COMPILED_AT)) drop_traces(spb_runtime(L), &call->compiled->traces, 0);
+  int64_t before = spb_runtime(L)->heap.used;
   call->trace = find_trace(L, call);
   call->plan = find_plan(L, call);
+  /* Traces are no garbage, so they must not bring a collection nearer. */
+  SpbCollector *collector = &spb_module(L)->collector;
+  int64_t kept = sp_max(spb_runtime(L)->heap.used - before, 0);
+  collector->latest += kept;
+  collector->low += kept;
 }

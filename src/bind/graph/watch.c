@@ -1,10 +1,11 @@
 #include "bind/graph/watch.h"
-#include "bind/core/states.h"
+#include "bind/graph/leftovers.h"
 
 /* Fields of the table that a box holds, after its function. Both are nil until it is traced.
  *   UPVALUES  a list of triples: a function, the number of an upvalue, and its value. Each function that has
  *             been looked at is a key too.
- *   HANDLES   from each captured handle to another that points where it did, or to true while it is traced */
+ *   HANDLES   from each captured handle to another that points where it did, or to true while it is traced.
+ *             In place of the table, true says that the traces are good for no other call. */
 enum { UPVALUES = 2, HANDLES };
 
 static void push_field(lua_State *L, int box, int field) {
@@ -67,7 +68,7 @@ static bool next_changed(lua_State *L, Walk *walk) {
 /* A handle that has been freed does not count: the trace keeps its tensor. */
 static bool any_handle_moved(lua_State *L, int box) {
   push_field(L, box, HANDLES);
-  if (!lua_istable(L, -1)) return false;
+  if (!lua_istable(L, -1)) return lua_toboolean(L, -1);
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
     const SpbHandle *handle = lua_touserdata(L, -2), *before = lua_touserdata(L, -1);
     if (before && handle->tensor && handle->tensor != before->tensor) return true;
@@ -202,28 +203,10 @@ void spb_watch_callee(lua_State *L, int box) {
   lua_pop(L, 1);
 }
 
-static bool has_expired(const SpTensor *tensor) { return tensor && tensor->storage->expired; }
-
-static bool holds_stand_in(lua_State *L, int index) {
-  SpbType type = spb_type_of(L, index);
-  if (type == SPB_TENSOR) {
-    const SpbHandle *handle = lua_touserdata(L, index);
-    const SpNode *node = handle->node;
-    return !node ? has_expired(handle->tensor) : node->value ? has_expired(node->value) : node->expired;
-  }
-  if (type != SPB_RNG && !spb_is_container(type)) return false;
-  const void *object = ((SpbBox *)lua_touserdata(L, index))->object;
-  if (type == SPB_RNG) return has_expired(object);
-  const SpState *state = object;
-  for (int64_t i = 0; state && i < state->count; i++)
-    if (has_expired(state->tensors[i])) return true;
-  return false;
-}
-
 SpbAssigned spb_check_assigned(lua_State *L, int box) {
   SpbAssigned assigned = SPB_ASSIGNED_NOTHING;
   for (Walk walk = start_walk(L, box); next_changed(L, &walk);) {
-    if (holds_stand_in(L, -2)) {
+    if (spb_is_stand_in(L, -2, 0)) {
       spb_put_back_upvalues(L, box);
       spb_fail(
           L,
@@ -250,7 +233,24 @@ void spb_replace_assigned(lua_State *L, int box) {
   lua_pop(L, 1);
 }
 
-void spb_finish_watch(lua_State *L, int box, bool accept_assigned) {
+static bool left_stand_in_in_table(lua_State *L, int box, uint64_t since) {
+  bool found = false;
+  Walk walk = start_walk(L, box);
+  for (int place = 3; !found && place <= walk.length; place += 3) {
+    lua_rawgeti(L, walk.list, place);
+    found = spb_holds_stand_in(L, since);
+    lua_pop(L, 1);
+  }
+  lua_pop(L, 1);
+  return found;
+}
+
+void spb_finish_watch(lua_State *L, int box, bool accept_assigned, uint64_t since) {
+  /* As after `self.h = self.h + x`. The next call must run the function, which raises if it uses that. */
+  if (left_stand_in_in_table(L, box, since)) {
+    lua_pushboolean(L, true);
+    set_field(L, box, HANDLES);
+  }
   if (accept_assigned) {
     for (Walk walk = start_walk(L, box); next_changed(L, &walk);) {
       lua_pop(L, 1);

@@ -29,7 +29,8 @@ void spb_put_back_upvalues(lua_State *L, int box);
 /* Pops a value, and gives it to each of them. */
 void spb_replace_assigned(lua_State *L, int box);
 
-/* After the last attempt. Unless `accept_assigned`, what it assigned counts as a change at the next call. */
-void spb_finish_watch(lua_State *L, int box, bool accept_assigned);
+/* After the last attempt. Unless `accept_assigned`, what it assigned counts as a change at the next call.
+ * `since` is the runtime's epoch before the first. */
+void spb_finish_watch(lua_State *L, int box, bool accept_assigned, uint64_t since);
 
 #endif

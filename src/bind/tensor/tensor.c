@@ -15,7 +15,9 @@ static int finalize(lua_State *L) {
   return 0;
 }
 
+/* Code that frees whatever is not a number must not take a run-time one away. */
 static int free_handle(lua_State *L) {
+  if (lua_type(L, 1) == LUA_TUSERDATA && spb_is_operand_number(L, 1)) return 0;
   spb_clear_handle(spb_runtime(L), spb_check(L, 1, SPB_TENSOR));
   return 0;
 }
@@ -150,6 +152,9 @@ static int equal(lua_State *L) {
 }
 
 static int refuse_order(lua_State *L) {
+  if (spb_runtime(L)->tracer)
+    spb_fail(L, "there are no values to compare while a compiled function is traced; write s:minimum(1) for "
+                "math.min(1, s), and sp.where(s:lt(1), a, b) in place of a branch");
   spb_fail(
       L,
       "< and <= would give one boolean; use lt, le, gt or ge for a mask, sp.where in place of a branch, and "

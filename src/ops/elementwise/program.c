@@ -4,6 +4,8 @@
 #include "ops/elementwise/compiler.h"
 #include "ops/elementwise/rules.h"
 
+#include <stdlib.h>
+
 #define CACHE_SIZE 256
 
 typedef struct SpProgramCache {
@@ -60,6 +62,12 @@ static Cell converted(SpIsa isa, Cell cell, SpDtype dtype) {
   return result;
 }
 
+/* Lua's shifts, unlike a tensor's, fill with zeros, and go the other way by a negative count. */
+static uint64_t shift_as_lua(uint64_t bits, int64_t count, bool left) {
+  if (count <= -64 || count >= 64) return 0;
+  return left == (count >= 0) ? bits << llabs(count) : bits >> llabs(count);
+}
+
 /* An instruction that depends on numbers alone. Scalar arithmetic uses the same loops as any other. */
 static Cell fold(SpIsa isa, const SpIrInstruction *instruction, const Cell *earlier,
                  const SpScalar *numbers) {
@@ -67,10 +75,13 @@ static Cell fold(SpIsa isa, const SpIrInstruction *instruction, const Cell *earl
     const SpScalar *number = &numbers[instruction->operands[0]];
     return (Cell){(uint64_t)number->integer, number->kind == SP_FLOATING ? SP_F64 : SP_I64};
   }
-  Cell operands[3], result = {0, sp_is_test(instruction->op) ? SP_BOOL : instruction->work_dtype};
+  Cell operands[3] = {{0}}, result = {0, sp_is_test(instruction->op) ? SP_BOOL : instruction->work_dtype};
   for (int i = 0; i < sp_operand_count(instruction->op); i++)
     operands[i] = converted(isa, earlier[instruction->operands[i]],
                             instruction->op == SP_OP_WHERE && i == 0 ? SP_BOOL : instruction->work_dtype);
+  if (instruction->op == SP_OP_SHL || instruction->op == SP_OP_SHR)
+    return (Cell){shift_as_lua(operands[0].bits, (int64_t)operands[1].bits, instruction->op == SP_OP_SHL),
+                  SP_I64};
   sp_elementwise_loop(isa, instruction->op, instruction->work_dtype)(&result.bits, &operands[0].bits,
                                                                      &operands[1].bits, &operands[2].bits, 1);
   return result;
