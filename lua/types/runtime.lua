@@ -33,6 +33,10 @@ function sp.memory() end
 ---@param bytes? number
 function sp.setMemoryLimit(bytes) end
 
+--- Makes any one call that takes longer raise. nil lifts the limit.
+---@param seconds number?
+function sp.setTimeLimit(seconds) end
+
 --- With `false`, statepack runs Lua's collector only when it is out of memory.
 ---@param enabled boolean
 function sp.setAutoCollect(enabled) end

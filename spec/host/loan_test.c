@@ -27,7 +27,7 @@ TEST(a_loan_may_be_one_field_of_an_array_of_structures) {
   lua_setglobal(L, "t");
   RUN(L, "assert(t == sp.tensor({{10, 11}, {20, 21}, {30, 31}}, 'i32')) t:add_(100)");
   CHECK(bodies[2].position[1] == 131 && bodies[1].id == 2 && bodies[1].health == 8);
-  RAISES(L, "sp.fromStorage(t:storage(), 1, {11})", "outside");
+  RAISES(L, "sp.fromStorage(t:storage(), 1, {11})", "has lent only these elements");
   lua_close(L);
 }
 

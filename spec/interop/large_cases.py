@@ -211,7 +211,7 @@ TENSOR_CASES = ELEMENTWISE + REDUCTIONS + ORDER + MOVES + PATTERNS + LAYERS + RA
 # The public calls that neither compute nor move more than one value, as their owners and their names.
 NOT_COMPUTING = {
     "sp": """Layout State TensorPack broadcast config devices empty flatten inspect memory parseShape readJson
-        scalar setAutoCollect setMemoryLimit setThreads unflatten""",
+        scalar setAutoCollect setMemoryLimit setTimeLimit setThreads unflatten""",
     "sp.onnx": "decode load",  # test_onnx.py runs what they give.
     "sp.State": "empty fromTensorPack",
     "sp.TensorPack": "cons empty pair singleton",

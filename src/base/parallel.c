@@ -9,6 +9,9 @@
 
 #define RANGES_PER_THREAD 16
 
+/* Some tens of milliseconds. */
+#define MIN_LONG_ITEM_COST (1 << 30)
+
 static int64_t grain_of(const SpParallelLoop *loop) { return sp_max(loop->grain, 1); }
 
 static int64_t range_count(const SpRuntime *rt, const SpParallelLoop *loop) {
@@ -31,23 +34,40 @@ typedef struct {
   SpRangeTask task;
   void *context;
   char *scratch;
-  int64_t length; /* of a range */
+  int64_t first, length; /* of the first range */
+  int64_t until;         /* when the workers must return, or SP_NEVER */
   int threads, workers;
   atomic_int next;
+  SpRuntime *stoppable; /* or NULL */
 } Ranges;
 
-/* Each worker takes ranges until none is left, so a slow one holds up no other. */
+/* The runtime whose loop this thread works for, if that may have to stop, and whether this is its own thread.
+ */
+static _Thread_local SpRuntime *stoppable;
+static _Thread_local bool is_own_thread;
+
+bool sp_is_abandoned(void) { return stoppable && sp_must_stop(stoppable, is_own_thread); }
+
+/* Each worker takes ranges until none is left, so a slow one holds up no other. Whatever it takes it
+ * finishes, so when time is up the work that is done has no holes. */
 static void take_ranges(void *context, int64_t worker) {
   Ranges *ranges = context;
   if (worker >= ranges->workers) return;
   int64_t count = ranges->loop->count;
   char *scratch = ranges->scratch ? ranges->scratch + worker * scratch_stride(ranges->loop) : NULL;
   SpFloatMode host = sp_enter_ieee();
-  for (;;) {
-    int64_t first = ranges->length * atomic_fetch_add_explicit(&ranges->next, 1, memory_order_relaxed);
+  stoppable = ranges->stoppable;
+  for (int64_t began = ranges->until == SP_NEVER ? 0 : sp_now();;) {
+    int64_t first =
+        ranges->first + ranges->length * atomic_fetch_add_explicit(&ranges->next, 1, memory_order_relaxed);
     if (first >= count) break;
     ranges->task(ranges->context, first, sp_min(first + ranges->length, count), scratch);
+    if (ranges->until == SP_NEVER) continue;
+    int64_t now = sp_now();
+    if (now + (now - began) / 2 >= ranges->until) break; /* most of another such range would be late */
+    began = now;
   }
+  stoppable = NULL;
   sp_leave_ieee(host);
 }
 
@@ -99,18 +119,86 @@ bool sp_has_openmp(void) { return false; }
 
 #endif
 
-void sp_parallel_for(const SpRuntime *rt, const SpParallelLoop *loop, void *scratch, SpRangeTask task,
+static void run_ranges(const SpRuntime *rt, Ranges *ranges) {
+  if (ranges->workers > 1 && rt->jobs.run)
+    rt->jobs.run(rt->jobs.host, ranges->workers, take_ranges, ranges);
+  else if (ranges->workers == 1 || !run_on_openmp(ranges))
+    take_ranges(ranges, 0);
+}
+
+static int64_t range_length(const SpParallelLoop *loop, int64_t count) {
+  return sp_ceil_div(sp_ceil_div(loop->count, count), grain_of(loop)) * grain_of(loop);
+}
+
+/* Runs short ranges in rounds, each of which ends when there is something to look at. */
+static bool run_in_rounds(SpRuntime *rt, Ranges *ranges) {
+  const SpInterrupts *interrupts = &rt->interrupts;
+  const SpParallelLoop *loop = ranges->loop;
+  SpSlice *slice = interrupts->slice;
+  ranges->length = sp_min(ranges->length, range_length(loop, sp_max(loop->cost / SP_TIMED_RANGE_COST, 1)));
+  /* No one could ask the host while this thread waited for a worker's long item. */
+  if (interrupts->check && loop->cost / loop->count >= MIN_LONG_ITEM_COST) ranges->workers = 1;
+  while (sp_keep_going(rt)) {
+    if (ranges->first >= loop->count) return true;
+    if (slice && slice->is_over) {
+      slice->paused_loop = slice->loops_met - 1;
+      slice->next_item = ranges->first;
+      slice->item_count = loop->count;
+      slice->paused = true;
+      return false;
+    }
+    ranges->until =
+        sp_min(sp_min(interrupts->deadline, interrupts->next_check), slice ? slice->end : SP_NEVER);
+    ranges->next = 0;
+    run_ranges(rt, ranges);
+    ranges->first += ranges->length * ranges->next;
+    if (slice)
+      slice->is_over = sp_now() >= slice->end || (ranges->first < loop->count && ranges->until == slice->end);
+  }
+  return false;
+}
+
+static bool run_stoppably(SpRuntime *rt, Ranges *ranges) {
+  SpSlice *slice = rt->interrupts.slice;
+  if (slice) {
+    int64_t index = slice->loops_met++;
+    if (index < slice->paused_loop) return true;
+    /* A copy that is short of memory takes another way, and starts again. */
+    if (index == slice->paused_loop && ranges->loop->count == slice->item_count)
+      ranges->first = slice->next_item;
+  }
+  sp_begin_timed(rt);
+  is_own_thread = true;
+  bool ended = run_in_rounds(rt, ranges);
+  is_own_thread = false;
+  sp_end_timed(rt);
+  return ended;
+}
+
+bool sp_parallel_for(SpRuntime *rt, const SpParallelLoop *loop, void *scratch, SpRangeTask task,
                      void *context) {
-  if (loop->count == 0) return;
+  if (loop->count == 0) return true;
   int64_t count = range_count(rt, loop);
   int workers = (int)sp_min(count, loop->workers ? sp_min(loop->workers, rt->threads) : rt->threads);
-  if (workers > 1) {
-    int64_t length = sp_ceil_div(sp_ceil_div(loop->count, count), grain_of(loop)) * grain_of(loop);
-    Ranges ranges = {loop, task, context, scratch, length, rt->threads, workers, 0};
-    if (rt->jobs.run) rt->jobs.run(rt->jobs.host, workers, take_ranges, &ranges);
-    if (rt->jobs.run || run_on_openmp(&ranges)) return;
+  bool may_stop = sp_may_stop(rt);
+  if (workers == 1 && !may_stop) {
+    SpFloatMode host = sp_enter_ieee();
+    task(context, 0, loop->count, scratch);
+    sp_leave_ieee(host);
+    return true;
   }
-  SpFloatMode host = sp_enter_ieee();
-  task(context, 0, loop->count, scratch);
-  sp_leave_ieee(host);
+  Ranges ranges = {loop,
+                   task,
+                   context,
+                   scratch,
+                   0,
+                   range_length(loop, count),
+                   SP_NEVER,
+                   rt->threads,
+                   workers,
+                   0,
+                   may_stop ? rt : NULL};
+  if (may_stop) return run_stoppably(rt, &ranges);
+  run_ranges(rt, &ranges);
+  return true;
 }

@@ -19,7 +19,7 @@ typedef struct {
  *
  *   SpParallelLoop loop = {.count = rows, .cost = bytes, .scratch_bytes = row_bytes};
  *   int64_t needed = sp_plan_loop(rt, &loop);
- *   sp_parallel_for(rt, &loop, scratch, sum_rows, &context);
+ *   return sp_parallel_for(rt, &loop, scratch, sum_rows, &context);
  */
 typedef struct {
   int64_t count;
@@ -37,9 +37,17 @@ typedef void (*SpRangeTask)(void *context, int64_t first, int64_t end, void *scr
 int64_t sp_plan_loop(const SpRuntime *rt, SpParallelLoop *loop);
 
 /* Cuts the items into ranges, and runs `task` on each, in any order and in the IEEE floating-point mode.
- * A cheap loop is one range, on the calling thread. Each worker's part of `scratch` is whole cache lines. */
-void sp_parallel_for(const SpRuntime *rt, const SpParallelLoop *loop, void *scratch, SpRangeTask task,
-                     void *context);
+ * A cheap loop is one range, on the calling thread. Each worker's part of `scratch` is whole cache lines.
+ *
+ * Returns false if it stopped early (interrupt.h), and the caller must then return false at once. A job
+ * resumes an operator by running it again. So what a loop finds must be kept off the stack, and whatever else
+ * is not safe to do twice must ask sp_ran_before. */
+SP_MUST_CHECK bool sp_parallel_for(SpRuntime *rt, const SpParallelLoop *loop, void *scratch, SpRangeTask task,
+                                   void *context);
+
+/* For a task whose single item may take long, to ask now and then. If it is true, the loop is going to fail,
+ * so the task may leave its work undone. */
+bool sp_is_abandoned(void);
 
 /* OMP_NUM_THREADS, or else the processors that this process may use, within its container's quota. */
 int sp_default_threads(void);

@@ -1,5 +1,6 @@
 #include "base/runtime.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 SpRuntime *sp_runtime_new(void) {
@@ -7,6 +8,8 @@ SpRuntime *sp_runtime_new(void) {
   if (!rt) return NULL;
   rt->isa = sp_best_isa();
   rt->threads = sp_default_threads();
+  rt->interrupts.limit = INFINITY;
+  rt->interrupts.next_check = SP_NEVER;
   sp_heap_start(&rt->heap);
   return rt;
 }

@@ -4,6 +4,7 @@
 #define SP_BASE_RUNTIME_H
 
 #include "base/cpu.h"
+#include "base/interrupt.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/status.h"
@@ -15,6 +16,7 @@ struct SpRuntime {
   SpIsa isa;
   int threads;
   SpJobSystem jobs; /* the host's; OpenMP is used while `jobs.run` is NULL */
+  SpInterrupts interrupts;
   SpDevice *devices;
   bool files_forbidden;
   int64_t revoked_count; /* of the storages that exist; while it is 0, no tensor needs checking */
@@ -29,6 +31,14 @@ struct SpRuntime {
 
   SpError error;
 };
+
+/* Whether work may have to stop early. An operator then plans shorter items, if it can. */
+static inline bool sp_may_stop(const SpRuntime *rt) { return rt->interrupts.armed || rt->interrupts.slice; }
+
+/* Whether an earlier slice of a job has already been past this point of an operator's run. */
+static inline bool sp_ran_before(const SpRuntime *rt) {
+  return rt->interrupts.slice && rt->interrupts.slice->loops_met <= rt->interrupts.slice->paused_loop;
+}
 
 /* NULL when there is no memory. */
 SpRuntime *sp_runtime_new(void);

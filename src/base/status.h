@@ -16,6 +16,8 @@
 #define SP_PRINTF(text, first)
 #endif
 
+#define SP_MUST_CHECK __attribute__((warn_unused_result))
+
 typedef struct SpRuntime SpRuntime;
 
 typedef struct {

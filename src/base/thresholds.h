@@ -20,6 +20,9 @@
 #define SP_MIN_PARALLEL_COST SP_THRESHOLD(2 << 20, 256)
 #define SP_MIN_TASK_COST SP_THRESHOLD(128 << 10, 64)
 
+/* Work that may have to stop is cut into ranges of about this cost, which take some tens of microseconds. */
+#define SP_TIMED_RANGE_COST SP_THRESHOLD(512 << 10, 128)
+
 /* New results of this many bytes in all cannot stay in the cache, so they are written past it. */
 #define SP_STREAMING_BYTES SP_THRESHOLD(16 << 20, 128)
 

@@ -42,6 +42,7 @@ static const StatepackApi api = {
     .set_auto_collect = statepack_set_auto_collect,
     .push_dlpack_versioned = statepack_push_dlpack_versioned,
     .to_dlpack_versioned = statepack_to_dlpack_versioned,
+    .set_interrupt = statepack_set_interrupt,
 };
 
 void spb_open_host(lua_State *L) {

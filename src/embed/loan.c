@@ -70,6 +70,19 @@ static int64_t spanned_bytes(lua_State *L, const SpGeometry *geometry, SpDtype d
   return span * sp_dtype_size(dtype);
 }
 
+/* Whether the span has elements that the view does not, as one field of an array of structures has. */
+static bool has_gaps(const SpGeometry *geometry) {
+  /* From the shortest stride up, each dimension must start within what the ones before it cover. */
+  for (int d = 0; d < geometry->rank; d++) {
+    int64_t covered = 1;
+    for (int inner = 0; inner < geometry->rank; inner++)
+      if (geometry->strides[inner] < geometry->strides[d])
+        covered += (geometry->shape[inner] - 1) * geometry->strides[inner];
+    if (geometry->shape[d] > 1 && geometry->strides[d] > covered) return true;
+  }
+  return false;
+}
+
 static SpDtype check_dtype(lua_State *L, const StatepackView *view) {
   if (!view->dtype) spb_fail(L, "the element type is NULL");
   SpDtype dtype = sp_dtype_named(sp_string(view->dtype));
@@ -98,6 +111,7 @@ void spb_lend(lua_State *L, const StatepackView *view, StatepackRelease release,
   storage->release = free_loan;
   storage->readonly = view->readonly;
   storage->lent = true;
+  storage->has_gaps = bytes > 0 && has_gaps(&geometry);
   /* An empty C++ vector's data is NULL, which the core may not do arithmetic on. */
   if (!view->data) storage->data = (char *)loan;
   spb_return_tensor(L, sp_tensor_over(rt, storage, dtype, &geometry));

@@ -1,4 +1,4 @@
-/* What the host decides for its scripts: devices, memory, files, collections and threads. */
+/* What the host decides for its scripts: devices, memory, files, collections, time and threads. */
 #include "embed/host.h"
 
 #include <inttypes.h>
@@ -48,6 +48,12 @@ bool statepack_allow_files(lua_State *L, bool allowed) {
 bool statepack_set_auto_collect(lua_State *L, bool enabled) {
   SpbModule *module = spb_find_module(L);
   if (module) module->collector.manual = !enabled;
+  return module;
+}
+
+bool statepack_set_interrupt(lua_State *L, StatepackInterrupt check, void *user) {
+  SpbModule *module = spb_find_module(L);
+  if (module) sp_set_interrupts(module->rt, module->rt->interrupts.limit, check, user);
   return module;
 }
 

@@ -50,7 +50,7 @@ static int fetch_in_sequence(const SpBlob *blob, int64_t start, char *bytes, int
   for (int64_t at = 0, length = 0; !error && at < start + count; at += length) {
     char *into = at < start ? passed : bytes + (at - start);
     length = at < start ? sp_min(sizeof passed, start - at) : sp_min(STEP, start + count - at);
-    error = next_bytes(&stream, into, length);
+    error = sp_is_abandoned() ? ECANCELED : next_bytes(&stream, into, length);
     if (!error) checksum = crc32(checksum, (const Bytef *)into, (uInt)length);
   }
   if (blob->deflated) inflateEnd(&stream.inflater);

@@ -66,11 +66,11 @@ static bool write_contiguous(SpRuntime *rt, SpSink *sink, int64_t offset, const 
     int64_t count = sp_min(total - first, SP_BLOCKS_PER_WRITE);
     work.values = sp_data(tensor) + first * type->length * work.element_size;
     SpParallelLoop loop = {.count = count, .cost = count * type->length * 8};
-    sp_parallel_for(rt, &loop, NULL, quantize_range, &work);
     written =
-        work.overflowed
-            ? sp_fail(rt, "%s cannot hold NaN, infinity, or a value too large for an f16 scale", type->name)
-            : sp_sink_write(rt, sink, offset + first * type->size, work.blocks, count * type->size);
+        sp_parallel_for(rt, &loop, NULL, quantize_range, &work) &&
+        (work.overflowed
+             ? sp_fail(rt, "%s cannot hold NaN, infinity, or a value too large for an f16 scale", type->name)
+             : sp_sink_write(rt, sink, offset + first * type->size, work.blocks, count * type->size));
   }
   sp_free(rt, work.blocks);
   return written;

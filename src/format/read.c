@@ -221,8 +221,8 @@ static bool read_pieces(Reading *reading, Piece *pieces, int64_t count) {
   SpSource *source = pieces->span->blob->source;
   bool was_closed = source->file == SP_NO_FILE;
   void *scratch = sp_alloc(rt, sp_plan_loop(rt, &loop), 1);
-  bool ready = scratch && sp_source_reopen(rt, source);
-  if (ready) sp_parallel_for(rt, &loop, scratch, read_range, pieces);
+  bool ready =
+      scratch && sp_source_reopen(rt, source) && sp_parallel_for(rt, &loop, scratch, read_range, pieces);
   if (was_closed) sp_source_close(source);
   sp_free(rt, scratch);
   if (!ready) return span_context(reading, pieces->span);

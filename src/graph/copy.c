@@ -14,8 +14,7 @@ static bool plan_copy(SpRuntime *rt, SpCall *call) {
 static bool run_copy(SpRuntime *rt, const SpCall *call) {
   char *to = sp_data(call->results[0]), *from = sp_data(call->inputs[0]);
   /* The two meet only where a result has taken the place of the argument that it is a copy of. */
-  if (to != from) sp_run_copy(rt, call->plan, to, from, call->scratch);
-  return true;
+  return to == from || sp_run_copy(rt, call->plan, to, from, call->scratch);
 }
 
 const SpOperator sp_copy_operator = {

@@ -104,12 +104,12 @@ bool sp_run_plan_into(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *co
   SpTensor **outputs = (SpTensor **)(placing.change_times + count);
   SpBatch copies = {.rt = rt, .in_place = true, .failed_label = -1};
   bool ok = choose_outputs(&copies, &placing, outputs) && sp_run_steps(rt, plan, arena, arguments, outputs);
-  if (ok && copies.job_count > 0) sp_batch_execute(&copies);
+  if (ok && copies.job_count > 0) ok = sp_batch_execute(&copies);
   *culprit = copies.failed_label;
   for (int64_t i = 0; i < count; i++) {
     if (ok && copies.job_count < count && outputs[i] != destinations[i] &&
         outputs[i]->dtype == destinations[i]->dtype)
-      sp_copy(rt, destinations[i], outputs[i]);
+      ok = sp_copy(rt, destinations[i], outputs[i]);
     sp_tensor_release(rt, outputs[i]);
   }
   sp_batch_clear(&copies);

@@ -58,7 +58,7 @@ bool sp_run_steps(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const 
       if (!sp_run_call(rt, &step->call)) return sp_context(rt, "%s", step->op->name);
     } else {
       load_numbers(step);
-      if (step->job == step->batch->job_count - 1) sp_batch_execute(step->batch);
+      if (step->job == step->batch->job_count - 1 && !sp_batch_execute(step->batch)) return false;
     }
   }
   return true;

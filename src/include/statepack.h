@@ -10,7 +10,7 @@
 #define STATEPACK_H
 
 /* Later versions only add calls, at the end of StatepackApi. Nothing else here changes. */
-#define STATEPACK_API_VERSION 2
+#define STATEPACK_API_VERSION 3
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -67,6 +67,7 @@ typedef struct StatepackDevice {
 } StatepackDevice;
 
 typedef void (*StatepackRelease)(void *user);
+typedef bool (*StatepackInterrupt)(void *user);
 typedef void (*StatepackTask)(void *context, int64_t index);
 
 /* Calls task(context, i) once for each i from 0 to count - 1, in any order and on any threads, and
@@ -139,6 +140,10 @@ STATEPACK_EXPORT bool statepack_set_auto_collect(lua_State *L, bool enabled);
 /* Cuts large work for `threads` threads, and gives it to `run`, or to OpenMP if that is NULL. */
 STATEPACK_EXPORT bool statepack_set_jobs(lua_State *L, int32_t threads, StatepackRunJobs run, void *user);
 
+/* While a statepack call works, `check` is asked about once a millisecond, on the thread that made the call.
+ * If it returns true, the call raises. It must not use the Lua state. Scripts cannot lift it; NULL does. */
+STATEPACK_EXPORT bool statepack_set_interrupt(lua_State *L, StatepackInterrupt check, void *user);
+
 /* The same calls, by pointer. The table lasts as long as the process. */
 typedef struct StatepackApi {
   int32_t version; /* the library's STATEPACK_API_VERSION */
@@ -159,6 +164,8 @@ typedef struct StatepackApi {
   bool (*set_auto_collect)(lua_State *L, bool enabled);
   bool (*push_dlpack_versioned)(lua_State *L, struct DLManagedTensorVersioned *tensor);
   struct DLManagedTensorVersioned *(*to_dlpack_versioned)(lua_State *L, int index);
+  /* Since version 3. */
+  bool (*set_interrupt)(lua_State *L, StatepackInterrupt check, void *user);
 } StatepackApi;
 
 /* The registry has a light userdata that points to the table, under this key. */

@@ -99,6 +99,16 @@ static bool flush(SpRuntime *rt, SpSink *sink) {
   return sp_check_system(rt, sp_sys_write(sink->file, sink->pending_offset, sink->memory, count), "write");
 }
 
+static bool write_large(SpRuntime *rt, SpSink *sink, int64_t offset, const char *bytes, int64_t count) {
+  int64_t piece = sp_may_stop(rt) ? SP_WRITE_PIECE : count;
+  for (int64_t at = 0; at < count; at += piece)
+    if (!sp_keep_going(rt) ||
+        !sp_check_system(rt, sp_sys_write(sink->file, offset + at, bytes + at, sp_min(piece, count - at)),
+                         "write"))
+      return false;
+  return true;
+}
+
 bool sp_sink_write(SpRuntime *rt, SpSink *sink, int64_t offset, const void *bytes, int64_t count) {
   if (count == 0) return true;
   sink->size = sp_max(sink->size, offset + count);
@@ -108,7 +118,7 @@ bool sp_sink_write(SpRuntime *rt, SpSink *sink, int64_t offset, const void *byte
   int64_t at = offset - sink->pending_offset;
   if (at < 0 || at > sink->pending || at + count > BUFFER) {
     if (!flush(rt, sink)) return false;
-    if (count > BUFFER) return sp_check_system(rt, sp_sys_write(sink->file, offset, bytes, count), "write");
+    if (count > BUFFER) return write_large(rt, sink, offset, bytes, count);
     sink->pending_offset = offset;
     at = 0;
   }

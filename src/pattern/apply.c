@@ -30,7 +30,7 @@ static SpTensor axes_view(const SpPlan *plan, const SpTensor *tensor, const int6
 }
 
 /* A small copy takes longer to plan than to run, so the plan keeps it for the next call. */
-static void move_small(SpRuntime *rt, SpPlan *plan, const SpTensor *out, const SpTensor *input) {
+static bool move_small(SpRuntime *rt, SpPlan *plan, const SpTensor *out, const SpTensor *input) {
   int size = sp_dtype_size(out->dtype);
   if (plan->copy_element_size != size) {
     int64_t out_strides[SP_MAX_AXES], in_strides[SP_MAX_AXES];
@@ -39,22 +39,21 @@ static void move_small(SpRuntime *rt, SpPlan *plan, const SpTensor *out, const S
     sp_plan_copy(rt, &plan->copy, plan->axis_count, plan->lengths, size, out_strides, in_strides);
     plan->copy_element_size = size;
   }
-  sp_run_copy(rt, &plan->copy, sp_data(out), sp_data(input), NULL);
+  return sp_run_copy(rt, &plan->copy, sp_data(out), sp_data(input), NULL);
 }
 
 /* Both reshapes are ways of seeing the two tensors, so the three stages are one strided copy. */
-static void move(SpRuntime *rt, SpPlan *plan, const SpTensor *out, const SpTensor *input) {
+static bool move(SpRuntime *rt, SpPlan *plan, const SpTensor *out, const SpTensor *input) {
   if (out->count > 0 && out->count <= SP_TINY_COPY_COUNT && out->contiguous && input->contiguous &&
       !out->storage->stand_in) {
-    move_small(rt, plan, out, input);
-    return;
+    return move_small(rt, plan, out, input);
   }
   int64_t out_strides[SP_MAX_AXES], in_strides[SP_MAX_AXES];
   split_strides(plan, &plan->output, out, out_strides);
   split_strides(plan, &plan->input, input, in_strides);
   SpTensor to = axes_view(plan, out, out_strides, out->count),
            from = axes_view(plan, input, in_strides, out->count);
-  sp_copy(rt, &to, &from);
+  return sp_copy(rt, &to, &from);
 }
 
 bool sp_keeps_order(const SpPlan *plan) {
@@ -66,8 +65,7 @@ bool sp_keeps_order(const SpPlan *plan) {
 
 SpTensor *sp_repeat(SpRuntime *rt, SpPlan *plan, const SpTensor *input) {
   SpTensor *out = sp_tensor_new(rt, input->dtype, plan->output.rank, plan->output.shape);
-  if (out) move(rt, plan, out, input);
-  return out;
+  return sp_keep_if(rt, out && move(rt, plan, out, input), out);
 }
 
 SpTensor *sp_rearrange(SpRuntime *rt, SpPlan *plan, const SpTensor *input) {
@@ -84,9 +82,9 @@ bool sp_rearrange_into(SpRuntime *rt, SpPlan *plan, SpTensor *out, SpTensor *inp
   if (!sp_will_overwrite(rt, out)) return sp_context(rt, "destination");
   SpTensor *source = sp_apart_from(rt, input, out);
   if (!source) return false;
-  move(rt, plan, out, source);
+  bool moved = move(rt, plan, out, source);
   sp_tensor_release(rt, source);
-  return true;
+  return moved;
 }
 
 static bool in_output(const SpPlan *plan, int axis) {

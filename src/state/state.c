@@ -84,10 +84,10 @@ SpState *sp_meta_state(SpRuntime *rt, const SpState *state) {
   return meta;
 }
 
-bool sp_states_equal(const SpState *a, const SpState *b) {
+bool sp_states_equal(SpRuntime *rt, const SpState *a, const SpState *b) {
   if (a->count != b->count || !sp_names_equal(a->names, b->names)) return false;
   for (int64_t i = 0; i < a->count; i++)
-    if (!sp_tensors_equal(a->tensors[i], b->tensors[i])) return false;
+    if (!sp_tensors_equal(rt, a->tensors[i], b->tensors[i])) return false;
   return true;
 }
 

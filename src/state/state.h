@@ -59,7 +59,7 @@ static inline int64_t sp_state_find(const SpState *state, SpString name) {
 bool sp_entry_context(SpRuntime *rt, const SpState *state, int64_t index);
 
 /* The same names in the same order, and equal tensors. */
-bool sp_states_equal(const SpState *a, const SpState *b);
+bool sp_states_equal(SpRuntime *rt, const SpState *a, const SpState *b);
 
 /* A line for each entry: its key, type, shape and a few values. */
 void sp_print_entries(SpText *text, const SpState *state, int indent);

@@ -1,6 +1,9 @@
 #include "tensor/equal.h"
 #include "tensor/iterator.h"
 
+/* Views that repeat elements can be far larger than memory, so we look at the time after this many. */
+#define STRETCH (1 << 16)
+
 static bool same_bytes(const char *a, const char *b, int64_t bytes) {
   return memcmp(a, b, (size_t)bytes) == 0;
 }
@@ -13,7 +16,7 @@ static bool same_run(const char *a, int64_t a_step, const char *b, int64_t b_ste
   return true;
 }
 
-bool sp_tensors_equal(const SpTensor *a, const SpTensor *b) {
+bool sp_tensors_equal(SpRuntime *rt, const SpTensor *a, const SpTensor *b) {
   if (a->dtype != b->dtype || !sp_same_shape(a, b)) return false;
   if (a == b || a->count == 0 || !a->storage) return true;
   int64_t size = sp_dtype_size(a->dtype);
@@ -26,7 +29,8 @@ bool sp_tensors_equal(const SpTensor *a, const SpTensor *b) {
   int64_t a_step = sp_iterator_stride(&it, 0, 0) * size, b_step = sp_iterator_stride(&it, 0, 1) * size;
   SpPosition at;
   for (sp_iterator_seek(&it, &at, 0); at.element < it.count;) {
-    SpRuns run = sp_iterator_run(&it, &at, it.count);
+    SpRuns run = sp_iterator_run(&it, &at, STRETCH);
+    if (at.element / STRETCH != (at.element + run.length) / STRETCH && !sp_keep_going(rt)) return false;
     if (!same_run(sp_data(a) + sp_iterator_offset(&it, &at, 0) * size, a_step,
                   sp_data(b) + sp_iterator_offset(&it, &at, 1) * size, b_step, run.length, size))
       return false;

@@ -72,6 +72,12 @@ static inline void sp_tensor_release(SpRuntime *rt, SpTensor *tensor) {
   if (tensor && --tensor->references == 0) sp_tensor_destroy(rt, tensor);
 }
 
+/* Returns a new tensor if filling it has succeeded, and otherwise releases it and returns NULL. */
+static inline SpTensor *sp_keep_if(SpRuntime *rt, bool filled, SpTensor *tensor) {
+  if (!filled) sp_tensor_release(rt, tensor);
+  return filled ? tensor : NULL;
+}
+
 void sp_geometry_of(const SpTensor *tensor, SpGeometry *geometry);
 
 /* Row-major, at offset 0. */

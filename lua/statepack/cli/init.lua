@@ -40,6 +40,7 @@ local attempt = check.export("statepack", function(f, args) return { pcall(f, ar
 local function dispatch(argv)
   local own, rest = splitOffScriptArguments(argv)
   local args = parse(own)
+  internal.stopOnCtrlC()
   if args.command == "run" then return runScript(args, rest) end
   -- An earlier Ctrl-C is raised as this returns, so a command that ends as interrupted has changed nothing.
   writer.beforeSwitch = internal.ignoreInterrupts

@@ -120,18 +120,27 @@ local function faultOf(key, message)
   end
 end
 
+local function timedOut(message) return type(message) == "string" and message:find("time limit") end
+
 local function mispredicted(prediction, ok, outcome)
   if ok and not prediction.model then return "the oracle refuses this" end
   if ok then return oracle.difference(prediction.model, outcome[1]) end
-  return prediction.model and not prediction.mayFail and not outcome:find("memory") and outcome or nil
+  return prediction.model
+      and not prediction.mayFail
+      and not outcome:find("memory")
+      and not timedOut(outcome)
+      and outcome
+    or nil
 end
 
--- Runs the call now and then with little memory, or with a finalizer lying in wait.
-local function underPressure(f, args)
+-- Runs the call now and then with little memory or time, or with a finalizer lying in wait.
+local function underPressure(f, args, outermost)
   local pressure = random(100)
   if pressure <= 8 then sp.setMemoryLimit(sp.memory().live + random(0, 2 ^ random(8, 17))) end
   if pressure > 90 then mischief.ambush() end
+  if outermost and pressure > 8 and pressure <= 20 then sp.setTimeLimit(2 ^ -random(13, 24)) end
   local ok, outcome = pcall(invoke, f, args)
+  if outermost or f == sp.setTimeLimit then sp.setTimeLimit(nil) end
   mischief.callOff()
   sp.setMemoryLimit(USUAL_LIMIT)
   if f == sp.setThreads then sp.setThreads(random(3)) end
@@ -150,13 +159,13 @@ local function attempt(key, args)
   local before, prediction = watched and contentsOf(args), watched and predict(key, args)
   local started = os.clock()
   mischief.victims = args
-  local ok, outcome = underPressure(surface[key], args)
+  local ok, outcome = underPressure(surface[key], args, watched)
   call.count, call.accepted[key] = call.count + 1, call.accepted[key] or ok
   if os.clock() - started > MAX_SECONDS then found("slow", os.clock() - started) end
   local fault = not ok and faultOf(key, outcome)
   if fault then found(fault, outcome) end
   if watched and mischief.count == deeds then
-    local writes = ok and (mayWrite(key:match("[%w_]+$")) or key:find("dare"))
+    local writes = (ok or timedOut(outcome)) and (mayWrite(key:match("[%w_]+$")) or key:find("dare"))
     if not writes and contentsOf(args) ~= before then found("changed its arguments", outcome) end
     local apart = ok and not writes and compiledCall(key:match "[%w_]+$", surface[key], args, outcome[1])
     if apart and mischief.count == deeds then found("differs when compiled", apart) end

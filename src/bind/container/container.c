@@ -88,7 +88,7 @@ static int entries(lua_State *L) {
 bool spb_states_equal(lua_State *L, const SpState *a, const SpState *b) {
   for (int64_t i = 0; i < sp_min(a->count, b->count); i++)
     if (!sp_check_comparable(spb_runtime(L), a->tensors[i], b->tensors[i])) spb_raise_at(L, a, i);
-  return sp_states_equal(a, b);
+  return sp_states_equal(spb_runtime(L), a, b);
 }
 
 static int equal(lua_State *L) {

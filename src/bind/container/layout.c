@@ -168,7 +168,7 @@ static int n_element(lua_State *L) { return spb_push_element_count(L, receiver(L
 
 static int equal(lua_State *L) {
   bool both = spb_test(L, 1, SPB_LAYOUT) && spb_test(L, 2, SPB_LAYOUT);
-  lua_pushboolean(L, both && sp_states_equal(spb_check_layout(L, 1), spb_check_layout(L, 2)));
+  lua_pushboolean(L, both && sp_states_equal(spb_runtime(L), spb_check_layout(L, 1), spb_check_layout(L, 2)));
   return 1;
 }
 

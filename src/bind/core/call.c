@@ -115,13 +115,30 @@ bool spb_try(lua_State *L, lua_CFunction run, int arguments) {
   return false;
 }
 
+/* As lua_pcall, on the clock. A call that is written in Lua may be long only for making many short ones, so
+ * the first of those to start late fails. Later ones run, since they may be cleaning up. Every call that was
+ * under way at the stop fails too, even if the error was caught inside it. */
+static int timed_call(lua_State *L, SpbModule *module, int count, int64_t mark) {
+  SpRuntime *rt = module->rt;
+  bool was_stopped = rt->interrupts.stopped;
+  if (!was_stopped) spb_check_ok(L, sp_keep_going(rt));
+  sp_begin_timed(rt);
+  int status = lua_pcall(L, count, LUA_MULTRET, 0);
+  bool ok = status != 0 || was_stopped || !rt->interrupts.stopped || sp_keep_going(rt);
+  sp_end_timed(rt);
+  spb_unpin(module, mark);
+  spb_check_ok(L, ok);
+  return status;
+}
+
 /* Calls the guarded function on copies of the `count` arguments. Its results or its error go above them. */
 static inline bool attempt(lua_State *L, SpbModule *module, int count) {
   int64_t mark = module->pin_count;
   if (count >= LUA_MINSTACK) luaL_checkstack(L, count + 1, NULL);
   lua_pushvalue(L, GUARDED);
   for (int i = 1; i <= count; i++) lua_pushvalue(L, i);
-  int status = lua_pcall(L, count, LUA_MULTRET, 0);
+  int status =
+      module->rt->interrupts.armed ? timed_call(L, module, count, mark) : lua_pcall(L, count, LUA_MULTRET, 0);
   spb_unpin(module, mark);
   return status == 0;
 }

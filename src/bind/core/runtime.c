@@ -3,6 +3,7 @@
 #include "bind/core/submodules.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 static void set_integer(lua_State *L, const char *key, int64_t value) {
   lua_pushinteger(L, (lua_Integer)value);
@@ -73,6 +74,30 @@ static int set_memory_limit(lua_State *L) {
   return 0;
 }
 
+static int set_time_limit(lua_State *L) {
+  spb_check_max_arguments(L, 1);
+  SpRuntime *rt = spb_runtime(L);
+  double seconds = lua_isnoneornil(L, 1) ? INFINITY : spb_check_number(L, 1, "nil or a number of seconds");
+  if (!(seconds > 0)) spb_expected(L, 1, "a number of seconds above 0");
+  sp_set_interrupts(rt, seconds, rt->interrupts.check, rt->interrupts.host);
+  return 0;
+}
+
+/* On Ctrl-C, the standalone interpreter sets a hook that raises at the next instruction. */
+static bool has_ctrl_c_hook(void *L) {
+  const int mask = LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT;
+  return (lua_gethookmask(L) & mask) == mask && lua_gethookcount(L) == 1;
+}
+
+/* For the command: has that hook stop our work too. */
+static int stop_on_ctrl_c(lua_State *L) {
+  SpRuntime *rt = spb_runtime(L);
+  bool is_main_thread = lua_pushthread(L);
+  if (is_main_thread && !rt->interrupts.check)
+    sp_set_interrupts(rt, rt->interrupts.limit, has_ctrl_c_hook, L);
+  return 0;
+}
+
 static int set_auto_collect(lua_State *L) {
   spb_check_max_arguments(L, 1);
   spb_module(L)->collector.manual = !spb_check_boolean(L, 1, "true or false");
@@ -95,10 +120,15 @@ static int devices(lua_State *L) {
 
 void spb_open_runtime(lua_State *L) {
   static const SpbFunction functions[] = {
-      {"config", config},   {"setThreads", set_threads},
-      {"memory", memory},   {"setMemoryLimit", set_memory_limit},
-      {"devices", devices}, {"setAutoCollect", set_auto_collect},
+      {"config", config},
+      {"setThreads", set_threads},
+      {"memory", memory},
+      {"setMemoryLimit", set_memory_limit},
+      {"setTimeLimit", set_time_limit},
+      {"devices", devices},
+      {"setAutoCollect", set_auto_collect},
       {NULL, NULL},
   };
   spb_add_functions(L, SPB_PUBLIC, functions);
+  spb_add_functions(L, SPB_PRIVATE, (const SpbFunction[]){{"stopOnCtrlC", stop_on_ctrl_c}, {NULL, NULL}});
 }

@@ -22,7 +22,11 @@ static SpTensor *check_storage(lua_State *L, int index) {
   return spb_pin_tensor(L, sp_tensor_retain(vector));
 }
 
-static int64_t capacity(const SpTensor *tensor) {
+/* Every call that may reach past a tensor's own elements starts here. */
+static int64_t capacity(lua_State *L, const SpTensor *tensor) {
+  if (tensor->storage->has_gaps)
+    spb_fail(
+        L, "the host has lent only these elements, and not the memory between them; clone the tensor first");
   return tensor->storage->bytes / sp_dtype_size(tensor->dtype);
 }
 
@@ -44,7 +48,7 @@ static int new_storage(lua_State *L) {
 
 static int storage_of(lua_State *L) {
   const SpTensor *tensor = spb_check_tensor(L, 1);
-  return push_storage(L, run_of(L, tensor, 0, capacity(tensor)));
+  return push_storage(L, run_of(L, tensor, 0, capacity(L, tensor)));
 }
 
 static int size(lua_State *L) {
@@ -159,11 +163,11 @@ static int64_t check_span(lua_State *L, const SpGeometry *geometry) {
 static int resize_to(lua_State *L, const SpTensor *tensor, SpGeometry *geometry) {
   SpRuntime *rt = spb_runtime(L);
   spb_check_has_layout(L);
-  int64_t span = check_span(L, geometry), room = capacity(tensor) - tensor->offset;
+  int64_t span = check_span(L, geometry), room = capacity(L, tensor) - tensor->offset;
   geometry->offset = span <= room ? tensor->offset : 0;
   if (span <= room) return spb_rebind_receiver(L, sp_tensor_view(rt, tensor, geometry));
   const SpTensor *larger = zeroed_vector(L, tensor->storage->device, tensor->dtype, span);
-  sp_copy(rt, run_of(L, larger, 0, room), run_of(L, tensor, tensor->offset, room));
+  spb_check_ok(L, sp_copy(rt, run_of(L, larger, 0, room), run_of(L, tensor, tensor->offset, room)));
   SpTensor *resized = sp_tensor_view(rt, larger, geometry);
   if (resized) resized->readonly = tensor->readonly;
   return spb_rebind_receiver(L, resized);

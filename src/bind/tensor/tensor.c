@@ -148,7 +148,7 @@ static int equal(lua_State *L) {
   if (!spb_test(L, 1, SPB_TENSOR) || !spb_test(L, 2, SPB_TENSOR)) return push_boolean(L, false);
   const SpTensor *a = spb_check_tensor(L, 1), *b = spb_check_tensor(L, 2);
   spb_check_ok(L, sp_check_comparable(spb_runtime(L), a, b));
-  return push_boolean(L, sp_tensors_equal(a, b));
+  return push_boolean(L, sp_tensors_equal(spb_runtime(L), a, b));
 }
 
 static int refuse_order(lua_State *L) {
@@ -169,10 +169,9 @@ static int clone(lua_State *L) {
 static int to_device(lua_State *L) {
   spb_check_max_arguments(L, 2);
   const SpTensor *tensor = spb_check_tensor(L, 1);
-  SpTensor *moved =
-      sp_tensor_new_on(spb_runtime(L), spb_check_device(L, 2), tensor->dtype, tensor->rank, tensor->shape);
-  if (moved) sp_copy(spb_runtime(L), moved, tensor);
-  return spb_return_tensor(L, moved);
+  SpRuntime *rt = spb_runtime(L);
+  SpTensor *moved = sp_tensor_new_on(rt, spb_check_device(L, 2), tensor->dtype, tensor->rank, tensor->shape);
+  return spb_return_tensor(L, sp_keep_if(rt, moved && sp_copy(rt, moved, tensor), moved));
 }
 
 void spb_open_tensor(lua_State *L) {

@@ -133,7 +133,7 @@ static bool run(SpRuntime *rt, const SpCall *call) {
   for (int i = SP_QUERIES; i <= SP_MASK; i++) {
     int64_t bytes = sp_byte_count(call->results[i]);
     SpParallelLoop loop = {.count = bytes, .cost = bytes, .grain = SP_CACHE_LINE};
-    sp_parallel_for(rt, &loop, NULL, clear, sp_data(call->results[i]));
+    if (!sp_parallel_for(rt, &loop, NULL, clear, sp_data(call->results[i]))) return false;
   }
   SpParallelLoop loop = plan->tiles.loop;
   int64_t spans = sp_ceil_div(round.length, plan->tiles.span);
@@ -142,7 +142,7 @@ static bool run(SpRuntime *rt, const SpCall *call) {
     round.spans = sp_min(round.number + 1, spans) - round.first_span;
     loop.count = plan->tiles.items * round.spans;
     loop.cost = sp_attention_cost(&plan->tiles, 2 * loop.count, round.length);
-    sp_parallel_for(rt, &loop, call->scratch, run_tasks, &round);
+    if (!sp_parallel_for(rt, &loop, call->scratch, run_tasks, &round)) return false;
   }
   return true;
 }

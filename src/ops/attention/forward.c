@@ -78,7 +78,7 @@ static bool run(SpRuntime *rt, const SpCall *call) {
   SpParallelLoop loop = plan->loop;
   do {
     loop.cost = sp_attention_cost(plan, loop.count, round.length - round.span * plan->span);
-    sp_parallel_for(rt, &loop, call->scratch, run_tasks, &round);
+    if (!sp_parallel_for(rt, &loop, call->scratch, run_tasks, &round)) return false;
   } while (++round.span * plan->span < round.length);
   return true;
 }

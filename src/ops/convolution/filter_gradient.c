@@ -162,7 +162,8 @@ bool sp_run_filter_gradient(SpRuntime *rt, const SpCall *call) {
   const Plan *plan = call->plan;
   if (plan->bands == 0) memset(sp_data(call->results[0]), 0, (size_t)sp_byte_count(call->results[0]));
   for (int64_t band = 0; band < plan->bands; band += plan->bands_in_round)
-    sp_parallel_for(rt, &plan->loop, call->scratch, run_tasks,
-                    &(Round){call, band, sp_min(band + plan->bands_in_round, plan->bands)});
+    if (!sp_parallel_for(rt, &plan->loop, call->scratch, run_tasks,
+                         &(Round){call, band, sp_min(band + plan->bands_in_round, plan->bands)}))
+      return false;
   return true;
 }

@@ -377,6 +377,5 @@ static void compute_blocks(void *context, int64_t first, int64_t end, void *scra
 }
 
 bool sp_run_convolution(SpRuntime *rt, const SpCall *call) {
-  sp_parallel_for(rt, &((const Plan *)call->plan)->loop, call->scratch, compute_blocks, (void *)call);
-  return true;
+  return sp_parallel_for(rt, &((const Plan *)call->plan)->loop, call->scratch, compute_blocks, (void *)call);
 }

@@ -106,9 +106,7 @@ bool sp_batch_run(SpBatch *batch) {
   if (batch->rt->revoked_count && !check_usable(batch)) return false;
   if (batch->in_place && !sp_resolve_hazards(batch)) return false;
   if (batch->rt->tracer) return record_jobs(batch);
-  if (!sp_batch_plan(batch)) return false;
-  sp_batch_execute(batch);
-  return true;
+  return sp_batch_plan(batch) && sp_batch_execute(batch);
 }
 
 void sp_batch_clear(SpBatch *batch) {

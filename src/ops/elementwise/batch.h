@@ -62,7 +62,7 @@ bool sp_batch_run(SpBatch *batch);
 bool sp_batch_plan(SpBatch *batch);
 
 /* Runs every job, on the memory that its tensors have now. */
-void sp_batch_execute(const SpBatch *batch);
+SP_MUST_CHECK bool sp_batch_execute(const SpBatch *batch);
 
 /* Runs elements `first` to `end` of one job, in the order of its first output's memory, on the calling
  * thread, which must be in the IEEE floating-point mode. */

@@ -98,9 +98,7 @@ bool sp_assign(SpRuntime *rt, SpTensor *to, SpTensor *from) {
   if (!sp_check_storable(rt, from->dtype, to->dtype) || !sp_check_broadcasts(rt, from, to->rank, to->shape))
     return false;
   if (from->dtype == to->dtype && sp_same_shape(from, to) && !sp_may_overlap(from, to)) {
-    if (!sp_will_overwrite(rt, to)) return false;
-    sp_copy(rt, to, from);
-    return true;
+    return sp_will_overwrite(rt, to) && sp_copy(rt, to, from);
   }
   SpBatch batch = {.rt = rt, .in_place = true};
   return run_and_clear(&batch, sp_batch_add_copy(&batch, to, from, 0));
@@ -137,9 +135,8 @@ static bool infer_arange(SP_UNUSED SpRuntime *rt, const SpCall *call, SpResultTy
 static bool run_arange(SpRuntime *rt, const SpCall *call) {
   const SpTensor *tensor = call->results[0];
   Arange arange = {tensor, sp_convert_loop(rt->isa, SP_I64, tensor->dtype)};
-  sp_parallel_for(rt, &(SpParallelLoop){.count = tensor->count, .cost = 8 * tensor->count}, NULL, count_up,
-                  &arange);
-  return true;
+  return sp_parallel_for(rt, &(SpParallelLoop){.count = tensor->count, .cost = 8 * tensor->count}, NULL,
+                         count_up, &arange);
 }
 
 SpTensor *sp_arange(SpRuntime *rt, int64_t count, SpDtype dtype) {

@@ -324,17 +324,18 @@ static void run_costs(void *context, int64_t from, int64_t to, SP_UNUSED void *s
   if (batch->streams) m.move->finish_streaming();
 }
 
-static void transpose_inputs(const SpBatch *batch) {
+static bool transpose_inputs(const SpBatch *batch) {
   for (int64_t i = 0; i < batch->job_count; i++) {
     for (const SpTransposition *t = batch->jobs[i].transpositions; t; t = t->next) {
       if (t->output) t->copy->storage->data = sp_data(t->output);
-      sp_copy(batch->rt, t->copy, t->source);
+      if (!sp_copy(batch->rt, t->copy, t->source)) return false;
     }
   }
+  return true;
 }
 
-void sp_batch_execute(const SpBatch *batch) {
-  if (batch->transposes) transpose_inputs(batch);
+bool sp_batch_execute(const SpBatch *batch) {
+  if (batch->transposes && !transpose_inputs(batch)) return false;
   SpParallelLoop loop = {.count = batch->cost, .cost = batch->cost};
-  sp_parallel_for(batch->rt, &loop, NULL, run_costs, (void *)batch);
+  return sp_parallel_for(batch->rt, &loop, NULL, run_costs, (void *)batch);
 }

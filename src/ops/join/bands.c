@@ -227,15 +227,15 @@ bool sp_run_bands(SpRuntime *rt, const SpCall *call) {
   Joining j = {call, plan, SP_KERNELS(rt->isa, sp_transpose_kernels), ends, sp_dtype_size(out->dtype)};
   for (int64_t i = 0; i < plan->count; i++) {
     const Band *band = &plan->bands[i];
-    if (band->copy)
-      sp_run_copy(rt, band->copy,
-                  band->convert ? call->scratch + band->staged_at : ends.to + band->column * j.size,
-                  sp_data(call->inputs[i]), call->scratch ? call->scratch + plan->staged_bytes : NULL);
+    if (band->copy &&
+        !sp_run_copy(rt, band->copy,
+                     band->convert ? call->scratch + band->staged_at : ends.to + band->column * j.size,
+                     sp_data(call->inputs[i]), call->scratch ? call->scratch + plan->staged_bytes : NULL))
+      return false;
   }
   int64_t count = plan->rows * plan->loop_columns;
   SpParallelLoop loop = {.count = count,
                          .cost = 2 * count * j.size,
                          .grain = plan->tile_rows > 1 ? plan->tile_rows * plan->loop_columns : SP_CACHE_LINE};
-  sp_parallel_for(rt, &loop, NULL, copy_range, &j);
-  return true;
+  return sp_parallel_for(rt, &loop, NULL, copy_range, &j);
 }

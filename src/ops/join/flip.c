@@ -19,8 +19,7 @@ static bool run(SpRuntime *rt, const SpCall *call) {
   const SpTensor *tensor = call->inputs[0];
   int d = *(const int *)call->attributes;
   int64_t last = (tensor->shape[d] - 1) * tensor->strides[d] * sp_dtype_size(tensor->dtype);
-  sp_run_copy(rt, call->plan, sp_data(call->results[0]), sp_data(tensor) + last, call->scratch);
-  return true;
+  return sp_run_copy(rt, call->plan, sp_data(call->results[0]), sp_data(tensor) + last, call->scratch);
 }
 
 static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *result) {

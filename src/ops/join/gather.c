@@ -8,7 +8,8 @@
 typedef struct {
   SpCopyPlan staging; /* makes the source contiguous, in the scratch memory after its own */
   bool is_staged;
-  SpIterator elements, distinct_indices;
+  SpIterator elements;
+  SpIndexCheck index_check;
   SpPickBlock block;
 } GatherPlan;
 
@@ -51,7 +52,7 @@ static GatherPlan *start_plan(SpRuntime *rt, SpCall *call, SpGeometry *read) {
   GatherPlan *plan = sp_new_plan(rt, call, sizeof *plan);
   if (!plan) return NULL;
   sp_iterator_init(&plan->elements, SP_PICK_OPERANDS);
-  sp_plan_index_check(&plan->distinct_indices, call->inputs[1]);
+  sp_plan_index_check(&plan->index_check, call->inputs[1]);
   sp_geometry_of(source, read);
   plan->is_staged = is_worth_staging(source, call->results[0]->count);
   if (plan->is_staged) {
@@ -134,23 +135,22 @@ static void gather_range(void *context, int64_t first, int64_t end, void *scratc
 }
 
 static bool run(SpRuntime *rt, const SpCall *call) {
-  const GatherPlan *plan = call->plan;
+  GatherPlan *plan = call->plan;
   Gathering g = {SP_KERNELS(rt->isa, sp_pick_kernels),
                  &plan->elements,
                  plan->block,
                  sp_data(call->results[0]),
                  sp_data(call->inputs[0]),
                  sp_data(call->inputs[1])};
-  if (!sp_check_indices(rt, call, &plan->distinct_indices, &g.block)) return false;
+  if (!sp_check_indices(rt, call, &plan->index_check, &g.block)) return false;
   if (plan->is_staged) {
     char *staged = call->scratch + plan->staging.scratch_bytes;
-    sp_run_copy(rt, &plan->staging, staged, g.from, call->scratch);
+    if (!sp_run_copy(rt, &plan->staging, staged, g.from, call->scratch)) return false;
     g.from = staged;
   }
   SpParallelLoop loop = {.count = plan->elements.count,
                          .cost = sp_pick_cost(plan->elements.count, g.block.width)};
-  sp_parallel_for(rt, &loop, NULL, gather_range, &g);
-  return true;
+  return sp_parallel_for(rt, &loop, NULL, gather_range, &g);
 }
 
 static const SpOperator take = {.name = "take",

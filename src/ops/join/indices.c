@@ -25,11 +25,11 @@ bool sp_check_covers_indices(SpRuntime *rt, const char *name, const SpTensor *te
   return true;
 }
 
-void sp_plan_index_check(SpIterator *distinct, const SpTensor *indices) {
+void sp_plan_index_check(SpIndexCheck *check, const SpTensor *indices) {
   uint64_t dimensions = 0;
   for (int d = 0; d < indices->rank; d++)
     if (indices->strides[d] != 0 || indices->count == 0) dimensions |= (uint64_t)1 << d;
-  sp_iterate_tensor(distinct, indices, dimensions);
+  sp_iterate_tensor(&check->distinct, indices, dimensions);
 }
 
 typedef struct {
@@ -37,12 +37,12 @@ typedef struct {
   const SpIterator *it;
   const int64_t *indices;
   int64_t size;
-  atomic_int flags;
-} IndexCheck;
+  atomic_int *flags;
+} Classifying;
 
 static void classify_range(void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
-  IndexCheck *check = context;
+  const Classifying *check = context;
   int flags = 0;
   SpPosition at;
   for (sp_iterator_seek(check->it, &at, first); at.element < end;) {
@@ -51,18 +51,20 @@ static void classify_range(void *context, int64_t first, int64_t end, void *scra
                                       sp_iterator_stride(check->it, 0, 0), run.length, check->size);
     sp_iterator_advance(check->it, &at, run);
   }
-  if (flags) atomic_fetch_or(&check->flags, flags);
+  if (flags) atomic_fetch_or(check->flags, flags);
 }
 
-bool sp_check_indices(SpRuntime *rt, const SpCall *call, const SpIterator *distinct, SpPickBlock *block) {
+bool sp_check_indices(SpRuntime *rt, const SpCall *call, SpIndexCheck *planned, SpPickBlock *block) {
+  const SpIterator *distinct = &planned->distinct;
+  if (!sp_ran_before(rt)) planned->flags = 0;
   const SpIndexing *attributes = call->attributes;
-  IndexCheck check = {SP_KERNELS(rt->isa, sp_pick_kernels), distinct,
-                      (const int64_t *)sp_data(call->inputs[1]), block->size, 0};
+  Classifying check = {SP_KERNELS(rt->isa, sp_pick_kernels), distinct,
+                       (const int64_t *)sp_data(call->inputs[1]), block->size, &planned->flags};
   SpParallelLoop loop = {.count = distinct->count, .cost = distinct->count * (int64_t)sizeof(int64_t)};
-  sp_parallel_for(rt, &loop, NULL, classify_range, &check);
-  block->has_negatives = check.flags & SP_INDEX_NEGATIVE;
+  if (!sp_parallel_for(rt, &loop, NULL, classify_range, &check)) return false;
+  block->has_negatives = planned->flags & SP_INDEX_NEGATIVE;
   bool only_positive = attributes->was_unsigned || attributes->from_start;
-  bool suspect = check.flags & SP_INDEX_OUT_OF_RANGE || (block->has_negatives && only_positive);
+  bool suspect = planned->flags & SP_INDEX_OUT_OF_RANGE || (block->has_negatives && only_positive);
   for (int64_t i = 0; suspect && i < distinct->count; i++) {
     int64_t index = check.indices[sp_iterator_offset_of(distinct, i, 0)];
     bool negative = index < 0 && !attributes->was_unsigned;

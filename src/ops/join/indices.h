@@ -24,11 +24,16 @@ SpTensor *sp_prepare_indices(SpRuntime *rt, SpTensor *indices, SpIndexing *attri
 bool sp_check_covers_indices(SpRuntime *rt, const char *name, const SpTensor *tensor, const SpTensor *indices,
                              int free);
 
-/* For `plan`: an iterator for sp_check_indices, which leaves out the dimensions that repeat. */
-void sp_plan_index_check(SpIterator *distinct, const SpTensor *indices);
+/* Part of an operator's plan. */
+typedef struct {
+  SpIterator distinct; /* leaves out the dimensions that repeat */
+  atomic_int flags;    /* what the check under way has found */
+} SpIndexCheck;
+
+void sp_plan_index_check(SpIndexCheck *check, const SpTensor *indices);
 
 /* For `run`: fails on the first index that is out of range. Otherwise sets the block's `has_negatives`. */
-bool sp_check_indices(SpRuntime *rt, const SpCall *call, const SpIterator *distinct, SpPickBlock *block);
+bool sp_check_indices(SpRuntime *rt, const SpCall *call, SpIndexCheck *planned, SpPickBlock *block);
 
 /* Takes axis 0 into the element if it is contiguous and has one index. Returns the element's new width. */
 static inline int64_t sp_widen_picked(SpIterator *it, int64_t width) {

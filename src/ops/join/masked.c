@@ -40,13 +40,14 @@ static SpTensor *select_from_dense(SpRuntime *rt, const SpTensor *values, const 
   Selection s = {SP_KERNELS(rt->isa, sp_pick_kernels), values, mask, NULL,
                  sp_alloc_zeroed(rt, loop.count + 1, sizeof(int64_t))};
   if (!s.starts) return NULL;
-  sp_parallel_for(rt, &loop, NULL, count_chunks, &s);
-  for (int64_t i = 0; i < loop.count; i++) s.starts[i + 1] += s.starts[i];
-  s.result = sp_tensor_new(rt, values->dtype, 1, &s.starts[loop.count]);
+  if (sp_parallel_for(rt, &loop, NULL, count_chunks, &s)) {
+    for (int64_t i = 0; i < loop.count; i++) s.starts[i + 1] += s.starts[i];
+    s.result = sp_tensor_new(rt, values->dtype, 1, &s.starts[loop.count]);
+  }
   loop.cost = 8 * mask->count;
-  if (s.result) sp_parallel_for(rt, &loop, NULL, move_chunks, &s);
+  bool moved = s.result && sp_parallel_for(rt, &loop, NULL, move_chunks, &s);
   sp_free(rt, s.starts);
-  return s.result;
+  return sp_keep_if(rt, moved, s.result);
 }
 
 static SpTensor *dense_broadcast(SpRuntime *rt, const SpTensor *tensor, const SpShape *shape) {

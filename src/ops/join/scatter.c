@@ -10,7 +10,8 @@
 #include "tensor/write.h"
 
 typedef struct {
-  SpIterator lines, distinct_indices;
+  SpIterator lines;
+  SpIndexCheck index_check;
   int64_t line_length;
   bool lines_are_rows; /* of a block; otherwise they are its columns */
   SpPickBlock block;
@@ -38,7 +39,7 @@ static bool make_plan(SpRuntime *rt, SpCall *call) {
   if (!plan) return false;
   int d = dimension_of(call);
   int64_t steps[SP_PICK_OPERANDS];
-  sp_plan_index_check(&plan->distinct_indices, indices);
+  sp_plan_index_check(&plan->index_check, indices);
   sp_iterator_init(&plan->lines, SP_PICK_OPERANDS);
   for (int e = indices->rank - 1; e >= 0; e--) {
     steps_along(call, e, steps);
@@ -106,10 +107,10 @@ static void scatter_lines(void *context, int64_t first, int64_t end, void *scrat
 }
 
 static bool run(SpRuntime *rt, const SpCall *call) {
-  const ScatterPlan *plan = call->plan;
+  ScatterPlan *plan = call->plan;
   if (call->inputs[1]->count == 0) return true;
   Scattering s = {SP_KERNELS(rt->isa, sp_pick_kernels), call, plan->block};
-  if (!sp_check_indices(rt, call, &plan->distinct_indices, &s.block)) return false;
+  if (!sp_check_indices(rt, call, &plan->index_check, &s.block)) return false;
   SpParallelLoop loop = {.count = plan->lines.count,
                          .cost = sp_pick_cost(plan->lines.count * plan->line_length, s.block.width),
                          .grain = plan->lines_are_rows ? 1 : SP_CACHE_LINE / s.block.width};
@@ -117,8 +118,7 @@ static bool run(SpRuntime *rt, const SpCall *call) {
     loop.count = s.block.width;
     loop.grain = sp_ceil_div(s.block.width, (int64_t)rt->threads * SP_CACHE_LINE) * SP_CACHE_LINE;
   }
-  sp_parallel_for(rt, &loop, NULL, plan->lines.count == 1 ? scatter_parts : scatter_lines, &s);
-  return true;
+  return sp_parallel_for(rt, &loop, NULL, plan->lines.count == 1 ? scatter_parts : scatter_lines, &s);
 }
 
 static const SpAttribute described[] = {{"d", SP_DIMENSION_ATTRIBUTE, offsetof(SpIndexing, dimension)},

@@ -49,10 +49,10 @@ static void write_rows(void *context, int64_t first, int64_t end, void *scratch)
 
 static bool run(SpRuntime *rt, const SpCall *call) {
   const SpTensor *out = call->results[0];
-  if (call->plan) sp_run_copy(rt, call->plan, sp_data(out), sp_data(call->inputs[0]), call->scratch);
+  if (call->plan && !sp_run_copy(rt, call->plan, sp_data(out), sp_data(call->inputs[0]), call->scratch))
+    return false;
   SpParallelLoop loop = {.count = out->count / out->shape[out->rank - 1], .cost = 2 * sp_byte_count(out)};
-  sp_parallel_for(rt, &loop, NULL, write_rows, (void *)call);
-  return true;
+  return sp_parallel_for(rt, &loop, NULL, write_rows, (void *)call);
 }
 
 static const SpOperator triangle = {.name = "triangle",

@@ -25,6 +25,6 @@ SpGemm *sp_new_gemm(SpRuntime *rt, SpCall *call);
 void sp_plan_gemm(const SpRuntime *rt, SpCall *call);
 
 /* For its `run`, with the operands' first elements. Runs the epilogue too. */
-void sp_run_gemm(const SpRuntime *rt, const SpCall *call, const char *a, const char *b);
+bool sp_run_gemm(SpRuntime *rt, const SpCall *call, const char *a, const char *b);
 
 #endif

@@ -50,6 +50,7 @@ static void multiply_block(Worker *worker, const Block *block) {
   for (int64_t j = 0; j < block->columns; j += plan->packed_columns) {
     x.n = sp_min(plan->packed_columns, block->columns - j);
     for (int64_t p = 0; p == 0 || p < plan->gemm.k; p += SP_MATMUL_DEPTH) {
+      if (p > 0 && sp_is_abandoned()) return;
       x.k = sp_min(SP_MATMUL_DEPTH, plan->gemm.k - p);
       x.accumulate = p > 0;
       x.bias = block->bias && p + x.k == plan->gemm.k ? block->bias + j * plan->size : NULL;
@@ -158,7 +159,7 @@ static void compute_blocks(void *context, int64_t first, int64_t end, void *scra
   sp_flush_finished(&worker.finished);
 }
 
-void sp_run_gemm(const SpRuntime *rt, const SpCall *call, const char *a, const char *b) {
+bool sp_run_gemm(SpRuntime *rt, const SpCall *call, const char *a, const char *b) {
   const SpGemmPlan *plan = call->plan;
-  sp_parallel_for(rt, &plan->loop, call->scratch, compute_blocks, &(Operands){call, a, b});
+  return sp_parallel_for(rt, &plan->loop, call->scratch, compute_blocks, &(Operands){call, a, b});
 }

@@ -93,8 +93,7 @@ static bool plan(SpRuntime *rt, SpCall *call) {
 
 static bool run(SpRuntime *rt, const SpCall *call) {
   bool swapped = ((const SpGemm *)call->plan)->swapped;
-  sp_run_gemm(rt, call, sp_data(call->inputs[swapped]), sp_data(call->inputs[!swapped]));
-  return true;
+  return sp_run_gemm(rt, call, sp_data(call->inputs[swapped]), sp_data(call->inputs[!swapped]));
 }
 
 static const SpOperator matmul = {

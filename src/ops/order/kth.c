@@ -132,17 +132,27 @@ static int64_t *table_of(const SpCall *call, int worker) {
   return (int64_t *)(call->scratch + worker * p->loop.scratch_bytes + p->buffer_bytes);
 }
 
-static void search_long_line(const SpRuntime *rt, const SpCall *call, int64_t index) {
+/* What the passes so far have found. It follows the workers' scratch memory. */
+typedef struct {
+  int64_t min_key, rank;
+} Search;
+
+static bool search_long_line(SpRuntime *rt, const SpCall *call, int64_t index) {
   const KthPlan *p = call->plan;
   int bits = 8 * p->access.working_size;
-  int64_t rank = ((const Attributes *)call->attributes)->k - 1, *counts = table_of(call, 0);
-  DigitPass pass = {p, line_at(call, index), {.min = INT64_MIN >> (64 - bits)}};
-  for (; bits > 0; bits = pass.digits.shift) {
-    pass.digits.range = UINT64_MAX >> (64 - bits);
-    pass.digits.shift = (int)sp_max(bits - LONG_DIGIT_BITS, 0);
-    for (int worker = 0; worker < p->loop.workers; worker++)
+  int64_t *counts = table_of(call, 0);
+  Search *search = (Search *)(call->scratch + p->loop.workers * p->loop.scratch_bytes);
+  if (!sp_ran_before(rt))
+    *search = (Search){INT64_MIN >> (64 - bits), ((const Attributes *)call->attributes)->k - 1};
+  for (int shift = 0; bits > 0; bits = shift) {
+    shift = (int)sp_max(bits - LONG_DIGIT_BITS, 0);
+    DigitPass pass = {p,
+                      line_at(call, index),
+                      {.min = search->min_key, .range = UINT64_MAX >> (64 - bits), .shift = shift}};
+    for (int worker = 0; worker < p->loop.workers && !sp_ran_before(rt); worker++)
       memset(table_of(call, worker), 0, (size_t)p->table_bytes);
-    sp_parallel_for(rt, &p->loop, call->scratch, count_digits, &pass);
+    if (!sp_parallel_for(rt, &p->loop, call->scratch, count_digits, &pass)) return false;
+    if (sp_ran_before(rt)) continue;
     SP_KERNELS(rt->isa, sp_fold_kernels)
         ->of[SP_I64]
         .rows(&(SpFoldTask){.fold = SP_FOLD_SUM,
@@ -152,9 +162,10 @@ static void search_long_line(const SpRuntime *rt, const SpCall *call, int64_t in
                             .pitch = p->loop.scratch_bytes,
                             .totals = counts,
                             .resumes = true});
-    pass.digits.min = (int64_t)((uint64_t)pass.digits.min + (find_digit(counts, &rank) << pass.digits.shift));
+    search->min_key = (int64_t)((uint64_t)search->min_key + (find_digit(counts, &search->rank) << shift));
   }
-  store(call, index, pass.digits.min);
+  if (!sp_ran_before(rt)) store(call, index, search->min_key);
+  return true;
 }
 
 static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *results) {
@@ -194,16 +205,16 @@ static bool plan(SpRuntime *rt, SpCall *call) {
     p->loop = (SpParallelLoop){.count = count, .cost = count * 2, .grain = SP_BLOCK};
   }
   p->loop.scratch_bytes += p->buffer_bytes + p->table_bytes;
-  call->scratch_bytes = sp_plan_loop(rt, &p->loop);
+  call->scratch_bytes = sp_plan_loop(rt, &p->loop) + (int64_t)sizeof(Search);
   return true;
 }
 
 static bool run(SpRuntime *rt, const SpCall *call) {
   const KthPlan *p = call->plan;
   if (p->line.count <= SP_MAX_COPIED_KEYS)
-    sp_parallel_for(rt, &p->loop, call->scratch, search_short_lines, (void *)call);
-  else
-    for (int64_t index = 0; index < p->others.count; index++) search_long_line(rt, call, index);
+    return sp_parallel_for(rt, &p->loop, call->scratch, search_short_lines, (void *)call);
+  for (int64_t index = 0; index < p->others.count; index++)
+    if (!search_long_line(rt, call, index)) return false;
   return true;
 }
 

@@ -60,7 +60,7 @@ SpRanked *sp_rank_values(const SpRanking *ranking, const char *values, int64_t f
   SpRanked *lists[] = {list, spare};
   int64_t listed = 0, max_rank = INT64_MAX;
   for (int64_t step = sp_max(2 * ranking->k, MIN_STEP), count = 0; first < end;
-       first += count, step += count) {
+       first += count, step += count, values += count * ranking->size) {
     count = sp_min(sp_min(step, SP_MAX_RANKING_STEP), end - first);
     if (listed >= 2 * ranking->k) {
       sort(lists, listed, 8 * ranking->size);
@@ -68,8 +68,7 @@ SpRanked *sp_rank_values(const SpRanking *ranking, const char *values, int64_t f
       if (lists[0][listed - 1].rank == INT64_MIN) return lists[0];
       max_rank = lists[0][listed - 1].rank - 1;
     }
-    listed += ranking->loops->collect(&ranking->code, values + first * ranking->size, count, first, max_rank,
-                                      lists[0] + listed);
+    listed += ranking->loops->collect(&ranking->code, values, count, first, max_rank, lists[0] + listed);
   }
   sort(lists, listed, 8 * ranking->size);
   return lists[0];
@@ -88,9 +87,8 @@ static int64_t taken_from_a(const SpMerge *m, int64_t count) {
   return low;
 }
 
-void sp_merge_ranked(void *merge, int64_t first, int64_t end, void *scratch) {
-  (void)scratch;
-  SpMerge m = *(const SpMerge *)merge;
+void sp_merge_ranked(const SpMerge *merge, int64_t first, int64_t end) {
+  SpMerge m = *merge;
   for (int64_t i = taken_from_a(&m, first), j = first - i; first < end; first++) {
     bool from_a = j == m.b_count || (i < m.a_count && m.a[i].rank <= m.b[j].rank);
     m.merged[first] = *(from_a ? m.a + i : m.b + j);

@@ -15,8 +15,8 @@ typedef struct {
 /* How long each of sp_rank_values' two lists must be, for this many values. */
 int64_t sp_ranking_capacity(const SpRanking *ranking, int64_t count);
 
-/* Lists the k first in order among values [first, end), or all if there are fewer. Returns `list` or `spare`,
- * whichever holds them. */
+/* Lists the k first in order among the values, whose positions are `first` to `end`, or all if there are
+ * fewer. Returns `list` or `spare`, whichever holds them. */
 SpRanked *sp_rank_values(const SpRanking *ranking, const char *values, int64_t first, int64_t end,
                          SpRanked *list, SpRanked *spare);
 
@@ -27,7 +27,7 @@ typedef struct {
   SpRanked *merged;
 } SpMerge;
 
-/* An SpRangeTask on an SpMerge: writes elements [first, end) of the merged list. */
-void sp_merge_ranked(void *merge, int64_t first, int64_t end, void *scratch);
+/* Writes elements [first, end) of the merged list. */
+void sp_merge_ranked(const SpMerge *merge, int64_t first, int64_t end);
 
 #endif

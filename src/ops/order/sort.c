@@ -1,5 +1,5 @@
-/* Threads share out the lines. If there are too few, each line is cut into parts instead, which are ranked
- * side by side and then merged. */
+/* Threads share out the lines. If there are too few, or one is too long to wait for, each line is cut into
+ * parts instead, which are ranked side by side and then merged. */
 #include "ops/order/sort.h"
 
 #include "base/runtime.h"
@@ -27,6 +27,7 @@ typedef struct {
   SpParallelLoop loop; /* over the lines, or over the parts of one */
   int64_t parts, part_length, part_capacity;
   int64_t lists_bytes, input_bytes, values_bytes; /* the first three buffers of a Workspace */
+  int64_t shared_bytes; /* for a line in parts, whose lists are not in the Workspace */
   SpLines input, values, positions;
 } SortPlan;
 
@@ -38,7 +39,8 @@ typedef struct {
 static Workspace workspace_in(const SortPlan *p, char *scratch) {
   char *input = scratch + p->lists_bytes, *values = input + p->input_bytes;
   SpRanked *list = (SpRanked *)scratch;
-  return (Workspace){list, list + p->parts * p->part_capacity, input, values, values + p->values_bytes};
+  return (Workspace){list, p->lists_bytes ? list + p->part_capacity : NULL, input, values,
+                     values + p->values_bytes};
 }
 
 static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *results) {
@@ -52,6 +54,12 @@ static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *results) {
   if (!sp_check_computes(rt, input->dtype) || !sp_check_repeats(rt, input)) return false;
   return (a->k >= 0 && a->k <= length) ||
          sp_fail(rt, "expected k from 0 to %" PRId64 ", got %" PRId64, length, a->k);
+}
+
+static int64_t part_length(const SpRuntime *rt, const SortPlan *p, int64_t line_cost) {
+  int64_t parts = p->input.count < rt->threads && line_cost >= SP_MIN_PARALLEL_COST ? rt->threads : 1;
+  if (sp_may_stop(rt)) parts = sp_max(parts, line_cost / (8 * (int64_t)SP_TIMED_RANGE_COST));
+  return sp_min(sp_max(sp_ceil_div(p->input.length, parts), SP_MIN_SORT_PART), p->input.length);
 }
 
 static bool plan(SpRuntime *rt, SpCall *call) {
@@ -69,68 +77,62 @@ static bool plan(SpRuntime *rt, SpCall *call) {
     sp_result_lines(&p->values, rt->isa, call->results[0], a->dimension, working);
 
   int64_t length = p->input.length, line_cost = length * LOOK_COST + a->k * SORT_COST;
-  bool splits = p->input.count < rt->threads && line_cost >= SP_MIN_PARALLEL_COST;
-  p->part_length =
-      splits ? sp_min(sp_max(sp_ceil_div(length, rt->threads), SP_MIN_SORT_PART), length) : length;
+  p->part_length = part_length(rt, p, line_cost);
   p->parts = sp_ceil_div(length, p->part_length);
   p->part_capacity = sp_ranking_capacity(&p->ranking, p->part_length);
-  int64_t tile = p->parts > 1 ? 1 : sp_lines_per_tile(&p->input);
-  p->lists_bytes = sp_padded(2 * p->parts * p->part_capacity * (int64_t)sizeof(SpRanked));
-  p->input_bytes = sp_lines_buffer_bytes(&p->input, tile * length);
-  p->values_bytes = call->op->result_count > 1 ? sp_lines_buffer_bytes(&p->values, tile * a->k) : 0;
-  int64_t bytes =
-      p->lists_bytes + p->input_bytes + p->values_bytes + sp_lines_buffer_bytes(&p->positions, tile * a->k);
-  if (p->parts > 1) {
-    p->loop = (SpParallelLoop){.count = p->parts, .cost = line_cost};
-    call->scratch_bytes = bytes;
-  } else {
-    p->loop = (SpParallelLoop){
-        .count = p->input.count, .cost = p->input.count * line_cost, .grain = tile, .scratch_bytes = bytes};
-    call->scratch_bytes = sp_plan_loop(rt, &p->loop);
-  }
+  int64_t lists_bytes = sp_padded(2 * p->parts * p->part_capacity * (int64_t)sizeof(SpRanked));
+  int64_t tile = p->parts > 1 ? 1 : sp_lines_per_tile(&p->input),
+          written = tile * sp_min(a->k, p->part_length);
+  *(p->parts > 1 ? &p->shared_bytes : &p->lists_bytes) = lists_bytes;
+  p->input_bytes = sp_lines_buffer_bytes(&p->input, tile * p->part_length);
+  p->values_bytes = call->op->result_count > 1 ? sp_lines_buffer_bytes(&p->values, written) : 0;
+  p->loop =
+      p->parts > 1
+          ? (SpParallelLoop){.count = p->parts, .cost = line_cost}
+          : (SpParallelLoop){.count = p->input.count, .cost = p->input.count * line_cost, .grain = tile};
+  p->loop.scratch_bytes = sp_max(
+      p->lists_bytes + p->input_bytes + p->values_bytes + sp_lines_buffer_bytes(&p->positions, written), 1);
+  call->scratch_bytes = p->shared_bytes + sp_plan_loop(rt, &p->loop);
   return true;
 }
 
-/* Packed lines and their packed results. `values` is NULL if they are not wanted. */
+/* Packed results. `values` is NULL if they are not wanted. */
 typedef struct {
-  const char *input;
   char *values;
   int64_t *positions;
-} Tile;
+} Results;
 
-static Tile begin_tile(const SpCall *call, Workspace space, int64_t first_line, int64_t lines) {
+static Results begin_results(const SpCall *call, Workspace space, int64_t first) {
   const SortPlan *p = call->plan;
-  int64_t first = first_line * p->ranking.k, last = call->op->result_count - 1;
-  return (Tile){sp_read_lines(&p->input, call->inputs[0], first_line * p->input.length,
-                              lines * p->input.length, space.input),
-                last > 0 ? sp_begin_lines(&p->values, call->results[0], first, space.values) : NULL,
-                sp_begin_lines(&p->positions, call->results[last], first, space.positions)};
+  int64_t last = call->op->result_count - 1;
+  return (Results){last > 0 ? sp_begin_lines(&p->values, call->results[0], first, space.values) : NULL,
+                   sp_begin_lines(&p->positions, call->results[last], first, space.positions)};
 }
 
-static void end_tile(const SpCall *call, Workspace space, int64_t first_line, int64_t lines) {
+static void end_results(const SpCall *call, Workspace space, int64_t first, int64_t count) {
   const SortPlan *p = call->plan;
-  int64_t first = first_line * p->ranking.k, count = lines * p->ranking.k, last = call->op->result_count - 1;
+  int64_t last = call->op->result_count - 1;
   if (last > 0) sp_end_lines(&p->values, call->results[0], first, count, space.values);
   sp_end_lines(&p->positions, call->results[last], first, count, space.positions);
 }
 
-SP_SPECIALISED void pick_values(char *to, const char *from, const SpRanked *sorted, int64_t count,
-                                int64_t size) {
-  for (int64_t i = 0; i < count; i++) memcpy(to + i * size, from + sorted[i].position * size, (size_t)size);
+SP_SPECIALISED void pick_values(char *to, const char *from, int64_t stride, const SpRanked *sorted,
+                                int64_t count, int64_t size) {
+  for (int64_t i = 0; i < count; i++)
+    memcpy(to + i * size, from + sorted[i].position * stride * size, (size_t)size);
 }
 
-/* Writes the results of a tile's line. Values are taken from the input, since ranks lose the sign of zero. */
-static void write_line(const SortPlan *p, Tile tile, int64_t line, const SpRanked *sorted) {
-  int64_t k = p->ranking.k, size = p->ranking.size;
-  for (int64_t i = 0; i < k; i++) tile.positions[line * k + i] = sorted[i].position + 1;
-  if (!tile.values) return;
-  char *to = tile.values + line * k * size;
-  const char *from = tile.input + line * p->input.length * size;
-  switch (size) {
-  case 1: pick_values(to, from, sorted, k, 1); break;
-  case 2: pick_values(to, from, sorted, k, 2); break;
-  case 4: pick_values(to, from, sorted, k, 4); break;
-  default: pick_values(to, from, sorted, k, 8);
+/* Writes `count` results from `at` on. Values are taken from the line, since ranks lose the sign of zero. */
+static void write_results(const SortPlan *p, Results results, int64_t at, const char *line, int64_t stride,
+                          const SpRanked *sorted, int64_t count) {
+  for (int64_t i = 0; i < count; i++) results.positions[at + i] = sorted[i].position + 1;
+  if (!results.values) return;
+  char *to = results.values + at * p->ranking.size;
+  switch (p->ranking.size) {
+  case 1: pick_values(to, line, stride, sorted, count, 1); break;
+  case 2: pick_values(to, line, stride, sorted, count, 2); break;
+  case 4: pick_values(to, line, stride, sorted, count, 4); break;
+  default: pick_values(to, line, stride, sorted, count, 8);
   }
 }
 
@@ -138,23 +140,25 @@ static void sort_lines(void *context, int64_t first_line, int64_t end_line, void
   const SpCall *call = context;
   const SortPlan *p = call->plan;
   Workspace space = workspace_in(p, scratch);
+  int64_t length = p->input.length, k = p->ranking.k;
   for (int64_t first = first_line; first < end_line; first += p->loop.grain) {
-    int64_t lines = sp_min(end_line - first, p->loop.grain), length = p->input.length;
-    Tile tile = begin_tile(call, space, first, lines);
-    for (int64_t j = 0; j < lines; j++) {
-      const char *values = tile.input + j * length * p->ranking.size;
-      write_line(p, tile, j, sp_rank_values(&p->ranking, values, 0, length, space.list, space.spare));
-    }
-    end_tile(call, space, first, lines);
+    int64_t lines = sp_min(end_line - first, p->loop.grain);
+    const char *line = sp_read_lines(&p->input, call->inputs[0], first * length, lines * length, space.input);
+    Results results = begin_results(call, space, first * k);
+    for (int64_t j = 0; j < lines; j++, line += length * p->ranking.size)
+      write_results(p, results, j * k, line, 1,
+                    sp_rank_values(&p->ranking, line, 0, length, space.list, space.spare), k);
+    end_results(call, space, first * k, lines * k);
   }
 }
 
 /* One line in parts */
 
 typedef struct {
-  const SortPlan *plan;
-  const char *values;
+  const SpCall *call;
+  int64_t index;
   SpRanked *list, *spare; /* each has a slot of part_capacity for every part */
+  int64_t run;            /* how many parts each of the sorted runs in `list` has */
 } SplitLine;
 
 /* How many of the elements in `parts` parts, from this one on, are still in the running. */
@@ -164,46 +168,76 @@ static int64_t candidates(const SortPlan *p, int64_t part, int64_t parts) {
 }
 
 static void rank_parts(void *context, int64_t part, int64_t end, void *scratch) {
-  (void)scratch;
   const SplitLine *line = context;
-  const SortPlan *p = line->plan;
+  const SortPlan *p = line->call->plan;
   for (; part < end; part++) {
     int64_t first = part * p->part_length, slot = part * p->part_capacity;
+    int64_t count = sp_min(p->part_length, p->input.length - first);
+    const char *values = sp_read_lines(&p->input, line->call->inputs[0],
+                                       line->index * p->input.length + first, count, scratch);
     const SpRanked *sorted =
-        sp_rank_values(&p->ranking, line->values, first, sp_min(first + p->part_length, p->input.length),
-                       line->list + slot, line->spare + slot);
+        sp_rank_values(&p->ranking, values, first, first + count, line->list + slot, line->spare + slot);
     if (sorted != line->list + slot)
       memcpy(line->list + slot, sorted, (size_t)candidates(p, part, 1) * sizeof *sorted);
   }
 }
 
-static void sort_in_parts(const SpRuntime *rt, const SpCall *call, int64_t index) {
-  const SortPlan *p = call->plan;
-  Workspace space = workspace_in(p, call->scratch);
-  Tile tile = begin_tile(call, space, index, 1);
-  SplitLine line = {p, tile.input, space.list, space.spare};
-  sp_parallel_for(rt, &p->loop, NULL, rank_parts, &line);
-  for (int64_t run = 1; run < p->parts; run *= 2) {
-    for (int64_t part = 0; part < p->parts; part += 2 * run) {
-      SpMerge merge = {line.list + part * p->part_capacity,
-                       line.list + sp_min(part + run, p->parts) * p->part_capacity, candidates(p, part, run),
-                       candidates(p, part + run, run), line.spare + part * p->part_capacity};
-      int64_t count = candidates(p, part, 2 * run);
-      sp_parallel_for(rt, &(SpParallelLoop){.count = count, .cost = count * SORT_COST / 4}, NULL,
-                      sp_merge_ranked, &merge);
-    }
-    line = (SplitLine){p, tile.input, line.spare, line.list};
+/* The items are the elements of the merged runs, counted as if the last run were as long as the others. */
+static void merge_runs(void *context, int64_t item, int64_t end, void *scratch) {
+  (void)scratch;
+  const SplitLine *line = context;
+  const SortPlan *p = line->call->plan;
+  int64_t run = line->run, each = candidates(p, 0, 2 * run);
+  for (int64_t start = item / each * each; start < end; start += each) {
+    int64_t part = start / each * 2 * run;
+    SpMerge merge = {line->list + part * p->part_capacity,
+                     line->list + sp_min(part + run, p->parts) * p->part_capacity, candidates(p, part, run),
+                     candidates(p, part + run, run), line->spare + part * p->part_capacity};
+    int64_t first = sp_max(item - start, 0), last = sp_min(end - start, candidates(p, part, 2 * run));
+    if (first < last) sp_merge_ranked(&merge, first, last);
   }
-  write_line(p, tile, 0, line.list);
-  end_tile(call, space, index, 1);
+}
+
+static void write_range(void *context, int64_t first, int64_t end, void *scratch) {
+  const SplitLine *line = context;
+  const SpCall *call = line->call;
+  const SortPlan *p = call->plan;
+  const SpTensor *input = call->inputs[0];
+  Workspace space = workspace_in(p, scratch);
+  int64_t stride = input->strides[((const Attributes *)call->attributes)->dimension];
+  const char *values =
+      sp_data(input) +
+      sp_iterator_offset_of(&p->input.order, line->index * p->input.length, 0) * p->ranking.size;
+  for (; first < end; first += p->part_length) {
+    int64_t at = line->index * p->ranking.k + first, count = sp_min(end - first, p->part_length);
+    write_results(p, begin_results(call, space, at), 0, values, stride, line->list + first, count);
+    end_results(call, space, at, count);
+  }
+}
+
+static bool sort_in_parts(SpRuntime *rt, const SpCall *call, int64_t index) {
+  const SortPlan *p = call->plan;
+  SpRanked *list = (SpRanked *)call->scratch;
+  SplitLine line = {call, index, list, list + p->parts * p->part_capacity, 1};
+  char *scratch = call->scratch + p->shared_bytes;
+  if (!sp_parallel_for(rt, &p->loop, scratch, rank_parts, &line)) return false;
+  for (; line.run < p->parts; line = (SplitLine){call, index, line.spare, line.list, 2 * line.run}) {
+    int64_t count = sp_ceil_div(p->parts, 2 * line.run) * candidates(p, 0, 2 * line.run);
+    if (!sp_parallel_for(rt, &(SpParallelLoop){.count = count, .cost = count * SORT_COST / 4}, NULL,
+                         merge_runs, &line))
+      return false;
+  }
+  SpParallelLoop writing = p->loop;
+  writing.count = p->ranking.k;
+  writing.cost = p->ranking.k * SORT_COST / 4;
+  return sp_parallel_for(rt, &writing, scratch, write_range, &line);
 }
 
 static bool run(SpRuntime *rt, const SpCall *call) {
   const SortPlan *p = call->plan;
-  if (p->parts == 1)
-    sp_parallel_for(rt, &p->loop, call->scratch, sort_lines, (void *)call);
-  else
-    for (int64_t line = 0; line < p->input.count; line++) sort_in_parts(rt, call, line);
+  if (p->parts == 1) return sp_parallel_for(rt, &p->loop, call->scratch, sort_lines, (void *)call);
+  for (int64_t line = 0; line < p->input.count; line++)
+    if (!sort_in_parts(rt, call, line)) return false;
   return true;
 }
 

@@ -93,8 +93,9 @@ static bool run(SpRuntime *rt, const SpCall *call) {
   const SpCell *cells = (SpCell *)call->scratch;
   int64_t count = p->logits.count;
   SpSampler fractions = {.kind = SP_UNIFORM, .dtype = SP_F64, .scale = 1, .max = 1};
-  SP_KERNELS(rt->isa, sp_random_kernels)->draw(&fractions, *rng, call->scratch, count);
-  sp_parallel_for(rt, &p->loop, call->scratch + p->cells_bytes, pick_lines, (void *)call);
+  if (!sp_ran_before(rt))
+    SP_KERNELS(rt->isa, sp_random_kernels)->draw(&fractions, *rng, call->scratch, count);
+  if (!sp_parallel_for(rt, &p->loop, call->scratch + p->cells_bytes, pick_lines, (void *)call)) return false;
   for (int64_t j = 0; j < count; j++)
     if (cells[j].integer == 0)
       return sp_fail(

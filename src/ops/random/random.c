@@ -160,12 +160,14 @@ static void draw_blocks(void *context, int64_t block, int64_t end, void *scratch
   }
 }
 
-static void run_draws(const SpRuntime *rt, SpRng *rng, const Draw *draws, int64_t count) {
+static bool run_draws(SpRuntime *rt, SpRng *rng, const Draw *draws, int64_t count) {
   DrawList list = {SP_KERNELS(rt->isa, sp_random_kernels), *rng, draws, count};
   int64_t blocks = count > 0 ? draws[count - 1].end : 0;
-  sp_parallel_for(rt, &(SpParallelLoop){.count = blocks, .cost = blocks * BLOCK_COST}, NULL, draw_blocks,
-                  &list);
+  if (!sp_parallel_for(rt, &(SpParallelLoop){.count = blocks, .cost = blocks * BLOCK_COST}, NULL, draw_blocks,
+                       &list))
+    return false;
   sp_rng_skip(rng, (uint64_t)blocks);
+  return true;
 }
 
 /* The operator, whose one input is the generator. */
@@ -185,8 +187,7 @@ static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *results) {
 static bool run(SpRuntime *rt, const SpCall *call) {
   const Attributes *attributes = call->attributes;
   Draw draw = {call->results[0], attributes->sampler, block_count(call->results[0])};
-  run_draws(rt, sp_rng_of(call->inputs[0]), &draw, 1);
-  return true;
+  return run_draws(rt, sp_rng_of(call->inputs[0]), &draw, 1);
 }
 
 static const SpOperator draw_operator = {.name = "draw",
@@ -239,11 +240,11 @@ bool sp_draw_into(SpRuntime *rt, SpTensor *generator, const SpDistribution *dist
   if (!draws) return false;
   int64_t added = 0;
   while (added < count && add_draw(rt, draws, added, distribution, tensors[added])) added++;
-  if (added == count) run_draws(rt, sp_rng_of(generator), draws, count);
+  bool ok = added == count && run_draws(rt, sp_rng_of(generator), draws, count);
   for (int64_t i = 0; i < added; i++) {
-    if (added == count && draws[i].dense != tensors[i]) sp_copy(rt, tensors[i], draws[i].dense);
+    if (ok && draws[i].dense != tensors[i]) ok = sp_copy(rt, tensors[i], draws[i].dense);
     sp_tensor_release(rt, draws[i].dense);
   }
   sp_free(rt, draws);
-  return added == count;
+  return ok;
 }

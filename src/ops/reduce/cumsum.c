@@ -102,8 +102,7 @@ static bool plan(SpRuntime *rt, SpCall *call) {
 
 static bool run(SpRuntime *rt, const SpCall *call) {
   const CumsumPlan *p = call->plan;
-  sp_parallel_for(rt, &p->loop, call->scratch, sum_lines, (void *)call);
-  return true;
+  return sp_parallel_for(rt, &p->loop, call->scratch, sum_lines, (void *)call);
 }
 
 SpTensor *sp_cumsum(SpRuntime *rt, SpTensor *tensor, int d) {

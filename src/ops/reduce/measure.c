@@ -194,7 +194,8 @@ static void measure_spans(void *context, int64_t span, int64_t end, void *scratc
 static bool run(SpRuntime *rt, const SpCall *call) {
   const MeasurePlan *p = call->plan;
   Measure measure = ((const Attributes *)call->attributes)->measure;
-  sp_parallel_for(rt, &p->spans, call->scratch + p->totals_bytes, measure_spans, (void *)call);
+  if (!sp_parallel_for(rt, &p->spans, call->scratch + p->totals_bytes, measure_spans, (void *)call))
+    return false;
   Total *totals = (Total *)call->scratch;
   for (int64_t span = 1; span < p->spans.count; span++) add_total(call, totals, totals[span]);
   if (measure == NORM) sp_finish_partials(&p->wide_norm, (SpPartials){&totals->value, &totals->extra}, 1, 0);

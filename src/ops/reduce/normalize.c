@@ -122,9 +122,8 @@ static void softmax_columns(void *context, int64_t first_line, int64_t end_line,
 
 static bool run(SpRuntime *rt, const SpCall *call) {
   const NormalizePlan *p = call->plan;
-  sp_parallel_for(rt, &p->loop, call->scratch, p->by_columns ? softmax_columns : normalize_lines,
-                  (void *)call);
-  return true;
+  return sp_parallel_for(rt, &p->loop, call->scratch, p->by_columns ? softmax_columns : normalize_lines,
+                         (void *)call);
 }
 
 #define OPERATOR(its_name)                                                                                   \

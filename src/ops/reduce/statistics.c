@@ -117,18 +117,18 @@ static void describe_spans(void *context, int64_t span, int64_t end_span, void *
   }
 }
 
-static SpStatistics describe(const SpRuntime *rt, const SpCall *call) {
+static bool describe(SpRuntime *rt, const SpCall *call, SpStatistics *whole) {
   const StatisticsPlan *p = call->plan;
-  sp_parallel_for(rt, &p->spans, call->scratch + p->spans_bytes, describe_spans, (void *)call);
-  SpStatistics whole = {0};
-  for (int64_t span = 0; span < p->spans.count; span++) merge(&whole, ((SpStatistics *)call->scratch)[span]);
-  if (whole.finite > 0) whole.mean /= (double)whole.finite;
-  return whole;
+  if (!sp_parallel_for(rt, &p->spans, call->scratch + p->spans_bytes, describe_spans, (void *)call))
+    return false;
+  *whole = (SpStatistics){0};
+  for (int64_t span = 0; span < p->spans.count; span++) merge(whole, ((SpStatistics *)call->scratch)[span]);
+  if (whole->finite > 0) whole->mean /= (double)whole->finite;
+  return true;
 }
 
 static bool run_statistics(SpRuntime *rt, const SpCall *call) {
-  *(SpStatistics *)sp_data(call->results[0]) = describe(rt, call);
-  return true;
+  return describe(rt, call, (SpStatistics *)sp_data(call->results[0]));
 }
 
 /* Histograms */
@@ -138,9 +138,7 @@ typedef struct {
   SpBins bins;
 } Binning;
 
-static SpBins choose_bins(const SpRuntime *rt, const SpCall *call) {
-  const Attributes *a = call->attributes;
-  SpStatistics found = isnan(a->min) || isnan(a->max) ? describe(rt, call) : (SpStatistics){0};
+static SpBins choose_bins(const Attributes *a, SpStatistics found) {
   SpBins bins = {.min = isnan(a->min) ? found.min : a->min,
                  .max = isnan(a->max) ? found.max : a->max,
                  .count = (int32_t)a->bins};
@@ -176,10 +174,13 @@ static int64_t *tables_of(const SpCall *call, int worker) {
 
 static bool run_histogram(SpRuntime *rt, const SpCall *call) {
   const StatisticsPlan *p = call->plan;
-  Binning binning = {call, choose_bins(rt, call)};
-  for (int worker = 0; worker < p->spans.workers; worker++)
+  const Attributes *a = call->attributes;
+  SpStatistics found = {0};
+  if ((isnan(a->min) || isnan(a->max)) && !describe(rt, call, &found)) return false;
+  Binning binning = {call, choose_bins(a, found)};
+  for (int worker = 0; worker < p->spans.workers && !sp_ran_before(rt); worker++)
     memset(tables_of(call, worker), 0, (size_t)(p->spans.scratch_bytes - p->tables_offset));
-  sp_parallel_for(rt, &p->spans, call->scratch + p->spans_bytes, count_spans, &binning);
+  if (!sp_parallel_for(rt, &p->spans, call->scratch + p->spans_bytes, count_spans, &binning)) return false;
   int64_t *counts = (int64_t *)sp_data(call->results[0]);
   for (int64_t bin = 0; bin < binning.bins.count; bin++) {
     counts[bin] = 0;

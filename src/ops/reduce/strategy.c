@@ -225,11 +225,12 @@ static void merge_spans(void *context, int64_t index, int64_t end, void *scratch
 
 bool sp_run_reduction(SpRuntime *rt, const SpCall *call) {
   const ReductionPlan *p = call->plan;
-  sp_parallel_for(rt, &p->units, call->scratch + p->shared_bytes + p->parts_bytes, reduce_units,
-                  (void *)call);
-  if (p->spans > 1)
-    sp_parallel_for(rt, &(SpParallelLoop){.count = p->tiles, .cost = p->shared_bytes}, NULL, merge_spans,
-                    (void *)call);
+  if (!sp_parallel_for(rt, &p->units, call->scratch + p->shared_bytes + p->parts_bytes, reduce_units,
+                       (void *)call))
+    return false;
+  if (p->spans > 1 && !sp_parallel_for(rt, &(SpParallelLoop){.count = p->tiles, .cost = p->shared_bytes},
+                                       NULL, merge_spans, (void *)call))
+    return false;
   if (p->by_parts) {
     SpPartials parts = parts_of(call);
     sp_merge_parts(&p->reducer, parts, part_count(p), p->line.count);

@@ -76,44 +76,45 @@ static void copy_bytes(void *context, int64_t first, int64_t end, void *scratch)
   sp_finish_copying(copy->ends);
 }
 
-void sp_run_copy(const SpRuntime *rt, const SpCopyPlan *plan, char *to, const char *from, char *scratch) {
+bool sp_run_copy(SpRuntime *rt, const SpCopyPlan *plan, char *to, const char *from, char *scratch) {
   int64_t bytes = byte_count(plan);
   SpCopyEnds ends = {SP_KERNELS(rt->isa, sp_copy_kernels), bytes >= SP_STREAMED_COPY_BYTES, to, from};
-  if (plan->tiling) {
-    sp_copy_tiles(rt, plan->tiling, &ends, scratch);
-  } else if (is_tiny(plan) && !ends.stream) {
-    sp_copy_elements(&ends, &plan->elements, plan->width, 0, plan->elements.count, NULL);
-  } else {
-    SpParallelLoop loop = {.count = bytes, .cost = 2 * bytes, .grain = SP_CACHE_LINE};
-    sp_parallel_for(rt, &loop, NULL, copy_bytes, &(RowCopy){plan, &ends});
+  if (plan->tiling) return sp_copy_tiles(rt, plan->tiling, &ends, scratch);
+  if (is_tiny(plan) && !ends.stream) {
+    if (!sp_ran_before(rt))
+      sp_copy_elements(&ends, &plan->elements, plan->width, 0, plan->elements.count, NULL);
+    return true;
   }
+  SpParallelLoop loop = {.count = bytes, .cost = 2 * bytes, .grain = SP_CACHE_LINE};
+  return sp_parallel_for(rt, &loop, NULL, copy_bytes, &(RowCopy){plan, &ends});
 }
 
-static void plan_and_run(SpRuntime *rt, const SpTensor *to, const SpTensor *from) {
+static bool plan_and_run(SpRuntime *rt, const SpTensor *to, const SpTensor *from) {
   SpCopyPlan plan;
   sp_plan_copy(rt, &plan, to->rank, to->shape, sp_dtype_size(to->dtype), to->strides, from->strides);
   char *block = plan.scratch_bytes ? sp_alloc(rt, plan.scratch_bytes + SP_CACHE_LINE, 1) : NULL;
   if (plan.scratch_bytes && !block) sp_release_copy(rt, &plan); /* which leaves a plan without tiles */
-  sp_run_copy(rt, &plan, sp_data(to), sp_data(from),
-              block ? block + -(uintptr_t)block % SP_CACHE_LINE : NULL);
+  bool ok = sp_run_copy(rt, &plan, sp_data(to), sp_data(from),
+                        block ? block + -(uintptr_t)block % SP_CACHE_LINE : NULL);
   sp_free(rt, block);
   sp_release_copy(rt, &plan);
+  return ok;
 }
 
-void sp_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from) {
-  if (to->count == 0) return;
+bool sp_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from) {
+  if (to->count == 0) return true;
   if (rt->tracer)
     rt->tracer->copy(rt, to, from);
   else if (to->contiguous && from->contiguous && sp_byte_count(to) <= TINY_BYTES)
     memcpy(sp_data(to), sp_data(from), (size_t)sp_byte_count(to));
   else
-    plan_and_run(rt, to, from);
+    return plan_and_run(rt, to, from);
+  return true;
 }
 
 SpTensor *sp_clone(SpRuntime *rt, const SpTensor *tensor) {
   SpTensor *clone = sp_tensor_new(rt, tensor->dtype, tensor->rank, tensor->shape);
-  if (clone) sp_copy(rt, clone, tensor);
-  return clone;
+  return sp_keep_if(rt, clone && sp_copy(rt, clone, tensor), clone);
 }
 
 SpTensor *sp_contiguous(SpRuntime *rt, SpTensor *tensor) {

@@ -1,6 +1,6 @@
 /* Moving elements between any two arrangements, without looking at them. The destination must share no
- * element with the source, nor with itself. A copy cannot fail, and knows nothing of flags or recorded
- * values: see tensor/write.h. */
+ * element with the source, nor with itself. A copy fails only if it is stopped, and knows nothing of flags or
+ * recorded values: see tensor/write.h. */
 #ifndef SP_TENSOR_COPY_COPY_H
 #define SP_TENSOR_COPY_COPY_H
 
@@ -8,7 +8,7 @@
 
 /* Copies between tensors of one shape and element size. It needs no memory, but borrows some if it can for
  * the tiles of a transposition of more than a few hundred elements. */
-void sp_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from);
+SP_MUST_CHECK bool sp_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from);
 
 /* A contiguous copy in new memory. */
 SpTensor *sp_clone(SpRuntime *rt, const SpTensor *tensor);
@@ -39,7 +39,8 @@ static inline void sp_plan_clone(SpRuntime *rt, SpCopyPlan *plan, const SpTensor
   sp_plan_copy(rt, plan, tensor->rank, tensor->shape, sp_dtype_size(tensor->dtype), NULL, tensor->strides);
 }
 
-void sp_run_copy(const SpRuntime *rt, const SpCopyPlan *plan, char *to, const char *from, char *scratch);
+SP_MUST_CHECK bool sp_run_copy(SpRuntime *rt, const SpCopyPlan *plan, char *to, const char *from,
+                               char *scratch);
 
 /* Its second argument is an SpCopyPlan. An operator whose plan starts with one can use it as its `release`.
  */

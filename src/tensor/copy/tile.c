@@ -192,9 +192,9 @@ static void copy_tiles(void *context, int64_t first, int64_t end, void *scratch)
   sp_finish_copying(copy->ends);
 }
 
-void sp_copy_tiles(const SpRuntime *rt, const SpTiling *tiling, const SpCopyEnds *ends, char *scratch) {
-  if (tiling->buffer_bytes == 0)
-    sp_run_passes(&tiling->passes, ends->to, scratch, ends->from, (SpPrefetch){0});
-  else
-    sp_parallel_for(rt, &tiling->loop, scratch, copy_tiles, &(TiledCopy){tiling, ends});
+bool sp_copy_tiles(SpRuntime *rt, const SpTiling *tiling, const SpCopyEnds *ends, char *scratch) {
+  if (tiling->buffer_bytes > 0)
+    return sp_parallel_for(rt, &tiling->loop, scratch, copy_tiles, &(TiledCopy){tiling, ends});
+  if (!sp_ran_before(rt)) sp_run_passes(&tiling->passes, ends->to, scratch, ends->from, (SpPrefetch){0});
+  return true;
 }

@@ -10,7 +10,8 @@ typedef struct SpTiling SpTiling;
 /* Takes widened elements in the destination's order, along two axes or more. NULL if there is no memory. */
 SpTiling *sp_plan_tiles(SpRuntime *rt, const SpIterator *elements, int64_t width, int64_t *scratch_bytes);
 
-void sp_copy_tiles(const SpRuntime *rt, const SpTiling *tiling, const SpCopyEnds *ends, char *scratch);
+SP_MUST_CHECK bool sp_copy_tiles(SpRuntime *rt, const SpTiling *tiling, const SpCopyEnds *ends,
+                                 char *scratch);
 void sp_free_tiles(SpRuntime *rt, SpTiling *tiling);
 
 #endif

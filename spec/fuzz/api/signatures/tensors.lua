@@ -2,7 +2,7 @@ local list = require "spec.fuzz.api.signatures.list"
 
 list.declare("sp", {
   [""] = "config memory devices",
-  ["small"] = "setThreads rng",
+  ["small"] = "setThreads setTimeLimit rng",
   ["bytesLimit?"] = "setMemoryLimit",
   ["nested dtype?"] = "tensor vector matrix cuboid",
   ["number dtype?"] = "scalar",
