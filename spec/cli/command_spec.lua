@@ -174,6 +174,26 @@ describeWithRocks("the statepack command #once", function()
     fails("statepack convert base out --set txt_config.a 1", "no object")
   end)
 
+  it("has config.json follow the layers that are dropped or moved", function()
+    local entries = {}
+    for _, name in ipairs { "encoder.block.0", "encoder.block.1", "decoder.block.0", "decoder.block.1" } do
+      entries[name .. ".fc.weight"] = sp.ones { 1, 1 }
+    end
+    sp.State(entries):save(folder .. "/t5/", { config = { num_layers = 2 } })
+    for pattern, counts in pairs { ["block.1"] = { 1, 1 }, ["^enc.*1"] = { 1, 2 }, ["^dec.*1"] = { 2, 1 } } do
+      succeeds(("statepack convert t5 out --drop '%s'"):format(pattern))
+      local config = sp.readJson(folder .. "/out/config.json")
+      assert.same(counts, { config.num_layers, config.num_decoder_layers })
+    end
+    local gemma = { model_type = "gemma2", num_hidden_layers = 2 }
+    sp.State(entries)
+      :filter("^enc")
+      :rename("encoder.block", "layers")
+      :save(folder .. "/gemma/", { config = gemma })
+    succeeds "statepack convert gemma out --drop layers.0 --rename layers.1 layers.0"
+    assert.same({ "full_attention" }, sp.readJson(folder .. "/out/config.json").layer_types)
+  end)
+
   it("casts no weight to an infinity, nor one without its scale", function()
     local large = sp.State { big = sp.tensor { 1, -7e4 }, edge = sp.tensor { 65519, -math.huge, 0 / 0 } }
     large:save(folder .. "/large/")
@@ -196,13 +216,20 @@ describeWithRocks("the statepack command #once", function()
       part:save(root .. "/2_Dense/")
       part:save(root .. "/projector.pt")
       support.write(root .. "/config.json", "{}")
+      support.write(root .. "/README.md", "The best model")
       sp.State({ sp.ones { 2 } }):save(root .. "/voice.npy")
     end
     succeeds "statepack convert one half --dtype f16 && statepack average mean one three"
     for _, part in ipairs { "", "/2_Dense", "/projector.pt" } do
       assert.equal(sp.State { w = sp.ones({ 2 }, "f16") }, load("half" .. part))
+      assert.equal(sp.State { w = sp.full({ 2 }, 2) }, load("mean" .. part))
     end
     assert.equal(load "one/voice.npy", load "half/voice.npy")
+    assert.equal(load "one/voice.npy", load "mean/voice.npy")
+    assert.matches('models: ["one", "three"]', support.read(folder .. "/mean/README.md"), 1, true)
+    assert.matches("2_Dense/w +f16", succeeds "statepack ls half")
+    assert.matches("changed +projector.pt/w", (command.shell(folder, "statepack diff one mean")))
+    fails("statepack average b.safetensors one three", "other weights")
     fails("statepack convert one b.safetensors", "other weights")
     sp.State({ w = sp.full({ 2 }, 1e9) }):save(folder .. "/three/2_Dense/", { config = { a = 1 } })
     fails("statepack convert three half --dtype f16", "too large")

@@ -58,10 +58,12 @@ describe("a model that is saved like another", function()
     }, (saved(model(2):drop("embed"):push(sp.ones { 7, 2 }, "language_model." .. EMBEDDING))))
     refuses("without a gap", saved, model(3):drop "layers%.1%.")
     write(like .. "config.json", config:format "b")
-    refuses("layer_types", saved, model(2))
+    local ends = model(3):drop("layers%.1%."):rename("layers%.2", "layers.1")
+    assert.same({ "a", "b" }, saved(ends:to "f16").text_config.layer_types)
+    refuses("layer_types", saved, model(2):map(function(x) return x + 5 end))
     assert.equal(
       2,
-      saved(model(2), { ["text_config.layer_types"] = { "a", "b" } }).text_config.num_hidden_layers
+      saved(model(2):map(function(x) return x + 5 end), { ["text_config.layer_types"] = { "a", "b" } }).text_config.num_hidden_layers
     )
   end)
 

@@ -91,7 +91,8 @@ class Architecture:
         model = self.model_class(self.model_class.config_class(**settings)).eval()
         for name, parameter in model.named_parameters():
             is_gain = parameter.ndim == 1 and name.endswith("weight")
-            torch.nn.init.normal_(parameter, mean=float(is_gain), std=0.2)
+            if parameter.requires_grad:  # Marian's positions are fixed, and not saved.
+                torch.nn.init.normal_(parameter, mean=float(is_gain), std=0.2)
         return model
 
     def save(self, model, folder):

@@ -8,9 +8,9 @@ local files = require "statepack.files"
 local gguf = require "statepack.model.gguf"
 local json = require "statepack.json"
 local listing = require "statepack.listing"
-local locate = require "statepack.cli.locate"
 local model = require "statepack.model"
 local names = require "statepack.model.names"
+local origins = require "statepack.model.origins"
 local quantized = require "statepack.model.quantized"
 local read = require "statepack.model.read"
 local sp = require "statepack"
@@ -145,14 +145,17 @@ local function convertPart(part, place, new, patterns, dtype)
   end
   local toGguf = gguf.isFile(place.path)
   files.using({ part.weights }, function(opened)
-    local source, layout = opened[1], {}
+    local source, layout, oldNames = opened[1], {}, {}
     local kept = entries.of(source.layout)
     if not kept[1] and part.entries[1] then
       check.fail("no entry of %s would be left: convert the parts one by one", check.describe(part.path))
     end
     for i, entry in ipairs(kept) do
-      layout[i] = entry.name and { patterns:renamed(entry.name), entry.shape } or entry.shape
+      local name = entry.name and patterns:renamed(entry.name)
+      layout[i] = name and { name, entry.shape } or entry.shape
+      if name then oldNames[name] = entry.name end
     end
+    new.origins = new.like == part and origins.byName(oldNames) or nil
     local hasConfig = new.like.config and model.isFolder(place.path)
     function new.produce(_, index)
       local tensor = source:get(index)
@@ -167,14 +170,13 @@ end
 
 ---@param args table
 return function(args)
-  local whole, dtype = model.read(locate.model(args.model)), checkType(args.dtype)
-  local like = args.like and read.template(locate.model(args.like))
+  local whole, dtype = model.read(args.model), checkType(args.dtype)
+  local like = args.like and read.template(args.like)
   local out = destination.path(args.out, like or whole)
   local patterns = setmetatable({ args = args, used = {} }, Patterns)
   patterns:check(whole)
 
   local toGguf = gguf.isFile(out)
-  if toGguf then gguf.checkSource(whole) end
   local changes = model.isFolder(out) and configChanges(args.set, (like or whole).config) or nil
   for flag, given in pairs { ["--like"] = like, ["--set"] = not toGguf and args.set[1] } do
     if given and not model.isFolder(out) then
@@ -185,7 +187,6 @@ return function(args)
   model.eachPart({ whole }, out, function(parts, place)
     local new, part = destination.options(args), parts[1]
     new.quantize, new.like = args.quantize and args.quantize:lower(), part
-    new.keepsPlaces = not args.rename[1]
     if part == whole then
       new.like, new.config = like or part, changes
     end

@@ -2,7 +2,9 @@
 local check = require "statepack.check"
 local inspect = require "statepack.cli.inspect"
 local internal = require("statepack.core").internal
+local locate = require "statepack.cli.locate"
 local output = require "statepack.cli.output"
+local read = require "statepack.model.read"
 local runScript = require "statepack.cli.script"
 local write = require "statepack.cli.write"
 local writer = require "statepack.model.write"
@@ -41,6 +43,7 @@ local function dispatch(argv)
   local own, rest = splitOffScriptArguments(argv)
   local args = parse(own)
   internal.stopOnCtrlC()
+  read.locate = locate.model
   if args.command == "run" then return runScript(args, rest) end
   -- An earlier Ctrl-C is raised as this returns, so a command that ends as interrupted has changed nothing.
   writer.beforeSwitch = internal.ignoreInterrupts

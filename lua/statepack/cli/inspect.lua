@@ -5,6 +5,7 @@ local graph = require "statepack.cli.graph"
 local internal = require("statepack.core").internal
 local listing = require "statepack.listing"
 local locate = require "statepack.cli.locate"
+local model = require "statepack.model"
 local output = require "statepack.cli.output"
 local sp = require "statepack"
 local summary = require "statepack.summary"
@@ -78,10 +79,44 @@ local function printMetadata(metadata)
   output.lines(listing.align(rows, "ll"), function() return "cyan" end)
 end
 
+-- The weights of a model and of its parts, each with what to put before its names, as in "2_Dense/".
+local function piecesOf(path)
+  local pieces = {}
+  local function add(part, prefix)
+    pieces[#pieces + 1] = part.weights and { path = part.weights, prefix = prefix }
+    for _, inner in ipairs(part.parts) do
+      add(inner, prefix .. inner.name:gsub("/?$", "/", 1))
+    end
+  end
+  add(internal.fileKind(path) == "folder" and model.read(path) or { weights = path, parts = {} }, "")
+  return pieces
+end
+
+local function hasParts(pieces) return pieces[#pieces].prefix ~= "" end
+
+local function mapped(pieces, isWanted)
+  local state
+  for _, piece in ipairs(pieces) do
+    local function only(name) return not isWanted or isWanted(piece.prefix .. name) end
+    local part = sp.load(piece.path, { only = only, mmap = true })
+    if piece.prefix ~= "" then part = part:rename(function(name) return piece.prefix .. name end) end
+    state = state and state:append(part) or part
+  end
+  return state
+end
+
 function inspect.ls(args)
-  local path = locate.model(args.model)
-  local entries, metadata = files.describe(path)
-  local described = graph.describe(path)
+  local pieces, entries, metadata, described = piecesOf(locate.model(args.model)), {}, {}, nil
+  for _, piece in ipairs(pieces) do
+    local own, header = files.describe(piece.path)
+    for _, entry in ipairs(own) do
+      entries[#entries + 1], entry.name =
+        entry, piece.prefix == "" and entry.name or piece.prefix .. entry.name
+    end
+    if piece.prefix == "" then
+      metadata, described = header, graph.describe(piece.path)
+    end
+  end
   entries = selected(entries, args.only)
   if args.json then
     return output.json {
@@ -96,8 +131,7 @@ function inspect.ls(args)
 end
 
 function inspect.summary(args)
-  local state =
-    sp.load(locate.model(args.model), { only = listing.selector(args.only, "--only"), mmap = true })
+  local state = mapped(piecesOf(locate.model(args.model)), listing.selector(args.only, "--only"))
   if args.json then
     local entries, totals = summary.figures(state)
     return output.json { { "entries", entries }, { "total", totals, isObject = true } }
@@ -109,7 +143,14 @@ end
 function inspect.diff(args)
   local options =
     { atol = args.atol, rtol = args.rtol, only = args.only[1] and args.only, acrossPrefix = true }
-  local diff = sp.diff(locate.model(args.a), locate.model(args.b), options)
+  local a, b = locate.model(args.a), locate.model(args.b)
+  if internal.fileKind(a) == "folder" and internal.fileKind(b) == "folder" then
+    local ours, theirs = piecesOf(a), piecesOf(b)
+    if hasParts(ours) or hasParts(theirs) then
+      a, b = mapped(ours), mapped(theirs)
+    end
+  end
+  local diff = sp.diff(a, b, options)
   local members, count = {}, 0
   for i, kind in ipairs { "missing", "unexpected", "mismatched", "changed" } do
     listing.sortLayers(diff[kind])

@@ -1,14 +1,12 @@
 --- `statepack run`: a Lua script, with `sp` as a global.
 local check = require "statepack.check"
 local locate = require "statepack.cli.locate"
-local read = require "statepack.model.read"
 local sp = require "statepack"
 
 local unpack = table.unpack or unpack
 
 -- Lets the script name models as the other commands do.
 local function takeHubNames()
-  read.locate = locate.model
   for _, name in ipairs { "load", "inspect" } do
     local call = sp[name]
     sp[name] = check.export(

@@ -23,14 +23,11 @@ function write.extract(args)
 end
 
 function write.average(args)
-  local paths, options = {}, destination.options(args)
-  for i, name in ipairs(args.models) do
-    paths[i] = locate.model(name)
-  end
-  local first = model.read(paths[1])
+  local first, options = model.read(args.models[1]), destination.options(args)
   options.out = destination.path(args.out, first)
+  model.checkPlace(first, options.out)
   options.like = model.isFolder(options.out) and first.folder or nil
-  sp.merge.mean(paths, options)
+  sp.merge.mean(args.models, options)
 end
 
 function write.merge(args)

@@ -1,4 +1,5 @@
 --- What every call of `sp.merge` does: match the models, plan the steps, and send the result to memory or to a file.
+local card = require "statepack.merge.card"
 local check = require "statepack.check"
 local describe = require "statepack.adapter.describe"
 local inputs = require "statepack.merge.inputs"
@@ -7,6 +8,7 @@ local match = require "statepack.merge.match"
 local model = require "statepack.model"
 local names = require "statepack.model.names"
 local parameters = require "statepack.merge.parameters"
+local read = require "statepack.model.read"
 local sp = require("statepack.core").public
 local steps = require "statepack.merge.steps"
 
@@ -103,6 +105,17 @@ local function plan(sources, method, hasBase, keeps)
   return list
 end
 
+-- The model whose files the result gets, with a card of the merge's own in place of any that it has.
+local function likeOf(like, descriptions, models)
+  local own, given = read.template(like), {}
+  for i, description in ipairs(descriptions) do
+    if description.folder == own.folder then own = description end
+    given[i] = description.container and "a State" or models[models.from + i - 1]
+  end
+  if card.remove(own.files) then own.files["README.md"] = card.new("statepack", given) end
+  return own
+end
+
 --- Merges the models, and returns the result or writes it to `options.out`.
 ---@param method statepack.merge.Method
 ---@param models statepack.merge.Models
@@ -121,6 +134,9 @@ function driver.run(method, models, options)
     hasParts = hasParts or descriptions[#labels].parts[1] ~= nil
   end
 
+  local isFolder = options.out and model.isFolder(options.out)
+  local like = isFolder and type(options.like) == "string" and likeOf(options.like, descriptions, models)
+    or nil
   local function mergePart(parts, out)
     return inputs.using(parts, labels, function(sources, opened)
       local list = plan(sources, method, models.from == 0, options.missing == "keep")
@@ -128,14 +144,14 @@ function driver.run(method, models, options)
         local isPack = check.typeOf(parts[1].container) == "TensorPack"
         return (isPack and sp.TensorPack or sp.State)(steps.collect(list, method, rng))
       end
-      local new = model.withOptions({ sources = opened, like = parts[1].name and parts[1] }, options)
+      local new = model.withOptions({ sources = opened, like = parts[1].name and parts[1] or like }, options)
       if parts[1].name then new.config = nil end
       steps.write(list, method, rng, out, new)
     end)
   end
 
   local merged
-  if hasParts and options.out and model.isFolder(options.out) then
+  if hasParts and isFolder then
     for i, description in ipairs(descriptions) do
       if description.container then
         check.fail("%s is a State, and the others are folders of parts", labels[i])

@@ -5,6 +5,8 @@
 ---@field head string? The output layer that is tied to the embedding, if that is not `lm_head`.
 ---@field shared boolean? The encoder's and the decoder's `embed_tokens` are both the module `shared`.
 ---@field scalesIfTied boolean? `tie_word_embeddings` also has the head's input divided by the root of `d_model`.
+---@field otherTies boolean? It also ties other weights than those of the tokens.
+---@field computed string? A pattern for entries that the loader computes, and that only some files have.
 ---@field fullEvery integer? Without `layer_types`, every so-manyth layer has full attention, and the others slide.
 ---@field periodKey string? The key that gives that number instead.
 ---@field fullFirst boolean? The full layer is the first of each run, rather than the last.
@@ -16,6 +18,7 @@
 local ALTERNATING, FULL_FIRST = { fullEvery = 2 }, { fullEvery = 4, fullFirst = true }
 local MODERNBERT = { fullEvery = 3, fullFirst = true, periodKey = "global_attn_every_n_layers" }
 local BY_NUMBER, QWEN = { byNumber = true }, { slidesLate = true }
+local ZAMBA = { byNumber = true, otherTies = true }
 local BART = { shared = true }
 local T5 = { shared = true, scalesIfTied = true }
 
@@ -29,9 +32,10 @@ local ROWS = {
   ["blenderbot-small"] = BART,
   cohere2 = { fullEvery = 4, periodKey = "sliding_window_pattern" },
   cwm = FULL_FIRST,
+  deepseek_v4 = { head = "head" },
   diffllama = BY_NUMBER,
   exaone4 = { fullEvery = 4, periodKey = "sliding_window_pattern" },
-  fsmt = { head = "model.decoder.output_projection" },
+  fsmt = { head = "model.decoder.output_projection", otherTies = true },
   gemma2 = ALTERNATING,
   gemma3_text = { fullEvery = 6, periodKey = "sliding_window_pattern" },
   gemma3n_text = BY_NUMBER,
@@ -43,8 +47,9 @@ local ROWS = {
   led = BART,
   llama4_text = { listed = "no_rope_layers", period = 4 },
   longt5 = T5,
+  luke = { otherTies = true },
   m2m_100 = BART,
-  marian = BART,
+  marian = { shared = true, computed = "coder%.embed_positions%.weight$" },
   mbart = BART,
   minimax = BY_NUMBER,
   modernbert = MODERNBERT,
@@ -52,10 +57,12 @@ local ROWS = {
   moonshine = { head = "proj_out" },
   mt5 = T5,
   mvp = BART,
+  neomme = { otherTies = true },
   ["nllb-moe"] = BART,
   olmo3 = { fullEvery = 4 },
   pegasus = BART,
   pegasus_x = BART,
+  pix2struct = { head = "decoder.lm_head", otherTies = true },
   plbart = BART,
   pop2piano = T5,
   qwen2 = QWEN,
@@ -69,14 +76,14 @@ local ROWS = {
   switch_transformers = T5,
   t5 = T5,
   t5gemma = { head = "lm_head.out_proj" },
-  t5gemma2 = { head = "lm_head.out_proj" },
+  t5gemma2 = { head = "lm_head.out_proj", otherTies = true },
   trocr = { head = "output_projection" },
   udop = T5,
   umt5 = T5,
   vaultgemma = ALTERNATING,
   whisper = { head = "proj_out" },
-  zamba = BY_NUMBER,
-  zamba2 = BY_NUMBER,
+  zamba = ZAMBA,
+  zamba2 = ZAMBA,
 }
 
 --- The row of a configuration's architecture, which is empty for most.

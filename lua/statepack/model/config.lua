@@ -4,8 +4,12 @@ local dtypes = require "statepack.model.dtypes"
 local json = require "statepack.json"
 local layers = require "statepack.model.layers"
 local names = require "statepack.model.names"
+local restack = require "statepack.model.restack"
 
 local config = {}
+
+--- Gives the number that each layer of a stack had before, or nil if that is not known or none has moved.
+---@alias statepack.model.Origins fun(stack: statepack.model.Stack, isResized: boolean): integer[]?
 
 local DTYPE_KEYS = { "dtype", "torch_dtype" }
 
@@ -65,6 +69,12 @@ end
 -- Transformers reads `dtype` before the older `torch_dtype`. With neither, it goes by whichever entry comes first.
 local function stateType(settings, changes, before, written, isQuantized)
   local main, stated = config.mainType(written), false
+  -- Of several types, the one that is stated may be the wider on purpose.
+  local declared = main == config.mainType(before)
+    and dtypes.fromTorch(settings.dtype or settings.torch_dtype)
+  for _, entry in ipairs(written) do
+    if entry.dtype == declared and not names.isStaleBuffer(entry) then main = declared end
+  end
   local name = changes.dtype or changes.torch_dtype or not isQuantized and dtypes.toTorch(main)
   if not name then return end
   config.eachSection(settings, function(section, path)
@@ -88,11 +98,11 @@ local function stateVocabulary(settings, changes, before, written)
   end)
 end
 
--- A list such as `layer_types` has an item for each layer. Which layers were kept is known only to the caller.
-local function resizeList(list, key, count, keepsPlaces)
+-- A list such as `layer_types` has an item for each layer. Unless they are all alike, it matters which layers are left.
+local function resizeList(list, key, count)
   local items = {}
   for i = 1, math.max(#list, count) do
-    if (i > #list and keepsPlaces) or (i <= #list and not keepsPlaces and list[i] ~= list[1]) then
+    if i <= #list and list[i] ~= list[1] then
       check.fail(
         "there are %d layers now, and config.json has a %s for each of %d: set it too",
         count,
@@ -100,50 +110,100 @@ local function resizeList(list, key, count, keepsPlaces)
         #list
       )
     end
-    if i <= count then items[i] = list[math.min(i, #list)] end
+    items[i] = i <= count and list[1] or nil
   end
   return items
 end
 
-local function stateStack(settings, changes, stack, oldCount, keepsPlaces)
-  local keys, section, path = layers.countKeys(settings, stack.prefix)
-  local stated = keys[1] and section[keys[1]:sub(#path + 1)]
-  if not stated or (oldCount or stated) == stack.count and stack.last < stack.count then return end
-  local isCounted = (oldCount or stated) >= stated -- Layers past the count are not loaded, as those for drafting.
-  if not isCounted or stack.count == stated and stack.last < stated then return end
+-- The keys that count a stack which had `oldCount` layers. A file may have a few more, for drafting, which are not loaded.
+local function keysOf(settings, stack, oldCount, isOnly)
+  local candidates, section, path = layers.countKeys(settings, stack.prefix)
+  local keys = {}
+  for _, key in ipairs(candidates) do
+    local stated = section[key:sub(#path + 1)]
+    if not oldCount or stated == oldCount or isOnly and stated < oldCount then keys[#keys + 1] = key end
+  end
+  return keys, section, path
+end
+
+-- With the number that each layer had before, all that config.json says or implies of it can follow it.
+local function followOrigins(settings, changes, before, stack, origins)
+  local old = { label = "the model", config = settings, layouts = layers.layouts(before, stack.prefix) }
+  local picks, derived = {}, {}
+  old.count = #old.layouts + 1
+  for i, number in ipairs(origins) do
+    picks[i] = { from = old, number = number }
+  end
+  restack(derived, old, stack.prefix, picks)
+  for key, value in pairs(derived) do
+    if changes[key] == nil then changes[key] = value end
+  end
+end
+
+local function stateCount(changes, keys, section, path, count)
+  local stated = section[keys[1]:sub(#path + 1)]
+  count = changes[keys[1]] or count
+  for _, key in ipairs(keys) do
+    changes[key] = changes[key] or count
+  end
+  for key, list in pairs(count ~= stated and section or {}) do
+    local perLayer = type(list) == "table" and #list == stated and tostring(key):find "layer"
+    if perLayer and changes[path .. key] == nil then changes[path .. key] = resizeList(list, key, count) end
+  end
+end
+
+local function stateStack(job, stack, earlier)
+  local settings, changes, oldCount = job.settings, job.changes, earlier and earlier.count
+  local keys, section, path = keysOf(settings, stack, oldCount, job.isOnly)
+  local isResized = stack.count ~= oldCount or stack.last >= stack.count
+  if not keys[1] then
+    if
+      isResized
+      and oldCount
+      and settings.model_type
+      and layers.isStackName(stack.prefix)
+      and not job.isSteered
+    then
+      local problem =
+        "there are %d layers in %s now, not %d, and no known key of config.json counts them: set it"
+      check.fail(problem, stack.count, check.describe(stack.prefix), oldCount)
+    end
+    return
+  end
   if stack.last >= stack.count then
     check.fail(
       "the layers %s are not numbered from 0 without a gap: rename them",
       check.describe(stack.prefix)
     )
   end
-  local count = changes[keys[1]] or stack.count
-  for _, key in ipairs(keys) do
-    changes[key] = changes[key] or count
-  end
-  -- T5's decoder has as many layers as its encoder, unless a key says otherwise.
-  if
-    settings.is_encoder_decoder
-    and stack.prefix:find "^encoder%.block%."
-    and not settings.num_decoder_layers
-  then
-    changes.num_decoder_layers = changes.num_decoder_layers or stated
-  end
-  for key, list in pairs(section) do
-    local perLayer = type(list) == "table" and #list == stated and tostring(key):find "layer"
-    if perLayer and changes[path .. key] == nil then
-      changes[path .. key] = resizeList(list, key, count, keepsPlaces and count <= stated)
-    end
+  local origins = earlier and earlier.prefix == stack.prefix and job.origins and job.origins(stack, isResized)
+  if origins then
+    followOrigins(settings, changes, job.before, stack, origins)
+  elseif isResized then
+    stateCount(changes, keys, section, path, stack.count)
   end
 end
 
-local function stateLayers(settings, changes, before, written, keepsPlaces)
-  local old, new = layers.stacks(before), layers.stacks(written)
+local function stateLayers(job, written)
+  local old, new = layers.stacks(job.before), layers.stacks(written)
+  job.isOnly = #old <= 1 and #new == 1
+  -- T5's decoder has as many layers as its encoder, unless a key says otherwise.
+  local settings, decoder = job.settings, old["decoder.block."]
+  local isImplied = decoder
+    and old["encoder.block."]
+    and settings.num_layers
+    and not settings.num_decoder_layers
+  if isImplied then
+    job.settings = setmetatable({ num_decoder_layers = decoder.count }, { __index = settings })
+  end
   for _, stack in ipairs(new) do
-    local earlier = old[stack.prefix] or #old == 1 and #new == 1 and old[1]
-    if earlier and earlier.last < earlier.count or #old == 0 and #new == 1 then
-      stateStack(settings, changes, stack, earlier and earlier.count, keepsPlaces)
+    local earlier = old[stack.prefix] or job.isOnly and old[1] or nil
+    if earlier and earlier.last < earlier.count or not earlier and job.isOnly then
+      stateStack(job, stack, earlier)
     end
+  end
+  if isImplied and job.changes.num_layers then
+    job.changes.num_decoder_layers = job.changes.num_decoder_layers or decoder.count
   end
 end
 
@@ -153,11 +213,13 @@ end
 ---@param changes table<string, any>
 ---@param before statepack.model.Entry[] What `settings` described, as far as that is known.
 ---@param written statepack.model.Entry[]
----@param keepsPlaces boolean? Each layer is known to have the number that it had before.
-function config.restate(settings, changes, before, written, keepsPlaces)
+---@param origins statepack.model.Origins?
+function config.restate(settings, changes, before, written, origins)
+  local job = { settings = settings, changes = changes, before = before, origins = origins }
+  job.isSteered = next(changes) ~= nil
   stateType(settings, changes, before, written, stateQuantization(settings, changes, before, written))
   stateVocabulary(settings, changes, before, written)
-  stateLayers(settings, changes, before, written, keepsPlaces)
+  stateLayers(job, written)
 end
 
 return config

@@ -11,6 +11,7 @@ local FLOATING = require("statepack.model.names").set "f64 f32 f16 bf16 f8_e4m3 
 ---@field floating boolean
 ---@field count integer
 ---@field stored string? Of a file's entry, the type that the file has: the same, or blocks such as "Q8_0".
+---@field isComputed boolean? Of a file's entry, that its architecture needs no values for it.
 ---@field sameAs integer? Of a file's entry, the earlier one whose memory it shares.
 
 --- The record of one entry. A key that is a position gives no name.

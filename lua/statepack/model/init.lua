@@ -10,6 +10,7 @@ local model = {
   read = read.model,
   write = write.model,
   eachPart = write.eachPart,
+  checkPlace = write.checkPlace,
   isFolder = folder.isFolder,
   isTokenizerFile = folder.isTokenizerFile,
 }

@@ -1,4 +1,6 @@
 --- A model's stacks of layers, and the keys of config.json that count them.
+local set = require("statepack.model.names").set
+
 local layers = {}
 
 ---@class statepack.model.Stack
@@ -14,7 +16,10 @@ local ENCODER_KEYS = "encoder_layers num_encoder_layers " .. COUNT_KEYS
 -- A word in a stack's prefix, and the object of config.json that describes such a stack. The first that fits holds.
 local SECTIONS = {
   { "visi?[ou]", "vision_config" },
+  { "image_tower", "vision_config" },
   { "audio", "audio_config" },
+  { "decoder%.", "decoder_config" },
+  { "encoder%.", "encoder_config" },
   { "qformer", "qformer_config" },
   { "^[%a_]*%.?decoder%.", "decoder" },
   { "^[%a_]*%.?encoder%.", "encoder" },
@@ -24,7 +29,7 @@ local SECTIONS = {
 }
 
 -- The names of the lists that hold a model's layers, rather than, say, the steps of a projector.
-local STACK_NAMES = "layers layer h block blocks transformer_blocks resblocks"
+local STACK_NAMES = set "layers layer h block blocks transformer_blocks resblocks"
 
 --- "model.layers.3.mlp.up_proj.weight" gives "model.layers.", 3 and "mlp.up_proj.weight".
 ---@param name string
@@ -54,6 +59,31 @@ function layers.stacks(entries)
   return stacks
 end
 
+--- For each layer of a stack, by its number, a text that is equal for layers with the same names and shapes.
+---@param entries statepack.model.Entry[]
+---@param prefix string
+---@return table<integer, string>
+function layers.layouts(entries, prefix)
+  local lines, layouts = {}, {}
+  for _, entry in ipairs(entries) do
+    local own, number, rest = layers.split(entry.name or "")
+    if number and own == prefix then
+      lines[number] = lines[number] or {}
+      table.insert(lines[number], rest .. " " .. table.concat(entry.shape, ","))
+    end
+  end
+  for number, list in pairs(lines) do
+    table.sort(list)
+    layouts[number] = table.concat(list, " ")
+  end
+  return layouts
+end
+
+--- Whether a prefix has the name of a list of layers.
+---@param prefix string
+---@return boolean
+function layers.isStackName(prefix) return STACK_NAMES[prefix:match "([^.]*)%.$" or ""] or false end
+
 --- The keys that count a stack's layers: one, or several that say the same. Each is a path such as
 --- "text_config.num_hidden_layers". Then come the object that holds them and its path, as in "text_config.".
 ---@param config table
@@ -67,13 +97,15 @@ function layers.countKeys(config, prefix)
       break
     end
   end
-  if not (" " .. STACK_NAMES .. " "):find(" " .. (prefix:match "([^.]*)%.$" or "") .. " ", 1, true) then
-    return keys, section, path
-  end
+  if not layers.isStackName(prefix) then return keys, section, path end
 
   local isDecoder = prefix:find "decoder%." ~= nil
   for key in
-    (isDecoder and DECODER_KEYS or prefix:find "encoder%." and ENCODER_KEYS or COUNT_KEYS):gmatch "%S+"
+    (
+      isDecoder and DECODER_KEYS
+      or (prefix:find "encoder%." or prefix:find "audio") and ENCODER_KEYS
+      or COUNT_KEYS
+    ):gmatch "%S+"
   do
     if type(section[key]) == "number" then
       keys[#keys + 1] = path .. key

@@ -72,15 +72,24 @@ function names.embedding(entries) return findMatrix(entries, EMBEDDING_RANKS) en
 ---@return statepack.model.Entry?
 function names.head(entries, embedding) return embedding and findMatrix(entries, HEAD_RANKS, embedding.shape) end
 
---- Whether this is a buffer that older files have, and that Transformers now computes and does not read.
+local STALE = {
+  "rotary_emb%.inv_freq$",
+  "%.masked_bias$",
+  "embeddings%.position_ids$",
+  "%.relative_position_index$",
+  "%.EncDecAttention%.relative_attention_bias%.weight$",
+}
+
+--- Whether this is a buffer that only older files have, since Transformers now computes it or does without.
 ---@param entry statepack.model.Entry
 ---@return boolean
 function names.isStaleBuffer(entry)
   local name = entry.name or ""
-  return name:find "rotary_emb%.inv_freq$" ~= nil
-    or name:find "%.masked_bias$" ~= nil
-    or name:find "embeddings%.position_ids$" ~= nil
-    or name:find "%.bias$" ~= nil and #entry.shape == 4 and entry.shape[1] * entry.shape[2] == 1
+  for _, pattern in ipairs(STALE) do
+    if name:find(pattern) then return true end
+  end
+  local isMask = name:find "%.bias$" ~= nil and #entry.shape == 4 and entry.shape[1] * entry.shape[2] == 1
+  return entry.isComputed or isMask
 end
 
 -- PEFT puts the first before all that it trains. The others are those of LoRA and LyCORIS, in any tool's spelling.

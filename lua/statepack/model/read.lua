@@ -1,4 +1,5 @@
 --- Reads a path into the description of a model. No values are read, and no file stays open.
+local architecture = require "statepack.model.architectures"
 local check = require "statepack.check"
 local entries = require "statepack.model.entries"
 local folder = require "statepack.model.folder"
@@ -45,10 +46,12 @@ end
 local function readWeights(model, path)
   model.weights = internal.findCheckpoint(path)
   local stored, metadata, format, isNested = internal.describeEntries(model.weights)
+  local computed = architecture(model.config).computed
   for index, record in ipairs(stored) do
     if not record.unreadable then
       local entry = entries.new(index, record.name, record.shape, record.dtype)
       entry.stored, entry.sameAs = record.stored, record.sameAs
+      entry.isComputed = computed and entry.name and entry.name:find(computed) ~= nil
       model.entries[#model.entries + 1] = entry
     end
   end
@@ -177,7 +180,7 @@ end
 
 local read = {}
 
---- The path that a model's name stands for. `statepack run` replaces it, to look in the Hugging Face cache.
+--- The path that a model's name stands for. The command replaces it, to look in the Hugging Face cache.
 ---@param name string
 ---@return string
 function read.locate(name) return name end

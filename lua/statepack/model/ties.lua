@@ -10,8 +10,17 @@ local ties = {}
 --- The names of one weight. `stored` is one that the model's file has.
 ---@alias statepack.model.Tie {[integer]: string, stored: string?}
 
-local LANGUAGE_HEADS =
-  { "CausalLM", "LMHead", "Generation", "MaskedLM", "PreTraining", "MTModel", "DoubleHeads" }
+local LANGUAGE_HEADS = {
+  "CausalLM",
+  "LMHead",
+  "Generation",
+  "MaskedLM",
+  "PreTraining",
+  "MTModel",
+  "DoubleHeads",
+  "Text2Text",
+  "EncoderDecoder",
+}
 
 -- Transformers 4 left the key out where it was true, and kept it in a submodel's configuration.
 local function saysTied(settings)
@@ -63,7 +72,8 @@ end
 -- An inner language model, as in "language_model.model.embed_tokens", has its head beside it.
 local function headByClass(settings, embedding)
   if not ties.hasLanguageHead(settings) or embedding:find "embeddings%.word_embeddings%." then return nil end
-  local inner = embedding:match "^(.*%.)model%.embed_tokens%.weight$"
+  local inner = embedding:match "^(.-language_model%.)model%."
+    or embedding:match "^(.*%.)model%.embed_tokens%.weight$"
     or embedding:match "^(.*%.)model%.decoder%.embed_tokens%.weight$"
     or embedding:match "^(.*%.)transformer%.wte%.weight$"
     or embedding:match "^(language_model%.)shared%.weight$"
@@ -75,9 +85,11 @@ end
 local function embeddingNames(settings, entries, embedding)
   local root = embedding:match "^(.*)shared%.weight$"
     or architecture(settings).shared and embedding:match "^(.-)%a%acoder%.embed_tokens%.weight$"
-  if not root then return { embedding } end
+  if not root or not hasBelow(entries, root .. "encoder.") and not embedding:find "shared%." then
+    return { embedding }
+  end
   local tie = { root .. "shared.weight" }
-  for _, stack in ipairs { "encoder.", "decoder." } do
+  for _, stack in ipairs { "encoder.", "decoder.", "text_encoder.", "text_decoder." } do
     if hasBelow(entries, root .. stack) then tie[#tie + 1] = root .. stack .. "embed_tokens.weight" end
   end
   return tie
@@ -174,7 +186,8 @@ Watch.__index = Watch
 -- can be changed only if every tie is known, and if it means nothing else.
 local function canUntie(settings)
   local row = architecture(settings)
-  return not row.scalesIfTied and not (settings.is_encoder_decoder and not (row.shared or row.head))
+  return not (row.scalesIfTied or row.otherTies)
+    and not (settings.is_encoder_decoder and not (row.shared or row.head))
 end
 
 --- Returns a watch, unless the ties of `settings` are sure to hold.

@@ -6,9 +6,9 @@ local destination = require "statepack.model.destination"
 local entries = require "statepack.model.entries"
 local files = require "statepack.files"
 local folder = require "statepack.model.folder"
-local gguf = require "statepack.model.gguf"
 local internal = require("statepack.core").internal
 local json = require "statepack.json"
+local origins = require "statepack.model.origins"
 local progressBar = require "statepack.progress"
 local read = require "statepack.model.read"
 local ties = require "statepack.model.ties"
@@ -28,7 +28,7 @@ local write = {}
 ---@field like (statepack.model.Description|string)? Whose files, and whose parts that nobody writes, are copied.
 ---@field config table<string, any>? Keys to set in config.json, as for `json.override`.
 ---@field files table<string, statepack.model.File|false>? In place of, or beside, those of `like`.
----@field keepsPlaces boolean? Each layer has the number that it has in `like`.
+---@field origins statepack.model.Origins? Where its layers are in `like`, unless `config` says all that follows.
 ---@field [string] any
 
 --- Where a part goes, among the others that are put in place with it.
@@ -137,7 +137,11 @@ local function restate(plan, model, written)
   local before = plan.like or check.attempt(read.template, plan.path)
   local isBeside = model.variant and before.folder == plan.path
   if not isBeside then
-    config.restate(plan.settings, plan.changes, before and before.entries or {}, written, model.keepsPlaces)
+    local known = model.origins
+    if model.container and before and before.weights then
+      known = origins.byValue(model.container, written, before)
+    end
+    config.restate(plan.settings, plan.changes, before and before.entries or {}, written, known)
   end
   dropIdleChanges(plan)
 end
@@ -212,7 +216,6 @@ local function stage(batch, path, model)
         check.fail("%s is for a model's folder: end the path %s with a slash", key, check.describe(path))
       end
     end
-    if type(model.like) == "table" and gguf.isFile(path) then gguf.checkSource(model.like) end
     if not model.container then destination.checkReplaceable(path) end
     writeValues(batch, path, model)
     return
@@ -324,6 +327,17 @@ local function visit(batch, models, path, f)
   end
 end
 
+--- Raises if `out` is one file, and the model has several parts.
+---@param model statepack.model.Description
+---@param out string
+function write.checkPlace(model, out)
+  if model.parts[1] and not folder.isFolder(out) then
+    local problem =
+      "%s has other weights in %s, for which one file has no place: write a folder, or name one file to read"
+    check.fail(problem, check.describe(model.path), check.describe(model.parts[1].name))
+  end
+end
+
 --- Calls `f(parts, place)` for the models themselves, if they have weights, and then for each of their parts, which
 --- they must all have. `f` hands `place` on to `write.model`; a part that it does not write is copied from the first
 --- model. All are put in place together.
@@ -331,16 +345,10 @@ end
 ---@param out string
 ---@param f fun(parts: statepack.model.Description[], place: statepack.model.Place)
 function write.eachPart(models, out, f)
-  local isFolder = folder.isFolder(out)
-  for _, model in ipairs(isFolder and {} or models) do
-    if model.parts[1] then
-      check.fail(
-        "%s has other weights in %s, for which one file has no place: write a folder, or name one file to read",
-        check.describe(model.path),
-        check.describe(model.parts[1].name)
-      )
-    end
+  for _, model in ipairs(models) do
+    write.checkPlace(model, out)
   end
+  local isFolder = folder.isFolder(out)
   inBatch(function(batch) visit(batch, models, isFolder and folder.withSlash(out) or out, f) end)
 end
 

@@ -1,5 +1,5 @@
 --- `statepack merge`: runs a mergekit recipe, one entry at a time.
-local card = require "statepack.cli.recipe.card"
+local card = require "statepack.merge.card"
 local check = require "statepack.check"
 local foldAdapter = require "statepack.adapter.fold"
 local folder = require "statepack.model.folder"
@@ -125,10 +125,8 @@ return function(path, out, seed, options)
   job.tokenizerOwner = recipe.tokenizer and tokenizerOwner(recipe, names, descriptions)
   function job.completeFiles(files)
     if recipe.chatTemplate then tokenizer.setTemplate(recipe.chatTemplate, descriptions, files) end
-    for name in pairs(files) do
-      if name:lower():find "^readme[^/]*%.md$" then files[name] = nil end
-    end
-    files["README.md"] = { text = card(recipe, names) }
+    card.remove(files)
+    files["README.md"] = card.new("`statepack merge`", names, recipe.text)
   end
   if not descriptions[1].weights then
     if recipe.tokenizer or recipe.chatTemplate or recipe.slices[1].sources[1].first then

@@ -1,6 +1,5 @@
 --- Sorts a model's entries into layers by their names.
 local layers = require "statepack.model.layers"
-local listing = require "statepack.listing"
 local names = require "statepack.model.names"
 
 --- Entries by name, with the names in order.
@@ -33,21 +32,12 @@ local function add(group, name, entry)
   return group
 end
 
-local function layoutOf(group)
-  local lines = {}
-  for i, name in ipairs(group) do
-    lines[i] = name .. listing.shape(group.entries[name].shape)
-  end
-  table.sort(lines)
-  return table.concat(lines, " ")
-end
-
 local function findStacks(source)
   local stacks, config = {}, source.model.config
   for _, found in ipairs(layers.stacks(source.entries)) do
     local keys, _, path = layers.countKeys(config or {}, found.prefix)
-    local stack =
-      { prefix = found.prefix, count = found.count, label = source.label, config = config, layouts = {} }
+    local stack = { prefix = found.prefix, count = found.count, label = source.label, config = config }
+    stack.layouts = layers.layouts(source.entries, found.prefix)
     stack.isTower = path:find "^vision" ~= nil or path:find "^audio" ~= nil or path:find "^qformer" ~= nil
     stack.isCounted = keys[1] ~= nil
     if found.last < found.count then
@@ -75,10 +65,5 @@ return function(source)
     end
   end
   if head then add(model.after, head.name, head) end
-  for _, stack in ipairs(model.stacks) do
-    for number = 0, stack.count - 1 do
-      stack.layouts[number] = layoutOf(stack[number])
-    end
-  end
   return model
 end
