@@ -1,6 +1,7 @@
 """Adapters on the table of architectures, and on real models. What PEFT computes with the live adapter is the truth."""
 
 import json
+import os
 
 import peft
 import pytest
@@ -252,11 +253,30 @@ def download(name):
     return snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
 
 
-@pytest.mark.parametrize("kind", [plain, on_the_ends, with_patterns])
 @pytest.mark.parametrize("name", REAL)
-def test_an_adapter_folds_into_a_real_model(tmp_path, name, kind):
+def test_adapters_fold_into_a_real_model(tmp_path, name):
     statepack("convert", download(name), tmp_path / "base", "--dtype", "f32")
-    check_fold(REAL[name], tmp_path / "base", tmp_path, kind, scale=0.01)
+    for kind in (plain, on_the_ends, with_patterns):
+        check_fold(REAL[name], tmp_path / "base", tmp_path, kind, scale=0.01)
+
+
+def test_a_sentence_model_gets_the_modules_that_were_saved_with_its_adapter(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(os.environ["LOADERS"])
+    from sentence_transformers import SentenceTransformer, models
+
+    base, sentences = download("sentence-transformers/all-MiniLM-L6-v2"), ["An adapter.", "Its base."]
+    torch.manual_seed(0)
+    live = SentenceTransformer(
+        modules=[models.Transformer(base), models.Pooling(384, "cls"), models.Dense(384, 8)]
+    )
+    encoder = live[0].auto_model
+    live.save(str(tmp_path / "adapter"))
+    for name in ("model.safetensors", "config.json"):
+        (tmp_path / "adapter" / name).unlink()
+    train(encoder, tmp_path / "adapter", **few(encoder))
+    statepack("lora", base, tmp_path / "adapter", tmp_path / "out")
+    folded = SentenceTransformer(str(tmp_path / "out"))
+    assert_close(*(model.encode(sentences, convert_to_tensor=True) for model in (folded, live)))
 
 
 def test_a_real_extraction_has_the_energy_of_the_exact_decomposition(tmp_path):

@@ -154,6 +154,7 @@ def test_lora_on_gpt2(tmp_path):
     want = adapt(model, tmp_path, r=8, lora_alpha=32, target_modules=["c_attn", "c_proj", "c_fc", "wte"])
     got, base = merge_lora(path, tmp_path), load_file(path)
     assert sum(not torch.equal(got[name], base[name]) for name in base) == 4 * 12 + 1
+    assert torch.equal(got.pop("lm_head.weight"), base["wte.weight"])  # as beside the live adapter
     torch.testing.assert_close(got, {name: want.get(f"transformer.{name}", base[name]) for name in base})
 
 

@@ -111,16 +111,17 @@ end
 -- The modules that PEFT is to hold copies of: those with a weight that is kept whole, and no module inside. The other
 -- whole entries it loads into the base, as it does a saved embedding, which keeps their ties.
 local function modulesToSave(plan)
-  local list, isParent = {}, {}
+  local list, isParent, embedding = {}, {}, names.embedding(plan)
   for _, slot in ipairs(plan) do
-    for after in slot.liveName:gmatch "()%.%f[^.]" do
+    for after in slot.liveName:gmatch "()%." do
       if slot.liveName:find(".", after + 1, true) then isParent[slot.liveName:sub(1, after - 1)] = true end
     end
   end
   for _, slot in ipairs(plan) do
     local module = slot.liveName:match "^(.*)%.weight$"
     local isWhole = slot.isChanged and not (slot.down or slot.parameter or isTiedAsBefore(slot))
-    if module and isWhole and not isParent[module] then list[#list + 1] = module end
+    local mayBeTied = slot == embedding and not (slot.old and slot.old.tie) -- to a head that we do not know of
+    if module and isWhole and not (isParent[module] or mayBeTied) then list[#list + 1] = module end
   end
   return list
 end

@@ -10,6 +10,7 @@ local internal = require("statepack.core").internal
 local json = require "statepack.json"
 local modules = require "statepack.adapter.modules"
 local names = require "statepack.model.names"
+local overlaid = require "statepack.overlaid"
 local peft = require "statepack.adapter.peft"
 local quantized = require "statepack.model.quantized"
 local read = require "statepack.adapter.read"
@@ -17,16 +18,6 @@ local slots = require "statepack.adapter.slots"
 local sp = require("statepack.core").public
 local task = require "statepack.adapter.task"
 local ties = require "statepack.model.ties"
-
-local function overlaid(base, over)
-  local result = {}
-  for _, layer in ipairs { base or {}, over } do
-    for key, value in pairs(layer) do
-      result[key] = value
-    end
-  end
-  return result
-end
 
 -- The ties of the model that the adapter was trained on, which may have had another head than the base's own class.
 local function liveTies(base, adapter)
@@ -198,15 +189,18 @@ local function changeClass(plan, root)
   end
 end
 
-local function describe(base, plan, changes, ownFiles)
-  local kept, layout = {}, {}
+local function describe(base, plan, changes, adapter)
+  local kept, layout, ownFiles = {}, {}, task.files(base.files, adapter.files)
   for _, slot in ipairs(plan) do
     if not slot.omitted then
       kept[#kept + 1], layout[#kept + 1] = slot, { slot.storedAs or slot.name, slot.shape, slot.dtype }
     end
   end
   layout = sp.Layout(layout)
-  local folded = overlaid(base, { entries = entries.of(layout), changes = changes, ownFiles = ownFiles })
+  local folded = overlaid(
+    base,
+    { entries = entries.of(layout), changes = changes, ownFiles = ownFiles, parts = adapter.parts }
+  )
   folded.container = files.derived(
     base.container or base.weights,
     layout,
@@ -218,7 +212,7 @@ local function describe(base, plan, changes, ownFiles)
   end
   local original = base.files["config.json"]
   if original and base.config then
-    local all = overlaid(changes, {})
+    local all = overlaid(changes)
     config.restate(base.config, all, base.entries, folded.entries, true)
     local text = json.override(original.text or select(3, internal.readJson(original.original)), all)
     folded.files["config.json"], folded.config = { text = text }, internal.parseJson(text)
@@ -240,7 +234,7 @@ return function(base, adapter, options)
   if base.kind == "adapter" then check.fail("the base %s is itself an adapter", check.describe(base.path)) end
   quantized.refuse(base, "the base")
   local plan = slots.of(base, liveTies(base, adapter))
-  local find, groups = finder(overlaid(plan, {}), base.config), tiedGroups(plan)
+  local find, groups = finder(overlaid(plan), base.config), tiedGroups(plan)
 
   shareReplacements(groups, placeWhole(plan, adapter, find), find)
   placeTokens(adapter, find)
@@ -254,5 +248,5 @@ return function(base, adapter, options)
     settleTie(group, base, adapter)
   end
   checkSizes(plan, base, adapter)
-  return describe(base, plan, changes, task.files(base.files, adapter.files))
+  return describe(base, plan, changes, adapter)
 end

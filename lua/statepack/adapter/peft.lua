@@ -167,8 +167,9 @@ function peft.parameter(settings, module, depth)
   local found, seen = {}, {}
   for _, target in ipairs(settings.target_parameters or {}) do
     local name = module .. "." .. tostring(target):match "[^.]*$"
-    local isExperts = module:find "experts$" or tostring(target):find "%."
-    if endsWith("." .. name, "." .. tostring(target)) and isExperts and not seen[name] then
+    -- A bare name could also be a parameter of any layer that target_modules has, so it counts only for experts.
+    local isMeant = module:find "experts$" or tostring(target):find "%."
+    if endsWith("." .. name, "." .. tostring(target)) and isMeant and not seen[name] then
       table.insert(found, endsWith(name, ".down_proj") and #found + 1 or 1, name)
       seen[name] = true
     end

@@ -3,8 +3,10 @@ local check = require "statepack.check"
 local core = require "statepack.core"
 local entries = require "statepack.model.entries"
 local folder = require "statepack.model.folder"
+local overlaid = require "statepack.overlaid"
 local peft = require "statepack.adapter.peft"
 local quantized = require "statepack.model.quantized"
+local readModel = require "statepack.model.read"
 
 local internal, sp = core.internal, core.public
 
@@ -34,6 +36,7 @@ local read = {}
 ---@field settings table Its adapter_config.json, or empty.
 ---@field isConfigured boolean
 ---@field files table<string, statepack.model.File> Those that were saved with it.
+---@field parts statepack.model.Description[]? The further modules of a sentence model, which are saved whole.
 ---@field modelConfig table The config.json among them, or empty.
 
 --- The header of each State that `extractLora` has returned.
@@ -250,13 +253,18 @@ local function configure(modules, file, metadata, hasAlpha)
   return configs[1]
 end
 
--- The files in a folder that PEFT saved, by their names in it.
+-- The files in a folder that PEFT saved, by their names in it; and the parts, if it is a sentence model's.
 local function filesBeside(file)
   local parent, name = folder.split(file or "")
-  local files, found =
-    {}, folder.stem(name) == "adapter_model" and folder.list(parent == "" and "./" or parent)
-  for _, inner in ipairs(found and { "", "additional_chat_templates/" } or {}) do
-    for _, other in ipairs((inner == "" and found or folder.list(parent .. inner)).files) do
+  if folder.stem(name) ~= "adapter_model" then return {} end
+  parent = parent == "" and "./" or parent
+  if internal.fileKind(parent .. "modules.json") then
+    local whole = readModel.template(parent)
+    return whole.files, whole.parts
+  end
+  local files = {}
+  for _, inner in ipairs { "", "additional_chat_templates/" } do
+    for _, other in ipairs(folder.list(parent .. inner).files) do
       files[inner .. other] = { original = parent .. inner .. other }
     end
   end
@@ -279,15 +287,21 @@ function read.adapter(given, metadata, hasAlpha)
   local config = configure(adapter.modules, file, metadata or read.headers[state] or {}, hasAlpha)
   checkFactors(adapter.modules)
   adapter.settings, adapter.isConfigured = config and config.settings or {}, config ~= nil
-  adapter.files = filesBeside(file)
+  adapter.files, adapter.parts = filesBeside(file)
   local modelConfig = adapter.files["config.json"]
     and internal.readJson(adapter.files["config.json"].original)
   adapter.modelConfig = type(modelConfig) == "table" and modelConfig or {}
   return adapter
 end
 
-local KOHYA_PARTS = { unet = "unet", transformer = "transformer", te = "text_encoder", te1 = "text_encoder" }
-KOHYA_PARTS.te2, KOHYA_PARTS.te3 = "text_encoder_2", "text_encoder_3"
+local KOHYA_PARTS = {
+  unet = "unet",
+  transformer = "transformer",
+  te = "text_encoder",
+  te1 = "text_encoder",
+  te2 = "text_encoder_2",
+  te3 = "text_encoder_3",
+}
 
 --- Divides a pipeline's adapter among the parts that its names start with.
 ---@param adapter statepack.adapter.Adapter
@@ -309,7 +323,7 @@ function read.byPart(adapter, parts)
         )
       end
       divided[part] = divided[part]
-        or setmetatable({ modules = {}, whole = {}, tokens = {}, files = {} }, { __index = adapter })
+        or overlaid(adapter, { modules = {}, whole = {}, tokens = {}, files = {} })
       table.insert(divided[part][kind], item)
     end
   end

@@ -146,7 +146,10 @@ function task.files(base, own)
     files["chat_template.json"], files["chat_template.jinja"] = false, false
   end
   for name, file in pairs(own) do
-    if folder.isTokenizerFile(name) or PROCESSOR_FILES[name] then files[name] = file end
+    -- Sentence Transformers saves all the modules that follow the adapted one, each in a numbered folder.
+    local isModules = own["modules.json"]
+      and (name:find "^%d+_.*/" or folder.isSettings(name) and name ~= "config.json")
+    if folder.isTokenizerFile(name) or PROCESSOR_FILES[name] or isModules then files[name] = file end
   end
   return files
 end

@@ -19,10 +19,8 @@ end
 
 -- The adapter's folder has the fine-tune's tokenizer, and its config.json if that has the labels of a classifier.
 local function writeFolder(out, adapter, settings, tuned)
-  local like = { kind = "adapter", folder = "", entries = {}, parts = {}, files = {} }
-  for name, file in pairs(task.files({}, tuned.files)) do
-    like.files[name] = file or nil
-  end
+  local like = { kind = "adapter", folder = "", entries = {}, parts = {} }
+  like.files = task.files({}, tuned.files)
   if (task.statedClass(tuned.config) or ""):find "Classification$" then
     like.files["config.json"] = tuned.files["config.json"]
   end

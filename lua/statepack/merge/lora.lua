@@ -6,6 +6,7 @@ local files = require "statepack.files"
 local fold = require "statepack.adapter.fold"
 local model = require "statepack.model"
 local numeric = require "statepack.numeric"
+local overlaid = require "statepack.overlaid"
 local read = require "statepack.adapter.read"
 local sp = require("statepack.core").public
 
@@ -19,7 +20,8 @@ local function inMemory(folded)
   end)
 end
 
--- Without `like`, the weights join the files that are there, so there may be no config.json to change.
+-- Without `like`, the weights join the files that are there, so there may be no config.json to change. A pipeline's
+-- part is like itself, and so is a sentence model whose adapter has brought the other parts.
 local function write(folded, place, options)
   files.using({ folded.container }, function(opened)
     local new = { layout = opened[1].layout, sources = opened }
@@ -30,10 +32,12 @@ local function write(folded, place, options)
       model.isFolder(options.out) and (options.like or files.readJson(options.out .. "/config.json"))
     then
       check.expect(type(options.config or {}) == "table", "a table as config", options.config)
-      new.files, new.config = folded.ownFiles, folded.changes
-      for key, value in pairs(options.config or {}) do
-        new.config[key] = value
-      end
+      new.files, new.config = folded.ownFiles, overlaid(folded.changes, options.config)
+      new.like = type(options.like) == "string"
+          and folded.ownFiles["modules.json"]
+          and folded.folder
+          and folded
+        or nil
     end
     model.write(place, model.withOptions(new, options))
   end)
