@@ -61,6 +61,10 @@ function Container:dtype() end
 ---@return integer
 function Container:nElement() end
 
+--- A hash of the names, types, shapes and bits, which is the same on every platform.
+---@return string
+function Container:digest() end
+
 --- Drops its hold on the tensors. Any other use of it then raises.
 function Container:free() end
 

@@ -27,7 +27,7 @@ end)
 
 describe("every call on tensors and containers", function()
   local WITHOUT = {
-    ["gives no floats"] = [[all allClose any argmax argmax_ argmin argsort band bnot bor bxor eq ge gt histogram isFinite
+    ["gives no floats"] = [[all allClose any argmax argmax_ argmin argsort band bnot bor bxor digest eq ge gt histogram isFinite
       isNan le lt ne shl shr]],
     ["overwrites with values of its own"] = "normal_ uniform_ init set_",
     ["stops or refuses a gradient, as grad_spec.lua shows"] = "detach bitcast",

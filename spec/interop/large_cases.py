@@ -172,6 +172,7 @@ CONTAINERS = [
         ("S:toVector()", "vector(S)"),
         ("S:fromVector(T:toVector()), S:clone():fromVector_(T:toVector())", "T, T"),
         ("Kind.stackLeading({ 2 }, { S, T })", "[torch.stack(pair) for pair in zip(S, T)]"),
+        ("S:digest() == S:clone():digest(), S:digest() == S:map(marked):digest()", "True, False"),
         ("S == S:clone(), S:allClose(S:clone()), S == S:map(marked), S:allClose(S:map(marked))", "True, True, False, False"),
         ("S:clone():uniform_(sp.rng(7))[1]", "uniform(7, S[0])"),
         ("(sp.decode(S:encode())), S:save(file) and (sp.load(file))", "S, S"),

@@ -2,9 +2,11 @@
 #include "bind/container/container.h"
 #include "bind/container/layout.h"
 #include "bind/core/submodules.h"
+#include "state/digest.h"
 #include "tensor/equal.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 int64_t spb_check_boundary(lua_State *L, int index, const SpState *state) {
   bool is_length = lua_type(L, index) == LUA_TNUMBER;
@@ -98,6 +100,16 @@ static int equal(lua_State *L) {
   return 1;
 }
 
+static int digest(lua_State *L) {
+  spb_check_max_arguments(L, 1);
+  uint64_t hash = 0;
+  spb_check_ok(L, sp_digest(spb_runtime(L), spb_check_container(L, 1), &hash));
+  char text[17];
+  snprintf(text, sizeof text, "%016" PRIx64, hash);
+  lua_pushstring(L, text);
+  return 1;
+}
+
 static int to_string(lua_State *L) { return spb_print_box(L, spb_check_container_type(L, 1)); }
 
 static int layout(lua_State *L) { return spb_push_state(L, SPB_LAYOUT, spb_check_container(L, 1)); }
@@ -171,6 +183,7 @@ void spb_open_container(lua_State *L) {
       {"__pairs", entries},
       {"__eq", equal},
       {"__tostring", to_string},
+      {"digest", digest},
       {"layout", layout},
       {"shapes", shapes},
       {"dtype", dtype},

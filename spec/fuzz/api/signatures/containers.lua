@@ -3,7 +3,7 @@ local list = require "spec.fuzz.api.signatures.list"
 list.declare("sp", { ["boolean"] = "setAutoCollect" })
 
 list.declare("State TensorPack", {
-  [""] = "layout shapes dtype nElement entries clone norm toVector free __close __len __pairs __tostring __unm",
+  [""] = "layout shapes digest dtype nElement entries clone norm toVector free __close __len __pairs __tostring __unm",
   ["key"] = "get __index",
   ["key Tensor"] = "__newindex",
   ["container"] = "append",
