@@ -144,6 +144,7 @@ def corners():
         for late in 0, 1:
             inputs = [steps, (n, 21, 6), (n, 21, 7), (n, 42), lengths, state]
             yield 14, "GRU", inputs, options | {"linear_before_reset": late}
+    yield 14, "LSTM", [(40, 1, 6), (1, 28, 6), (1, 28, 7)], {"hidden_size": 7}
     yield 14, "GRU", [steps, (1, 21, 6), (1, 21, 7)], {"hidden_size": 7, "activations": ["Sigmoid", "Relu"]}
     for padding in (
         {"auto_pad": "SAME_UPPER"},
@@ -247,3 +248,30 @@ def test_pytorchs_exports_with_a_batch_that_varies(name, exporter, tmp_path):
     if name == "transformer":
         steps = steps_of(path, tmp_path / "0")
         assert {"attention", "gelu"} <= steps and not steps & {"softmax", "erf", "tanh", "mean", "sqrt"}
+
+
+GRADIENT = """
+local model, given, inputs = sp.onnx.load(arg[1]), sp.load(arg[2]), {}
+for i, input in ipairs(model.inputs) do inputs[i] = given:get(input.name) end
+sp.grad(function(w, ...) return model.forward(w, ...):sin():sum() end)(model.weights, table.unpack(inputs)):save(arg[3])
+"""
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_gradients_are_pytorchs(name, tmp_path):
+    torch.manual_seed(0)
+    net, paths = NETS[name]().eval(), [tmp_path / file for file in ("net.onnx", "in", "out")]
+    for parameter in net.parameters():  # The exporter would store equal ones once.
+        parameter.data += torch.randn_like(parameter) / 10
+    names, batch = export(net, paths[0], "torchscript 20"), net.example(3)
+    save_file({name: x.numpy() for name, x in zip(names, batch)}, paths[1])
+    run_lua(GRADIENT, *paths)
+    outputs = net(*batch)
+    (outputs[0] if isinstance(outputs, tuple) else outputs).sin().sum().backward()
+    ours = load_file(paths[2])
+    kept = {name: parameter.grad for name, parameter in net.named_parameters() if name in ours}
+    assert len(kept) >= 4  # The others are folded or transposed.
+    for name, expected in kept.items():
+        np.testing.assert_allclose(
+            ours[name], expected, rtol=1e-3, atol=1e-4 * max(expected.abs().max(), 1), err_msg=name
+        )

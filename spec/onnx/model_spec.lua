@@ -113,6 +113,25 @@ describe("an ONNX model", function()
     refuses('forward: Reshape node "y": ', model.forward, weights, x, { 4, 4 })
   end)
 
+  it("takes numbers, and is traced again only for those that decide something", function()
+    local model = load {
+      inputs = { X[1], { "gain", "f32", { 1 } }, { "axis", "i64" } },
+      { "Mul", "x gain", "scaled" },
+      { "CumSum", "scaled axis", "y" },
+      outputs = "y",
+    }
+    local x, traces = sp.ones { 3, 4 }, {}
+    local compiled = sp.compile(function(...)
+      traces[#traces + 1] = true
+      return model.forward(...)
+    end)
+    expect.same((x * 0.3):cumsum(2), compiled(model.weights, x, 0.3, -1))
+    local before = #traces
+    expect.same((x * 0.7):cumsum(2), compiled(model.weights, x, 0.7, -1))
+    assert.equal(before, #traces)
+    expect.same((x * 0.7):cumsum(1), compiled(model.weights, x, 0.7, -2))
+  end)
+
   it("keeps a weight a weight where it decides a branch together with an input", function()
     local model = load {
       inputs = X,

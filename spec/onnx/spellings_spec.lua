@@ -84,6 +84,22 @@ describe("an exporter's spelling", function()
       expect.same(attention(1, sp.where(seen, 0.0, NUMBERS.low)), run(hiding, x, keys, v, seen))
     end)
 
+    it("does so through casts, and where PyTorch guards against NaN", function()
+      local model = sp.onnx.decode(onnx.model {
+        inputs = { { "x", "f32" }, { "keys", "f32" }, { "v", "f32" } },
+        { "Constant", sp.vector { 0 }, "zero" },
+        { "MatMul", "x keys", "d" },
+        { "Cast", "d", "wide", to = 1 },
+        { "Softmax", "wide", "p" },
+        { "IsNaN", "p", "blind" },
+        { "Where", "blind zero p", "safe" },
+        { "Cast", "safe", "narrow", to = 1 },
+        { "MatMul", "narrow v", "y" },
+        outputs = "y",
+      })
+      expect.same(attention(1), model.forward(model.weights, x, keys, v))
+    end)
+
     it("keeps a scale that is a weight a weight", function()
       local model = sp.onnx.decode(onnx.model {
         inputs = { { "x", "f32" }, { "keys", "f32" }, { "v", "f32" } },

@@ -9,13 +9,12 @@
 ---     }
 ---
 --- In a list of names, "_" leaves one out. A tensor in place of a node's inputs is a Constant's value.
+--- A number is an integer attribute, and `{ float = 0.5 }` a floating one.
 local sp = require "statepack"
 
 local onnx = {}
 
 local TYPES = { f32 = 1, u8 = 2, i32 = 6, i64 = 7, bool = 9, f16 = 10, f64 = 11, u32 = 12 }
-local FLOATS =
-  { alpha = true, beta = true, epsilon = true, min = true, max = true, scale = true, high = true }
 
 local function varint(value)
   local bytes, rest = {}, value < 0 and -value - 1 or value
@@ -67,8 +66,8 @@ local graphOf
 
 local function attributeOf(name, value)
   local kind, body
-  if type(value) == "number" and FLOATS[name] then
-    kind, body = 1, "\21" .. sp.tensor(value):toBytes()
+  if type(value) == "table" and value.float then
+    kind, body = 1, "\21" .. sp.tensor(value.float):toBytes()
   elseif type(value) == "number" then
     kind, body = 2, field(3, value)
   elseif type(value) == "string" then
@@ -150,7 +149,7 @@ function onnx.policy()
     { "Gemm", "flat head", "logits", transB = 1 },
     { "LogSoftmax", "logits", "odds" },
     { "Multinomial", "odds", "choice", dtype = 7 },
-    { "RandomNormalLike", "logits", "noise", scale = 0.1 },
+    { "RandomNormalLike", "logits", "noise", scale = { float = 0.1 } },
     { "Add", "logits noise", "push" },
     outputs = "choice push next",
   }

@@ -5,11 +5,9 @@
 
 #define NAME_ROW(id, name, ...) [SP_OP_##id] = #name,
 
-static const char *const names[SP_OP_OUTPUT + 1] = {[SP_OP_POW] = "pow",
-                                                    [SP_OP_CUBE] = "pow",
-                                                    [SP_OP_WHERE] = "where",
-                                                    [SP_OP_CONVERT] = "to",
-                                                    SP_OPERATIONS(NAME_ROW)};
+static const char *const names[SP_OP_OUTPUT + 1] = {
+    [SP_OP_POW] = "pow",     [SP_OP_CUBE] = "pow",   [SP_OP_GELU_TANH] = "gelu",
+    [SP_OP_WHERE] = "where", [SP_OP_CONVERT] = "to", SP_OPERATIONS(NAME_ROW)};
 
 static void explain_program(SpText *text, const SpGraphStep *step) {
   const SpIrInstruction *ir = step->attributes;

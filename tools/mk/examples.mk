@@ -6,7 +6,7 @@ demo: $(MODULE)
 
 # Runs the examples, each of which raises an error unless it has done its work.
 
-EXAMPLES := examples/soup.lua examples/ema.lua examples/cartpole.lua examples/ppo.lua examples/fit_merge.lua
+EXAMPLES := examples/soup.lua examples/ema.lua examples/cartpole.lua examples/crowd.lua examples/ppo.lua examples/fit_merge.lua
 EXAMPLE_JOBS := $(addprefix .run/,$(EXAMPLES))
 
 .PHONY: examples $(EXAMPLE_JOBS)

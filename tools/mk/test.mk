@@ -86,8 +86,16 @@ FUZZ_TARGETS := $(filter-out support,$(basename $(notdir $(wildcard spec/fuzz/*.
 FUZZ_RUNS := $(FUZZ_TARGETS:%=fuzz-%)
 FUZZ_CC := $(if $(findstring ccache,$(CC)),ccache) clang
 
-.PHONY: fuzz .fuzzers .fuzz-programs $(FUZZ_RUNS)
-fuzz: $(FUZZ_RUNS)
+.PHONY: fuzz .fuzzers .fuzz-programs fuzz-graphs $(FUZZ_RUNS)
+fuzz: fuzz-graphs $(FUZZ_RUNS)
+
+# Running an ONNX graph is Lua's work, so this one is a script, from SEED on.
+fuzz-graphs: .sanitizer-preload
+	+$(SANITIZED_MAKE) fuzz-graphs-plain
+
+.PHONY: fuzz-graphs-plain
+fuzz-graphs-plain: $(MODULE)
+	$(WITH_MODULE) $(LUA) spec/fuzz/graphs.lua $(SECONDS) $(SEED)
 
 $(FUZZ_RUNS): fuzz-%: .fuzzers
 	$(FUZZ)/$* -max_total_time=$(SECONDS) -max_len=5000 -timeout=20 -malloc_limit_mb=64 -dict=$(FUZZ)/corpus/words \

@@ -13,7 +13,8 @@ local function activation(f)
   end
 end
 
-local function hardsigmoid(x) return sp.where(x:ge(3), 1, (x + 3):relu() / 6) end
+-- Unlike `clamp`, `relu` passes no gradient at its kink.
+local function hardsigmoid(x) return (1 - (0.5 - x * (1 / 6)):relu()):relu() end
 
 activations.hardsigmoid = activation(hardsigmoid)
 activations.hardswish = activation(function(x) return x * hardsigmoid(x) end)

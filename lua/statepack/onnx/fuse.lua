@@ -23,24 +23,21 @@ local function steady(name)
   return function(value, found, after) return not value.varies and bind(found, name, value, after) end
 end
 
-local function numberOf(value, weights)
-  local tensor = value.literal or value.entry and weights:get(value.entry)
-  return tensor and tensor:nDimension() == 0 and tensor:isFloat() and tensor:item(), tensor
-end
+local function numberOf(value) return value.isNumber and value.stored:isFloat() and value.stored:item() end
 
---- A constant of rank 0 from `low` to `high`.
+--- A number from `low` to `high`.
 local function between(name, low, high)
   return function(value, found, after)
-    local number = numberOf(value, found.weights)
+    local number = numberOf(value)
     return number and number >= low and number <= high and bind(found, name, number, after)
   end
 end
 
 --- This constant, to as many digits as people write and its type holds.
 local function constant(wanted)
-  return function(value, found, after)
-    local number, tensor = numberOf(value, found.weights)
-    local isHalf = number and (tensor:dtype() == "f16" or tensor:dtype() == "bf16")
+  return function(value, _, after)
+    local number = value.isNumber and value.stored:nDimension() == 0 and numberOf(value)
+    local isHalf = number and value.stored:dtype():find "f16"
     return number and math.abs(number / wanted - 1) < (isHalf and 4e-3 or 2e-5) and after()
   end
 end
@@ -79,7 +76,7 @@ local function mean(pattern)
     local node = value.node
     if not (node and node.operator == "ReduceMean" and node.attributes.keepdims) then return false end
     local given = node.inputs[2]
-    local tensor = given and (given.literal or given.entry and found.weights:get(given.entry))
+    local tensor = given and given.stored
     local axes = tensor and tensor:dtype() == "i64" and tensor:nElement() == 1 and tensor:toList()
       or not given and node.attributes.axes
     local isOne = axes and #axes == 1
@@ -105,7 +102,7 @@ local function root(value, found, after)
   local first = found.root
   if not first then return steady "root"(value, found, after) end
   local function radicand(v) return v.node and v.node.operator == "Sqrt" and v.node.inputs[1] end
-  local function same(f) return f(value, found.weights) and f(value, found.weights) == f(first, found.weights) end
+  local function same(f) return f(value) and f(value) == f(first) end
   return (value == first or same(radicand) or same(numberOf)) and after()
 end
 
@@ -120,10 +117,19 @@ local masked = either(
   scaled
 )
 
+--- A model in half precision casts around its softmax, as `nn.attention` does inside. Others have the casts too.
+local function maybeCast(pattern)
+  local cast = op("Cast", pattern)
+  return either(pattern, function(value, found, after)
+    local to = value.node and value.node.attributes.to
+    return to and to:find "f" and cast(value, found, after)
+  end)
+end
+
+local normalized = op("Softmax", maybeCast(masked))
+
 local function softmax(value, found, after)
-  local node = value.node
-  if not (node and node.operator == "Softmax") then return false end
-  return bind(found, "odds", value, function() return masked(node.inputs[1], found, after) end)
+  return bind(found, "odds", value, function() return normalized(value, found, after) end)
 end
 
 -- Where a query may see no key, PyTorch puts zeros in place of NaN, as `nn.attention` does.
@@ -136,7 +142,7 @@ local SPELLINGS = {
   { layers.Silu, mul(x, op("Sigmoid", x)) },
   { layers.LayerNorm, overRootMeanSquare(op("Sub", x, mean(x))) },
   { layers.RmsNorm, overRootMeanSquare(x) },
-  { layers.Attention, op("MatMul", weighted, any "v") },
+  { layers.Attention, op("MatMul", maybeCast(maybeCast(weighted)), any "v") },
 }
 
 local LAST_OPERATORS = { Mul = true, Div = true, MatMul = true }
@@ -145,13 +151,12 @@ local function succeed() return true end
 
 --- Rewrites the node if a spelling ends in it.
 ---@param node statepack.OnnxNode
----@param weights statepack.State
-return function(node, weights)
+return function(node)
   if not (LAST_OPERATORS[node.operator] and node.outputs[1]) then return end
   for _, spelling in ipairs(SPELLINGS) do
-    local row, found = spelling[1], { weights = weights }
+    local row, found = spelling[1], {}
     if spelling[2](node.outputs[1], found, succeed) then
-      node.operator, node.row, node.inputs, node.attributes, found.weights = "", row, {}, found, nil
+      node.operator, node.row, node.inputs, node.attributes = "", row, {}, found
       for i, operand in ipairs(row.operands) do
         node.inputs[i] = found[operand.name] or false
       end

@@ -8,7 +8,7 @@ local types = require "statepack.onnx.types"
 
 local describe, escape, sp = check.describe, core.internal.escape, core.public
 
-local MIN_OPSET, MAX_OPERANDS, NONE = 9, 4096, {}
+local MIN_OPSET, MAX_OPERANDS, MAX_NAME_BYTES, NONE = 9, 4096, 100000000, {}
 
 --- By their numbers in onnx.proto.
 local KINDS = { "float", "int", "string", "tensor", "graph", "floats", "ints", "strings" }
@@ -18,6 +18,9 @@ local KINDS = { "float", "int", "string", "tensor", "graph", "floats", "ints", "
 ---@field node statepack.OnnxNode?
 ---@field entry string? the name of a weight
 ---@field literal statepack.Tensor?
+---@field stored statepack.Tensor? the file's value for either, while the graph is planned
+---@field isInNode boolean? whether that is a Constant's
+---@field isNumber boolean? whether it is one number
 ---@field owner statepack.OnnxGraph?
 ---@field varies boolean? whether it depends on an input's values
 
@@ -136,19 +139,26 @@ local function sorted(nodes)
   return order
 end
 
---- A Constant is an entry if `sp.load` takes it for one. Otherwise its value is in the message.
+--- The name that `sp.load` gives to what a graph holds. A long prefix may be repeated many times, so all are counted.
+local function prefixed(model, prefix, name)
+  model.nameBytes = model.nameBytes + #prefix + #name
+  if model.nameBytes > MAX_NAME_BYTES then
+    check.fail("the names are past the limit of %d bytes", MAX_NAME_BYTES)
+  end
+  return prefix .. name
+end
+
+--- A Constant's value is an entry of this name, or a literal. `plan.lua` finds out which.
 local function constantOf(model, node, message, entry)
   local attribute = (message.attributes or NONE)[1]
   if not attribute or #message.attributes > 1 then check.fail("%s: expected one attribute", node.label) end
-  local kind = KINDS[attribute.kind]
-  local value = attribute[kind]
-  if kind == "int" or kind == "ints" then
-    return { literal = sp.tensor(value or (kind == "int" and 0 or {}), "i64") }
+  local kind = KINDS[attribute.kind] or ""
+  local value, constant = attribute[kind], { entry = entry, isInNode = true }
+  if kind == "tensor" then
+    constant.literal = value and value.value
+  elseif kind:find "^int" or kind:find "^float" then
+    constant.literal = sp.tensor(value or kind:find "s$" and {} or 0, kind:find "^int" and "i64" or "f32")
   end
-  if kind == "float" or kind == "floats" and not value then
-    return { literal = sp.tensor(value or (kind == "float" and 0 or {})) }
-  end
-  local constant = { entry = entry, literal = kind == "tensor" and value and value.value or nil }
   table.insert(model.constants, constant)
   return constant
 end
@@ -190,7 +200,10 @@ local function declare(model, graph, message, scope, prefix)
   end
   for _, tensor in ipairs(message.initializers or NONE) do
     checkType(model, tensor.type)
-    table.insert(model.constants, define(tensor.name or "", { entry = prefix .. (tensor.name or "") }))
+    table.insert(
+      model.constants,
+      define(tensor.name or "", { entry = prefixed(model, prefix, tensor.name or "") })
+    )
   end
   for _, tensor in ipairs(message.sparse or NONE) do
     lack(model, "sparse tensors")
@@ -206,7 +219,8 @@ local function declare(model, graph, message, scope, prefix)
     local node = newNode(model, nodeMessage)
     for j, name in ipairs(nodeMessage.outputs or NONE) do
       local isConstant = node.operator == "Constant"
-      local value = isConstant and constantOf(model, node, nodeMessage, prefix .. name) or { node = node }
+      local value = isConstant and constantOf(model, node, nodeMessage, prefixed(model, prefix, name))
+        or { node = node }
       node.outputs[j] = define(name, value)
     end
     graph.nodes[i] = node
@@ -234,7 +248,7 @@ local function build(model, message, outer, prefix)
     end
     for _, attribute in ipairs(nodeMessage.attributes or NONE) do
       if attribute.graph or KINDS[attribute.kind] == "graph" then
-        local inner = prefix .. node.name .. "." .. (attribute.name or "") .. "."
+        local inner = prefixed(model, prefix, node.name .. "." .. (attribute.name or "") .. ".")
         attribute.graph = build(model, attribute.graph or NONE, scope, inner)
         table.insert(node.branches, attribute.graph)
         if node.row and (#attribute.graph.inputs > 0 or #attribute.graph.outputs ~= #node.outputs) then
@@ -284,7 +298,7 @@ end
 ---@field opset integer
 ---@field operators table<string, integer> how many nodes each has
 ---@field missing string[] what statepack cannot run, in order
----@field constants statepack.OnnxValue[] the values that are entries, or may be
+---@field constants statepack.OnnxValue[] the entries and literals
 ---@field rng statepack.OnnxValue stands for the generator
 ---@field draws boolean?
 
@@ -292,7 +306,8 @@ end
 ---@param message table from `internal.readOnnx`
 ---@return statepack.OnnxFile
 return function(message)
-  local model = { opset = 0, operators = {}, missing = {}, constants = {}, rng = { varies = true } }
+  local model =
+    { opset = 0, nameBytes = 0, operators = {}, missing = {}, constants = {}, rng = { varies = true } }
   for _, opset in ipairs(message.opsets or NONE) do
     if (opset.domain or "") == "" or opset.domain == "ai.onnx" then model.opset = opset.version or 0 end
   end

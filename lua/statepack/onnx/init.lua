@@ -29,9 +29,11 @@ local function inputOf(port, given, position)
     check.fail("input %d %s: expected %s, got %s", position, check.describe(port.name), expected, got)
   end
   local kind = check.typeOf(given)
+  local isLone = kind ~= "table" and port.shape and #port.shape == 1
   if kind == "number" or kind == "boolean" or kind == "table" then
-    local isLone = kind ~= "table" and port.shape and #port.shape == 1
     given = known.add(internal.untraced(sp.tensor, isLone and { given } or given, port.dtype))
+  elseif internal.isNumber(given) then
+    given = sp.zeros(isLone and { 1 } or {}, port.dtype):fill_(given)
   elseif kind ~= "Tensor" then
     refuse("a Tensor, a number or a list", check.describe(given))
   end
@@ -73,10 +75,7 @@ local function valuesOf(file, shapes, weights, ...)
 end
 
 local function forwardOf(file, fileWeights)
-  local shapes = {}
-  for i, value in ipairs(plan(file, fileWeights)) do
-    shapes[i] = { value = value, shape = fileWeights:get(value.entry):shape() }
-  end
+  local shapes = plan(file, fileWeights)
   return function(weights, ...)
     local values, taken = valuesOf(file, shapes, weights, ...), {}
     for value, tensor in pairs(values) do

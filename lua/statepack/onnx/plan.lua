@@ -1,19 +1,18 @@
 --- The passes that a graph goes through once, when it is loaded.
 local check = require "statepack.check"
 local fuse = require "statepack.onnx.fuse"
-local known = require "statepack.onnx.known"
 local schema = require "statepack.onnx.schema"
 
 --- Sets `varies` on each value that depends on more of the inputs than their shapes, and fuses on the way.
-local function passForward(graph, weights)
+local function passForward(graph)
   for _, node in ipairs(graph.nodes) do
-    fuse(node, weights)
+    fuse(node)
     local varies = false
     for i, input in ipairs(node.inputs) do
       varies = varies or input and input.varies and schema.mark(node.row, i) ~= "layout"
     end
     for _, branch in ipairs(node.branches) do
-      passForward(branch, weights)
+      passForward(branch)
     end
     for i, output in ipairs(node.outputs) do
       output.varies = varies
@@ -29,25 +28,20 @@ end
 local NO_WEIGHTS, INTEGER_WEIGHTS, ALL_WEIGHTS = 0, 1, 2
 
 --- Notes that a value is read, and which of the weights that it comes from are to be fixed.
-local function demand(needs, weights, value, level)
+local function demand(needs, value, level)
   needs[value] = math.max(needs[value] or NO_WEIGHTS, level)
-  local weight = value.entry and not value.literal and level > NO_WEIGHTS and weights:get(value.entry)
-  if weight and (level == ALL_WEIGHTS or not weight:isFloat()) then
-    value.literal = known.add(weight:clone())
-  end
+  if level == NO_WEIGHTS or value.literal or not value.entry then return end
+  if level == ALL_WEIGHTS or not value.stored:isFloat() then value.literal = value.stored:clone() end
 end
 
-local function levelOf(weights, input, mark, inherited)
+local function levelOf(input, mark, inherited)
   if mark == "layout" then return NO_WEIGHTS end
   if mark == "list" or mark == "fixed" then return input.varies and INTEGER_WEIGHTS or ALL_WEIGHTS end
-  if mark == "setting" and input.entry and weights:get(input.entry):nDimension() == 0 then
-    return ALL_WEIGHTS
-  end
-  return inherited
+  return mark == "setting" and input.isNumber and ALL_WEIGHTS or inherited
 end
 
 --- Drops the nodes that no output needs, notes each value's last reader, and fixes the weights that must be known.
-local function passBackward(graph, weights, needs)
+local function passBackward(graph, needs)
   local kept = {}
   for n = #graph.nodes, 1, -1 do
     local node, level = graph.nodes[n], nil
@@ -58,14 +52,14 @@ local function passBackward(graph, weights, needs)
       kept[#kept + 1], node.last = node, {}
       for _, branch in ipairs(node.branches) do
         for i, output in ipairs(branch.outputs) do
-          demand(needs, weights, output, needs[node.outputs[i]] or NO_WEIGHTS)
+          demand(needs, output, needs[node.outputs[i]] or NO_WEIGHTS)
         end
-        passBackward(branch, weights, needs)
+        passBackward(branch, needs)
       end
       for i, input in ipairs(node.inputs) do
         if input then
           if not needs[input] and #node.branches == 0 then table.insert(node.last, input) end
-          demand(needs, weights, input, levelOf(weights, input, schema.mark(node.row, i), level))
+          demand(needs, input, levelOf(input, schema.mark(node.row, i), level))
         end
       end
     end
@@ -76,28 +70,35 @@ local function passBackward(graph, weights, needs)
   end
 end
 
---- Readies a file's graph to run, and returns the values that each run takes from its weights.
+--- A Constant is an entry if `sp.load` takes it for one, and otherwise its message had its value.
+local function findStored(constant, weights)
+  if constant.entry and weights:has(constant.entry) then constant.literal = nil end
+  local stored = constant.literal or weights:has(constant.entry) and weights:get(constant.entry)
+  if not stored then check.fail("the constant %s has no value", check.describe(constant.entry)) end
+  -- An initializer of shape {1} is as likely to be trained as any, but in a Constant that is how some write a number.
+  constant.stored, constant.isNumber =
+    stored, stored:nDimension() == 0 or constant.isInNode and stored:isSize { 1 }
+end
+
+--- Readies a file's graph to run. Returns the values that each run takes from its weights, with their shapes.
 ---@param file statepack.OnnxFile
 ---@param weights statepack.State what `sp.load` gives for the file
----@return statepack.OnnxValue[]
+---@return {value: statepack.OnnxValue, shape: integer[]}[]
 return function(file, weights)
   for _, constant in ipairs(file.constants) do
-    if weights:has(constant.entry) then
-      constant.literal = nil
-    elseif constant.literal then
-      constant.entry = nil
-    else
-      check.fail("the constant %s has no value", check.describe(constant.entry))
-    end
+    findStored(constant, weights)
   end
   local needs, used = {}, {}
-  passForward(file.graph, weights)
+  passForward(file.graph)
   for _, output in ipairs(file.graph.outputs) do
-    demand(needs, weights, output, NO_WEIGHTS)
+    demand(needs, output, NO_WEIGHTS)
   end
-  passBackward(file.graph, weights, needs)
+  passBackward(file.graph, needs)
   for _, constant in ipairs(file.constants) do
-    if needs[constant] and not constant.literal then used[#used + 1] = constant end
+    if needs[constant] and not constant.literal then
+      used[#used + 1] = { value = constant, shape = constant.stored:shape() }
+    end
+    constant.stored = nil -- The caller may let go of these weights.
   end
   return used
 end

@@ -8,7 +8,7 @@
 ---
 ---     :list      the list of its values, since they decide a shape or a branch
 ---     :layout    its `shape` and `dtype`, since its values are not needed
----     :setting   a tensor all the same, but a weight of rank 0 there is fixed when the file is loaded
+---     :setting   a tensor all the same, but a weight that is one number there is fixed when the file is loaded
 ---     :fixed     likewise, with all the weights that it follows from
 ---     :rng       the caller's generator, which is no input of the node
 local check = require "statepack.check"

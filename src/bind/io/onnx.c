@@ -1,5 +1,5 @@
-/* What lua/statepack/onnx/ needs of C: the graph of an ONNX file as plain tables. The weights are not among
- * them; sp.load gives those. */
+/* What lua/statepack/onnx/ needs of C: the graph of an ONNX file as plain tables, and two questions about
+ * tensors. The weights are not in the tables; sp.load gives those. */
 #include "format/onnx/onnx.h"
 #include "bind/core/handle.h"
 #include "bind/core/submodules.h"
@@ -200,11 +200,18 @@ static int storage_id(lua_State *L) {
   return 1;
 }
 
+/* (value) -> whether it is a number, or the stand-in for one in a compiled function. */
+static int is_number(lua_State *L) {
+  lua_pushboolean(L, spb_is_operand_number(L, 1));
+  return 1;
+}
+
 void spb_open_onnx(lua_State *L) {
   static const SpbFunction functions[] = {
       {"readOnnx", read_model},
       {"decodeOnnx", decode_model},
       {"storageId", storage_id},
+      {"isNumber", is_number},
       {NULL, NULL},
   };
   spb_add_functions(L, SPB_PRIVATE, functions);

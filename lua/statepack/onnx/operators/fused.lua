@@ -1,6 +1,7 @@
 --- The rows that `fuse.lua` puts in place of exporters' spellings. No file can name them.
 local known = require "statepack.onnx.known"
 local nn = require "statepack.nn"
+local numeric = require "statepack.numeric"
 local schema = require "statepack.onnx.schema"
 local sp = require("statepack.core").public
 
@@ -51,7 +52,7 @@ local function asSpelt(a, q, k, v, factor, divisor, bias, seen, hidden)
   if bias then scores = scores + bias end
   if seen then scores = sp.where(seen, scores, a.fill) end
   if hidden then scores = sp.where(hidden, a.fill, scores) end
-  local odds = softmax.row.run(softmax.attributes, scores)
+  local odds = numeric.as(softmax.row.run(softmax.attributes, scores), v:dtype())
   return (a.zero and sp.where(odds:isNan(), 0, odds) or odds):matmul(v)
 end
 
@@ -79,7 +80,7 @@ op.Attention = row(
     end
     local function biasOf(where) return sp.where(where, seen and 0.0 or a.fill, seen and a.fill or 0.0) end
     local options = { scale = scale, mask = bias or mask and known.apply(biasOf, mask) }
-    return nn.attention(q, k:transpose(-1, -2), v, options)
+    return numeric.as(nn.attention(q, k:transpose(-1, -2), v, options), v:dtype())
   end
 )
 

@@ -10,6 +10,10 @@ local unpack = table.unpack or unpack
 local op = {}
 
 local MAX_STEPS = 100000
+
+-- A product with so few rows reads a weight quicker by columns, and so many steps repay the copy.
+local ROWS_TO_TRANSPOSE, STEPS_TO_TRANSPOSE = 2, 12
+
 local ACTIVATIONS = { Sigmoid = "sigmoid", Tanh = "tanh", Relu = "relu" }
 
 local function acceptActivations(names)
@@ -77,7 +81,11 @@ local function recur(a, gates, cell, x, w, r, b, lengths, initial)
     for j, state in ipairs(initial) do
       states[j] = operands.widened(state:select(1, direction))
     end
-    local step = cell(direction, r:select(1, direction), biases and biases:select(1, 2))
+    local weight = r:select(1, direction)
+    if #x >= STEPS_TO_TRANSPOSE and x:size(2) <= ROWS_TO_TRANSPOSE then
+      weight = weight:transpose():clone():transpose()
+    end
+    local step = cell(direction, weight, biases and biases:select(1, 2))
     local shares = nn.linear(wide, w:select(1, direction), biases and biases:select(1, 1))
     local outputs = scan(step, shares, states, lengths, direction == 2 or a.direction == "reverse")
     results[1][direction] = stacked(outputs, a.layout and 2 or 1)
