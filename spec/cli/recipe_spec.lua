@@ -242,6 +242,8 @@ describeWithRocks("statepack merge #once", function()
       refuses(recipe, "tokenizer_source")
       refuses(recipe .. "tokenizer_source: other", 'the token "z"')
       refuses(recipe .. "tokenizer: {tokens: {q: {source: lines}}}", '"lines" has no embedding for "q"')
+      support.write(folder .. "/lines/config.json", '{"vocab_size": 1}')
+      refuses(recipe .. "tokenizer_source: union", "vocab_size of 1")
     end
   )
 

@@ -1,6 +1,7 @@
 --- Gives the entries of several models the names that the first model has for them. Files of one architecture differ
 --- in a prefix, in how they spell a norm's parameters, and in which names of a tied weight they store.
 local check = require "statepack.check"
+local entries = require "statepack.model.entries"
 local names = require "statepack.model.names"
 local ties = require "statepack.model.ties"
 
@@ -8,6 +9,7 @@ local ties = require "statepack.model.ties"
 ---@class statepack.merge.Entry: statepack.model.Entry
 ---@field key string|integer
 ---@field implied boolean?
+---@field read (fun(): any)? Gives its values, if they are not as they are stored.
 
 local match = {}
 
@@ -15,8 +17,9 @@ local match = {}
 local SPELLINGS = { gamma = "weight", beta = "bias", weight = "gamma", bias = "beta" }
 
 local function spelt(name, known)
+  if known[name] or not name:find("orm.", 1, true) then return name end
   local norm, word = name:match "^(.*[Nn]orm%.)(%a+)$"
-  local other = not known[name] and SPELLINGS[word] and norm .. SPELLINGS[word]
+  local other = SPELLINGS[word] and norm .. SPELLINGS[word]
   return known[other] and other or name
 end
 
@@ -35,9 +38,9 @@ local function beforeCommonEnding(a, b)
   if shared then return a:sub(2, #a - shared), b:sub(2, #b - shared) end
 end
 
-local function countKnown(entries, known, from, to)
+local function countKnown(list, known, from, to)
   local count = 0
-  for _, entry in ipairs(entries) do
+  for _, entry in ipairs(list) do
     if known[spelt(withPrefix(entry.name, from, to), known)] then count = count + 1 end
   end
   return count
@@ -64,8 +67,9 @@ local function findPrefix(ours, theirs)
 end
 
 local function add(source, entry, name, implied)
-  local copy = { name = name, key = entry.key or entry.name or entry.index, implied = implied }
-  source.entries[#source.entries + 1] = setmetatable(copy, { __index = entry })
+  local copy = entries.new(entry.index, name, entry.shape, entry.dtype) --[[@as statepack.merge.Entry]]
+  copy.key, copy.implied = entry.key or entry.name or entry.index, implied
+  source.entries[#source.entries + 1] = copy
   if name then source.byName[name] = copy end
 end
 

@@ -1,6 +1,7 @@
 --- Gives the embeddings and heads of several models the rows of one vocabulary, matched by token.
 local check = require "statepack.check"
 local entries = require "statepack.model.entries"
+local names = require "statepack.model.names"
 local numeric = require "statepack.numeric"
 local sp = require("statepack.core").public
 
@@ -34,7 +35,9 @@ local function tokenDim(model, entry)
     or module:find "embed_out$"
   if #shape == 2 and shape[1] == tokens and shape[2] == width then
     local isOther = module:find "pos" or module:find "wpe$" or module:find "type"
-    local isNamed = entry.key == model.embedding.key or isHead or module:find "embed_tokens$"
+    local isNamed = entry.key == model.embedding.key
+      or names.head({ entry }, model.embedding)
+      or module:find "embed_tokens$"
     return (isNamed or not isOther and tokens ~= width) and 1 or nil
   end
   local isBias = entry.name:find "bias$" and entry.count == tokens and shape[#shape] == tokens

@@ -92,6 +92,22 @@ local function restateIds(changes, reference, owner, target)
   end)
 end
 
+-- The writer restates the vocab_size that counts the embedding's rows. Any other would be left wrong.
+local function checkResizable(reference)
+  local stated, fits = nil, false
+  config.eachSection(reference.model.config or {}, function(section)
+    stated, fits = section.vocab_size or stated, fits or section.vocab_size == reference.embedding.shape[1]
+  end)
+  if stated and not fits then
+    check.fail(
+      "%s has %d embeddings but a vocab_size of %s, so they cannot be resized",
+      reference.label,
+      reference.embedding.shape[1],
+      check.describe(stated)
+    )
+  end
+end
+
 local function takeFiles(files, owner)
   local function isTaken(name) return model.isTokenizerFile(name) or name == "generation_config.json" end
   for name in pairs(files) do
@@ -128,7 +144,9 @@ function tokenizer.apply(recipe, models, owner, files, changes)
   end
 
   local standIns, size = findStandIns(target, models, models[recipe.base or false], chosen, spare)
-  retoken.align(models, target, size, standIns, -size % wanted.multiple)
+  local padding = -size % wanted.multiple
+  if size + padding ~= reference.embedding.shape[1] then checkResizable(reference) end
+  retoken.align(models, target, size, standIns, padding)
   if owner ~= reference.model then
     takeFiles(files, owner)
     restateIds(changes, reference, owner, target)
