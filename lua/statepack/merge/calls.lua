@@ -150,7 +150,7 @@ local function trimWholeModels(list)
     end
     local threshold = thinning.threshold(eachPair, group.total, group[1].input.density)
     for _, pair in ipairs(group) do
-      pair.input.threshold = threshold
+      pair.input.threshold = threshold + 0.0 -- In a compiled function it is a handle, which each step frees.
     end
   end
 end

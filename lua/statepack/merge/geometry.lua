@@ -9,6 +9,8 @@ local task = require "statepack.merge.task"
 
 local unpack = table.unpack or unpack
 
+local ALL_BUT_ONE = 1 - 1e-12
+
 local difference = sp.kernel(changes.of)
 local product = sp.kernel(function(x, y) return numeric.as(x, numeric.wideType(x)) * y end)
 
@@ -93,7 +95,7 @@ geometry.slerp = rule(function(gram, models, settings)
     local total = models[1].weight + models[2].weight
     t = math.abs(total) < 1e-6 and 0.5 or models[2].weight / total
   end
-  if cos ~= cos or math.abs(cos) > (settings.parallel or 1 - 1e-12) then return { 1 - t, t } end
+  if cos ~= cos or math.abs(cos) > (settings.parallel or ALL_BUT_ONE) then return { 1 - t, t } end
   local angle = math.acos(cos)
   return { math.sin((1 - t) * angle) / math.sin(angle), math.sin(t * angle) / math.sin(angle) }
 end)

@@ -161,8 +161,8 @@ function match.align(sources, options)
     end
   end
   for _, source in ipairs(named) do
-    local possible = #source.entries < #all and possibleTies(source, named, all, options)
-    for _, entry in ipairs(possible and all or {}) do
+    local possible = #source.entries < #all and possibleTies(source, named, all, options) or {}
+    for _, entry in ipairs(all) do
       local name = entry.name
       local stored = not source.byName[name] and storedMember(source, source.ties[name] or possible[name])
       if stored then add(source, stored, name, true) end

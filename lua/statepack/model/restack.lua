@@ -117,7 +117,7 @@ end
 local function areAlike(a, b)
   for key, value in pairs(a) do
     local isIdle = key == "no_rope_layers" or WINDOWS[value] and WINDOWS[b[key]]
-    if not isIdle and json.encode(value) ~= json.encode(b[key]) then return false end
+    if not isIdle and json.encode { value } ~= json.encode { b[key] } then return false end
   end
   return true
 end

@@ -132,7 +132,7 @@ function retoken.align(models, target, size, standIns, padding)
     for _, entry in ipairs(model.entries) do
       local dim = tokenDim(model, entry)
       if dim then
-        local original = entries.new(entry.index, entry.name, entry.shape, entry.dtype)
+        local original = entries.new(entry.index, entry.name, entry.shape, entry.dtype) --[[@as statepack.merge.Entry]]
         stored[entry.name] = stored[entry.name] or {}
         original.key, stored[entry.name][model] = entry.key, original
         changes[#changes + 1] = (padding > 0 or not isSame) and { model, entry, dim, order, needsMore } or nil

@@ -150,6 +150,7 @@ function vocabulary.store(words, files)
   for id = 0, words.size - 1 do
     local token = words.tokens[id]
     if words.added[token or false] then
+      ---@type table<string, any>, table<string, any>
       local record, listed = { content = token }, { content = token, id = id }
       for _, flag in ipairs(FLAGS) do
         record[flag], listed[flag] = words.added[token][flag] == true, words.added[token][flag] == true
@@ -158,9 +159,7 @@ function vocabulary.store(words, files)
     end
   end
   if files["tokenizer.json"] then vocabulary.override(files, "tokenizer.json", { added_tokens = list }) end
-  if files["added_tokens.json"] then
-    files["added_tokens.json"] = { text = json.encode(byToken, 2) .. "\n" }
-  end
+  if files["added_tokens.json"] then files["added_tokens.json"] = { text = json.encode(byToken) .. "\n" } end
   vocabulary.override(files, "tokenizer_config.json", { added_tokens_decoder = byId })
 end
 

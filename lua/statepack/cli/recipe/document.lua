@@ -58,12 +58,13 @@ local function checkSize(text, path)
   end
 end
 
+---@return string
 local function readText(path)
-  local file, problem = io.stdin, nil
+  local file = io.stdin
   if path ~= "-" then
-    file, problem = io.open(path, "rb")
+    local opened, problem = io.open(path, "rb")
+    file = opened or check.fail("cannot open %s", problem)
   end
-  if not file then return check.fail("cannot open %s", problem) end
   local text, trouble = file:read(MAX_BYTES + 1)
   if path ~= "-" then file:close() end
   if trouble then check.fail("cannot read %s: %s", path, trouble) end

@@ -16,7 +16,7 @@ local names = require "statepack.model.names"
 ---@field stacks {[integer]: statepack.recipe.Stack, [string]: statepack.recipe.Stack}
 ---@field before statepack.recipe.Group What comes before the layers: the embeddings.
 ---@field after statepack.recipe.Group All else, with any head last.
----@field embedding statepack.merge.Entry?
+---@field embedding statepack.model.Entry?
 
 local function comesBeforeLayers(name)
   local embeds = name:find "emb"
@@ -58,7 +58,7 @@ return function(source)
   for _, entry in ipairs(source.entries) do
     local prefix, number, rest = layers.split(entry.name)
     local stack = model.stacks[prefix or false]
-    if stack and number < stack.count then
+    if stack and number and number < stack.count then
       stack[number] = add(stack[number], rest, entry)
     elseif entry ~= head then
       add(comesBeforeLayers(entry.name) and model.before or model.after, entry.name, entry)
