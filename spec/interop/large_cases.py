@@ -203,6 +203,7 @@ STATES = [
         ("sp.merge.taskArithmetic(one(t), { one(a), one(h) }, { scale = 0.4 })", "merges.task_arithmetic(t, [a, h], 0.4)"),
         ("sp.merge.ties(one(t), { one(a), one(p) })", "merges.ties([t], [[a], [p]], 0.2)"),
         ("sp.merge.dare(one(t), { one(a) }, { density = 0.25 })", "t + (a - t) * 4 * (uniform(0, t) < 0.25)"),
+        ("sp.merge.lora(one(t), sp.merge.extractLora(one(t), one(t + a:narrow(2, 1, 5):matmul(w:narrow(1, 1, 5))), { rank = 5 }))", "t + a[:, :5] @ w[:5]"),
         ("sp.merge.lora(one(t), sp.State { ['fc.lora_A.weight'] = w, ['fc.lora_B.weight'] = a:narrow(2, 1, 37) })", "t + a[:, :37] @ w"),
     ], 1e-5),
 ]  # fmt: skip

@@ -213,7 +213,7 @@ local function describe(base, plan, changes, adapter)
   local original = base.files["config.json"]
   if original and base.config then
     local all = overlaid(changes)
-    config.restate(base.config, all, base.entries, folded.entries, true)
+    config.restate(base.config, all, base.entries, folded.entries)
     local text = json.override(original.text or select(3, internal.readJson(original.original)), all)
     folded.files["config.json"], folded.config = { text = text }, internal.parseJson(text)
   end
