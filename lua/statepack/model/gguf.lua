@@ -110,9 +110,11 @@ end
 function gguf.adapt(new, dtype, settings)
   local source, cast = new.sources[1], new.produce
   local header, old, named = source.metadata, entries.of(source.layout), entries.of(new.layout)
-  if not new.keepsPlaces or #old < #internal.describeEntries(new.like.weights) then
-    restateLayers(header, source.keys, named)
+  local isCopy = #old == #internal.describeEntries(new.like.weights)
+  for i, entry in ipairs(old) do
+    isCopy = isCopy and entry.name == named[i].name
   end
+  if not isCopy then restateLayers(header, source.keys, named) end
   new.metadataTypes = {}
   for _, setting in ipairs(settings) do
     set(header, new.metadataTypes, setting[1], setting[2])

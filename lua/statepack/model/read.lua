@@ -16,6 +16,7 @@ local names = require "statepack.model.names"
 ---@field kind statepack.model.Kind "parts" is a folder with no weights of its own, such as a Diffusers pipeline. A
 --- "checkpoint" holds more than a flat table of tensors, as one from training does.
 ---@field weights string? The file or the index.
+---@field container any In place of `weights`, of a model that is in memory.
 ---@field entries statepack.model.Entry[] Those that can be read.
 ---@field metadata table
 ---@field folder string? Nil for a lone file, or a folder without a configuration, whose neighbours could be anything.

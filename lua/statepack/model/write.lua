@@ -9,6 +9,7 @@ local folder = require "statepack.model.folder"
 local internal = require("statepack.core").internal
 local json = require "statepack.json"
 local origins = require "statepack.model.origins"
+local overlaid = require "statepack.overlaid"
 local progressBar = require "statepack.progress"
 local read = require "statepack.model.read"
 local ties = require "statepack.model.ties"
@@ -53,16 +54,6 @@ local function sortedKeys(map)
   end
   table.sort(keys)
   return keys
-end
-
-local function overlaid(base, over)
-  local result = {}
-  for _, layer in ipairs { base or {}, over } do
-    for key, value in pairs(layer) do
-      result[key] = value
-    end
-  end
-  return result
 end
 
 --- A model's folder while it is being written.
