@@ -3,6 +3,7 @@
 local sp = require "statepack"
 
 local nn, rng = sp.nn, sp.rng(tonumber(arg[1] or 1))
+sp.setThreads(1) -- The work is too small to share.
 
 local TOTAL, WORLDS, STEPS, EPISODE = 300000, 4, 1024, 200
 local BATCH, EPOCHS, DISCOUNT, LAMBDA, CLIP, HIDDEN = 256, 2, 0.9, 0.95, 0.2, 64
@@ -50,17 +51,21 @@ end
 
 local function logDensity(w, deviation) return -0.5 * deviation ^ 2 - w:get "logStd" end
 
--- Playing. A step notes what was seen and done, and the rest is worked out for all steps at once.
+-- Playing. A turn is a few steps, which note what was seen and done. The rest is worked out for all steps at once.
 
+local TURN = 8
 local worlds, clock = newWorld(WORLDS), 0
-local log = sp.State.zeros { seen = { STEPS, WORLDS, 3 }, torque = { STEPS, WORLDS } }
+local seenLog, torqueLog = sp.zeros { STEPS / TURN, TURN, WORLDS, 3 }, sp.zeros { STEPS / TURN, TURN, WORLDS }
 
-local act = sp.compile(function(noise, t)
-  local seen = observe(worlds)
-  local torque = run(weights, "actor", seen) + noise:take(1, t) * weights:get("logStd"):exp()
-  log:get("seen"):put_(1, t, seen)
-  log:get("torque"):put_(1, t, torque)
-  advance(worlds, torque)
+local act = sp.compile(function(noise, turn)
+  local deviations, seen, torque = noise:take(1, turn) * weights:get("logStd"):exp(), {}, {}
+  for t = 1, TURN do
+    seen[t] = observe(worlds)
+    torque[t] = run(weights, "actor", seen[t]) + deviations[t]
+    advance(worlds, torque[t])
+  end
+  seenLog:put_(1, turn, sp.stack(seen))
+  torqueLog:put_(1, turn, sp.stack(torque))
 end)
 
 local judge = sp.compile(
@@ -79,16 +84,16 @@ local function advantages(rewards, values, isLast)
 end
 
 local function play()
-  local noise, isLast = rng:normal { STEPS, WORLDS }, { [STEPS] = true }
-  for t = 1, STEPS do
+  local noise, isLast = rng:normal(torqueLog), { [STEPS] = true }
+  for turn = 1, STEPS / TURN do
     if clock % EPISODE == 0 then
       restart(worlds)
-      isLast[t - 1] = true
+      isLast[(turn - 1) * TURN] = true
     end
-    act(noise, t)
-    clock = clock + 1
+    act(noise, turn)
+    clock = clock + TURN
   end
-  local seen, torque = log:get("seen"):flatten(1, 2), log:get("torque"):flatten()
+  local seen, torque = seenLog:flatten(1, 3), torqueLog:flatten()
   local rewards, values = judge(seen, torque)
   local advantage = advantages(rewards, values, isLast)
   return sp.State {
