@@ -21,7 +21,7 @@ a:sin(), a:cos(), a:tanh(), a:erf(), a:sigmoid(), a:atan2(p) | a.sin(), a.cos(),
 a:silu(), a:softplus(), a:gelu(), b:gelu { tanh = true } | F.silu(a), F.softplus(a), F.gelu(a), F.gelu(b, approximate="tanh")
 a ^ 2, a ^ 3, a ^ 4, a ^ 1, a ^ 0, p ^ -1, p ^ -2, p ^ 0.5, p ^ 1.7 | a**2, a**3, a**4, a**1, a**0, p**-1, p**-2, p**0.5, p**1.7
 p:pow(a), 2 ^ a, a:abs() ^ (p + 1) | p**a, 2**a, a.abs() ** (p + 1)
-a:to "f64" * b, a * at, a:clone(), a:alias() | a * b, a * at, a, a
+a:to "f64" * b, a * at, a:clone(), a:alias(), a:toDevice "cpu", a:resizeAs(a:transpose()) | a * b, a * at, a, a, a, a
 a:sum(), a:sum(1), t:sum { 1, 3 }, a:sum(2, { keepDim = true }) * b, s:sum() | a.sum(), a.sum(0), t.sum((0, 2)), a.sum(1, True) * b, s
 a:mean(), t:mean(2), a - a:mean(), (a - b:mean()) / p:sum() | a.mean(), t.mean(1), a - a.mean(), (a - b.mean()) / p.sum()
 p:prod(1), a:prod(2), c:prod() | p.prod(0), a.prod(1), c.prod()
@@ -53,7 +53,7 @@ a:matmul(v), v:matmul(m), v:matmul(v), t:matmul(v), v:matmul(t:transpose(2, 3)) 
 t:matmul(m), a:matmul(t:transpose(2, 3)), x:matmul(t:unsqueeze(2):transpose(3, 4)) | t @ m, a @ t.mT, x @ t[:, None].mT
 sp.einsum(t, b, "n r c, q c -> q n"), sp.einsum(m, "i i ->"), sp.einsum(m, v, v, "i j, i, j ->") | torch.einsum("nrc,qc->qn", t, b), m.trace(), v @ m @ v
 a:clone():add_(v):mul_(b):sub_(c):div_(p):lerp_(a, p) | (((a + v) * b - c) / p).lerp(a, p)
-(a * 1):copy_(v), (a * 1):fill_(b:sum()), (m * 1):matmul_(m, m) | v.expand(R, C), b.sum().expand(R, C), m @ m
+(v * 1):set_(2, s:sum()), (a * 1):copy_(v), (a * 1):fill_(b:sum()), (m * 1):matmul_(m, m) | torch.cat([v[:1], s[None], v[2:]]), v.expand(R, C), b.sum().expand(R, C), m @ m
 (function(y) local z = y:sin() y[2] = v y:select(2, 1):mul_(y:select(2, 2)) return z + y * y end)(a * b) | (a * b).sin() + (lambda y: torch.cat([y[:, :1] * y[:, 1:2], y[:, 1:]], 1))(torch.cat([(a * b)[:1], v[None], (a * b)[2:]])) ** 2
 (function(y) return y:add_(y:transpose()):mul_(y) end)(m:exp()) | (m.exp() + m.exp().T) ** 2
 sp.kernel(function(y, z, k) return sp.where(y:gt(z), y * k, z:exp()) / (1 + k * k) end)(a, v, 0.5) | torch.where(a > v, a * 0.5, v.exp()) / 1.25
@@ -67,6 +67,8 @@ S:clone():map_(function(y) return y * y end):zipWith_(T, function(y, z) return y
 S:clone():add_(T):scale_(2):sub_(S):lerp_(T, 0.25), S:to("f64"):copy_(T) | *((y + 2 * z).lerp(z, 0.25) for y, z in zip(S, T)), *T
 S:norm(), S:dot(T), S:clone():clipNorm_(0.5) | vector(S).norm(), vector(S) @ vector(T), *(y * 0.5 / (vector(S).norm() + 1e-6) for y in S)
 S:toVector(), T:fromVector(S:toVector():exp()), T:clone():fromVector_(S:toVector()) | vector(S), *(y.exp() for y in S), *S
+sp.merge.mean({ S, T }, { weights = { 1, 3 } }), sp.merge.taskArithmetic(S, { T, T }, { scale = 0.25 }) | *(y.lerp(z, 0.75) for y, z in zip(S, T)), *(y.lerp(z, 0.5) for y, z in zip(S, T))
+sp.merge.mean { S, S:clone() }, sp.merge.taskArithmetic(S, { S:map(function(y) return y:relu() end) }) | *S, *(y.relu() for y in S)
 sp.State.stackLeading({ 2 }, { S, T }), S:select(1, 2) | *(torch.stack(pair) for pair in zip(S, T)), a[1], v[1]
 nn.linear(a, m, v), nn.linear(t, b), nn.linear(v, m, v) | F.linear(a, m, v), F.linear(t, b), F.linear(v, m, v)
 nn.linear(t, part(2, 3, C), t:select(2, 1):narrow(2, 1, 3)), nn.linear(t:select(2, 1), part(2, 3, C)) | t @ part(2, 3, C).mT + t[:, :1, :3], (t[:, :1] @ part(2, 3, C).mT)[:, 0]

@@ -101,6 +101,13 @@ describe("sp.grad", function()
     assert.is_true(g == y and g:min() == 0 and g:max() == 2)
   end)
 
+  it("reaches every model of a merge, also where they agree", function()
+    local model = sp.State { w = sp.ones { 2 } }
+    local mean = sp.grad(function(a, b) return sp.merge.mean({ b, a }):toVector():sum() end)
+    local tuned = sp.grad(function(a, base) return sp.merge.taskArithmetic(base, { a }):toVector():sum() end)
+    assert.is_true(mean(model, model) == model * 0.5 and tuned(model, model) == model)
+  end)
+
   it("follows an upvalue that has been assigned", function()
     local scale = 2
     local gradient = sp.grad(function(x) return x:sum() * scale end)

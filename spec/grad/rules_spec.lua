@@ -29,10 +29,10 @@ describe("every call on tensors and containers", function()
   local WITHOUT = {
     ["gives no floats"] = [[all allClose any argmax argmax_ argmin argsort band bnot bor bxor digest eq ge gt histogram isFinite
       isNan le lt ne shl shr]],
-    ["overwrites with values of its own"] = "normal_ uniform_ init set_",
+    ["overwrites with values of its own"] = "normal_ uniform_ init",
     ["stops or refuses a gradient, as grad_spec.lua shows"] = "detach bitcast",
-    ["cannot be traced"] = [[encode isContiguous isSetTo item maskedSelect resizeAs resizeAs_ resize_ save setStorage_
-      storage storageOffset stride strides summary svd toBytes toDevice toList toTable digest]],
+    ["cannot be traced"] = [[encode isContiguous isSetTo item maskedSelect resizeAs_ resize_ save setStorage_
+      storage storageOffset stride strides summary svd toBytes toList toTable digest]],
     ["only asks, or regroups tensors"] = [[append cast clearFlag_ device drop dtype entries filter flatMap free get has head
       isFloat isSize layout nDimension nElement names parseShape push rename set setFlag_ setTo_ shape shapes size sizeDesc
       snoc squeeze_ tail toTensorPack unsnoc unsqueeze_ update]],

@@ -147,6 +147,17 @@ LAYERS = cases([
      "F.scaled_dot_product_attention(a[:, :17], t[:, :17], p[:, :5], is_causal=True)"),
 ], 5e-5)  # fmt: skip
 
+TRAINING = cases([
+    ("(sp.grad(function(y) return (nn.linear(y, w):tanh() * v:narrow(1, 1, 37)):sum() + y:max(1):sum() end)(a))",
+     "torch.func.grad(lambda y: (F.linear(y, w).tanh() * v[:37]).sum() + y.amax(0).sum())(a)"),
+    ("nn.crossEntropy(t, at:select(2, 1), { labelSmoothing = 0.1 })", "F.cross_entropy(t, at[:, 0] - 1, label_smoothing=0.1).item()"),
+    ("nn.mseLoss(t, h), nn.huberLoss(a, t)", "F.mse_loss(t, h.float()).item(), F.huber_loss(a, t).item()"),
+    ("nn.bceWithLogits(t, m, { reduction = 'none' })", "F.binary_cross_entropy_with_logits(t, m.float(), reduction='none')"),
+    ("nn.batchNorm(t, nil, nil, v, { training = true })", "F.batch_norm(t, None, None, v, training=True)"),
+    ("nn.dropout(t, 0.25, sp.rng(7))", "t / 0.75 * (uniform(7, t) >= 0.25)"),
+    ("nn.init({ weight = { R, C } }, sp.rng(7))", "(2 * uniform(7, t) - 1) / C**0.5"),
+], 1e-5)  # fmt: skip
+
 RANDOM = [
     *cases([
         ("sp.rng(7):uniform(t), copy(t):uniform_(sp.rng(7))", "[uniform(7, t)] * 2"),
@@ -159,6 +170,7 @@ RANDOM = [
 
 # These run on States and on packs, which `Kind` makes.
 CONTAINERS = [
+    Case("S:to('f32'):clipNorm_(700)", "[s.float() * (700 / vector(S).double().norm()) for s in S]", 1e-6),
     *cases([
         ("S:clone(), S:toDevice 'cpu', S:to 'f16'", "S, S, [s.half() for s in S]"),
         ("S:add(T), S + T, S:clone():add_(T)", "[[s + t for s, t in zip(S, T)]] * 3"),
@@ -208,7 +220,7 @@ STATES = [
     ], 1e-5),
 ]  # fmt: skip
 
-TENSOR_CASES = ELEMENTWISE + REDUCTIONS + ORDER + MOVES + PATTERNS + LAYERS + RANDOM
+TENSOR_CASES = ELEMENTWISE + REDUCTIONS + ORDER + MOVES + PATTERNS + LAYERS + TRAINING + RANDOM
 
 # The public calls that neither compute nor move more than one value, as their owners and their names.
 NOT_COMPUTING = {
@@ -218,7 +230,7 @@ NOT_COMPUTING = {
     "sp.State": "empty fromTensorPack",
     "sp.TensorPack": "cons empty pair singleton",
     "sp.optim.CenteredState": "new unflatten",
-    "Tensor": """__close __le __len __lt __tostring alias chunk clearFlag_ device dtype expand free isContiguous
+    "Tensor": """__close __le __len __lt __tostring alias chunk clearFlag_ detach device dtype expand free isContiguous
         isFloat isSetTo isSize nDimension nElement narrow parseShape permute select setFlag_ setStorage_ setTo_
         shape size sizeDesc split squeeze squeeze_ storage storageOffset stride strides transpose unfold unsqueeze
         unsqueeze_ view""",

@@ -1,6 +1,7 @@
 --- Weighted sums of the models themselves.
 local fold = require "statepack.merge.fold"
 local parameters = require "statepack.merge.parameters"
+local pass = require "statepack.grad.pass"
 local sp = require("statepack.core").public
 
 local unpack = table.unpack or unpack
@@ -12,6 +13,14 @@ local weightedSum = fold({
   start = function(first, weight) return { first * weight, first:eq(first) } end,
   add = function(sums, first, x, weight) return { sums[1] + x * weight, sums[2]:band(x:eq(first)) } end,
   finish = function(sums, first, _, total) return sp.where(sums[2], first * total, sums[1]) end,
+})
+
+-- Under sp.grad, that choice would give the first model all of such a value's gradient.
+local plainSum = fold({
+  sums = 1,
+  start = function(first, weight) return { first * weight } end,
+  add = function(sums, _, x, weight) return { sums[1] + x * weight } end,
+  finish = function(sums) return sums[1] end,
 })
 
 local average = {}
@@ -45,7 +54,8 @@ end
 function average.sum(models, total, dtype)
   local first = models[1].read()
   local function operands(model) return model.weight end
-  local merged = weightedSum(first, { unpack(models, 2) }, dtype, operands, models[1].weight, total)
+  local sum = pass.open and plainSum or weightedSum
+  local merged = sum(first, { unpack(models, 2) }, dtype, operands, models[1].weight, total)
   first:free()
   return merged
 end

@@ -10,11 +10,12 @@ local changes = {}
 function changes.of(base, x)
   local wide = numeric.wideType(base)
   base, x = numeric.as(base, wide), numeric.as(x, wide)
-  return sp.where(x:eq(base), 0, x - base)
+  -- Only equal infinities are chosen apart, since no gradient passes a choice of 0.
+  return sp.where(sp.where(x:eq(base), x:abs(), 0):eq(math.huge), 0, x - base)
 end
 
 --- `base + shift`, but that adding a zero keeps the sign of -0.
-function changes.addTo(base, shift) return sp.where(shift:eq(0), base, base + shift) end
+function changes.addTo(base, shift) return base - (0 - shift) end
 
 --- For what is to be ranked: NaN counts as the largest value, so that it shows in the result.
 function changes.rankable(sizes) return sp.where(sizes:isNan(), math.huge, sizes) end

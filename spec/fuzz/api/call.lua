@@ -95,7 +95,8 @@ local function contentsOf(args)
   return table.concat(parts)
 end
 
-local WRITERS = "into step load free __close __newindex toList random uniform normal bernoulli categorical"
+local WRITERS =
+  "into step load free __close __newindex toList random uniform normal bernoulli categorical dropout init"
 
 local function mayWrite(name) return name:find("_$") or (" " .. WRITERS .. " "):find(" " .. name .. " ") end
 

@@ -6,6 +6,7 @@ local call = require("spec.fuzz.api.call")
 local compiled = require "spec.fuzz.api.compiled"
 local compiledState = require "spec.fuzz.api.compiled_state"
 local finds = require("spec.fuzz.api.finds")
+local gradients = require "spec.fuzz.api.gradients"
 local mischief = require("spec.fuzz.api.mischief")
 local pool = require("spec.fuzz.api.pool")
 local recorded = require("spec.fuzz.api.recorded")
@@ -48,6 +49,7 @@ local function playRound(seed)
     traced(seed * SCRIPTS_IN_ROUND + script)
     compiled(seed * SCRIPTS_IN_ROUND + script)
     compiledState(seed * SCRIPTS_IN_ROUND + script)
+    if script % 4 == 0 then gradients(seed * SCRIPTS_IN_ROUND + script) end
   end
   leaked = liveBytes() - before - leaked
   if leaked ~= 0 then finds.add("a leak from recording", leaked .. " bytes") end

@@ -1,4 +1,8 @@
 local list = require "spec.fuzz.api.signatures.list"
+local make = require "spec.fuzz.api.arguments"
+
+function make.classes() return math.random(3) == 1 and make.rows() or { make.index(), make.index() } end
+function make.lossReduction() return ({ "mean", "sum", "none" })[math.random(3)] end
 
 list.declare("sp.optim", {
   ["{lr=fraction,momentum=fraction,nesterov=boolean,weightDecay=fraction}"] = "sgd",
@@ -10,9 +14,9 @@ list.declare("State TensorPack", { ["number"] = "clipNorm_" })
 list.declare("Tensor", { [""] = "detach" })
 
 list.declare("sp.nn", {
-  ["rows rows {reduction=reduction}"] = "mseLoss bceWithLogits",
-  ["rows operand {reduction=reduction,delta=number}"] = "huberLoss",
-  ["rows indices {reduction=reduction,labelSmoothing=fraction,ignore=index}"] = "crossEntropy",
+  ["rows rows {reduction=lossReduction}"] = "mseLoss bceWithLogits",
+  ["rows operand {reduction=lossReduction,delta=number}"] = "huberLoss",
+  ["rows classes {reduction=lossReduction,labelSmoothing=fraction,ignore=index}"] = "crossEntropy",
   ["Tensor fraction Rng"] = "dropout",
   ["layout Rng"] = "init",
 })
