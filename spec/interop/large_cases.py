@@ -216,8 +216,20 @@ STATES = [
         ("sp.merge.ties(one(t), { one(a), one(p) })", "merges.ties([t], [[a], [p]], 0.2)"),
         ("sp.merge.dare(one(t), { one(a) }, { density = 0.25 })", "t + (a - t) * 4 * (uniform(0, t) < 0.25)"),
         ("sp.merge.lora(one(t), sp.merge.extractLora(one(t), one(t + a:narrow(2, 1, 5):matmul(w:narrow(1, 1, 5))), { rank = 5 }))", "t + a[:, :5] @ w[:5]"),
+        ("sp.merge.nuslerp(one(a), one(p), 0.3, { base = one(t), dim = -1 })", "merges.nuslerp_rows(t, a, p, 0.3)"),
+        ("sp.merge.multislerp { one(t), one(t + a), one(h) }", "merges.karcher([t, t + a, h], 0)"),
+        ("sp.merge.karcher({ one(t), one(t + a), one(h) }, { maxIter = 3 })", "merges.karcher([t, t + a, h], 3)"),
+        ("sp.merge.modelStock(one(t), { one(a), one(h) })", "merges.model_stock(t, a, h)"),
+        ("sp.merge.nearswap(one(t), one(h), 0.5)", "t + (h - t).clamp(-0.5, 0.5)"),
+        ("sp.merge.sce(one(t), { one(a), one(p) })", "merges.sce(t, [a, p])"),
+        ("sp.merge.breadcrumbs(one(t), { one(a) })", "t + merges.middle(a - t, 0.1, 0.01)"),
+        ("sp.merge.breadcrumbsTies(one(t), { one(h) }, { density = 0.7, weights = { 2 } })", "t + merges.middle(h - t, 0.7, 0.01)"),
         ("sp.merge.lora(one(t), sp.State { ['fc.lora_A.weight'] = w, ['fc.lora_B.weight'] = a:narrow(2, 1, 37) })", "t + a[:, :37] @ w"),
     ], 1e-5),
+    # The shares of values that are taken: by row, and among the larger half of normal changes.
+    Case("sp.merge.arceeFusion(one(t), one(t * 2)):get(1):ne(t):mean(2)", "merges.fused(t, t * 2).float().mean(1)", 1e-3),
+    *(Case(f"sp.merge.{call}(one(t * 0), {{ one(t) }}, {{ epsilon = 0.4 }}):get(1):ne(0):maskedSelect(t:abs():gt(0.6745)):mean()",
+           "0.7", 2e-3) for call in ("della", "dellaLinear")),
 ]  # fmt: skip
 
 TENSOR_CASES = ELEMENTWISE + REDUCTIONS + ORDER + MOVES + PATTERNS + LAYERS + TRAINING + RANDOM
