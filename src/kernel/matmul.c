@@ -22,6 +22,16 @@
 #define ROWS_AT_ONCE 8 /* dense rows of b that are read side by side */
 #define ROW_BYTES 8192 /* how far along them, so that the sums stay in the first-level cache */
 
+static __attribute__((noinline)) void prefetch_next(SpPrefetch *next) {
+  for (int64_t left = next->pace; next->runs > 0 && left > 0;) {
+    int64_t at = next->done, end = sp_min(at + left, next->length);
+    for (; at < end; at += SP_CACHE_LINE) __builtin_prefetch(next->run + at, 0, 2);
+    left -= at - next->done;
+    next->done = at < next->length ? at : 0;
+    if (at >= next->length && --next->runs > 0) next->run += next->stride;
+  }
+}
+
 #define T float
 #define DTYPE SP_F32
 #define TYPED(name) name##_f32

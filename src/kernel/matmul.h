@@ -8,6 +8,7 @@
 #ifndef SP_KERNEL_MATMUL_H
 #define SP_KERNEL_MATMUL_H
 
+#include "base/checked.h"
 #include "base/dtype.h"
 #include "kernel/isa.h"
 
@@ -31,6 +32,15 @@ static inline SpMatrix sp_submatrix(SpMatrix x, int64_t row, int64_t column) {
   return x;
 }
 
+/* Memory that will be copied for the next product, and is fetched bit by bit while this one computes. It is
+ * `runs` runs of `length` bytes, `stride` bytes apart. */
+typedef struct {
+  const char *run;
+  int64_t runs, length, stride;
+  int64_t done; /* of the first run */
+  int64_t pace; /* bytes for each tile */
+} SpPrefetch;
+
 /* A product with k of at most SP_MATMUL_DEPTH, in the type of the sums. b is in panels of `panel_width`
  * columns, whose rows are dense and can be read to the end of a vector. */
 typedef struct {
@@ -40,6 +50,7 @@ typedef struct {
   int64_t a_row_stride, a_column_stride, b_row_stride, b_panel_stride, c_row_stride;
   bool accumulate;  /* adds to c, as every block but the first must */
   const char *bias; /* a dense row to add to each row of c after that, or NULL */
+  SpPrefetch *next; /* may be NULL */
 
   /* For multiply_windows. */
   const int64_t *a_columns, *b_rows;

@@ -5,6 +5,7 @@
 SP_SPECIALISED void TYPED(tile)(const SpPanelProduct *x, int64_t i, int64_t j, int rows, int vectors,
                                 int last, bool windows) {
   const T *a[NARROW_TILE_ROWS], *panel = (const T *)x->b + j / PANEL_WIDTH * x->b_panel_stride;
+  if (x->next) prefetch_next(x->next);
   Vector sums[NARROW_TILE_ROWS][TILE_VECTORS];
   UNROLLED for (int r = 0; r < rows; r++) {
     a[r] = (const T *)x->a + (windows && x->a_rows ? x->a_rows[i + r] : (i + r) * x->a_row_stride);

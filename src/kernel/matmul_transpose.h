@@ -4,6 +4,8 @@
 
 #include "kernel/simd.h"
 
+#include <stddef.h>
+
 #define UNROLLED _Pragma("GCC unroll 16")
 
 /* The processor's cheap shuffles stay within a quad of four words, or move whole quads. */

@@ -44,6 +44,7 @@ typedef struct {
   const Plan *plan;
   char *scratch;
   bool has_tables; /* and they serve every block */
+  const Block *next; /* NULL in the last block of a range */
   SpFinished finished;
 } Worker;
 
@@ -278,6 +279,24 @@ static void scatter_sums(const Worker *worker, const Block *block, char *corner)
                                 &copy);
 }
 
+/* The channels of the images that a block's taps from number p on read. Returns how many there are. */
+static int64_t find_channels(const Plan *plan, const Block *block, int64_t taps, int64_t p, int64_t *first) {
+  *first = block->group * plan->channels + p / taps;
+  int64_t last = sp_min((p + SP_MATMUL_DEPTH - 1) / taps, plan->channels - 1);
+  return (block->group + block->groups - 1) * plan->channels + last + 1 - *first;
+}
+
+/* What will be copied after the planes of the taps from number p on. */
+static SpPrefetch next_source(const Worker *worker, const Block *block, const Phase *phase, int64_t p) {
+  const Plan *plan = worker->plan;
+  int64_t taps = phase->axes[0].taps * phase->axes[1].taps, channel = 0;
+  p += SP_MATMUL_DEPTH;
+  if (p >= plan->channels * taps) block = worker->next, p = 0;
+  if (!block || block->filter > 0 || phase->number[0] + phase->number[1] > 0) return (SpPrefetch){0};
+  int64_t channels = find_channels(plan, block, taps, p, &channel);
+  return sp_source_of_planes(&plan->planes, phase->axes, worker->call->inputs[0], &block->windows, channel, channels);
+}
+
 static void compute_phase(Worker *worker, Block block, const Phase *phase) {
   const SpCall *call = worker->call;
   const Plan *plan = worker->plan;
@@ -305,14 +324,16 @@ static void compute_phase(Worker *worker, Block block, const Phase *phase) {
                       .bias_stride = sp_step_along(call->inputs[2], 0)};
   int64_t row_pitch = plan->stages ? plan->planes.block.length[1] : plan->phases[0] * plan->size[1];
   int64_t taps = phase->axes[0].taps * phase->axes[1].taps, depth = plan->channels * taps;
+  SpPrefetch next;
   for (int64_t p = 0; p == 0 || p < depth; p += SP_MATMUL_DEPTH) {
     x.k = sp_min(depth - p, SP_MATMUL_DEPTH), x.accumulate = p > 0;
     if (x.k > 0) {
-      int64_t channel = p / taps,
-              channels = (block.groups - 1) * plan->channels + (p + x.k - 1) / taps + 1 - channel;
+      int64_t channel = 0, channels = find_channels(plan, &block, taps, p, &channel);
       if (!worker->has_tables) list_taps(plan, phase, tables, p, x.k);
       sp_fill_planes(&plan->planes, phase->axes, worker->scratch + plan->planes_offset, call->inputs[0],
-                     &block.windows, block.group * plan->channels + channel, channels);
+                     &block.windows, channel, channels);
+      next = next_source(worker, &block, phase, p);
+      x.next = sp_pace_prefetch(&next, plan->loops, block.groups * block.filters * block_windows(plan));
     }
     multiply(worker, &block, x, row_pitch, p + x.k == depth);
   }
@@ -363,8 +384,11 @@ static void compute_blocks(void *context, int64_t first, int64_t end, void *scra
   const SpCall *call = context;
   const Plan *plan = call->plan;
   Worker worker = {.call = call, .plan = plan, .scratch = scratch, .finished = {.call = call}};
+  Block next = block_at(call, first);
   for (int64_t i = first; i < end; i++) {
-    Block block = block_at(call, i);
+    Block block = next;
+    if (i + 1 < end) next = block_at(call, i + 1);
+    worker.next = i + 1 < end ? &next : NULL;
     for (int64_t y = 0; y < sp_min(plan->phases[0], plan->size[0]); y++) {
       for (int64_t x = 0; x < sp_min(plan->phases[1], plan->size[1]); x++) {
         Phase phase = phase_of(call, y, x);

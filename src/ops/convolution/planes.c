@@ -83,6 +83,23 @@ void sp_fill_planes(const SpPlanes *planes, const SpAxis *axes, char *to, const 
                  block->images, copy, top + i * axes[0].dilation, left + j * axes[1].dilation);
 }
 
+SpPrefetch sp_source_of_planes(const SpPlanes *planes, const SpAxis *axes, const SpTensor *images,
+                               const SpWindowBlock *block, int64_t channel, int64_t channels) {
+  int64_t first = block->image * planes->image_step + channel * planes->channel_step, span = 1, count = 1;
+  for (int d = 0; d < 2; d++) {
+    int64_t start = block->first[d] * axes[d].stride - axes[d].padding;
+    int64_t reach = (block->length[d] - 1) * axes[d].stride + (axes[d].taps - 1) * axes[d].dilation + 1;
+    int64_t length = sp_min(start + reach, axes[d].size) - sp_max(start, 0);
+    if (length <= 0) return (SpPrefetch){0};
+    first += sp_max(start, 0) * axes[d].step, span += (length - 1) * axes[d].step, count *= length;
+  }
+  int64_t runs = channels, stride = planes->channel_step;
+  if (block->images > 1)
+    span += (channels - 1) * stride, count *= channels, runs = block->images, stride = planes->image_step;
+  if (span > 2 * count || runs * span * planes->size > SP_CONVOLUTION_BYTES) return (SpPrefetch){0};
+  return (SpPrefetch){sp_data(images) + first * planes->size, runs, span * planes->size, stride * planes->size, 0, 0};
+}
+
 void sp_list_taps(int64_t *offsets, const SpPlanes *planes, const SpAxis *axes, int64_t first,
                   int64_t count) {
   const int64_t taps = axes[0].taps * axes[1].taps, *period = planes->period;

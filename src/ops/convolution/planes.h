@@ -59,6 +59,10 @@ SpPlanes sp_plan_planes(SpIsa isa, const SpTensor *images, const SpAxis *axes, S
 void sp_fill_planes(const SpPlanes *planes, const SpAxis *axes, char *to, const SpTensor *images,
                     const SpWindowBlock *block, int64_t channel, int64_t channels);
 
+/* What sp_fill_planes would read, if that is in long runs. */
+SpPrefetch sp_source_of_planes(const SpPlanes *planes, const SpAxis *axes, const SpTensor *images,
+                               const SpWindowBlock *block, int64_t channel, int64_t channels);
+
 /* Lists the offsets in the planes of `count` taps, from number `first` of the first channel on. */
 void sp_list_taps(int64_t *offsets, const SpPlanes *planes, const SpAxis *axes, int64_t first, int64_t count);
 

@@ -5,6 +5,7 @@
 #include "base/thresholds.h"
 #include "kernel/matmul.h"
 #include "ops/operator.h"
+#include <stdlib.h>
 
 #define SP_ROW_MULTIPLE 6             /* rows that make whole tiles */
 #define SP_MULTIPLICATIONS_PER_BYTE 2 /* done in the time that moving one byte takes */
@@ -38,6 +39,13 @@ static inline int64_t sp_reserve(int64_t *used, int64_t count, int64_t size) {
   int64_t offset = *used;
   *used += sp_round_up(count * size, SP_CACHE_LINE);
   return offset;
+}
+
+/* Spreads a prefetch over the tiles of a product that has so many results. Returns NULL if it is empty. */
+static inline SpPrefetch *sp_pace_prefetch(SpPrefetch *next, const SpMatmulLoops *loops, int64_t results) {
+  if (next->runs == 0 || getenv("NOPF")) return NULL;
+  next->pace = next->runs * (next->length + SP_CACHE_LINE) / sp_max(results / (SP_ROW_MULTIPLE * loops->panel_width), 1);
+  return next;
 }
 
 /* Elements of a call's result that are finished, and that its epilogue has yet to get. */

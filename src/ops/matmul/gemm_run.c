@@ -43,10 +43,24 @@ static void prepare_a(const Worker *worker, const Block *block, int64_t row, int
   x->a = a.data, x->a_row_stride = a.row_stride, x->a_column_stride = a.column_stride;
 }
 
+/* The part of b that will be packed after rows `p` onwards of these columns. */
+static SpPrefetch next_panels(const SpGemmPlan *plan, const Block *block, int64_t p, int64_t column, int64_t columns) {
+  const SpGemm *g = &plan->gemm;
+  p += SP_MATMUL_DEPTH;
+  if (p >= g->k) p = 0, column += columns;
+  if (column >= g->n || (g->b.row_stride != 1 && g->b.column_stride != 1)) return (SpPrefetch){0};
+  int64_t size = sp_dtype_size(g->b.dtype), rows = sp_min(SP_MATMUL_DEPTH, g->k - p);
+  const char *corner = sp_submatrix(block->b, p, column).data;
+  columns = sp_min(plan->packed_columns, g->n - column);
+  if (g->b.row_stride == 1) return (SpPrefetch){corner, columns, rows * size, g->b.column_stride * size, 0, 0};
+  return (SpPrefetch){corner, rows, columns * size, g->b.row_stride * size, 0, 0};
+}
+
 static void multiply_block(Worker *worker, const Block *block) {
   const SpGemmPlan *plan = worker->plan;
   SpPanelProduct x;
   x.c_row_stride = block->sums_stride;
+  bool fetches = plan->packs_b && worker->packed_from != sp_submatrix(block->b, 0, block->column).data;
   for (int64_t j = 0; j < block->columns; j += plan->packed_columns) {
     x.n = sp_min(plan->packed_columns, block->columns - j);
     for (int64_t p = 0; p == 0 || p < plan->gemm.k; p += SP_MATMUL_DEPTH) {
@@ -55,6 +69,8 @@ static void multiply_block(Worker *worker, const Block *block) {
       x.accumulate = p > 0;
       x.bias = block->bias && p + x.k == plan->gemm.k ? block->bias + j * plan->size : NULL;
       prepare_b(worker, block, p, block->column + j, &x);
+      SpPrefetch next = fetches ? next_panels(plan, block, p, block->column + j, x.n) : (SpPrefetch){0};
+      x.next = sp_pace_prefetch(&next, plan->loops, block->rows * x.n);
       for (int64_t i = 0; i < block->rows; i += SP_GEMM_STEP_ROWS) {
         x.m = sp_min(SP_GEMM_STEP_ROWS, block->rows - i);
         x.c = block->sums + (i * block->sums_stride + j) * plan->size;
