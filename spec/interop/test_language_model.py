@@ -9,7 +9,7 @@ import torch
 from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from support import assert_same_bits, llama, run_lua
+from support import ROOT, assert_same_bits, llama, run_lua
 
 PROMPT = "In 1969, the first people to walk on the Moon"
 NEW_TOKENS = 24
@@ -40,6 +40,26 @@ def test_llama_cpp_continues_as_transformers_does(folder, converted):
     assert len(tokens) == inputs.input_ids.shape[1] + NEW_TOKENS
     output = llama("llama-simple", "-m", converted["f16"], "-n", NEW_TOKENS, PROMPT).stdout
     assert output.strip() == tokenizer.decode(tokens).strip()
+
+
+@pytest.mark.parametrize("long", [False, True])
+def test_the_example_generates_transformers_greedy_tokens(folder, long, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    source = ROOT / "examples/prompt.txt"
+    if long:  # Past a span of attention's keys, and ending in characters of several bytes.
+        source = tmp_path / "prompt.txt"
+        source.write_text(
+            " ".join(map(str, tokenizer.encode(PROSE[:2600] + " Voilà, café → thé. Voilà, café →")))
+        )
+    prompt = [int(word) for word in re.sub("#.*", "", source.read_text()).split()]
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokens = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=NEW_TOKENS)[
+        0, len(prompt) :
+    ]
+    printed = run_lua('assert(loadfile "examples/generate.lua")(...)', folder, source, NEW_TOKENS, 4096)
+    ids, _, text = printed.partition("\n")
+    assert list(map(int, ids.split())) == tokens.tolist()
+    assert text == tokenizer.decode(tokens) + "\n"
 
 
 def test_q8_0_keeps_the_perplexity(converted, tmp_path):

@@ -186,3 +186,20 @@ def test_einsum(dtype, tmp_path):
         return code, lambda *tensors: einops.einsum(*tensors, pattern), shapes
 
     check([case(*item) for item in EINSUMS.items()], dtype, tmp_path)
+
+
+def test_long_attention_and_its_gradient_fit_in_96_mib(tmp_path):
+    torch.manual_seed(0)
+    inputs = {name: torch.randn(1, 2, 8000, 64, requires_grad=True) for name in "qkv"}
+    save_file(inputs, tmp_path / "in.safetensors")
+    script = """
+    sp.setMemoryLimit(96 * 2 ^ 20)
+    local gradient = sp.grad(function(w)
+      return (sp.nn.attention(w:get "q", w:get "k", w:get "v", { causal = true }) ^ 2):sum()
+    end)
+    gradient(sp.load(arg[1])):save(arg[2])
+    """
+    run_lua(script, tmp_path / "in.safetensors", tmp_path / "out.safetensors")
+    sdpa(*inputs.values(), is_causal=True).square().sum().backward()
+    expected = {name: tensor.grad for name, tensor in inputs.items()}
+    torch.testing.assert_close(load_file(tmp_path / "out.safetensors"), expected, atol=2e-4, rtol=1e-3)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from timing import Lua, looped, on_one_core, race  # isort: skip
+from timing import Contestant, Lua, looped, on_one_core, race  # isort: skip
 
 import torch  # isort: skip (before ONNX Runtime, whose C++ library may be too old for it)
 import onnxruntime
@@ -137,7 +137,7 @@ def small_nets(group: str, agents: int) -> Iterator[Timed]:
             setup = f"""
                 local w, values = sp.load [[{folder}/weights.safetensors]], sp.load [[{folder}/values.safetensors]]
                 local x1, x2, x3 = {", ".join(f"values:get '{i + 1}'" for i in range(len(inputs)))}
-                local net = sp.compile(dofile([[{ROOT}/bench/nets.lua]]).{name})
+                local net = sp.compile(dofile([[{ROOT}/tools/bench/nets.lua]]).{name})
                 local out = net(w, {arguments})
                 assert(out:allClose(values:get "0", {{ atol = 1e-4 }}), "the results differ from PyTorch's")"""
             contestants = {
@@ -150,14 +150,18 @@ def small_nets(group: str, agents: int) -> Iterator[Timed]:
             yield f"{group}/{name.lower()}", times
 
 
+def prepare_example(lua: Lua, example: str, *arguments: object) -> Contestant:
+    """An example returns a function, and the arguments that it gave it."""
+    given = ", ".join(f"[[{argument}]]" for argument in arguments)
+    setup = f"""local quiet = setmetatable({{ print = function() end }}, {{ __index = _G }})
+        local call = {{ loadfile([[{ROOT}/examples/{example}.lua]], "t", quiet)({given}) }}"""
+    return lua.prepare(setup, "call[1]((table.unpack or unpack)(call, 2))")
+
+
 def race_example(
     lua: Lua, example: str, folder: str, source: Path, peer: Callable[[], object]
 ) -> dict[str, float]:
-    """An example returns its compiled function and the arguments that it gave it."""
-    setup = f"""local quiet = setmetatable({{ print = function() end }}, {{ __index = _G }})
-        local call = {{ loadfile([[{ROOT}/examples/{example}.lua]], "t", quiet)([[{folder}]], [[{source}]]) }}"""
-    work = "call[1]((table.unpack or unpack)(call, 2))"
-    return race({"torch": looped(peer), "statepack": lua.prepare(setup, work)})
+    return race({"torch": looped(peer), "statepack": prepare_example(lua, example, folder, source)})
 
 
 def published_models() -> Iterator[Timed]:
@@ -187,6 +191,36 @@ def published_models() -> Iterator[Timed]:
         )
 
 
+def generation() -> Iterator[Timed]:
+    """A prompt and 32 new tokens, beside the faster of Transformers' two types. Then with a far larger cache."""
+    from transformers import AutoModelForCausalLM  # slow to import
+
+    model = snapshot_download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"]
+    )
+    source, tokens = ROOT / "examples/prompt.txt", 32
+    prompt = torch.tensor(
+        [[int(word) for line in source.read_text().splitlines() for word in line.partition("#")[0].split()]]
+    )
+    contestants = {
+        name: looped(
+            partial(
+                AutoModelForCausalLM.from_pretrained(model, dtype=name).generate,
+                prompt,
+                attention_mask=torch.ones_like(prompt),
+                do_sample=False,
+                max_new_tokens=tokens,
+            )
+        )
+        for name in ("bfloat16", "float32")
+    }
+    with session(2) as (lua, _), session(2) as (other, _):
+        ours = prepare_example(lua, "generate", model, source, tokens, 128)
+        yield "generate/smollm2", race(contestants | {"statepack": ours})
+        roomy = prepare_example(other, "generate", model, source, tokens, 4096)
+        yield "generate/4096 slots", race({"128 slots": ours, "statepack": roomy})
+
+
 def large_products() -> Iterator[Timed]:
     for threads in 1, 2:
         with session(threads) as (lua, _):
@@ -203,5 +237,6 @@ NETS = {
     "one": partial(small_nets, "one", 1),
     "crowd": partial(small_nets, "crowd", 400),
     "models": published_models,
+    "generate": generation,
     "matmul": large_products,
 }

@@ -21,6 +21,7 @@ import torch
 
 from calls import calls
 from chart import draw
+from graphs import GRAPHS
 from nets import NETS
 from state_rows import state_rows
 from studies import STUDIES
@@ -62,7 +63,7 @@ def results(wanted: list[str], seed: int) -> Iterator[tuple[str, str, dict[str, 
     lua.ask("work = nil")
     if not wanted or "calls" in wanted:
         yield from (("calls", name, times) for name, times in calls(seed))
-    for group, study in (STUDIES | NETS | TRAINING).items():
+    for group, study in (STUDIES | NETS | GRAPHS | TRAINING).items():
         if not wanted or group in wanted:
             yield from ((group, name, times) for name, times in study())
 

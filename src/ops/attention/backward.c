@@ -154,6 +154,7 @@ bool sp_attention_gradient(SpRuntime *rt, SpTensor *const *inputs, const SpAtten
                                       .result_count = 4,
                                       .infer = infer,
                                       .plan = plan,
-                                      .run = run, .can_fail = true};
+                                      .run = run,
+                                      .can_fail = true};
   return sp_apply_all(rt, &gradient, options, inputs, SP_ATTENTION_GRADIENT_INPUTS, results);
 }

@@ -93,6 +93,7 @@ bool sp_attend(SpRuntime *rt, SpTensor *const *inputs, const SpAttention *option
                                        .result_count = 2,
                                        .infer = infer,
                                        .plan = plan,
-                                       .run = run, .can_fail = true};
+                                       .run = run,
+                                       .can_fail = true};
   return sp_apply_all(rt, &attention, options, inputs, SP_ATTENTION_INPUTS, results);
 }

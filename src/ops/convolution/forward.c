@@ -43,7 +43,7 @@ typedef struct {
   const SpCall *call;
   const Plan *plan;
   char *scratch;
-  bool has_tables; /* and they serve every block */
+  bool has_tables;   /* and they serve every block */
   const Block *next; /* NULL in the last block of a range */
   SpFinished finished;
 } Worker;
@@ -294,7 +294,8 @@ static SpPrefetch next_source(const Worker *worker, const Block *block, const Ph
   if (p >= plan->channels * taps) block = worker->next, p = 0;
   if (!block || block->filter > 0 || phase->number[0] + phase->number[1] > 0) return (SpPrefetch){0};
   int64_t channels = find_channels(plan, block, taps, p, &channel);
-  return sp_source_of_planes(&plan->planes, phase->axes, worker->call->inputs[0], &block->windows, channel, channels);
+  return sp_source_of_planes(&plan->planes, phase->axes, worker->call->inputs[0], &block->windows, channel,
+                             channels);
 }
 
 static void compute_phase(Worker *worker, Block block, const Phase *phase) {

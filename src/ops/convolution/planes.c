@@ -97,7 +97,8 @@ SpPrefetch sp_source_of_planes(const SpPlanes *planes, const SpAxis *axes, const
   if (block->images > 1)
     span += (channels - 1) * stride, count *= channels, runs = block->images, stride = planes->image_step;
   if (span > 2 * count || runs * span * planes->size > SP_CONVOLUTION_BYTES) return (SpPrefetch){0};
-  return (SpPrefetch){sp_data(images) + first * planes->size, runs, span * planes->size, stride * planes->size, 0, 0};
+  return (SpPrefetch){
+      sp_data(images) + first * planes->size, runs, span * planes->size, stride * planes->size, 0, 0};
 }
 
 void sp_list_taps(int64_t *offsets, const SpPlanes *planes, const SpAxis *axes, int64_t first,

@@ -44,7 +44,8 @@ static inline int64_t sp_reserve(int64_t *used, int64_t count, int64_t size) {
 /* Spreads a prefetch over the tiles of a product that has so many results. Returns NULL if it is empty. */
 static inline SpPrefetch *sp_pace_prefetch(SpPrefetch *next, const SpMatmulLoops *loops, int64_t results) {
   if (next->runs == 0 || getenv("NOPF")) return NULL;
-  next->pace = next->runs * (next->length + SP_CACHE_LINE) / sp_max(results / (SP_ROW_MULTIPLE * loops->panel_width), 1);
+  next->pace = next->runs * (next->length + SP_CACHE_LINE) /
+               sp_max(results / (SP_ROW_MULTIPLE * loops->panel_width), 1);
   return next;
 }
 

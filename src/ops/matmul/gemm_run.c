@@ -44,7 +44,8 @@ static void prepare_a(const Worker *worker, const Block *block, int64_t row, int
 }
 
 /* The part of b that will be packed after rows `p` onwards of these columns. */
-static SpPrefetch next_panels(const SpGemmPlan *plan, const Block *block, int64_t p, int64_t column, int64_t columns) {
+static SpPrefetch next_panels(const SpGemmPlan *plan, const Block *block, int64_t p, int64_t column,
+                              int64_t columns) {
   const SpGemm *g = &plan->gemm;
   p += SP_MATMUL_DEPTH;
   if (p >= g->k) p = 0, column += columns;
@@ -52,7 +53,8 @@ static SpPrefetch next_panels(const SpGemmPlan *plan, const Block *block, int64_
   int64_t size = sp_dtype_size(g->b.dtype), rows = sp_min(SP_MATMUL_DEPTH, g->k - p);
   const char *corner = sp_submatrix(block->b, p, column).data;
   columns = sp_min(plan->packed_columns, g->n - column);
-  if (g->b.row_stride == 1) return (SpPrefetch){corner, columns, rows * size, g->b.column_stride * size, 0, 0};
+  if (g->b.row_stride == 1)
+    return (SpPrefetch){corner, columns, rows * size, g->b.column_stride * size, 0, 0};
   return (SpPrefetch){corner, rows, columns * size, g->b.row_stride * size, 0, 0};
 }
 
