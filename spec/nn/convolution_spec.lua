@@ -36,12 +36,16 @@ local function draw(round)
     dilation = pair { 1, 1, 1, 2, 3 },
     groups = pick { 1, 1, 2, 7 },
   }
-  local channels, size = pick { 1, 2, 5, large and 2 or 70 }, {}
+  local channels, filters, size =
+    pick { 1, 2, 5, large and 2 or 70 }, pick { 1, 3, 8, 13, large and 5 or 70 }, {}
+  if round % 5 == 0 then -- the usual depthwise layer
+    channels, filters, kernel = 1, 1, { 3, 3 }
+    options.stride, options.dilation = pick { { 1, 1 }, { 2, 2 } }, { 1, 1 }
+  end
   for d = 1, 2 do
     local least = math.max(options.dilation[d] * (kernel[d] - 1) + 1 - 2 * options.padding[d], 1)
     size[d] = least + (large and pick { 0, 47, 63, d == 2 and 300 or 20 } or random(0, 9))
   end
-  local filters = pick { 1, 3, 8, 13, large and 5 or 70 }
   return options,
     { pick { 1, 2, large and 1 or 11 }, options.groups * channels, size[1], size[2] },
     { options.groups * filters, channels, kernel[1], kernel[2] }

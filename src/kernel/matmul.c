@@ -14,7 +14,7 @@
 #define TILE_VECTORS 2
 #endif
 
-/* A tile with fewer vectors takes more rows, or each multiply-add would wait for the one before. */
+/* A tile of one vector takes more rows, or each multiply-add would wait for the one before. */
 #define NARROW_TILE_ROWS (TILE_ROWS > 2 ? 8 : TILE_ROWS)
 
 #define TWICE _Pragma("GCC unroll 2")

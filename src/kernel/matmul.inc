@@ -62,17 +62,30 @@ SP_SPECIALISED void TYPED(load_transposed)(SpFloats *square, const char *from, i
 
 /* Packing */
 
+SP_SPECIALISED void TYPED(pack_row)(T *to, const char *from, int64_t count, SpDtype source) {
+  const int64_t size = TYPED(size_of)(source);
+  if (count == PANEL_WIDTH) {
+    UNROLLED for (int64_t j = 0; j < PANEL_WIDTH; j += LANES) {
+      TYPED(store)(to + j, TYPED(load)(from + j * size, source), LANES);
+    }
+    return;
+  }
+  for (int64_t j = 0; j < count; j += LANES) {
+    Vector values = TYPED(load_part)(from + j * size, (int)sp_min(count - j, LANES), source);
+    TYPED(store)(to + j, values, LANES);
+  }
+}
+
 SP_SPECIALISED void TYPED(pack_rows)(T *to, int64_t width, const char *from, int64_t stride, int64_t rows,
                                      int64_t columns, SpDtype source) {
   const int64_t size = TYPED(size_of)(source);
   /* A few rows at a time, so that each is read from left to right. */
   for (int64_t top = 0; top < rows; top += ROWS_AT_ONCE) {
     for (int64_t first = 0; first < columns; first += width) {
-      for (int64_t j = first, end = sp_min(first + width, columns); j < end; j += LANES) {
-        int count = (int)sp_min(end - j, LANES);
-        T *column = to + first * rows + (j - first);
-        for (int64_t p = top; p < sp_min(top + ROWS_AT_ONCE, rows); p++) TYPED(store)
-        (column + p * width, TYPED(load_part)(from + (p * stride + j) * size, count, source), LANES);
+      const int64_t count = sp_min(width, columns - first), bottom = sp_min(top + ROWS_AT_ONCE, rows);
+      for (int64_t p = top; p < bottom; p++) {
+        T *row = to + first * rows + p * width;
+        TYPED(pack_row)(row, from + (p * stride + first) * size, count, source);
       }
     }
   }

@@ -12,9 +12,13 @@ SP_SPECIALISED void TYPED(tile)(const SpPanelProduct *x, int64_t i, int64_t j, i
     OPAQUE("+r", a[r]);
     UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = (Vector){0};
   }
-  TWICE for (int64_t p = 0; p < x->k; p++) {
-    const T *b = panel + (windows ? x->b_rows[p] : p * x->b_row_stride);
-    int64_t column = windows ? x->a_columns[p] : p * x->a_column_stride;
+  /* Counting up to 0 spares a register. */
+  const int64_t *b_rows = windows ? x->b_rows + x->k : NULL,
+                *a_columns = windows ? x->a_columns + x->k : NULL;
+  int64_t b_row = 0, a_column = 0;
+  TWICE for (int64_t p = -x->k; p != 0; p++, b_row += x->b_row_stride, a_column += x->a_column_stride) {
+    const T *b = panel + (windows ? b_rows[p] : b_row);
+    int64_t column = windows ? a_columns[p] : a_column;
     Vector row[TILE_VECTORS];
     UNROLLED for (int64_t v = 0; v < vectors; v++) {
       row[v] = TYPED(load)(b + v * LANES, DTYPE);
@@ -52,9 +56,9 @@ SP_SPECIALISED void TYPED(strip)(const SpPanelProduct *x, int64_t i, int rows, b
   for (; rows <= TILE_ROWS && x->n - j > PANEL_WIDTH - LANES; j += PANEL_WIDTH)
     TYPED(tile)(x, i, j, rows, TILE_VECTORS, (int)sp_min(x->n - j - (PANEL_WIDTH - LANES), LANES), windows);
   int rest = (int)(x->n - j);
-  if (TILE_VECTORS > 3 && rest > 2 * LANES)
+  if (rows <= TILE_ROWS && TILE_VECTORS > 3 && rest > 2 * LANES)
     TYPED(tile)(x, i, j, rows, 3, rest - 2 * LANES, windows);
-  else if (TILE_VECTORS > 2 && rest > LANES)
+  else if (rows <= TILE_ROWS && TILE_VECTORS > 2 && rest > LANES)
     TYPED(tile)(x, i, j, rows, 2, rest - LANES, windows);
   else if (rest > 0)
     TYPED(tile)(x, i, j, rows, 1, rest, windows);
@@ -64,7 +68,7 @@ SP_SPECIALISED void TYPED(strips)(const SpPanelProduct *x, bool windows) {
   const bool tuned = DTYPE == SP_F32 && TILE_ROWS > 2;
   for (int64_t i = 0; i < x->m;) {
     int64_t rest = x->m - i;
-    if (tuned && rest >= NARROW_TILE_ROWS && x->n <= PANEL_WIDTH - LANES)
+    if (tuned && rest >= NARROW_TILE_ROWS && x->n <= LANES)
       TYPED(strip)(x, i, NARROW_TILE_ROWS, windows), i += NARROW_TILE_ROWS;
     else if (rest >= TILE_ROWS && !(tuned && rest <= 8 && rest > TILE_ROWS)) /* 7 and 8 are better halved */
       TYPED(strip)(x, i, TILE_ROWS, windows), i += TILE_ROWS;

@@ -5,6 +5,11 @@
 #include "kernel/matmul.h"
 #include "kernel/matmul_transpose.h"
 
+SP_SPECIALISED SpInts lane_numbers(void) {
+  static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return (SpInts)sp_load_floats((const float *)numbers);
+}
+
 /* Whole vectors, so that the last may spill. */
 SP_SPECIALISED void clear(float *to, int64_t count) {
   for (int64_t i = 0; i < count; i += SP_LANES) {
@@ -20,16 +25,18 @@ SP_SPECIALISED SpFloats load_within(const float *from, int64_t index, int64_t co
   return count > first ? sp_load_first(from + first, (int)sp_min(count - first, SP_LANES)) : (SpFloats){0};
 }
 
-SP_SPECIALISED SpFloats even_words(SpFloats a, SpFloats b) {
-#define EVENS(q) 8 * (q), 8 * (q) + 2, 8 * (q) + 4, 8 * (q) + 6
+/* Every second word of two vectors, from number `first` on. */
+#define FOUR(q, first) 8 * (q) + (first), 8 * (q) + (first) + 2, 8 * (q) + (first) + 4, 8 * (q) + (first) + 6
 #if QUADS == 4
-  return SHUFFLE(a, b, EVENS(0), EVENS(1), EVENS(2), EVENS(3));
+#define ALTERNATE_WORDS(first) FOUR(0, first), FOUR(1, first), FOUR(2, first), FOUR(3, first)
 #elif QUADS == 2
-  return SHUFFLE(a, b, EVENS(0), EVENS(1));
+#define ALTERNATE_WORDS(first) FOUR(0, first), FOUR(1, first)
 #else
-  return SHUFFLE(a, b, EVENS(0));
+#define ALTERNATE_WORDS(first) FOUR(0, first)
 #endif
-}
+
+SP_SPECIALISED SpFloats even_words(SpFloats a, SpFloats b) { return SHUFFLE(a, b, ALTERNATE_WORDS(0)); }
+SP_SPECIALISED SpFloats odd_words(SpFloats a, SpFloats b) { return SHUFFLE(a, b, ALTERNATE_WORDS(1)); }
 
 /* Every word, or every second, among `count`. */
 SP_SPECIALISED SpFloats load_strided(const float *from, int64_t count, int64_t stride) {
@@ -108,8 +115,7 @@ SP_SPECIALISED void permute_rows(float *to, const float *from, SpPlaneCopy copy,
 
 /* The rows' vectors go from right to left, since the last one spills into the row below. */
 static void gather_by_permuting(float *dense, const float *spread, SpPlaneCopy copy, SpRectangle inside) {
-  static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  const SpInts lanes = (SpInts)sp_load_floats((const float *)numbers);
+  const SpInts lanes = lane_numbers();
   const int64_t pitch = copy.dense_row_stride, below = (copy.rows - inside.bottom) * pitch;
   const int64_t planes = copy.count, plane_pitch = copy.dense_plane_stride;
   for (int64_t plane = 0; inside.top > 0 && plane < planes; plane++)
@@ -191,39 +197,7 @@ static void scatter_f64(void *spread, const void *dense, const SpPlaneCopy *copy
   scatter_planes(spread, dense, *copy, 2);
 }
 
-/* `taps` is a constant for the usual kernel, whose weights and offsets then stay in registers. */
-SP_SPECIALISED void convolve_planes(SpDepthwise x, int64_t taps) {
-  for (int64_t plane = 0; plane < x.count; plane++) {
-    float weights[SP_MATMUL_DEPTH];
-    int64_t offsets[SP_MATMUL_DEPTH];
-    UNROLLED for (int64_t p = 0; p < taps; p++) {
-      weights[p] = x.filters[plane * x.filter_stride + x.filter_taps[p]];
-      offsets[p] = x.plane_taps[p];
-    }
-    const float bias = x.bias ? x.bias[plane * x.bias_stride] : -0.0F;
-    for (int64_t row = 0; row < x.rows; row++) {
-      const float *from = x.planes + plane * x.plane_stride + row * x.row_stride;
-      float *to = x.sums + plane * x.sums_plane_stride + row * x.sums_row_stride;
-      for (int64_t j = 0; j < x.columns; j += SP_LANES, from += SP_LANES) {
-        SpFloats sum = {0};
-        __asm__("" : "+r"(from)); /* or each tap gets a pointer of its own */
-        UNROLLED for (int64_t p = 0; p < taps; p++) sum =
-            sp_fma(sp_splat(weights[p]), sp_load_floats(from + offsets[p]), sum);
-        if (j + SP_LANES <= x.columns)
-          sp_store_floats(to + j, sum + bias);
-        else
-          sp_store_first(to + j, sum + bias, (int)(x.columns - j));
-      }
-    }
-  }
-}
+#include "kernel/planes_depthwise.inc"
 
-static void depthwise_f32(const SpDepthwise *x) {
-  if (x->taps == 9)
-    convolve_planes(*x, 9);
-  else
-    convolve_planes(*x, x->taps);
-}
-
-const SpPlaneKernels SP_FOR_ISA(sp_plane_kernels) = {{gather_f32, scatter_f32, depthwise_f32},
-                                                     {gather_f64, scatter_f64, NULL}};
+const SpPlaneKernels SP_FOR_ISA(sp_plane_kernels) = {{gather_f32, scatter_f32, depthwise, slide},
+                                                     {gather_f64, scatter_f64, NULL, NULL}};

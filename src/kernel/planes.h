@@ -28,6 +28,16 @@ typedef struct {
   int64_t plane_stride, row_stride, filter_stride, bias_stride, sums_plane_stride, sums_row_stride;
 } SpDepthwise;
 
+/* The same with 3 by 3 taps and a stride of 1 or 2, where copying would take longer than the arithmetic. The
+ * images have dense rows, and the first window starts at (top, left), which may be in the padding. */
+typedef struct {
+  int64_t count, rows, columns, top, left, height, width, stride;
+  const float *images, *filters, *bias;
+  float *sums;
+  const int64_t *filter_taps;
+  int64_t plane_stride, row_stride, filter_stride, bias_stride, sums_plane_stride, sums_row_stride;
+} SpSliding;
+
 typedef struct {
   /* Fills `inside` of each plane from `spread`, which points to its corner, and the rest with zeros. Rows are
    * written in order, and each may spill up to a vector past its end. */
@@ -35,7 +45,9 @@ typedef struct {
 
   void (*scatter)(void *spread, const void *dense, const SpPlaneCopy *copy);
 
-  void (*depthwise)(const SpDepthwise *convolutions); /* NULL for f64 */
+  /* These are NULL for f64. */
+  void (*depthwise)(const SpDepthwise *convolutions);
+  void (*slide)(const SpSliding *convolutions);
 } SpPlaneLoops;
 
 typedef struct {

@@ -51,6 +51,8 @@ bool sp_read_length(SpRuntime *rt, const SpCall *call, int64_t *length) {
   double value = given ? sp_as_real(sp_load_element(given->dtype, sp_data(given))) : (double)keys;
   if (!(value >= 0 && value <= (double)keys && value == floor(value)))
     return sp_fail(rt, "length: expected an integer from 0 to %" PRId64 ", got %.17g", keys, value);
+  if (!given && ((const SpAttention *)call->attributes)->causal)
+    value = (double)sp_min(keys, rows_of(call->inputs[SP_QUERIES]));
   *length = call->inputs[SP_VALUES]->count > 0 ? (int64_t)value : 0; /* keys without values change nothing */
   return true;
 }
@@ -86,7 +88,8 @@ void sp_plan_attention(const SpRuntime *rt, const SpCall *call, SpAttentionPlan 
   for (int d = 0; d < q->rank - 2; d++) plan->items *= q->shape[d];
   plan->block = block;
   plan->width = block == 1 ? 1 : sp_round_up(sp_min(plan->queries, block), plan->products->lanes);
-  plan->span = SP_KEY_BLOCK * SP_ATTENTION_SPAN * (block == 1 ? SP_ATTENTION_SPAN : 1);
+  plan->span =
+      SP_KEY_BLOCK * (sp_may_stop(rt) ? 1 : SP_ATTENTION_SPAN) * (block == 1 ? SP_ATTENTION_SPAN : 1);
 
   /* Each part has room for a vector that starts at its last element. */
   int64_t lanes = plan->products->lanes, longest = sp_round_up(sp_max(plan->d, plan->e), lanes);
@@ -161,6 +164,7 @@ void sp_multiply(const SpAttentionTask *task, char *c, SpMatrix a, const char *b
                       .b_panel_stride = plan->products->panel_width,
                       .c_row_stride = n};
   for (int64_t p = 0; p == 0 || p < k; p += SP_MATMUL_DEPTH) {
+    if ((p > 0 || m > SP_MATMUL_DEPTH) && sp_is_abandoned()) return;
     x.k = sp_min(k - p, SP_MATMUL_DEPTH), x.accumulate = accumulate || p > 0;
     x.a = a.data + p * a.column_stride * plan->size, x.b = b + p * x.b_row_stride * plan->size;
     plan->products->multiply_panels(&x);

@@ -60,7 +60,7 @@ bool sp_plan_filter_gradient(SpRuntime *rt, SpCall *call) {
   plan->packed_offset = sp_reserve(&used, SP_MATMUL_DEPTH * packed_columns, size);
 
   int64_t work = sp_capped_product(rows * packed_columns, SP_MATMUL_DEPTH);
-  plan->bands_in_round = sp_part_length(plan->bands, SP_TASK_MULTIPLICATIONS / work, 1);
+  plan->bands_in_round = sp_part_length(plan->bands, sp_task_multiplications(plan->loops) / work, 1);
   plan->loop = (SpParallelLoop){.count = columns * sp_ceil_div(plan->channels, plan->block_channels),
                                 .scratch_bytes = used};
   plan->loop.cost =

@@ -42,8 +42,8 @@ SpPlanes sp_plan_planes(SpIsa isa, const SpTensor *images, const SpAxis *axes, S
 /* Which of `length` positions, from `start` on and a stride apart, are inside the image. */
 static void clip(const SpAxis *axis, int64_t start, int64_t length, int64_t *first, int64_t *end) {
   int64_t before = sp_max(-start, 0), within = sp_max(axis->size - start, 0);
-  *first = sp_min(axis->stride == 1 ? before : sp_ceil_div(before, axis->stride), length);
-  *end = sp_min(axis->stride == 1 ? within : sp_ceil_div(within, axis->stride), length);
+  *first = before == 0 ? 0 : sp_min(sp_ceil_div(before, axis->stride), length);
+  *end = within > (length - 1) * axis->stride ? length : sp_ceil_div(within, axis->stride);
 }
 
 /* The plane of the taps that start at this position in the block's first window. */

@@ -5,7 +5,6 @@
 #include "base/thresholds.h"
 #include "kernel/matmul.h"
 #include "ops/operator.h"
-#include <stdlib.h>
 
 #define SP_ROW_MULTIPLE 6             /* rows that make whole tiles */
 #define SP_MULTIPLICATIONS_PER_BYTE 2 /* done in the time that moving one byte takes */
@@ -26,6 +25,11 @@ static inline int64_t sp_capped_product(int64_t a, int64_t b) {
   return sp_mul(a, b, &product) ? sp_min(product, SP_MAX_ELEMENTS) : SP_MAX_ELEMENTS;
 }
 
+/* How many a task may do, if its call is to stop or pause within a fraction of a millisecond. */
+static inline int64_t sp_task_multiplications(const SpMatmulLoops *loops) {
+  return SP_TASK_MULTIPLICATIONS / 256 * loops->lanes * sp_min(loops->panel_width, 16);
+}
+
 /* A tensor's stride, but 0 where no step is ever taken, since the stride there may be anything. A negative
  * `d` counts from the end. The tensor may be NULL, or lack that dimension. */
 static inline int64_t sp_step_along(const SpTensor *tensor, int d) {
@@ -43,7 +47,7 @@ static inline int64_t sp_reserve(int64_t *used, int64_t count, int64_t size) {
 
 /* Spreads a prefetch over the tiles of a product that has so many results. Returns NULL if it is empty. */
 static inline SpPrefetch *sp_pace_prefetch(SpPrefetch *next, const SpMatmulLoops *loops, int64_t results) {
-  if (next->runs == 0 || getenv("NOPF")) return NULL;
+  if (next->runs == 0) return NULL;
   next->pace = next->runs * (next->length + SP_CACHE_LINE) /
                sp_max(results / (SP_ROW_MULTIPLE * loops->panel_width), 1);
   return next;

@@ -1,6 +1,9 @@
 #include "ops/matmul/gemm_plan.h"
 #include "kernel/convert.h"
 
+/* Reading b takes as long as multiplying it by this many rows. */
+#define FEW_ROWS_WORK ((int64_t)16)
+
 SpDtype sp_sum_type(SpDtype result) {
   if (sp_dtype_size(result) == 8) return result;
   return sp_is_float(result) ? SP_F32 : SP_I32;
@@ -23,22 +26,24 @@ static int64_t cost_of(const SpGemm *g, int64_t size) {
 }
 
 /* `parts` is how many blocks each result must have at least, for every worker to get one. */
-static void plan_few_rows(SpGemmPlan *plan, SpDtype sums, int64_t parts) {
+static void plan_few_rows(SpGemmPlan *plan, SpDtype sums, int64_t parts, int64_t max_results) {
   const SpGemm *g = &plan->gemm;
   plan->packs_a = g->a.dtype != sums || (g->a.column_stride != 1 && g->k > 1);
   plan->a_width = sp_round_up(g->k, plan->loops->lanes);
   plan->block_rows = g->m;
   int64_t max_columns = sp_min(sp_ceil_div(g->n, parts), SP_GEMM_BLOCK_BYTES / plan->size);
+  max_columns = sp_min(max_columns, max_results / FEW_ROWS_WORK);
   plan->block_columns = sp_part_length(g->n, max_columns, plan->loops->panel_width);
 }
 
-static void plan_columns(SpGemmPlan *plan, SpDtype sums, int64_t parts) {
+static void plan_columns(SpGemmPlan *plan, SpDtype sums, int64_t parts, int64_t max_results) {
   const SpGemm *g = &plan->gemm;
   int64_t lanes = plan->loops->lanes, panel = plan->loops->panel_width;
   int64_t column_bytes = sp_max(sp_min(g->k, SP_MATMUL_DEPTH), 1) * plan->size;
 
   /* Every block of rows packs b again, so unless there are many rows, workers share out the columns. */
   int64_t max_columns = SP_GEMM_PACKED_BYTES / column_bytes;
+  max_columns = sp_min(max_columns, max_results / sp_min(sp_max(g->m, FEW_ROWS_WORK), SP_GEMM_BLOCK_ROWS));
   if (g->m < g->n) max_columns = sp_min(max_columns, sp_round_up(sp_ceil_div(g->n, parts), panel));
   plan->packed_columns = plan->block_columns = sp_part_length(g->n, max_columns, panel);
   if (g->m <= SP_GEMM_FEW_ROWS && g->b.column_stride != 1 && g->batch.count == 1) {
@@ -53,11 +58,12 @@ static void plan_columns(SpGemmPlan *plan, SpDtype sums, int64_t parts) {
   plan->b_width = sp_min(sp_round_up(plan->packed_columns, lanes), panel);
 }
 
-static void plan_rows(SpGemmPlan *plan, SpDtype sums, int64_t parts) {
+static void plan_rows(SpGemmPlan *plan, SpDtype sums, int64_t parts, int64_t max_results) {
   const SpGemm *g = &plan->gemm;
   int64_t max_rows = SP_GEMM_BLOCK_ROWS;
   if (plan->keeps_b)
     max_rows = sp_max(SP_GEMM_BLOCK_BYTES / (plan->block_columns * plan->size), SP_ROW_MULTIPLE);
+  max_rows = sp_min(max_rows, max_results / plan->block_columns);
   int64_t row_parts = sp_ceil_div(parts, sp_ceil_div(g->n, plan->block_columns));
   max_rows = sp_min(max_rows, sp_round_up(sp_ceil_div(g->m, row_parts), SP_ROW_MULTIPLE));
   plan->block_rows = sp_part_length(g->m, max_rows, SP_ROW_MULTIPLE);
@@ -101,17 +107,21 @@ void sp_plan_gemm(const SpRuntime *rt, SpCall *call) {
   plan->loop = (SpParallelLoop){.count = call->results[0]->count, .cost = cost_of(g, plan->size)};
   sp_plan_loop(rt, &plan->loop);
   int64_t workers = plan->loop.workers, parts = sp_ceil_div(workers, g->batch.count);
+  int64_t max_results =
+      sp_may_stop(rt) ? sp_task_multiplications(plan->loops) / sp_max(g->k, 1) : SP_MAX_ELEMENTS;
+  plan->few_rows &= max_results >= FEW_ROWS_WORK * SP_DOT_COLUMNS; /* its loop cannot be left halfway */
   if (plan->few_rows) {
-    plan_few_rows(plan, sums, parts);
+    plan_few_rows(plan, sums, parts, max_results);
   } else {
-    plan_columns(plan, sums, parts);
-    plan_rows(plan, sums, parts);
+    plan_columns(plan, sums, parts, max_results);
+    plan_rows(plan, sums, parts, max_results);
   }
 
   plan->row_blocks = sp_ceil_div(g->m, plan->block_rows);
   plan->loop.count = sp_ceil_div(g->n, plan->block_columns) * g->batch.count * plan->row_blocks;
   /* Each range packs b anew, so it should have enough rows to repay that. */
   plan->loop.grain = sp_min(SP_GEMM_BLOCK_ROWS / plan->block_rows, sp_ceil_div(plan->loop.count, workers));
+  plan->loop.grain = sp_min(plan->loop.grain, max_results / (plan->block_rows * plan->block_columns));
   if (!plan->keeps_b) plan->loop.grain = 1;
   plan->loop.scratch_bytes = plan_scratch(plan);
   call->scratch_bytes = sp_plan_loop(rt, &plan->loop);
