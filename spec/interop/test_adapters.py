@@ -279,6 +279,30 @@ def test_a_sentence_model_gets_the_modules_that_were_saved_with_its_adapter(tmp_
     assert_close(*(model.encode(sentences, convert_to_tensor=True) for model in (folded, live)))
 
 
+def test_a_pipeline_gets_the_adapter_that_diffusers_saves(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(os.environ["LOADERS"])
+    import diffusers
+
+    torch.manual_seed(0)
+    blocks = {
+        "down_block_types": ["AttnDownBlock2D"],
+        "up_block_types": ["AttnUpBlock2D"],
+        "block_out_channels": [8],
+    }
+    unet = diffusers.UNet2DModel(sample_size=4, layers_per_block=1, norm_num_groups=2, **blocks)
+    diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler()).save_pretrained(tmp_path / "base")
+    lora = peft.LoraConfig(
+        r=2, lora_alpha=9, target_modules=["to_q", "to_out.0", "conv1"], init_lora_weights=False
+    )
+    peft.inject_adapter_in_model(lora, unet)
+    diffusers.loaders.StableDiffusionLoraLoaderMixin.save_lora_weights(
+        tmp_path / "adapter", peft.get_peft_model_state_dict(unet), unet_lora_adapter_metadata=lora.to_dict()
+    )
+    statepack("lora", tmp_path / "base", tmp_path / "adapter", tmp_path / "out")
+    folded, image = diffusers.DDPMPipeline.from_pretrained(tmp_path / "out").unet, torch.randn(1, 3, 4, 4)
+    assert_close(folded(image, 5).sample, unet(image, 5).sample)
+
+
 def test_a_real_extraction_has_the_energy_of_the_exact_decomposition(tmp_path):
     folders = [download("HuggingFaceTB/SmolLM2-135M" + ending) for ending in ("", "-Instruct")]
     statepack("extract", *folders, tmp_path / "adapter", "--rank", 16)

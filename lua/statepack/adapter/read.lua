@@ -324,7 +324,7 @@ function read.byPart(adapter, parts)
       end
       divided[part] = divided[part]
         or overlaid(adapter, { modules = {}, whole = {}, tokens = {}, files = {} })
-      table.insert(divided[part][kind], item)
+      table.insert(divided[part][kind], overlaid(item, { name = item.name:match "^[^.]*%.(.*)$" }))
     end
   end
   return divided
