@@ -4,6 +4,7 @@ local check = require "statepack.check"
 local files = require "statepack.files"
 local internal = require("statepack.core").internal
 local model = require "statepack.model"
+local origins = require "statepack.model.origins"
 local sp = require("statepack.core").public
 local surgery = require "statepack.surgery"
 
@@ -35,13 +36,20 @@ local function asCallback(kernel, count, made)
   end
 end
 
-local function zipSources(sources, path, f, options)
-  local first = sources[1]
+-- Where the input is the model that `like` names, its layers can be followed by their names.
+local function write(path, new, input, oldNames, options)
+  new.origins = input == options.like and origins.byName(oldNames) or nil
+  model.write(path, model.withOptions(new, options))
+end
+
+local function zipSources(input, sources, path, f, options)
+  local first, oldNames = sources[1], {}
   for i = 2, #sources do
     internal.matchLayouts(first.layout, sources[i].layout)
   end
   local function produce(key, index)
     local tensors = {}
+    if type(key) == "string" then oldNames[key] = key end
     return check.finally(function() freeAll(tensors) end, function()
       for i, source in ipairs(sources) do
         tensors[i] = source:get(source:has(key) and key or index)
@@ -50,22 +58,20 @@ local function zipSources(sources, path, f, options)
       return internal.zipEntry(first.layout, index, callback, unpack(tensors))
     end)
   end
-  model.write(
-    path,
-    model.withOptions({ layout = first.layout, produce = produce, sources = sources }, options)
-  )
+  write(path, { layout = first.layout, produce = produce, sources = sources }, input, oldNames, options)
 end
 
-local function mapSource(source, path, f, options)
-  local written = 0
+local function mapSource(input, source, path, f, options)
+  local written, oldNames = 0, {}
   local function step(key, index, put)
     local function add(name, tensor)
       written = written + 1
+      if type(name) == "string" then oldNames[name] = tostring(key) end
       put(type(name) == "string" and name or written, tensor)
     end
     surgery.addEntries(add, f(source:get(index), key), index, key)
   end
-  model.write(path, model.withOptions({ layout = source.layout, step = step, sources = { source } }, options))
+  write(path, { layout = source.layout, step = step, sources = { source } }, input, oldNames, options)
 end
 
 --- Calls `f(x1, ..., xn, key)` on each entry of the inputs in turn, and saves the results to `outPath`.
@@ -83,7 +89,7 @@ local function stream(inputs, outPath, f, options)
   check.expect(type(outPath) == "string", "a path to write to", outPath)
   check.expect(type(f) == "function" or check.typeOf(f) == "Kernel", "a function or a kernel", f)
   options = check.options(options, OPTIONS)
-  files.using(own, function(sources) zipSources(sources, outPath, f, options) end, options)
+  files.using(own, function(sources) zipSources(own[1], sources, outPath, f, options) end, options)
 end
 
 --- Saves to `outPath` what `f(tensor, key)` makes of each entry of the input, as `flatMap` would.
@@ -96,7 +102,7 @@ local function transform(input, outPath, f, options)
   check.expect(type(outPath) == "string", "a path to write to", outPath)
   check.expect(type(f) == "function", "a function", f)
   options = check.options(options, OPTIONS)
-  files.using({ input }, function(sources) mapSource(sources[1], outPath, f, options) end, options)
+  files.using({ input }, function(sources) mapSource(input, sources[1], outPath, f, options) end, options)
 end
 
 check.methods.State.save = check.export("save", save)

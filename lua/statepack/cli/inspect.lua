@@ -88,7 +88,10 @@ local function piecesOf(path)
       add(inner, prefix .. inner.name:gsub("/?$", "/", 1))
     end
   end
-  add(internal.fileKind(path) == "folder" and model.read(path) or { weights = path, parts = {} }, "")
+  add(
+    internal.fileKind(path) == "folder" and check.attempt(model.read, path) or { weights = path, parts = {} },
+    ""
+  )
   return pieces
 end
 

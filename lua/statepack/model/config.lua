@@ -220,6 +220,8 @@ function config.restate(settings, changes, before, written, origins)
   stateType(settings, changes, before, written, stateQuantization(settings, changes, before, written))
   stateVocabulary(settings, changes, before, written)
   stateLayers(job, written)
+  -- With this key, Transformers looks for the weights under another name than the one that they now have.
+  if settings.transformers_weights then changes.transformers_weights = json.absent end
 end
 
 return config

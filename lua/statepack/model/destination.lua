@@ -56,6 +56,9 @@ function destination.stem(path, like, entries)
   end
   local own = like and like.weights and folder.stem((select(2, folder.split(like.weights))))
   if own == "diffusion_pytorch_model" or own == "consolidated" and not (like and like.config) then
+    if hasModel then
+      check.fail("%s holds a model of another kind: write to another folder", check.describe(path))
+    end
     return own
   end
   local isDiffusers = like and like.config and like.config._diffusers_version
@@ -71,15 +74,21 @@ end
 ---@return string[]
 function destination.staleFiles(path, files)
   local found, hasTokenizer, stale = folder.list(path), false, {}
-  for _, name in ipairs(folder.list(path .. "additional_chat_templates/").files) do
-    table.insert(found.files, "additional_chat_templates/" .. name)
-  end
+  local inner = { ["additional_chat_templates/"] = true }
   for name in pairs(files) do
     hasTokenizer = hasTokenizer or folder.isTokenizerFile(name)
+    inner[folder.split(name)] = true -- such as a pipeline's tokenizer/
+  end
+  for prefix in pairs(inner) do
+    for _, name in ipairs(prefix ~= "" and folder.list(path .. prefix).files or {}) do
+      table.insert(found.files, prefix .. name)
+    end
   end
   local hadModel = next(stemsIn(found)) or internal.fileKind(path .. "model_index.json")
   for _, name in ipairs(found.files) do
-    if folder.isSettings(name) and not files[name] then
+    if
+      (folder.isSettings(name) or folder.isSettings((select(2, folder.split(name))))) and not files[name]
+    then
       if hadModel then
         stale[#stale + 1] = name
       elseif hasTokenizer or not folder.isTokenizerFile(name) then

@@ -25,7 +25,7 @@ local names = require "statepack.model.names"
 ---@field parts statepack.model.Description[] The other weights that it is made of, each a folder or a lone file.
 ---@field name string? Of a part, its path in the whole, which for a folder ends in a slash.
 
-local MAX_FILES, MAX_DEPTH = 1000, 3
+local MAX_DEPTH = 3
 
 local CONFIGURATIONS = names.set "config.json adapter_config.json modules.json model_index.json params.json"
 
@@ -134,7 +134,8 @@ local function readFolder(path, depth, isTemplate)
   local model, found = blank(path), folder.list(path)
   model.folder, model.config = path, readConfig(path)
   addFiles(model, "", found.files)
-  local hasWeights = found.weights[1] and not model.files["model_index.json"]
+  local pipeline = internal.readJson(path .. "model_index.json")
+  local hasWeights = found.weights[1] and not pipeline
   if hasWeights and isTemplate then
     if not check.attempt(readWeights, model, path) then model.weights = nil end
   elseif hasWeights then
@@ -148,7 +149,8 @@ local function readFolder(path, depth, isTemplate)
   for _, name in ipairs(found.folders) do
     local inner = name .. "/"
     local within = folder.list(path .. inner)
-    local isOwn = not isOtherForm(name) and not (within.weights[1] and isVersionOf(model, path .. inner))
+    local isOwn = pipeline and pipeline[name]
+      or not isOtherForm(name) and not (within.weights[1] and isVersionOf(model, path .. inner))
     if isOwn and depth < MAX_DEPTH and holdsPart(path .. inner, within, depth + 1) then
       addPart(model, inner, readFolder(path .. inner, depth + 1))
     elseif not within.weights[1] or isOwn and takesOthers then
@@ -168,17 +170,6 @@ local function modelFolder(path)
   return (folder.split(internal.findCheckpoint(path)))
 end
 
-local function checkFileCount(model)
-  local count = 0
-  for _ in pairs(model.files) do
-    count = count + 1
-  end
-  if count > MAX_FILES then
-    check.fail("%s has %d other files, past the limit of %d", check.describe(model.folder), count, MAX_FILES)
-  end
-  return model
-end
-
 local read = {}
 
 --- The path that a model's name stands for. The command replaces it, to look in the Hugging Face cache.
@@ -193,9 +184,11 @@ function read.model(path)
   path = read.locate(path)
   local root = internal.fileKind(path) == "folder" and modelFolder(path)
   if root and any(folder.list(root).files, function(name) return CONFIGURATIONS[name] end) then
-    local model = checkFileCount(readFolder(root, 0))
+    local model = readFolder(root, 0)
     model.path = path
-    if model.weights or model.parts[1] then return model end
+    -- A configuration describes PyTorch's names, and not those of a model that was exported.
+    local isExport = model.kind == "gguf" or (model.weights or ""):find "%.onnx$"
+    if (model.weights or model.parts[1]) and not isExport then return model end
   end
   return readWeights(blank(path), path)
 end
@@ -213,7 +206,7 @@ function read.template(path)
       kind and "is a file, not a model's folder" or "does not exist"
     )
   end
-  return checkFileCount(readFolder(modelFolder(path), 0, true))
+  return readFolder(modelFolder(path), 0, true)
 end
 
 return read

@@ -18,6 +18,8 @@ local unpack = table.unpack or unpack
 
 local write = {}
 
+local MAX_FILES = 1000
+
 --- A model to write. It has the options of `save` too, and `progress`. Its values come from one of `container`,
 --- `produce` and `step`.
 ---@class statepack.model.New
@@ -79,6 +81,10 @@ local function planFolder(batch, path, model)
 
   local plan = { path = path, like = like, changes = overlaid(model.config) }
   plan.files = overlaid(like and like.files, model.files)
+  local count = #sortedKeys(plan.files)
+  if like and count > MAX_FILES then
+    check.fail("%s has %d other files, past the limit of %d", check.describe(like.folder), count, MAX_FILES)
+  end
   -- Without `like`, the weights join the files that are there.
   local file, order =
     plan.files["config.json"] or not like and { original = path .. "config.json" } or {}, nil
