@@ -37,7 +37,7 @@ describe("transform", function()
     local function multiply(x, name)
       local parts = {}
       for i = 1, 9 do
-        parts[i] = { name:rep(50) .. i, x + i }
+        parts[i] = { name:rep(15) .. i, x + i }
       end
       return parts
     end

@@ -173,6 +173,13 @@ ARCHITECTURES = {
     "t5": Architecture("T5ForConditionalGeneration", T5, text_pair),
     "bart": Architecture("BartForConditionalGeneration", BART, text_pair),
     "marian": Architecture("MarianMTModel", BART | {"decoder_vocab_size": VOCABULARY}, text_pair),
+    "prophetnet": Architecture(
+        "ProphetNetForConditionalGeneration",
+        TOKENS
+        | {"hidden_size": 16, "encoder_ffn_dim": 24, "decoder_ffn_dim": 24, "max_position_embeddings": 32}
+        | {"num_encoder_layers": LAYERS, "num_decoder_layers": LAYERS, "use_cache": False},
+        text_pair,
+    ),
     "whisper": Architecture(
         "WhisperForConditionalGeneration", BART | {"num_mel_bins": 6, "max_source_positions": 8}, speech
     ),

@@ -120,7 +120,15 @@ local function adopt(source, first, options)
   end
 end
 
--- The ties that a model may have left a name out for: those that its config.json allows, or else the others' own.
+local function tiesAlike(a, b)
+  local function classOf(settings)
+    return type(settings.architectures) == "table" and settings.architectures[1]
+  end
+  return b and classOf(a) and classOf(a) == classOf(b) and a.tie_word_embeddings == b.tie_word_embeddings
+end
+
+-- The ties that a model may have left a name out for: those that its config.json allows, and those of any other model
+-- that nothing tells apart from it.
 local function possibleTies(source, sources, all, options)
   local possible, settings = {}, source.model.config or options.assumesTies and {}
   for _, tie in ipairs(settings and ties.expected(settings, all) or {}) do
@@ -128,9 +136,9 @@ local function possibleTies(source, sources, all, options)
       possible[name] = tie
     end
   end
-  for _, other in ipairs(settings and {} or sources) do
-    for name, tie in pairs(other.ties) do
-      possible[name] = possible[name] or tie
+  for _, other in ipairs(sources) do
+    for name, tie in pairs((not settings or tiesAlike(settings, other.model.config)) and other.ties or {}) do
+      possible[name] = storedMember(source, tie) and tie or possible[name]
     end
   end
   return possible

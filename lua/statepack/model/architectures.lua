@@ -4,6 +4,7 @@
 ---@class statepack.model.Architecture
 ---@field head string? The output layer that is tied to the embedding, if that is not `lm_head`.
 ---@field shared boolean? The encoder's and the decoder's `embed_tokens` are both the module `shared`.
+---@field embedding string? What all three are called instead.
 ---@field scalesIfTied boolean? `tie_word_embeddings` also has the head's input divided by the root of `d_model`.
 ---@field otherTies boolean? It also ties other weights than those of the tokens.
 ---@field computed string? A pattern for entries that the loader computes, and that only some files have.
@@ -65,6 +66,7 @@ local ROWS = {
   pix2struct = { head = "decoder.lm_head", otherTies = true },
   plbart = BART,
   pop2piano = T5,
+  prophetnet = { shared = true, embedding = "word_embeddings" },
   qwen2 = QWEN,
   qwen2_5_vl = QWEN,
   qwen2_5_vl_text = QWEN,

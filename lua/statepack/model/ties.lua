@@ -83,14 +83,16 @@ end
 
 -- The names of the embedding itself, of which an encoder with a decoder has three.
 local function embeddingNames(settings, entries, embedding)
-  local root = embedding:match "^(.*)shared%.weight$"
-    or architecture(settings).shared and embedding:match "^(.-)%a%acoder%.embed_tokens%.weight$"
-  if not root or not hasBelow(entries, root .. "encoder.") and not embedding:find "shared%." then
-    return { embedding }
-  end
-  local tie = { root .. "shared.weight" }
+  local row = architecture(settings)
+  local shared, inner =
+    (row.embedding or "shared") .. ".weight", (row.embedding or "embed_tokens") .. ".weight"
+  local root = row.shared and embedding:match("^(.-)%a%acoder%." .. inner .. "$")
+  if root and not (row.embedding or hasBelow(entries, root .. "encoder.")) then root = nil end
+  root = root or embedding:match("^(.*)" .. shared .. "$")
+  if not root then return { embedding } end
+  local tie = { root .. shared }
   for _, stack in ipairs { "encoder.", "decoder.", "text_encoder.", "text_decoder." } do
-    if hasBelow(entries, root .. stack) then tie[#tie + 1] = root .. stack .. "embed_tokens.weight" end
+    if hasBelow(entries, root .. stack) then tie[#tie + 1] = root .. stack .. inner end
   end
   return tie
 end
