@@ -19,10 +19,9 @@ static const struct {
 /* Torch7 starts with the type of its first object, a table or a class, and that object's number, 1: in binary
  * or as text. */
 static bool is_torch7(SpString head) {
-  if (head.length < 8 || !memchr("\3\4"
-                                 "34",
-                                 head.bytes[0], 4))
-    return false;
+  if (head.length < 8) return false;
+  int type = head.bytes[0] - (head.bytes[1] == '\n' ? '0' : 0);
+  if (type != 3 && type != 4) return false;
   return memcmp(head.bytes + 1, "\0\0\0\1\0\0\0", 7) == 0 || memcmp(head.bytes + 1, "\n1\n", 3) == 0;
 }
 
