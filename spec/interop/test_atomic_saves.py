@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from support import ROOT, run_lua
+from support import ROOT, LuaError, run_lua
 
 MODEL = """local function model(value)
   local entries = {}
@@ -161,6 +161,18 @@ def test_saves_to_one_path_take_turns(tmp_path, slow, quick):
     assert first.returncode == 0
     assert run_lua(WHICH, folder) == "new"
     assert len(contents(folder)) == quick + (quick > 1)
+
+
+def test_a_time_limit_ends_the_wait_for_a_turn(tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    pause = "inject=?rename,?renameat,?renameat2:delay_enter=2000000:when=2"
+    with traced_save(folder, 1, 2, "-e", pause) as first:
+        while first.poll() is None and not list(folder.glob("model-00001-*")):
+            time.sleep(0.01)
+        with pytest.raises(LuaError, match="time limit"):
+            run_lua("sp.setTimeLimit(0.2) " + SAVE, folder, 2, 2)
+    assert run_lua(WHICH, folder) == "old"
 
 
 def test_a_save_keeps_the_group_or_gives_no_other_its_rights(tmp_path):

@@ -1,4 +1,5 @@
 #include "format/publish.h"
+#include "base/interrupt.h"
 #include "format/index.h"
 
 #include <errno.h>
@@ -32,7 +33,7 @@ bool sp_take_turn(SpRuntime *rt, const char *path, SpFile *turn) {
   char *folder = sp_folder_of(rt, path);
   if (!folder) return false;
   int error = sp_sys_try_turn(folder, turn);
-  for (int waited = 0; error == EAGAIN && waited < MAX_WAIT_SECONDS * 1000;) {
+  for (int waited = 0; error == EAGAIN && waited < MAX_WAIT_SECONDS * 1000 && sp_keep_going(rt);) {
     int pause = 1 + (int)(sp_sys_nonce() * 0x9E3779B97F4A7C15 >> 61);
     sp_sys_sleep(pause);
     waited += pause;
@@ -40,7 +41,8 @@ bool sp_take_turn(SpRuntime *rt, const char *path, SpFile *turn) {
   }
   sp_free(rt, folder);
   if (error != EAGAIN) return sp_check_system(rt, error, "open its folder");
-  return sp_fail(rt, "other saves have kept its folder locked for %d seconds", MAX_WAIT_SECONDS);
+  return sp_keep_going(rt) &&
+         sp_fail(rt, "other saves have kept its folder locked for %d seconds", MAX_WAIT_SECONDS);
 }
 
 static bool sync_folder(const Publication *p) {
