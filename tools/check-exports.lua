@@ -29,6 +29,7 @@ local TABLES = {
   statepack = "sp.",
   ["statepack.merge"] = "sp.merge.",
   ["statepack.nn"] = "sp.nn.",
+  ["statepack.onnx"] = "sp.onnx.",
   ["statepack.optim"] = "sp.optim.",
   ["statepack.StateConstructors"] = "sp.State.",
   ["statepack.TensorPackConstructors"] = "sp.TensorPack.",

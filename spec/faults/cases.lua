@@ -203,6 +203,22 @@ group("PEFT", STATES .. ADAPTER .. [[
 ]], "sp.merge.lora(a, folder)")
 
 group(
+  "ONNX graphs",
+  [[
+  x = sp.ones { 2, 2 }
+  bytes = dofile("spec/support/onnx.lua").model {
+    inputs = { { "x", "f32" } }, { "Constant", sp.tensor({ -1 }, "i64"), "flat" }, { "Abs", "flat", "one" },
+    { "Concat", "one flat", "shape", axis = 0 }, { "Reshape", "x shape", "y" }, outputs = "y",
+  }
+  model = sp.onnx.decode(bytes)
+]],
+  [[
+  sp.onnx.decode(bytes).inputs
+  sp.compile(model.forward)(model.weights, x)
+]]
+)
+
+group(
   "reading",
   "",
   [[

@@ -35,6 +35,7 @@ for _, name in ipairs { "named.pt", "objects.pt", "plain.pkl", "script.pt", "age
 end
 
 seed("onnx", fixture "graph.onnx")
+seed("onnx", require("spec.support.onnx").policy())
 seed("onnx", "\8\7\58\17\122\15\10\9\8\1\16\1\66\1s\74\0\24\2\24\3") -- a sparse initializer
 
 for _, name in ipairs { "named.gguf", "quantized.gguf" } do

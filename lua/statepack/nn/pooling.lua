@@ -71,7 +71,7 @@ end
 
 --- How many values each window averages: one number if all are full, and otherwise a tensor.
 local function countsOf(shape, dtype, windows, countsPadding)
-  local counts = 1
+  local counts = 1 ---@type any
   for i, window in ipairs(windows) do
     local own = window.size
     if window.ceilMode or not countsPadding and window.before + window.after > 0 then

@@ -79,8 +79,8 @@ local function mean(pattern)
     local tensor = given and given.stored
     local axes = tensor and tensor:dtype() == "i64" and tensor:nElement() == 1 and tensor:toList()
       or not given and node.attributes.axes
-    local isOne = axes and #axes == 1
-    return isOne and bind(found, "axis", axes[1], function() return matches(value, found, after) end)
+    if not axes or #axes ~= 1 then return false end
+    return bind(found, "axis", axes[1], function() return matches(value, found, after) end)
   end
 end
 

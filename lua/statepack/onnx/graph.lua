@@ -123,7 +123,7 @@ end
 local function sorted(nodes)
   local order, visited, done = {}, {}, {}
   for _, root in ipairs(nodes) do
-    local stack = { not done[root] and root or nil }
+    local stack = done[root] and {} or { root }
     while #stack > 0 do
       local node = stack[#stack]
       visited[node] = (visited[node] or 0) + 1

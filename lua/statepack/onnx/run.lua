@@ -9,25 +9,25 @@ local unpack = table.unpack or unpack
 
 local function tensorOf(values, value) return value.literal and known.add(value.literal) or values[value] end
 
---- Returns a node's operands as its row takes them. If all are known, also returns a list that identifies them.
-local function operandsOf(node, values)
-  local operands, key = {}, {}
-  for i, input in ipairs(node.inputs) do
-    local tensor, mark = input and tensorOf(values, input), schema.mark(node.row, i)
-    local identity = true
-    if tensor and mark == "layout" then
-      operands[i], identity =
-        { shape = tensor:shape(), dtype = tensor:dtype() }, tensor:dtype() .. tensor:sizeDesc()
-    elseif tensor and mark == "list" then
-      operands[i] = known.list(tensor)
-      identity = operands[i]
-    elseif tensor then
-      operands[i], identity = tensor, known.has(tensor) and tensor
-    end
-    key = identity and key
-    if key then key[i] = identity end
+--- Returns an operand as a row takes it, and if it is known, a value that is the same whenever it is.
+local function operandOf(tensor, mark)
+  if not tensor then return nil, true end
+  if mark == "layout" then
+    return { shape = tensor:shape(), dtype = tensor:dtype() }, tensor:dtype() .. tensor:sizeDesc()
   end
-  return operands, key
+  if mark ~= "list" then return tensor, known.has(tensor) and tensor end
+  local list = known.list(tensor)
+  return list, list
+end
+
+--- Returns a node's operands, and if all are known, a list that identifies them.
+local function operandsOf(node, values)
+  local operands, key, areKnown = {}, {}, true
+  for i, input in ipairs(node.inputs) do
+    operands[i], key[i] = operandOf(input and tensorOf(values, input), schema.mark(node.row, i))
+    if not key[i] then areKnown = false end
+  end
+  return operands, areKnown and key
 end
 
 local function isSameKey(a, b)

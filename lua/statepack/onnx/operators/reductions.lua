@@ -51,8 +51,8 @@ op.TopK = row(
   "x, k:list? -> 2",
   { axis = int(-1), k = int(), largest = flag(true), sorted = flag(true) },
   function(a, x, k)
-    k = schema.counted("k", k or { a.k }, 1)[1]
-    local values, indices = x:topk(k, dimension(a.axis, x:nDimension()), { largest = a.largest })
+    local count = schema.counted("k", k or { a.k }, 1)[1]
+    local values, indices = x:topk(count, dimension(a.axis, x:nDimension()), { largest = a.largest })
     return values, indices - 1
   end
 )
