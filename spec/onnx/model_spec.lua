@@ -190,6 +190,8 @@ describe("sp.onnx.decode", function()
       sp.onnx.decode,
       sp.State({ rng:normal { 1 } }):encode { format = "npy" }
     )
+    refuses("no options", sp.onnx.decode, onnx.policy(), { dtype = "f16" })
+    assert.equal(2, #sp.onnx.decode(onnx.policy(), #onnx.policy()).inputs)
     refuses("cut short", sp.onnx.decode, onnx.policy():sub(1, 300))
   end)
 

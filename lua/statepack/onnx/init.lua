@@ -92,7 +92,8 @@ local function forwardOf(file, fileWeights)
   end
 end
 
-local function modelOf(readGraph, readWeights, source)
+local function modelOf(readGraph, readWeights, source, extra)
+  check.expect(extra == nil, "one argument, and no options", extra)
   local message, format = readGraph(source)
   if not message then check.fail("expected an ONNX model, got a %s file, which has no graph", format) end
   local file = link(message)
@@ -107,13 +108,17 @@ local onnx = {}
 
 --- The graph and the weights of an ONNX file.
 ---@type fun(path: string): statepack.OnnxModel
-onnx.load = check.export("onnx.load", function(path) return modelOf(internal.readOnnx, sp.load, path) end)
+onnx.load = check.export(
+  "onnx.load",
+  function(path, extra) return modelOf(internal.readOnnx, sp.load, path, extra) end
+)
 
 --- The same from the file's bytes.
 ---@type fun(bytes: string|statepack.Tensor): statepack.OnnxModel
-onnx.decode = check.export("onnx.decode", function(bytes)
+onnx.decode = check.export("onnx.decode", function(bytes, extra)
   if check.typeOf(bytes) == "Tensor" and bytes:dtype() == "u8" then bytes = bytes:toBytes() end
-  return modelOf(internal.decodeOnnx, sp.decode, bytes)
+  if type(bytes) == "string" and extra == #bytes then extra = nil end -- as love.filesystem.read gives
+  return modelOf(internal.decodeOnnx, sp.decode, bytes, extra)
 end)
 
 return onnx
