@@ -42,6 +42,18 @@ describe("an optimizer's saved state", function()
     end
   end)
 
+  it("resumes bit for bit in f64, also once a beta's power has all but vanished", function()
+    local opt, p, g =
+      sp.optim.adam { betas = { 0.6, 0.97 } }, sp.zeros({ 3 }, "f64"), sp.tensor({ 1, -2, 0.3 }, "f64")
+    for _ = 1, 100 do
+      local resumed, copy = sp.optim.adam({ betas = { 0.6, 0.97 } }):load(opt:state()), p:clone()
+      resumed:step(copy, g)
+      opt:step(p, g)
+      assert.equal(p, copy)
+    end
+    opt:load(opt:state():set("adam.step", sp.tensor(2 ^ 52, "i64"))) -- which must not take that many rounds
+  end)
+
   it("needs all of its options or none", function()
     local opt = runs.start "adam"
     fails(function() opt:load(opt:state():drop "adam%.eps") end, 'lacks "adam.eps"')

@@ -17,11 +17,15 @@ local unpack = table.unpack or unpack
 -- The key of an optimizer's own fields, which stay out of reach so that every assignment is checked.
 local PRIVATE = {}
 
+local NO_BETAS = { 1, 1 }
+
 ---@class statepack.optim.Fields
 ---@field rule statepack.optim.Rule
 ---@field kernel any
 ---@field lr any A list of one number, or once a trace needs it, a tensor of one f64.
 ---@field steps any Likewise.
+---@field powers any Likewise, but of two: the rule's betas to the power of `steps`. They are running products, since
+--- the last bit of `^` depends on the platform.
 ---@field lrGiven boolean Whether the script chose the learning rate, so that a loaded one does not replace it.
 ---@field held statepack.optim.Slots|false
 ---@field layout statepack.optim.Layout|false What `held` has been fitted to.
@@ -48,6 +52,7 @@ local function fields(optimizer)
   local self = optimizer[PRIVATE]
   if not isTracing() then return self, false end
   self.lr, self.steps = lasting(self, asTensor, self.lr), lasting(self, asTensor, self.steps)
+  self.powers = lasting(self, asTensor, self.powers)
   return self, true
 end
 
@@ -60,8 +65,8 @@ local function slotsFor(self, layout)
   return fitted
 end
 
-local function update(self, binding, grads, lr, steps)
-  self.kernel:into(binding.destinations, binding.floats, grads, lr, steps, unpack(binding.slots))
+local function update(self, binding, grads, lr, first, second)
+  self.kernel:into(binding.destinations, binding.floats, grads, lr, first, second, unpack(binding.slots))
 end
 
 --- Here `sum` gives a number that is read at each run.
@@ -70,9 +75,12 @@ local function traceStep(self, params, grads)
   local held = lasting(self, slotsFor, self, binding.layout)
   binding:attach(held)
   grads = binding:gradients(grads)
-  if not binding.layout.entries[1] then return update(self, binding, grads, 0, 0) end
-  update(self, binding, grads, self.lr:sum(), self.rule.readsStep and self.steps:sum() + 1 or 0)
+  if not binding.layout.entries[1] then return update(self, binding, grads, 0, 0, 0) end
+  local betas, powers = self.rule.betas, self.powers
+  local function power(i) return betas and powers:narrow(1, i, 1):sum() * betas[i] or 0 end
+  update(self, binding, grads, self.lr:sum(), power(1), power(2))
   self.steps:add_(1)
+  if betas then powers:mul_(sp.tensor(betas, "f64")) end
   self.held, self.layout, self.binding, self.captured = held, binding.layout, false, not self.temporary
 end
 
@@ -87,12 +95,14 @@ Optimizer.step = check.export("step", function(optimizer, params, grads)
     held = slotsFor(self, binding.layout)
     binding:attach(held)
   end
-  local steps = self.steps[1] + 1
-  update(self, binding, binding:gradients(grads), self.lr[1], self.rule.readsStep and steps or 0)
+  local betas, powers = self.rule.betas or NO_BETAS, self.powers
+  local first, second = powers[1] * betas[1], powers[2] * betas[2]
+  update(self, binding, binding:gradients(grads), self.lr[1], first, second)
   self.binding = binding
   -- A count of steps without slots would look like a state that has lost them.
   if binding.layout.entries[1] then
-    self.held, self.layout, self.steps[1] = held, binding.layout, steps
+    self.held, self.layout = held, binding.layout
+    self.steps[1], powers[1], powers[2] = self.steps[1] + 1, first, second
   end
 end)
 
@@ -121,6 +131,15 @@ local function read(self, state, metadata)
   return held, steps, options.load(self.rule, saved, self.lr[1], self.lrGiven)
 end
 
+--- The running product after so many steps, or once it is too small to change 1, whatever it is by then.
+local function powerAfter(beta, steps)
+  local power = 1.0
+  while steps > 0 and 1 - power < 1 do
+    power, steps = power * beta, steps - 1
+  end
+  return power
+end
+
 local function allTensors(held)
   local pack = sp.TensorPack.empty()
   for _, slot in ipairs(held) do
@@ -144,6 +163,9 @@ local loadState = check.export("load", function(optimizer, metadata, state)
     self.held, self.layout, self.binding = held or false, false, false
   end
   self.steps[1], self.lr[1] = steps + 0.0, lr
+  for i = 1, self.rule.betas and 2 or 0 do
+    self.powers[i] = powerAfter(self.rule.betas[i], steps)
+  end
   return optimizer
 end)
 
@@ -180,10 +202,10 @@ local metatable = {
 --- A half parameter and its remainder add up to the f32 one that the rule works on.
 local function newKernel(rule)
   local count = #rule.slots
-  return sp.kernel(function(p, g, lr, step, ...)
+  return sp.kernel(function(p, g, lr, first, second, ...)
     local wide, remainder = numeric.wideType(p), select(count + 1, ...)
     local exact = wide == p:dtype() and p or p:to(wide) + remainder
-    local results = { rule.update(exact, numeric.as(g, wide), lr, step, unpack({ ... }, 1, count)) }
+    local results = { rule.update(exact, numeric.as(g, wide), lr, first, second, unpack({ ... }, 1, count)) }
     if wide ~= p:dtype() then
       remainder = results[1] - results[1]:to(p:dtype()):to(wide)
       remainder = sp.where(remainder:isFinite(), remainder, 0.0)
@@ -204,6 +226,7 @@ return function(rule, lrGiven)
     kernel = newKernel(rule),
     lr = { rule.lr },
     steps = { 0.0 },
+    powers = { 1.0, 1.0 },
     lrGiven = lrGiven,
     held = false,
     layout = false,

@@ -9,9 +9,9 @@ local numeric = require "statepack.numeric"
 ---@field slots string[] What follows a parameter's name in the names of its slots.
 ---@field counter string? The saved name of the step count.
 ---@field derived {suffix: string, compute: function}? A saved entry that is a function of the slots.
----@field readsStep boolean? Whether `update` computes with the step count.
+---@field betas number[]? Two numbers, whose powers by the step count `update` gets.
 ---@field torch statepack.optim.TorchRule
----@field update function From `p, g, lr, step` and the slots, to the new `p` and slots.
+---@field update function From `p, g, lr`, those two powers and the slots, to the new `p` and slots.
 
 --- The same rule in a `state_dict` of `torch.optim`.
 ---@class statepack.optim.TorchRule
@@ -47,7 +47,7 @@ function rules.sgd(options)
         { "maximize", false },
       },
     },
-    update = function(p, g, lr, _, velocity)
+    update = function(p, g, lr, _, _, velocity)
       g = decayed(g, p, weightDecay)
       if not velocity then return p - lr * g end
       velocity = momentum * velocity + g
@@ -111,7 +111,7 @@ function rules.rmsprop(options)
       suffix = "centered.avg",
       compute = function(square, mean) return centered and variance(square, mean) or square:clone() end,
     },
-    update = function(p, g, lr, _, square, ...)
+    update = function(p, g, lr, _, _, square, ...)
       g = decayed(g, p, weightDecay)
       square = alpha * square + (1 - alpha) * g * g
       if not centered then
@@ -146,7 +146,7 @@ local function adam(name, decoupled, options)
     options = { { "beta1", beta1 }, { "beta2", beta2 }, { "eps", eps }, { "weightDecay", weightDecay } },
     slots = { "exp_avg", "exp_avg_sq" },
     counter = name .. ".step",
-    readsStep = true,
+    betas = { beta1, beta2 },
     torch = {
       slots = { "exp_avg", "exp_avg_sq" },
       countsSteps = true,
@@ -160,7 +160,7 @@ local function adam(name, decoupled, options)
         weightDecay > 0 and { "decoupled_weight_decay", decoupled } or nil,
       },
     },
-    update = function(p, g, lr, step, mean, square)
+    update = function(p, g, lr, power1, power2, mean, square)
       if not decoupled then
         g = decayed(g, p, weightDecay)
       elseif weightDecay > 0 then
@@ -169,8 +169,8 @@ local function adam(name, decoupled, options)
       mean = mean + (1 - beta1) * (g - mean)
       square = beta2 * square + (1 - beta2) * g * g
       -- Both bias corrections go into the scalars, which leaves one root and one division for each value.
-      local root = (1 - beta2 ^ step):sqrt()
-      local rate = lr * root / (1 - beta1 ^ step)
+      local root = (1 - power2):sqrt()
+      local rate = lr * root / (1 - power1)
       return p - rate * (mean / (square:sqrt() + eps * root)), mean, square
     end,
   }
