@@ -48,6 +48,7 @@ a:gather(1, at), b:gather(2, at:narrow(1, 1, 2)) | a.gather(0, at - 1), b.gather
 a:clone():scatter_(2, at:argsort(2):narrow(2, 1, 2), b), a:clone():scatter_(2, at:narrow(2, 1, 1), s) | a.scatter(1, at.argsort(dim=1, stable=True)[:, :2], b[:, :2]), a.scatter(1, at[:, :1] - 1, s.expand(R, 1))
 a:clone():scatter_(1, at, b, { add = true }) | a.scatter_add(0, at - 1, b)
 a:clone():put_(1, { 2, 2 }, t:select(2, 1)), a:clone():put_(1, { 2, 2 }, t:select(2, 1), { add = true }) | torch.cat([a[:1], t[1, :1], a[2:]]), a.index_add(0, torch.tensor([1, 1]), t[:, 0])
+a:clone():put_(1, at, v, { add = true }), a:clone():put_(2, 3, s) | a.index_add(0, at.flatten() - 1, v.expand(R * C, C)), torch.cat([a[:, :2], s.expand(R, 1), a[:, 3:]], 1)
 a:matmul(m), a:matmul(b:transpose()), a:transpose():matmul(b), sp.matmul(m, m) | a @ m, a @ b.T, a.T @ b, m @ m
 a:matmul(v), v:matmul(m), v:matmul(v), t:matmul(v), v:matmul(t:transpose(2, 3)) | a @ v, v @ m, v @ v, t @ v, v @ t.mT
 t:matmul(m), a:matmul(t:transpose(2, 3)), x:matmul(t:unsqueeze(2):transpose(3, 4)) | t @ m, a @ t.mT, x @ t[:, None].mT

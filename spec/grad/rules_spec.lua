@@ -3,7 +3,7 @@ local sp = require "statepack"
 
 local R, C, STEP = 3, 5, 1e-6
 
-describe("a gradient agrees with finite differences", function()
+describe("a gradient agrees with finite differences in f64, and with that in f16", function()
   local rng = sp.rng(5)
   local w = sp.State.zeros(cases.layout(R, C), "f64"):normal_(rng)
   w:get("p"):uniform_(rng, 0.5, 1.5)
@@ -21,6 +21,10 @@ describe("a gradient agrees with finite differences", function()
         local slope = grads:get(name):dot(direction)
         assert.is_near(rise / (2 * STEP), slope, 2e-6 * (1 + math.abs(slope) + math.abs(value)), name)
       end
+
+      local halves = w:to "f16"
+      local want, got = sp.grad(loss)(halves:to "f64", at), sp.grad(loss)(halves, at)
+      assert.is_true(got:dtype() == "f32" and (want - got):norm() < 0.01 * want:norm(), "in f16")
     end)
   end
 end)
