@@ -171,7 +171,7 @@ local function diffEntries(ours, theirs, options)
   local prefix = options.acrossPrefix and byName and findPrefix(ours, theirs) or nil
   local result = { missing = {}, unexpected = {}, mismatched = {}, changed = {}, prefix = prefix }
   for i, entry in ipairs(ours) do
-    local key = byName and entry.name or i
+    local key = byName and entry.name or i ---@type any
     local renamed = prefix
       and key:sub(1, #prefix.first) == prefix.first
       and prefix.second .. key:sub(#prefix.first + 1)

@@ -164,7 +164,7 @@ local function checkSizes(plan, base, adapter)
   for _, slot in ipairs(plan) do
     local original = slot.source and stored[slot.source].shape or {}
     local perToken = before ~= after and original[1] == before and not slot.name:find "%.%d+%."
-    perToken = perToken and (slot.tie or slot.index == old.index or task.isLanguageHead(slot.name))
+    perToken = perToken and (slot.tie or old and slot.index == old.index or task.isLanguageHead(slot.name))
     if slot.name:find "final_logits_bias$" and before ~= after then
       slot.padding, slot.shape = not slot.replacement and after - before or nil, { 1, after }
     elseif perToken and slot.shape[1] ~= after and not slot.omitted then

@@ -93,6 +93,7 @@ end
 
 -- `slot` has all the experts, or is nil if the base stores each by itself.
 local function placeOnExperts(module, slot, find, options)
+  ---@type statepack.adapter.Piece[]?, integer[]?
   local pieces, shape = {}, slot and slot.shape
   if not slot then
     pieces, shape = experts.pieces(module.name, find)

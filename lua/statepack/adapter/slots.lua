@@ -74,8 +74,9 @@ end
 
 ---@param entry string The adapter's.
 ---@param name string
+---@return any
 function slots.failUnused(entry, name)
-  check.fail("adapter entry %s is unused: the base has no %s", check.describe(entry), check.describe(name))
+  return check.fail("adapter entry %s is unused: the base has no %s", check.describe(entry), check.describe(name))
 end
 
 ---@param slot statepack.adapter.Slot
