@@ -76,7 +76,11 @@ end
 ---@param name string
 ---@return any
 function slots.failUnused(entry, name)
-  return check.fail("adapter entry %s is unused: the base has no %s", check.describe(entry), check.describe(name))
+  return check.fail(
+    "adapter entry %s is unused: the base has no %s",
+    check.describe(entry),
+    check.describe(name)
+  )
 end
 
 ---@param slot statepack.adapter.Slot

@@ -24,7 +24,7 @@ local function writeFolder(out, adapter, settings, tuned)
   if (task.statedClass(tuned.config) or ""):find "Classification$" then
     like.files["config.json"] = tuned.files["config.json"]
   end
-  like.files["adapter_config.json"] = { text = json.encode(settings, 2) .. "\n" }
+  like.files["adapter_config.json"] = { text = json.override("{}", settings) }
   model.write(out, { container = adapter, like = like })
 end
 
