@@ -132,6 +132,27 @@ group(
 )
 
 group(
+  "compiling with state",
+  TENSORS
+    .. [[
+  local total, gain = sp.zeros(t:shape()), 2
+  local inner = sp.compile(function(x) return x[1], x:sum() end)
+  scale = sp.kernel(function(x, n) return n > 2 and x * gain or x / n end)
+  f = sp.compile(function(x, y, mode, at, how)
+    local row, sum = inner(y)
+    x:put_(1, at, row * sp.tensor(#how):add_(1), { add = mode == 3 })
+    return sp.State { total = total + scale(x, 3) }, sum
+  end)
+  outs = { sp.State { total = sp.zeros(t:shape(), "f64") }, sp.tensor(0) }
+]],
+  [[
+  f:into(outs, t, t:flip(1), 3, 2, "slow")
+  f:into(outs, t, t:transpose():transpose():narrow(1, 1, 1), 2, 2, "slow")
+  scale(t, 3)
+]]
+)
+
+group(
   "random",
   STATES .. "rng = sp.rng(1) other = sp.rng(2):state() a = a:drop 'count'",
   [[
