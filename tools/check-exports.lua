@@ -9,6 +9,7 @@ local sp = require "statepack"
 local RECEIVERS = {
   centered = "CenteredState",
   compiled = "Compiled",
+  job = "Job",
   container = "Container",
   kernel = "Kernel",
   layout = "Layout",

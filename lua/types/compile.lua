@@ -14,6 +14,12 @@ local Compiled = {}
 ---@return D
 function Compiled:into(destination, ...) end
 
+--- A job that does what `into` would, a slice of time at a time.
+---@param destination any a tensor or a container, or a list of them for several results
+---@param ... statepack.CompiledArgument
+---@return statepack.Job
+function Compiled:start(destination, ...) end
+
 --- The steps for these arguments, what was fused, and the bytes of scratch memory.
 ---@param ... statepack.CompiledArgument
 ---@return string
@@ -21,6 +27,18 @@ function Compiled:explain(...) end
 
 --- Drops the traces and the scratch memory. A later call traces again.
 function Compiled:free() end
+
+--- A compiled function's call that is under way.
+---@class statepack.Job
+local Job = {}
+
+--- Works for about this long.
+---@param seconds number
+---@return boolean done
+function Job:run(seconds) end
+
+--- Ends the job, which may leave its destinations partly written.
+function Job:cancel() end
 
 ---@class statepack
 local sp = {}

@@ -25,6 +25,7 @@ describe("sp.setTimeLimit", function()
     ["kthValue"] = function() return long:kthValue(5) end,
     ["a histogram"] = function() return long:histogram(4) end,
     ["topk"] = function() return pair:expand({ 2 ^ 20, 2 ^ 14, 2 }):topk(1, 2) end,
+    ["put_"] = function() return pair:clone():put_(1, one:to("i64"):expand { 2 ^ 36 }, 1, { add = true }) end,
     ["=="] = function() return long == pair:clone():expand { 2 ^ 35, 2 } end,
     ["allClose"] = function() return long:allClose(long) end,
     ["a compiled function"] = function()

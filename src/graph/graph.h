@@ -88,6 +88,7 @@ typedef struct {
 
   /* In a plan. */
   int threads;
+  bool may_stop; /* operators cut their work finer if so */
   int64_t arena_bytes;
   int64_t last_failure_time; /* of the last step that can fail */
   char *arena;               /* where the temporaries point at present */

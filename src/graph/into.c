@@ -53,8 +53,7 @@ static void check_meeting(void *context, int64_t outside, int64_t destination) {
     placing->change_times[index] = result->rewrite_time ? result->rewrite_time : NEVER;
 }
 
-/* Sets where each result is computed. The batch gets the copies from there that convert or may overlap. */
-static bool choose_outputs(SpBatch *copies, Placing *placing, SpTensor **outputs) {
+static bool place(SpBatch *copies, Placing *placing, SpTensor **outputs, bool batches_all) {
   SpRuntime *rt = copies->rt;
   const SpGraph *plan = placing->plan;
   int64_t count = plan->results.count, overlapping = -1;
@@ -73,7 +72,7 @@ static bool choose_outputs(SpBatch *copies, Placing *placing, SpTensor **outputs
     bool direct = placing->change_times[i] >= plan->last_failure_time;
     outputs[i] = direct ? sp_tensor_retain(out) : sp_new_result(rt, plan, i);
     if (!outputs[i]) return false;
-    if (overlapping < 0 && out->dtype == outputs[i]->dtype) continue;
+    if (direct || (!batches_all && overlapping < 0 && out->dtype == outputs[i]->dtype)) continue;
     if (!sp_batch_add_copy(copies, out, outputs[i], i)) return false;
   }
   /* Once the function has made its writes, nothing may fail. */
@@ -93,26 +92,37 @@ static bool check_destinations(SpRuntime *rt, const SpGraph *plan, SpTensor *con
   return true;
 }
 
+bool sp_choose_outputs(SpRuntime *rt, const SpGraph *plan, SpTensor *const *arguments,
+                       SpTensor *const *destinations, bool batches_all, SpOutputs *chosen) {
+  int64_t count = plan->results.count;
+  *chosen = (SpOutputs){.copies = {.rt = rt, .in_place = true, .failed_label = -1}};
+  if (!check_destinations(rt, plan, destinations, &chosen->copies.failed_label) ||
+      !(chosen->outputs = sp_alloc_zeroed(rt, count, sizeof(SpTensor *))))
+    return false;
+  chosen->count = count;
+  Placing placing = {plan, arguments, destinations, sp_alloc(rt, count, sizeof(int64_t))};
+  bool ok = placing.change_times && place(&chosen->copies, &placing, chosen->outputs, batches_all);
+  sp_free(rt, placing.change_times);
+  return ok;
+}
+
+void sp_release_outputs(SpRuntime *rt, SpOutputs *chosen) {
+  for (int64_t i = 0; i < chosen->count; i++) sp_tensor_release(rt, chosen->outputs[i]);
+  sp_free(rt, chosen->outputs);
+  sp_batch_clear(&chosen->copies);
+}
+
 bool sp_run_plan_into(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
                       SpTensor *const *destinations, int64_t *culprit) {
-  int64_t count = plan->results.count;
-  *culprit = -1;
-  if (!check_destinations(rt, plan, destinations, culprit)) return false;
-  Placing placing = {plan, arguments, destinations,
-                     sp_alloc_zeroed(rt, count, sizeof(int64_t) + sizeof(SpTensor *))};
-  if (!placing.change_times) return false;
-  SpTensor **outputs = (SpTensor **)(placing.change_times + count);
-  SpBatch copies = {.rt = rt, .in_place = true, .failed_label = -1};
-  bool ok = choose_outputs(&copies, &placing, outputs) && sp_run_steps(rt, plan, arena, arguments, outputs);
-  if (ok && copies.job_count > 0) ok = sp_batch_execute(&copies);
-  *culprit = copies.failed_label;
-  for (int64_t i = 0; i < count; i++) {
-    if (ok && copies.job_count < count && outputs[i] != destinations[i] &&
-        outputs[i]->dtype == destinations[i]->dtype)
-      ok = sp_copy(rt, destinations[i], outputs[i]);
-    sp_tensor_release(rt, outputs[i]);
-  }
-  sp_batch_clear(&copies);
-  sp_free(rt, placing.change_times);
+  SpOutputs chosen;
+  const SpBatch *copies = &chosen.copies;
+  bool ok = sp_choose_outputs(rt, plan, arguments, destinations, false, &chosen) &&
+            sp_run_steps(rt, plan, arena, arguments, chosen.outputs) &&
+            (copies->job_count == 0 || sp_batch_execute(copies));
+  for (int64_t i = 0; ok && copies->job_count < chosen.count && i < chosen.count; i++)
+    if (chosen.outputs[i] != destinations[i] && chosen.outputs[i]->dtype == destinations[i]->dtype)
+      ok = sp_copy(rt, destinations[i], chosen.outputs[i]);
+  *culprit = copies->failed_label;
+  sp_release_outputs(rt, &chosen);
   return ok;
 }

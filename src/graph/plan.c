@@ -124,6 +124,7 @@ SpGraph *sp_plan_graph(SpRuntime *rt, const SpGraph *graph, SpTensor *const *arg
   SpGraph *plan = sp_specialize(rt, graph, arguments);
   if (!plan) return NULL;
   plan->threads = rt->threads;
+  plan->may_stop = sp_may_stop(rt);
   sp_count_uses(plan);
   schedule(plan);
   bool ok = true;
@@ -140,5 +141,5 @@ bool sp_plan_takes(const SpRuntime *rt, const SpGraph *plan, SpTensor *const *ar
         memcmp(planned->strides, actual->strides, (size_t)actual->rank * sizeof *actual->strides) != 0)
       return false;
   }
-  return plan->threads == rt->threads;
+  return plan->threads == rt->threads && plan->may_stop == sp_may_stop(rt);
 }

@@ -46,22 +46,33 @@ static void load_numbers(SpGraphStep *step) {
   sp_batch_set_numbers(step->batch, step->job, step->numbers);
 }
 
-bool sp_run_steps(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
+bool sp_bind_plan(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
                   SpTensor *const *results) {
   if (!pass_barrier(rt, plan, arguments) || !bind_arena(rt, plan, arena)) return false;
   bind_tensors(&plan->arguments, arguments);
   bind_tensors(&plan->results, results);
-  for (int64_t i = 0; i < plan->steps.count; i++) {
-    SpGraphStep *step = sp_step_at(plan, i);
-    if (step->op) {
-      if (step->call.epilogue.run) load_numbers(sp_step_at(plan, ++i));
-      if (!sp_run_call(rt, &step->call)) return sp_context(rt, "%s", step->op->name);
-    } else {
-      load_numbers(step);
-      if (step->job == step->batch->job_count - 1 && !sp_batch_execute(step->batch)) return false;
-    }
-  }
   return true;
+}
+
+bool sp_run_step(SpRuntime *rt, SpGraph *plan, int64_t *index) {
+  int64_t last = *index;
+  SpGraphStep *step = sp_step_at(plan, last);
+  if (step->op) {
+    if (step->call.epilogue.run) load_numbers(sp_step_at(plan, ++last));
+    if (!sp_run_call(rt, &step->call)) return sp_context(rt, "%s", step->op->name);
+  } else {
+    load_numbers(step);
+    if (step->job == step->batch->job_count - 1 && !sp_batch_execute(step->batch)) return false;
+  }
+  *index = last + 1;
+  return true;
+}
+
+bool sp_run_steps(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
+                  SpTensor *const *results) {
+  bool ok = sp_bind_plan(rt, plan, arena, arguments, results);
+  for (int64_t i = 0; ok && i < plan->steps.count;) ok = sp_run_step(rt, plan, &i);
+  return ok;
 }
 
 SpTensor *sp_new_result(SpRuntime *rt, const SpGraph *plan, int64_t index) {

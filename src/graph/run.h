@@ -9,8 +9,15 @@ typedef struct {
   SpStorage *storage;
 } SpArena;
 
-/* Runs the steps, with each result in contiguous memory of its type and shape. If one fails, those before it
- * have made their writes. */
+/* Passes the write barrier, and points the buffers at memory. Each result's is contiguous. */
+bool sp_bind_plan(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
+                  SpTensor *const *results);
+
+/* Runs a step of a plan that is bound, with its epilogue if it has one. If that succeeds, moves `*index` on.
+ */
+bool sp_run_step(SpRuntime *rt, SpGraph *plan, int64_t *index);
+
+/* Binds a plan and runs all its steps. If one fails, those before it have made their writes. */
 bool sp_run_steps(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
                   SpTensor *const *results);
 
@@ -21,8 +28,21 @@ SpTensor *sp_new_result(SpRuntime *rt, const SpGraph *plan, int64_t index);
 bool sp_run_plan(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
                  SpTensor **results);
 
-/* Writes the results to destinations of their shapes, as if after the function had returned. On failure
- * none has been written, and `*culprit` is the destination to blame, or -1. */
+/* Where results that have destinations are computed. */
+typedef struct {
+  int64_t count;
+  SpTensor **outputs; /* references: each is its destination, or new memory */
+  SpBatch copies;     /* planned, from that memory. Its `failed_label` is the destination to blame, or -1. */
+} SpOutputs;
+
+/* Checks destinations, and chooses the outputs. Unless `batches_all`, a copy that neither converts nor may
+ * overlap is left to the caller. sp_release_outputs must follow, also after a failure. */
+bool sp_choose_outputs(SpRuntime *rt, const SpGraph *plan, SpTensor *const *arguments,
+                       SpTensor *const *destinations, bool batches_all, SpOutputs *chosen);
+void sp_release_outputs(SpRuntime *rt, SpOutputs *chosen);
+
+/* Writes the results to destinations of their shapes, as if after the function had returned. If a value is
+ * refused none has been written, and `*culprit` is the destination to blame, or -1. */
 bool sp_run_plan_into(SpRuntime *rt, SpGraph *plan, SpArena *arena, SpTensor *const *arguments,
                       SpTensor *const *destinations, int64_t *culprit);
 

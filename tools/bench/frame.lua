@@ -1,10 +1,12 @@
 -- One frame of 200 agents, each with an 8-16-4 net of its own: two layers, a ReLU and an argmax.
--- Then a crowd of 100 to 400 that share a recurrent net, and whose size changes in each frame.
+-- Then a crowd of 100 to 400 that share a recurrent net, and whose size changes in each frame, and an
+-- image net that is spread over frames.
 -- frame.c lends the buffers and a clock.
 local sp = require "statepack"
 
 local AGENTS, INPUTS, HIDDEN, ACTIONS = 200, 8, 16, 4
 local FEWEST, MOST, MEMORY = 100, 400, 64
+local IMAGES, SLICE = 20, 0.002
 local FRAMES, HEAP_MB = 1000, 200
 
 local frame = {}
@@ -155,6 +157,43 @@ local function runCrowd(now, times)
   )
 end
 
+--- A residual net of about ResNet-18's size, on one image.
+local function runImageNet(now)
+  local rng, nn, filters, channels = sp.rng(4), sp.nn, {}, 64
+  local stem = draw(rng, { channels, 3, 7, 7 })
+  for stage = 1, 4 do
+    for _ = 1, 4 do
+      local width = 32 * 2 ^ stage
+      filters[#filters + 1], channels = draw(rng, { width, channels, 3, 3 }) / (2 * channels ^ 0.5), width
+    end
+  end
+  local see = sp.compile(function(image)
+    local x = nn.maxPool2d(nn.conv2d(image, stem, nil, { stride = 2, padding = 3 }):relu(), 2)
+    for _, w in ipairs(filters) do
+      local widens = w:size(1) ~= w:size(2)
+      local y = nn.conv2d(x, w, nil, { stride = widens and 2 or 1, padding = 1 })
+      x = (widens and y or y + x):relu()
+    end
+    return x:flatten(3):mean(3)
+  end)
+  local image, features, times = draw(rng, { 1, 3, 224, 224 }), sp.zeros { 1, channels }, {}
+  local expected = see(image)
+  local start = now()
+  see:into(features, image)
+  local whole = now() - start
+  for _ = 1, IMAGES do
+    local job = see:start(features:fill_(0), image)
+    repeat
+      start = now()
+      local done = job:run(SLICE)
+      times[#times + 1] = now() - start
+    until done
+    assert(features == expected, "the slices give other bits")
+  end
+  local title = "%d images through a net of %.1f ms, in %d frames of %g ms"
+  report(title:format(IMAGES, whole * 1e3, #times, SLICE * 1e3), times)
+end
+
 --- Runs frames beside a game's worth of Lua objects, and after work that has left a large dead tensor.
 local function runBesideHeap(think, net, now)
   local weights, world, times = drawNet(sp.rng(2)):encode(), {}, {}
@@ -192,6 +231,7 @@ function frame.measure(sensors, actions, now)
   local ways, net = frame.prepare(sensors, actions)
   compare(ways, now)
   runBesideHeap(ways.lent, net, now)
+  runImageNet(now)
 end
 
 return frame

@@ -229,6 +229,11 @@ pooled("Compiled", function()
   return sp.compile(random(4) == 1 and function(x, y) return x + y, x * y end or make.formula())
 end)
 
+pooled("Job", function()
+  local x = generate.tensor(generate.shape(), "f32")
+  return sp.compile(function(y) return y * y:sum() + 1 end):start(x, x)
+end)
+
 function make.mapper() return random(5) == 1 and make.Kernel() or make.formula() end
 function make.filter() return random(2) == 1 and make.luaPattern() or make.predicate() end
 function make.data() return random(2) == 1 and make.Tensor() or make.container() end

@@ -1,5 +1,5 @@
 --- Runs a random program of many kinds of call, eagerly and compiled. Both must give the same bits: in new
---- memory, on arguments with other strides, and into destinations that overlap the arguments.
+--- memory, on arguments with other strides, and into destinations that overlap the arguments, whole or in slices.
 local expect = require "spec.support.expect"
 local finds = require "spec.fuzz.api.finds"
 local generate = require "spec.support.generate"
@@ -66,6 +66,10 @@ local function compare()
     end
     if round == 1 then
       got = { compiled(n, compiledRng, table.unpack(arguments)) }
+    elseif round == 2 then
+      local job = compiled:start(got, n, compiledRng, table.unpack(arguments))
+      repeat
+      until job:run(0)
     else
       compiled:into(got, n, compiledRng, table.unpack(arguments))
     end

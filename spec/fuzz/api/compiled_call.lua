@@ -24,7 +24,8 @@ local function hasEffects(value, depth)
     end
     return depth == 3 or getmetatable(value) ~= nil
   end
-  return type(value) == "table" or ({ ["function"] = 1, Rng = 1, Kernel = 1, Compiled = 1 })[kind] ~= nil
+  return type(value) == "table"
+    or ({ ["function"] = 1, Rng = 1, Kernel = 1, Compiled = 1, Job = 1 })[kind] ~= nil
 end
 
 local function check(f, args, expected)

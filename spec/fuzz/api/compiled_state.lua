@@ -189,6 +189,12 @@ local function compare(report)
     latest = cloned { direct(...) }
     return table.unpack(latest)
   end
+  local function whole(...) compiled:into(...) end
+  local function inSlices(...)
+    local job = compiled:start(...)
+    repeat
+    until job:run(0)
+  end
   local function results() return latest end
   local copyResults = intoWorld(worlds[1], results, function(destinations)
     for i, destination in ipairs(destinations) do
@@ -200,7 +206,7 @@ local function compare(report)
     local into = call % 2 == 0
     worlds[1].target, worlds[2].target = (seed + call) % 4 + 1, (seed + call) % 4 + 1
     worlds[1].f = into and function(...) return copyResults(runDirectly(...)) end or runDirectly
-    worlds[2].f = into and intoWorld(worlds[2], results, function(...) compiled:into(...) end) or compiled
+    worlds[2].f = into and intoWorld(worlds[2], results, call % 4 == 0 and inSlices or whole) or compiled
     local ok, expected = play(worlds[1], seed + call)
     if not ok then return end
     local got = select(2, assert(play(worlds[2], seed + call)))

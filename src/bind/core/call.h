@@ -25,6 +25,7 @@ typedef enum {
   SPB_READER,
   SPB_WRITER,
   SPB_COMPILED,
+  SPB_JOB,
   SPB_TYPE_COUNT,
 } SpbType;
 

@@ -36,7 +36,7 @@ static int call(lua_State *L) {
   if (rt->tracer) return spb_call_nested(L);
   spb_collect_if_due(L);
   SpbInvocation call;
-  spb_prepare_call(L, SPB_COMPILED_AT + 1, &call);
+  spb_prepare_call(L, SPB_COMPILED_AT + 1, &call, true);
   const SpbValues *results = &call.trace->results;
   /* A nameless state owns the new tensors until they are pushed. */
   SpState *all = spb_pin_state(L, sp_state_like(rt, &(SpState){.count = results->tensor_count}));
@@ -50,44 +50,14 @@ static int call(lua_State *L) {
   return results->count;
 }
 
-/* A nil, a boolean or a string has none. */
-static bool has_destination(const SpbValue *result) {
-  return result->kind < SPB_NIL || result->kind == SPB_NUMBER;
-}
-
-static _Noreturn void raise_at_destination(lua_State *L, const SpbValues *results, int64_t culprit) {
-  for (int i = 0, position = 0; culprit >= 0 && i < results->count; i++) {
-    const SpbValue *value = &results->items[i];
-    position += has_destination(value);
-    if (culprit < value->first || culprit >= value->end) continue;
-    if (spb_is_container(value->kind)) sp_entry_context(spb_runtime(L), value->state, culprit - value->first);
-    sp_context(spb_runtime(L), "destination %d", position);
-  }
-  spb_raise(L);
-}
-
-static SpTensor **read_destinations(lua_State *L, const SpbValues *results) {
-  int count = 0;
-  for (int i = 0; i < results->count; i++) count += has_destination(&results->items[i]);
-  spb_check_destination_count(L, count);
-  SpTensor **destinations = spb_scratch(L, results->tensor_count, sizeof(SpTensor *));
-  for (int i = 0, position = 0; i < results->count; i++) {
-    const SpbValue *value = &results->items[i];
-    if (has_destination(value))
-      spb_read_destination(L, position++, spb_is_container(value->kind) ? value->state : NULL,
-                           destinations + value->first);
-  }
-  return destinations;
-}
-
 static void run_into(lua_State *L) {
   SpbInvocation call;
-  spb_prepare_call(L, SPB_DESTINATIONS_AT + 1, &call);
-  SpTensor **destinations = read_destinations(L, &call.trace->results);
+  spb_prepare_call(L, SPB_DESTINATIONS_AT + 1, &call, true);
+  SpTensor **destinations = spb_read_destinations(L, &call.trace->results);
   int64_t culprit = -1;
   if (!sp_run_plan_into(spb_runtime(L), call.plan, &call.compiled->arena, call.tensors, destinations,
                         &culprit))
-    raise_at_destination(L, &call.trace->results, culprit);
+    spb_raise_at_destination(L, &call.trace->results, culprit);
 }
 
 static int into(lua_State *L) {
@@ -105,7 +75,7 @@ static int explain(lua_State *L) {
   if (spb_runtime(L)->tracer) spb_fail(L, "there is no plan while a function is traced; ask outside it");
   SpText *text = spb_new_text(L);
   SpbInvocation call;
-  spb_prepare_call(L, SPB_COMPILED_AT + 1, &call);
+  spb_prepare_call(L, SPB_COMPILED_AT + 1, &call, true);
   for (int i = 0; i < call.arguments.count; i++)
     if (call.trace->by_value >> i & 1) sp_appendf(text, "for this value of argument %d only\n", i + 1);
   sp_explain_plan(text, call.plan);
@@ -122,8 +92,9 @@ static int free_traces(lua_State *L) {
 void spb_open_compiled(lua_State *L) {
   static const SpbFunction functions[] = {{"compile", compile}, {NULL, NULL}};
   static const SpbFunction internal[] = {{"compileGivingNumbers", compile_giving_numbers}, {NULL, NULL}};
-  static const SpbFunction methods[] = {
-      {"into", into}, {"explain", explain}, {"free", free_traces}, {"__close", free_traces}, {NULL, NULL}};
+  static const SpbFunction methods[] = {{"into", into},        {"start", spb_start_job}, {"explain", explain},
+                                        {"free", free_traces}, {"__close", free_traces}, {NULL, NULL}};
+  spb_define_job(L);
   spb_define_box(L, SPB_COMPILED, "Compiled");
   spb_add_methods(L, SPB_COMPILED, methods);
   spb_push_function(L, "compiled", call);

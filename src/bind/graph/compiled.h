@@ -4,6 +4,7 @@
  *   compiled_values.c  reading their arguments and destinations
  *   compiled_cache.c   finding the trace and the plan for a call, and keeping their bytes within a bound
  *   compiled_trace.c   making a trace
+ *   compiled_job.c     a call that is spread over slices of time
  *   compiled_nested.c  a call from a function that is being traced, of which it becomes a part
  */
 #ifndef SP_BIND_GRAPH_COMPILED_H
@@ -52,14 +53,15 @@ typedef struct {
   uint64_t by_value; /* a bit for each number argument whose value it is for */
   SpbValues arguments, results;
   SpGraph *graph, *plans[SPB_MAX_PLANS];
+  SpGraph *spare_plan; /* that a job has left for the next, or NULL */
 } SpbCachedTrace;
 
 /* Counted. */
 typedef struct {
   int64_t references;
-  bool gives_numbers; /* a returned number stays one, and does not become a tensor */
-  SpArena arena;
-  SpList traces; /* the most recently used first */
+  bool gives_numbers;         /* a returned number stays one, and does not become a tensor */
+  SpArena arena, spare_arena; /* the second is for jobs, likewise */
+  SpList traces;              /* the most recently used first */
 } SpbCompiled;
 
 /* One call. All that it points to is pinned, but the plan lasts only until the next Lua allocation, whose
@@ -80,8 +82,8 @@ void spb_release_trace(SpRuntime *rt, void *trace);
 /* Drops the traces and the scratch memory. */
 void spb_clear_compiled(SpRuntime *rt, SpbCompiled *compiled);
 
-/* Reads the arguments from `first` on, and finds or makes their trace and plan. */
-void spb_prepare_call(lua_State *L, int first, SpbInvocation *call);
+/* Reads the arguments from `first` on, and finds or makes their trace, and their plan if it is wanted. */
+void spb_prepare_call(lua_State *L, int first, SpbInvocation *call, bool wants_plan);
 
 /* Calls the function on stand-ins for a call's arguments. The trace is pinned. */
 SpbCachedTrace *spb_trace_function(lua_State *L, const SpbInvocation *call);
@@ -105,6 +107,16 @@ int spb_call_for_results(lua_State *L, int count, bool gives_numbers);
 /* The two calls, while a trace is open. */
 int spb_call_nested(lua_State *L);
 void spb_call_nested_into(lua_State *L);
+
+/* compiled:start, and the type of what it returns. */
+int spb_start_job(lua_State *L);
+void spb_define_job(lua_State *L);
+
+/* The tensors of all the destinations, pinned, in the order of the results'. */
+SpTensor **spb_read_destinations(lua_State *L, const SpbValues *results);
+
+/* Raises the runtime's message, for this one of those tensors, or for none if it is -1. */
+_Noreturn void spb_raise_at_destination(lua_State *L, const SpbValues *results, int64_t culprit);
 
 /* Raises unless there are this many destinations. */
 void spb_check_destination_count(lua_State *L, int count);

@@ -11,7 +11,8 @@ static void drop_traces(SpRuntime *rt, SpList *traces, int64_t kept) {
 void spb_clear_compiled(SpRuntime *rt, SpbCompiled *compiled) {
   drop_traces(rt, &compiled->traces, 0);
   sp_storage_release(rt, compiled->arena.storage);
-  compiled->arena.storage = NULL;
+  sp_storage_release(rt, compiled->spare_arena.storage);
+  compiled->arena.storage = compiled->spare_arena.storage = NULL;
 }
 
 void spb_release_compiled(SpRuntime *rt, void *object) {
@@ -119,7 +120,7 @@ static SpGraph *find_plan(lua_State *L, const SpbInvocation *call) {
   return plans[0] = plan;
 }
 
-void spb_prepare_call(lua_State *L, int first, SpbInvocation *call) {
+void spb_prepare_call(lua_State *L, int first, SpbInvocation *call, bool wants_plan) {
   spb_check_not_in_kernel(L, "a compiled function's call");
   call->compiled = spb_unbox(L, SPB_COMPILED_AT, SPB_COMPILED);
   call->compiled->references++;
@@ -128,7 +129,8 @@ void spb_prepare_call(lua_State *L, int first, SpbInvocation *call) {
   if (spb_has_changed(L, SPB_COMPILED_AT)) drop_traces(spb_runtime(L), &call->compiled->traces, 0);
   int64_t before = spb_runtime(L)->heap.used;
   call->trace = find_trace(L, call);
-  call->plan = find_plan(L, call);
+  call->plan = wants_plan ? find_plan(L, call) : NULL;
+  if (!wants_plan) keep_within_bound(spb_runtime(L), &call->compiled->traces);
   /* Traces are no garbage, so they must not bring a collection nearer. */
   SpbCollector *collector = &spb_module(L)->collector;
   int64_t kept = sp_max(spb_runtime(L)->heap.used - before, 0);

@@ -30,6 +30,7 @@ void spb_release_trace(SpRuntime *rt, void *object) {
   release_values(rt, &trace->arguments);
   release_values(rt, &trace->results);
   sp_graph_free(rt, trace->graph);
+  sp_graph_free(rt, trace->spare_plan);
   for (int i = 0; i < SPB_MAX_PLANS; i++) sp_graph_free(rt, trace->plans[i]);
   sp_free(rt, trace);
 }

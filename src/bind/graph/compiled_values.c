@@ -94,3 +94,33 @@ SpTensor **spb_read_destination(lua_State *L, int i, const SpState *layout, SpTe
   lua_pop(L, 1);
   return next;
 }
+
+/* A nil, a boolean or a string has none. */
+static bool has_destination(const SpbValue *result) {
+  return result->kind < SPB_NIL || result->kind == SPB_NUMBER;
+}
+
+_Noreturn void spb_raise_at_destination(lua_State *L, const SpbValues *results, int64_t culprit) {
+  for (int i = 0, position = 0; culprit >= 0 && i < results->count; i++) {
+    const SpbValue *value = &results->items[i];
+    position += has_destination(value);
+    if (culprit < value->first || culprit >= value->end) continue;
+    if (spb_is_container(value->kind)) sp_entry_context(spb_runtime(L), value->state, culprit - value->first);
+    sp_context(spb_runtime(L), "destination %d", position);
+  }
+  spb_raise(L);
+}
+
+SpTensor **spb_read_destinations(lua_State *L, const SpbValues *results) {
+  int count = 0;
+  for (int i = 0; i < results->count; i++) count += has_destination(&results->items[i]);
+  spb_check_destination_count(L, count);
+  SpTensor **destinations = spb_scratch(L, results->tensor_count, sizeof(SpTensor *));
+  for (int i = 0, position = 0; i < results->count; i++) {
+    const SpbValue *value = &results->items[i];
+    if (has_destination(value))
+      spb_read_destination(L, position++, spb_is_container(value->kind) ? value->state : NULL,
+                           destinations + value->first);
+  }
+  return destinations;
+}

@@ -66,13 +66,16 @@ typedef struct {
   const SpPickKernels *kernels;
   const SpCall *call;
   SpPickBlock block;
+  int64_t first, length; /* of the stretch of each line that is being done */
 } Scattering;
 
 static void move_block(const Scattering *s, const SpPickBlock *block, int64_t to, int64_t from,
                        int64_t indices) {
   SpTensor *const *inputs = s->call->inputs;
+  const int64_t *along = ((const ScatterPlan *)s->call->plan)->lines_are_rows ? block->step : block->pitch;
   char *destination = sp_data(inputs[0]) + to;
-  const char *source = sp_data(inputs[2]) + from, *positions = sp_data(inputs[1]) + indices;
+  const char *source = sp_data(inputs[2]) + from + s->first * along[SP_FROM];
+  const char *positions = sp_data(inputs[1]) + indices + s->first * along[SP_INDICES];
   if (((const SpIndexing *)s->call->attributes)->add)
     s->kernels->add(block, destination, source, positions, inputs[0]->dtype);
   else
@@ -84,7 +87,7 @@ static void scatter_parts(void *context, int64_t first, int64_t end, SP_UNUSED v
   const Scattering *s = context;
   SpPickBlock block = s->block;
   block.rows = 1;
-  block.length = ((const ScatterPlan *)s->call->plan)->line_length;
+  block.length = s->length;
   block.width = end - first;
   move_block(s, &block, first, first, 0);
 }
@@ -98,27 +101,41 @@ static void scatter_lines(void *context, int64_t first, int64_t end, void *scrat
   SpPosition at;
   for (sp_iterator_seek(lines, &at, first); at.element < end;) {
     SpRuns run = sp_iterator_run(lines, &at, sp_min(end - at.element, SP_SCATTERED_LINES));
-    block.rows = plan->lines_are_rows ? run.length : plan->line_length;
-    block.length = plan->lines_are_rows ? plan->line_length : run.length;
+    block.rows = plan->lines_are_rows ? run.length : s->length;
+    block.length = plan->lines_are_rows ? s->length : run.length;
     move_block(s, &block, sp_iterator_offset(lines, &at, SP_TO), sp_iterator_offset(lines, &at, SP_FROM),
                sp_iterator_offset(lines, &at, SP_INDICES));
     sp_iterator_advance(lines, &at, run);
   }
 }
 
+static bool scatter_stretch(SpRuntime *rt, Scattering *s) {
+  const ScatterPlan *plan = s->call->plan;
+  SpParallelLoop loop = {.count = plan->lines.count,
+                         .cost = sp_pick_cost(plan->lines.count * s->length, s->block.width),
+                         .grain = plan->lines_are_rows ? 1 : SP_CACHE_LINE / s->block.width};
+  if (loop.count > 1) return sp_parallel_for(rt, &loop, NULL, scatter_lines, s);
+  loop.count = s->block.width;
+  loop.grain = sp_may_stop(rt)
+                   ? SP_CACHE_LINE
+                   : sp_ceil_div(s->block.width, (int64_t)rt->threads * SP_CACHE_LINE) * SP_CACHE_LINE;
+  return sp_parallel_for(rt, &loop, NULL, scatter_parts, s);
+}
+
+/* No task can stop within a line, so where the call may have to, long lines go a stretch at a time. */
 static bool run(SpRuntime *rt, const SpCall *call) {
   ScatterPlan *plan = call->plan;
   if (call->inputs[1]->count == 0) return true;
-  Scattering s = {SP_KERNELS(rt->isa, sp_pick_kernels), call, plan->block};
+  Scattering s = {.kernels = SP_KERNELS(rt->isa, sp_pick_kernels), .call = call, .block = plan->block};
   if (!sp_check_indices(rt, call, &plan->index_check, &s.block)) return false;
-  SpParallelLoop loop = {.count = plan->lines.count,
-                         .cost = sp_pick_cost(plan->lines.count * plan->line_length, s.block.width),
-                         .grain = plan->lines_are_rows ? 1 : SP_CACHE_LINE / s.block.width};
-  if (loop.count == 1) {
-    loop.count = s.block.width;
-    loop.grain = sp_ceil_div(s.block.width, (int64_t)rt->threads * SP_CACHE_LINE) * SP_CACHE_LINE;
+  int64_t longest = plan->line_length;
+  if (sp_may_stop(rt))
+    longest = sp_max(SP_TIMED_RANGE_COST / sp_pick_cost(1, sp_max(s.block.width, SP_CACHE_LINE)), 1);
+  for (; s.first < plan->line_length; s.first += longest) {
+    s.length = sp_min(longest, plan->line_length - s.first);
+    if (!scatter_stretch(rt, &s)) return false;
   }
-  return sp_parallel_for(rt, &loop, NULL, plan->lines.count == 1 ? scatter_parts : scatter_lines, &s);
+  return true;
 }
 
 static const SpAttribute described[] = {{"d", SP_DIMENSION_ATTRIBUTE, offsetof(SpIndexing, dimension)},
