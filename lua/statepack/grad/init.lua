@@ -38,8 +38,9 @@ local function takeApart(argument)
     end
 end
 
---- What `f` gets in place of each tensor; the variables among those, by position; and for each tensor, the first that it is tied to.
---- A variable shares its tensor's memory, but not the gradient of any other way that `f` has to reach that.
+--- What `f` gets in place of each tensor; the variables among those, by position; and for each tensor, the
+--- first that it is tied to. A variable shares its tensor's memory, but if `f` also reaches that memory in another
+--- way, no gradient comes from there.
 local function makeVariables(tensors)
   local given, variables, ties, firsts = {}, {}, {}, {}
   for i, tensor in ipairs(tensors) do

@@ -82,7 +82,7 @@ end
 ---@param outputGradients table<integer, statepack.Tensor>
 ---@return table<integer, statepack.Tensor>
 return function(step, outputGradients)
-  local instructions, gradients, inputGradients = step.instructions, {}, {}
+  local instructions, gradients, inputGradients = assert(step.instructions), {}, {}
   local values, wanted = lazyValues(instructions, step.inputs), findWanted(instructions, step.wanted)
   local function add(place, g)
     if g and wanted[place] then gradients[place] = gradients[place] and gradients[place] + g or g end

@@ -23,6 +23,7 @@ end
 
 --- The input and its targets, in the type to compute in. Targets may broadcast but the input may not, since
 --- [n,1] beside [n] would compare every example with every other.
+---@return statepack.Tensor, statepack.Tensor|number
 local function paired(x, targets)
   local shape = operands.shapeOf("x", x, 0)
   if type(targets) == "number" or numeric.isRunTime(targets) then return widened(x), targets end
@@ -64,7 +65,7 @@ end
 function losses.bceWithLogits(x, targets, options)
   options = check.options(options, KEYS)
   local logits, y = paired(x, targets)
-  return reduce(x, (1 - y) * logits + (-logits):softplus(), options.reduction)
+  return reduce(x, (1 - y) * logits + logits:neg():softplus(), options.reduction)
 end
 
 local function asTensor(targets)

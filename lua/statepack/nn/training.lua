@@ -15,6 +15,7 @@ function training.dropout(x, p, rng)
   if not numeric.isRunTime(p) then p = numeric.fraction("p", p) end
   if p == 0 and rng == nil then return x:clone() end
   check.expect(check.typeOf(rng) == "Rng", "an Rng", rng)
+  ---@cast rng -nil
   return sp.where(rng:uniform(x, "f32"):ge(p), x * (p == 1 and 0 or 1 / (1 - p)), 0.0)
 end
 
