@@ -68,7 +68,7 @@ end
 
 local function add(source, entry, name, implied)
   local copy = entries.new(entry.index, name, entry.shape, entry.dtype) --[[@as statepack.merge.Entry]]
-  copy.key, copy.implied = entry.key or entry.name or entry.index, implied
+  copy.key, copy.implied, copy.isComputed = entry.key or entry.name or entry.index, implied, entry.isComputed
   source.entries[#source.entries + 1] = copy
   if name then source.byName[name] = copy end
 end

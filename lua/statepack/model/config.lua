@@ -73,7 +73,7 @@ local function stateType(settings, changes, before, written, isQuantized)
   local declared = main == config.mainType(before)
     and dtypes.fromTorch(settings.dtype or settings.torch_dtype)
   for _, entry in ipairs(written) do
-    if entry.dtype == declared and not names.isStaleBuffer(entry) then main = declared end
+    if entry.dtype == declared and not names.isStaleBuffer(entry) then main = entry.dtype end
   end
   local name = changes.dtype or changes.torch_dtype or not isQuantized and dtypes.toTorch(main)
   if not name then return end

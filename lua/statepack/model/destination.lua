@@ -70,7 +70,7 @@ end
 --- with the earlier model that they belong to. Without one, somebody has put them there: a tokenizer stays if the new
 --- model has none, and anything else is refused.
 ---@param path string
----@param files table<string, statepack.model.File>
+---@param files table<string, statepack.model.File|false>
 ---@return string[]
 function destination.staleFiles(path, files)
   local found, hasTokenizer, stale = folder.list(path), false, {}

@@ -108,7 +108,7 @@ end
 ---@param dtype string?
 ---@param settings string[][] The keys to set in the header, each with its value as it was typed.
 function gguf.adapt(new, dtype, settings)
-  local source, cast = new.sources[1], new.produce
+  local source, cast = new.sources[1], assert(new.produce)
   local header, old, named = source.metadata, entries.of(source.layout), entries.of(new.layout)
   local isCopy = #old == #internal.describeEntries(new.like.weights)
   for i, entry in ipairs(old) do

@@ -54,7 +54,7 @@ function origins.byValue(container, entries, like)
     local list = {}
     files.using({ like.weights }, function(opened)
       for _, name in ipairs(opened[1].keys) do
-        local old, number = opened[1]:get(name), select(2, layers.split(name))
+        local old, number = opened[1]:get(name), select(2, layers.split(tostring(name)))
         for i = 1, stack.count do
           local new = container:get(stack.prefix .. i - 1 .. "." .. rest)
           old = numeric.as(old, new:dtype())

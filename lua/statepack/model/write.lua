@@ -93,7 +93,7 @@ local function planFolder(batch, path, model)
   elseif file.original then
     plan.settings, order, plan.text = internal.readJson(file.original)
   end
-  if plan.settings and not order[plan.settings] then
+  if plan.settings and not (order and order[plan.settings]) then
     check.fail("%s is not a JSON object", check.describe(file.original))
   end
   return plan
@@ -189,7 +189,7 @@ local function writeSteps(batch, file, model, plan, watch)
     if watch then watch:see(key, tensor) end
     store(key, tensor)
   end
-  local step = model.step or function(key, index) put(key, model.produce(key, index)) end
+  local step = model.step or function(key, index, _) put(key, model.produce(key, index)) end
   check.finally(endBar, function()
     local keys = internal.listKeys(model.layout)
     for index, key in ipairs(keys) do
