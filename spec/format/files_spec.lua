@@ -188,6 +188,11 @@ describe("files", function()
     end
   end)
 
+  it("goes on from a generator's state of format version 1 with the numbers that it gave then", function()
+    local rng = sp.rng(0):load((sp.load "spec/fixtures/generator-1.safetensors"))
+    assert.same({ 9651406, 826966, 13934452 }, (rng:uniform({ 3 }, "f32") * 2 ^ 24):toList())
+  end)
+
   it("opens what format version 2 wrote", function()
     local written, old = require "spec.fixtures.written", "spec/fixtures/version-2/"
     for _, name in ipairs { "named.gguf", "quantized.gguf", "named.pt" } do

@@ -71,7 +71,7 @@ describe("an optimizer's saved state", function()
   end)
 
   it("still loads from each version of its format, and goes on from there", function()
-    for version = 2, 3 do
+    for _, version in ipairs { 1, 3 } do
       local file = sp.load(("spec/fixtures/optimizers-%d.safetensors"):format(version))
       for name, options in pairs(runs.options) do
         local opt, params = runs.start(name)
@@ -79,7 +79,7 @@ describe("an optimizer's saved state", function()
         runs.step(opt, params, 3)
         runs.step(resumed, copy, 3)
         assert.equal(params:get "fc.weight", copy:get "fc.weight")
-        assert.is_true(version == 2 or params == copy and opt:state() == resumed:state())
+        assert.is_true(version == 1 or params == copy and opt:state() == resumed:state())
       end
     end
   end)
