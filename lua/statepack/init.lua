@@ -7,6 +7,8 @@ core.internal.setLibrarySource()
 
 local sp = core.public
 
+core.internal.setCastCheck(require("statepack.model.quantized").checkCast)
+
 require "statepack.surgery"
 require "statepack.nested"
 sp.diff = require "statepack.diff"

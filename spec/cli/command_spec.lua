@@ -29,6 +29,15 @@ describeWithRocks("the statepack command #once", function()
   end)
   after_each(function() support.removeFolder(folder) end)
 
+  it("does not convert an adapter to a format that has no place for its alpha", function()
+    local adapter =
+      sp.State { ["fc.lora_down.weight"] = sp.ones { 1, 32 }, ["fc.lora_up.weight"] = sp.ones { 2, 1 } }
+    adapter:save(folder .. "/lora.safetensors", { metadata = { ss_network_alpha = 4 } })
+    fails("statepack convert lora.safetensors lora.pt", "alpha in its header")
+    succeeds "statepack convert lora.safetensors half.safetensors --dtype f16"
+    assert.equal(4, (sp.merge.lora(model, folder .. "/half.safetensors") - model):get("fc.weight"):max())
+  end)
+
   it("has help with examples, a version and completions", function()
     for _, name in ipairs { "ls", "summary", "diff", "convert", "average", "lora", "merge", "run" } do
       assert.matches("Examples:\n   statepack " .. name, succeeds("statepack " .. name .. " --help"), 1, true)

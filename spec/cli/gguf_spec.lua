@@ -24,6 +24,7 @@ describeWithRocks("converting to GGUF #once", function()
 
   -- The stored types, and the header.
   local function convert(from, options)
+    os.remove(folder .. "/out.gguf")
     command.succeeds(folder, ("statepack convert %s out.gguf %s"):format(from, options))
     local entries, metadata = require("statepack.files").describe(folder .. "/out.gguf")
     for i, entry in ipairs(entries) do
@@ -63,6 +64,9 @@ describeWithRocks("converting to GGUF #once", function()
   it("states the layers that are left", function()
     local _, metadata = convert("q4.gguf", "--drop '^blk%.0' --rename '^blk%.1' blk.0")
     assert.same({ 1, { 5 } }, { metadata["x.block_count"], metadata["x.attention.head_count"] })
+    assert.equal("Q4_0", (convert("q4.gguf", "--only '^blk%.1'")))
+    model:push(sp.ones { 4, 32 }, "token_embd.weight"):save(folder .. "/whole.gguf", { metadata = header })
+    fails("whole.gguf out.gguf --drop '^blk%.0'", "without a gap")
   end)
 
   it("sets keys of the header, which keep their types", function()

@@ -140,3 +140,28 @@ describe("a model that is saved like another", function()
     refuses("holds a model", adapter.save, adapter, root .. "/whole/", { like = like })
   end)
 end)
+
+describe("a file that holds more than tensors", function()
+  local root
+  before_each(function() root = support.newFolder() end)
+  after_each(function() support.removeFolder(root) end)
+
+  it("is not replaced by its tensors alone, if it is a training checkpoint", function()
+    local bytes = read "spec/fixtures/legacy.pt"
+    local path = write(root .. "/last.pt", bytes)
+    local state = sp.load(path)
+    refuses("the rest would be lost", state.save, state, path)
+    refuses("the rest would be lost", sp.transform, path, path, function(x) return x end)
+    assert.equal(bytes, read(path))
+  end)
+
+  it("is replaced only along with a header, if it is a GGUF model", function()
+    local path = root .. "/model.gguf"
+    decoder(1):save(path):save(path, { metadata = { ["general.architecture"] = "x" } })
+    local state, header = sp.load(path)
+    refuses("save with its metadata", state.save, state, path)
+    state:save(path, { metadata = header })
+    sp.transform(path, path, function(x) return x * 2 end)
+    assert.same({ state * 2, header }, { sp.load(path) })
+  end)
+end)

@@ -9,7 +9,7 @@ describe("reading", function()
   local state = sp.State {
     { "w", sp.rng(1):normal { 37, 41 } },
     { "half", sp.tensor({ 0.1, 3 }, "f16") },
-    { "wide", sp.tensor({ 0.1, 1e300 }, "f64") },
+    { "wide", sp.tensor({ 0.1, -math.huge }, "f64") },
     { "empty", sp.zeros { 0, 2 } },
     { "n", sp.tensor(70001, "i64") },
   }
@@ -34,6 +34,45 @@ describe("reading", function()
         assert.equal(sp.load(fixture):to "f64", (sp.load(fixture, { dtype = "f64" })))
       end
       refuses("a floating type for dtype", sp.load, path, { dtype = "i32" })
+    end)
+
+    it("refuses by name an entry whose finite values would become infinite", function()
+      local limits = { f32 = 1e39, bf16 = 1e39, f16 = 65520, f8_e5m2 = 61440, f8_e4m3 = 480 }
+      for dtype, limit in pairs(limits) do
+        for place = 1, 11 do
+          local x = sp.full({ 12 }, limit / 4, "f64")
+          x[12] = 0 / 0
+          assert.equal(dtype, sp.decode(sp.State({ x = x }):encode(), { dtype = dtype })[1]:dtype())
+          x[place] = -limit
+          refuses(
+            '"x": it has values that are too large for ' .. dtype,
+            sp.decode,
+            sp.State({ x = x }):encode(),
+            { dtype = dtype }
+          )
+        end
+      end
+      sp.State({ w = sp.full({ 1, 32 }, 1e6) }):save(path, { format = "gguf", quantize = "q8_0" })
+      refuses("too large for f16", sp.transform, path, path, function(x) return x end, { dtype = "f16" })
+      local mask = sp.State { ["attn.masked_bias"] = sp.tensor(-1e9) }
+      assert.equal(mask:to "f16", (sp.decode(mask:encode(), { dtype = "f16" })))
+    end)
+
+    it("refuses 8-bit floats that have scales, whatever reads them", function()
+      local plain =
+        sp.State { ["fc.weight"] = sp.ones({ 2, 2 }):to "f8_e4m3", ["norm.weight"] = sp.ones { 2 } }
+      local scaled, options =
+        plain:push(sp.tensor(0.5), "fc.weight_scale"), { dtype = "bf16", only = "weight$" }
+      assert.equal(plain:to "bf16", (sp.decode(plain:encode(), options)))
+      scaled:save(path)
+      refuses('"fc.weight" is quantized', sp.load, path, options)
+      refuses("its scales", sp.decode, scaled:encode(), options)
+      refuses("its scales", sp.stream, { path }, path, function(x) return x end, options)
+      assert.equal(scaled, (sp.load(path)))
+      assert.equal(1, #sp.load(path, { dtype = "bf16", only = "^norm" }))
+      plain:save(folder .. "/declared/")
+      support.write(folder .. "/declared/config.json", '{"quantization_config": {"quant_method": "fp8"}}')
+      refuses("quantization_config", sp.load, folder .. "/declared", options)
     end)
 
     it("keeps tied weights tied", function()

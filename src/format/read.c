@@ -27,6 +27,7 @@ typedef struct {
   const Span *span;
   int64_t begin, end;
   int outcome;
+  bool overflows; /* its cast has lost a finite value */
 } Piece;
 
 typedef struct {
@@ -132,7 +133,7 @@ static bool plan_pieces(Reading *reading, Span *span) {
     Piece *pieces = sp_grow(reading->rt, reading->pieces, reading->piece_count + 1, sizeof *pieces);
     if (!pieces) return false;
     reading->pieces = pieces;
-    pieces[reading->piece_count++] = (Piece){span, at, sp_min(at + step, span->end), 0};
+    pieces[reading->piece_count++] = (Piece){span, at, sp_min(at + step, span->end), 0, false};
   }
   return true;
 }
@@ -152,16 +153,44 @@ static int fetch_values(const SpBlob *blob, int64_t begin, int64_t size, char *b
   return outcome;
 }
 
+/* How many of these floats are infinite or NaN, which is when all of certain bits are set. It takes a word of
+ * them at a time: adding to the ones that are clear carries into the sign of each finite value. */
+static int64_t count_not_finite(SpDtype dtype, const char *values, int64_t count) {
+  static const uint64_t BITS[SP_DTYPE_COUNT] = {
+      [SP_F64] = 0x7FF0000000000000,  [SP_F32] = 0x7F8000007F800000,     [SP_F16] = 0x7C007C007C007C00,
+      [SP_BF16] = 0x7F807F807F807F80, [SP_F8_E4M3] = 0x7F7F7F7F7F7F7F7F, [SP_F8_E5M2] = 0x7C7C7C7C7C7C7C7C};
+  uint64_t bits = BITS[dtype], signs = bits << 1 & ~bits;
+  int64_t found = 0;
+  for (int64_t left = count * sp_dtype_size(dtype); left > 0; left -= 8, values += 8) {
+    uint64_t word = 0;
+    if (left >= 8)
+      memcpy(&word, values, 8);
+    else
+      memcpy(&word, values, (size_t)left);
+    for (word = ~((~word & bits) + ~signs) & signs; word; word &= word - 1) found++;
+  }
+  return found;
+}
+
+static void cast_values(Piece *piece, char *out, const char *in, int64_t count) {
+  const Span *span = piece->span;
+  span->cast(out, in, NULL, NULL, count);
+  if (sp_dtype_size(span->to) > sp_dtype_size(span->from)) return;
+  int64_t found = count_not_finite(span->to, out, count);
+  piece->overflows |= found > 0 && found > count_not_finite(span->from, in, count);
+}
+
 /* These two put `count` values, from the one at `first` on, at `out` in their final type. */
 
-static int fetch_and_cast(const Span *span, int64_t first, int64_t count, char *out, char *scratch) {
-  int width = sp_dtype_size(span->from);
-  int outcome = fetch_values(span->blob, first * width, count * width, scratch);
-  if (!outcome) span->cast(out, scratch, NULL, NULL, count);
+static int fetch_and_cast(Piece *piece, int64_t first, int64_t count, char *out, char *scratch) {
+  int width = sp_dtype_size(piece->span->from);
+  int outcome = fetch_values(piece->span->blob, first * width, count * width, scratch);
+  if (!outcome) cast_values(piece, out, scratch, count);
   return outcome;
 }
 
-static int fetch_and_dequantize(const Span *span, int64_t first, int64_t count, char *out, char *scratch) {
+static int fetch_and_dequantize(Piece *piece, int64_t first, int64_t count, char *out, char *scratch) {
+  const Span *span = piece->span;
   const SpBlockType *type = span->blob->blocks;
   int outcome =
       sp_fetch_blob(span->blob, sp_quantized_size(type, first), scratch, sp_quantized_size(type, count));
@@ -171,7 +200,7 @@ static int fetch_and_dequantize(const Span *span, int64_t first, int64_t count, 
     char *values = out + done * sp_dtype_size(span->to);
     type->dequantize(span->cast ? run : (float *)values, (uint8_t *)scratch + sp_quantized_size(type, done),
                      length / type->length);
-    if (span->cast) span->cast(values, run, NULL, NULL, length);
+    if (span->cast) cast_values(piece, values, (const char *)run, length);
   }
   return outcome;
 }
@@ -183,7 +212,7 @@ static int64_t slice_size(const Piece *piece) {
   return sp_is_sequential(piece->span->blob) ? size : sp_min(size, SP_READ_SLICE);
 }
 
-static int read_piece(const Piece *piece, char *scratch) {
+static int read_piece(Piece *piece, char *scratch) {
   const Span *span = piece->span;
   char *data = span->storage->data;
   if (!is_converted(span))
@@ -193,8 +222,8 @@ static int read_piece(const Piece *piece, char *scratch) {
   for (int64_t at = piece->begin, size = 0; !outcome && at < piece->end; at += size) {
     size = sp_min(slice_size(piece), piece->end - at);
     char *out = data + place_of(span, at);
-    outcome = span->blob->blocks ? fetch_and_dequantize(span, at / width, size / width, out, scratch)
-                                 : fetch_and_cast(span, at / width, size / width, out, scratch);
+    outcome = span->blob->blocks ? fetch_and_dequantize(piece, at / width, size / width, out, scratch)
+                                 : fetch_and_cast(piece, at / width, size / width, out, scratch);
   }
   return outcome;
 }
@@ -208,6 +237,13 @@ static bool span_context(const Reading *reading, const Span *span) {
   SpString name = sp_entry_name(reading->wanted, span->entry);
   if (name.bytes) sp_context(reading->rt, "entry %s", sp_quote(name).text);
   return span->blob->source->path && sp_path_context(reading->rt, span->blob->source->path);
+}
+
+/* Older GPT files have a `masked_bias` of -1e9, which stands for an infinity. */
+static bool check_range(const Reading *reading, const Piece *piece) {
+  return !piece->overflows ||
+         sp_ends_with(sp_entry_name(reading->wanted, piece->span->entry), ".masked_bias") ||
+         sp_fail(reading->rt, "it has values that are too large for %s", sp_dtype_name(piece->span->to));
 }
 
 /* All of these pieces lie in one source. */
@@ -227,7 +263,8 @@ static bool read_pieces(Reading *reading, Piece *pieces, int64_t count) {
   sp_free(rt, scratch);
   if (!ready) return span_context(reading, pieces->span);
   for (int64_t i = 0; i < count; i++)
-    if (!sp_check_fetched(rt, pieces[i].outcome)) return span_context(reading, pieces[i].span);
+    if (!sp_check_fetched(rt, pieces[i].outcome) || !check_range(reading, &pieces[i]))
+      return span_context(reading, pieces[i].span);
   return true;
 }
 

@@ -99,15 +99,23 @@ function destination.staleFiles(path, files)
   return stale
 end
 
---- Raises if the file at `path` holds more than tensors, which is all that would be left of it.
+--- Raises if the file at `path` holds more than the new one could: what training keeps beside its tensors, or the
+--- header that makes a GGUF file a model.
 ---@param path string
-function destination.checkReplaceable(path)
-  local old = internal.fileKind(path) == "file"
-    and not path:find "%.gguf$"
-    and check.attempt(read.model, path)
-  if old and old.kind == "checkpoint" then
+---@param metadata any The new file's.
+function destination.checkReplaceable(path, metadata)
+  -- Most saves replace a safetensors file, which holds neither, and they need not wait for its header.
+  if path:find "%.safetensors$" or internal.fileKind(path) ~= "file" then return end
+  local old = check.attempt(read.model, path) or {}
+  local key = "general.architecture"
+  if old.kind == "checkpoint" then
     check.fail(
       "%s holds more than a table of tensors, and the rest would be lost: write to another path",
+      check.describe(path)
+    )
+  elseif old.kind == "gguf" and old.metadata[key] and not (type(metadata) == "table" and metadata[key]) then
+    check.fail(
+      "%s has a model's settings and tokenizer, which would be lost: save with its metadata, or to another path",
       check.describe(path)
     )
   end

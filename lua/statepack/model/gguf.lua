@@ -4,6 +4,7 @@ local check = require "statepack.check"
 local entries = require "statepack.model.entries"
 local internal = require("statepack.core").internal
 local json = require "statepack.json"
+local names = require "statepack.model.names"
 
 local gguf = {}
 
@@ -44,7 +45,8 @@ end
 -- The layer of llama.cpp's model that an entry belongs to.
 local function layerOf(key) return type(key) == "string" and tonumber(key:match "^blk%.(%d+)%.") or nil end
 
--- If the layers that are left have no gaps, the header gets their count, and each one's item of the lists by layer.
+-- The header gets the count of the layers that are left, and each one's item of the lists by layer. Without an
+-- embedding, the file is plainly a piece of a model, and may have any of them.
 local function restateLayers(header, oldKeys, newEntries)
   local prefix = tostring(header["general.architecture"]) .. "."
   local oldCount, origins, count, last = header[prefix .. "block_count"], {}, 0, -1
@@ -53,6 +55,9 @@ local function restateLayers(header, oldKeys, newEntries)
     if layer and origin and not origins[layer] then
       origins[layer], count, last = origin, count + 1, math.max(last, layer)
     end
+  end
+  if oldCount and count ~= last + 1 and names.embedding(newEntries) then
+    check.fail 'the layers "blk." are not numbered from 0 without a gap: --rename them'
   end
   if not oldCount or count == 0 or count ~= last + 1 then return end
   for key, list in pairs(header) do

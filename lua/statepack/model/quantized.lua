@@ -2,6 +2,7 @@
 --- stored beside them. No values are looked at.
 local check = require "statepack.check"
 local config = require "statepack.model.config"
+local entriesOf = require("statepack.model.entries").of
 local folder = require "statepack.model.folder"
 local internal = require("statepack.core").internal
 local set = require("statepack.model.names").set
@@ -103,6 +104,17 @@ function quantized.refuse(model, label)
   local evidence = quantized.evidence(model)
   if evidence then
     check.fail("%s: %s: merge the unquantized models, and quantize the result", label, evidence)
+  end
+end
+
+--- Raises if the option `dtype` would cast 8-bit floats that have scales.
+---@param layout any Of the whole checkpoint.
+---@param path string?
+function quantized.checkCast(layout, path)
+  local evidence =
+    quantized.evidence { entries = entriesOf(layout), weights = path and internal.findCheckpoint(path) }
+  if evidence then
+    check.fail("%s, and dtype would not apply its scales: read it as it is, and multiply by them", evidence)
   end
 end
 

@@ -213,7 +213,7 @@ local function stage(batch, path, model)
         check.fail("%s is for a model's folder: end the path %s with a slash", key, check.describe(path))
       end
     end
-    if not model.container then destination.checkReplaceable(path) end
+    destination.checkReplaceable(path, model.metadata or model.sources and model.sources[1].metadata)
     writeValues(batch, path, model)
     return
   end

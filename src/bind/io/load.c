@@ -12,6 +12,8 @@
 /* Inspecting notes the kind of an entry that cannot be read under its name and this. */
 #define UNREADABLE_SUFFIX ".unreadable"
 
+#define CAST_CHECK "statepack.castCheck" /* in the registry */
+
 static void free_catalog(SpRuntime *rt, void *catalog) { sp_catalog_free(rt, catalog); }
 
 static SpCatalog *open_path(lua_State *L, int index) {
@@ -65,6 +67,29 @@ static SpReadOptions check_read_options(lua_State *L, int index) {
   return options;
 }
 
+/* (function) */
+static int set_cast_check(lua_State *L) {
+  lua_settop(L, 1);
+  lua_setfield(L, LUA_REGISTRYINDEX, CAST_CHECK);
+  return 0;
+}
+
+/* The entries to read, pinned. 8-bit floats may mean nothing without their scales, so before any is cast, the
+ * Lua layer gets a look at the whole: see quantized.checkCast. `path` may be NULL. */
+static SpState *choose_to_read(lua_State *L, const SpCatalog *catalog, int only, const SpReadOptions *options,
+                               const char *path) {
+  SpState *wanted = choose_entries(L, catalog->entries, only);
+  bool is_narrow = false;
+  for (int64_t i = 0; options->casts && i < wanted->count; i++)
+    is_narrow |= sp_is_float(wanted->tensors[i]->dtype) && sp_dtype_size(wanted->tensors[i]->dtype) == 1;
+  if (!is_narrow) return wanted;
+  lua_getfield(L, LUA_REGISTRYINDEX, CAST_CHECK);
+  spb_push_state(L, SPB_LAYOUT, spb_pin_state(L, sp_meta_state(spb_runtime(L), catalog->entries)));
+  lua_pushstring(L, path);
+  spb_callback(L, 2, 0);
+  return wanted;
+}
+
 static int push_checkpoint(lua_State *L, SpState *state, const SpCatalog *catalog) {
   spb_push_state(L, SPB_STATE, spb_pin_state(L, state));
   spb_push_metadata(L, &catalog->metadata);
@@ -82,7 +107,8 @@ static int load(lua_State *L) {
   /* Of many shards only some stay open, so a save may replace the others before they are read. */
   for (int64_t attempt = 1, mark = spb_module(L)->pin_count;; attempt++, spb_unpin(spb_module(L), mark)) {
     const SpCatalog *catalog = open_path(L, 1);
-    SpState *state = sp_read_entries(rt, choose_entries(L, catalog->entries, only), &options);
+    SpState *state =
+        sp_read_entries(rt, choose_to_read(L, catalog, only, &options, lua_tostring(L, 1)), &options);
     if (state || attempt == SP_MAX_LOAD_ATTEMPTS || !sp_files_have_changed(catalog->entries))
       return push_checkpoint(L, state, catalog);
   }
@@ -122,7 +148,7 @@ static int decode(lua_State *L) {
   /* Whenever Lua code may have run, the host may have taken a tensor's memory back. */
   spb_check_ok(L, !tensor || sp_check_usable(rt, tensor));
   const SpCatalog *catalog = spb_pin(L, sp_open_bytes(rt, bytes), free_catalog);
-  const SpState *wanted = choose_entries(L, catalog->entries, only);
+  const SpState *wanted = choose_to_read(L, catalog, only, &options, NULL);
   spb_check_ok(L, !tensor || sp_check_usable(rt, tensor));
   return push_checkpoint(L, sp_read_entries(rt, wanted, &options), catalog);
 }
@@ -215,7 +241,7 @@ static int open_reader(lua_State *L) {
   SpReadOptions options = check_read_options(L, 2);
   int only = check_only(L, 2);
   const SpCatalog *catalog = open_path(L, 1);
-  SpState *wanted = choose_entries(L, catalog->entries, only);
+  SpState *wanted = choose_to_read(L, catalog, only, &options, lua_tostring(L, 1));
   spb_check_ok(L, spb_get_option(L, 2, "copies") || sp_check_readable(rt, wanted) ||
                       sp_path_context(rt, lua_tostring(L, 1)));
   SpState *layout = spb_pin_state(L, sp_meta_state(rt, wanted));
@@ -250,11 +276,8 @@ void spb_open_load(lua_State *L) {
   static const SpbFunction functions[] = {
       {"load", load}, {"decode", decode}, {"inspect", inspect}, {NULL, NULL}};
   static const SpbFunction reader[] = {
-      {"describeEntries", describe_entries},
-      {"openReader", open_reader},
-      {"readEntry", read_entry},
-      {"closeReader", close_reader},
-      {NULL, NULL},
+      {"describeEntries", describe_entries}, {"openReader", open_reader},      {"readEntry", read_entry},
+      {"closeReader", close_reader},         {"setCastCheck", set_cast_check}, {NULL, NULL},
   };
   spb_define_box(L, SPB_READER, "Reader");
   spb_add_functions(L, SPB_PUBLIC, functions);
