@@ -23,7 +23,7 @@ local SHAPES =
 local WORDS = {}
 for word in
   ([[SAME_UPPER SAME_LOWER VALID reflect edge wrap linear cubic nearest bidirectional reverse CRD tanh ceil
-  align_corners asymmetric half_pixel_symmetric not_larger not_smaller Relu]]):gmatch "%S+"
+  align_corners asymmetric half_pixel_symmetric not_larger not_smaller Relu add ij,jk ...i->i]]):gmatch "%S+"
 do
   WORDS[#WORDS + 1] = word
 end

@@ -97,7 +97,36 @@ class Transformer(nn.Module):
         return self.layer(x + 0.5 * seen * (1 + torch.tanh(0.7978845608 * (seen + 0.044715 * seen**3))))
 
 
-NETS = {"policy": Policy, "mobilenet": MobileNet, "unet": UNet, "transformer": Transformer}
+class Squad(nn.Module):
+    """Attends to the units that it sees, if any, and keeps a log. Its choice is scored as Stable-Baselines3 does."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("spread", torch.rand(5) + 1)
+        self.heat = nn.Parameter(torch.tensor(1.5))
+        self.q, self.k, self.v, self.head = (
+            nn.Linear(5, 4),
+            nn.Linear(5, 4),
+            nn.Linear(5, 4),
+            nn.Linear(15, 3),
+        )
+
+    def example(self, batch):
+        unseen = torch.rand(batch, 6) > 0.5
+        unseen[0] = True
+        return torch.randn(batch, 6, 5), unseen, torch.randn(batch, 3, 4), torch.randint(3, (batch,))
+
+    def forward(self, units, unseen, log, last):
+        units = units / self.spread
+        scores = self.q(units) @ self.k(units).transpose(1, 2) / 2
+        odds = scores.masked_fill(unseen[:, None], torch.finfo(torch.float32).min).softmax(-1)
+        log = log.roll(1, 1)
+        log[:, 0] = F.selu(odds @ self.v(units)).sum(1) / ((~unseen).sum(1, keepdim=True) + 0.7)
+        logits = self.head(torch.cat([log.flatten(1), F.one_hot(last, 3)], 1)) * self.heat
+        return logits - logits.logsumexp(-1, keepdim=True), log
+
+
+NETS = {"policy": Policy, "squad": Squad, "mobilenet": MobileNet, "unet": UNet, "transformer": Transformer}
 
 
 def export(net, path, exporter):

@@ -109,7 +109,9 @@ def test_onnxs_node_tests(tmp_path):
         if arrays and used <= known:
             onnx.save(case.model, path := tmp_path / f"{case.name}.onnx")
             jobs.append((path, {port.name: x for port, x in zip(case.model.graph.input, inputs)}))
-            chosen.append((case.name, expected, any(name.startswith("Random") for name in used)))
+            chosen.append(
+                (case.name, expected, any(name.startswith(("Random", "Bernoulli")) for name in used))
+            )
 
     right, wrong = 0, []
     for (name, expected, drawn), outputs in zip(chosen, run(jobs, tmp_path, inputs_decide_shapes=True)):
@@ -144,6 +146,8 @@ def corners():
         for late in 0, 1:
             inputs = [steps, (n, 21, 6), (n, 21, 7), (n, 42), lengths, state]
             yield 14, "GRU", inputs, options | {"linear_before_reset": late}
+        yield 14, "RNN", [steps, (n, 7, 6), (n, 7, 7), (n, 14), lengths, state], options
+        yield 14, "GRU", [steps, (n, 21, 6), (n, 21, 7), None, lengths - 2, state], options
     yield 14, "LSTM", [(40, 1, 6), (1, 28, 6), (1, 28, 7)], {"hidden_size": 7}
     yield 14, "GRU", [steps, (1, 21, 6), (1, 21, 7)], {"hidden_size": 7, "activations": ["Sigmoid", "Relu"]}
     for padding in (
@@ -167,6 +171,7 @@ def corners():
     for scales in floats(1, 1, 1.7, 3), floats(1, 1, 0.6, 0.4):
         for mode in "nearest", "linear":
             yield 10, "Resize", [image, scales], {"mode": mode}
+            yield 9, "Upsample", [image, scales + floats(0, 0, 1, 1)], {"mode": mode}
         for mode in "nearest", "linear", "cubic":
             for transform in "half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners":
                 yield (
@@ -181,6 +186,15 @@ def corners():
     yield 18, "Pad", [image, ints(0, 0, -2, 3, 0, 0, 4, -1)], {"mode": "reflect"}
     yield 9, "Slice", [image], {"starts": [-3, 1], "ends": [2**63 - 1, -1], "axes": [3, 1]}
     yield 13, "Slice", [image, ints(-1, 2), ints(-(2**63), 100), ints(3, 2), ints(-3, 4)], {}
+    yield 13, "Slice", [image, ints(-2), ints(2**63 - 1), ints(3), ints(-1)], {}
+    yield (
+        12,
+        "MaxPool",
+        [image],
+        {"kernel_shape": [2, 3], "strides": [2, 2], "auto_pad": "VALID", "ceil_mode": 1},
+    )
+    yield 11, "Range", [np.array(x, np.float32) for x in (-2, 3.3, 0.1)], {}
+    yield 13, "GatherND", [image, ints(-1, 3, 0, -2).reshape(2, 1, 2)], {}
     yield 9, "TopK", [image], {"k": 3, "axis": 2}
     yield 9, "Unsqueeze", [image], {"axes": [5, 0]}
     yield 11, "ReduceSum", [image], {"axes": [0, -1], "keepdims": 0}
@@ -195,7 +209,7 @@ def test_what_the_node_tests_leave_out(tmp_path):
         inputs = {
             n: rng.normal(size=x).astype(np.float32) for n, x in zip(names, operands) if isinstance(x, tuple)
         }
-        outputs = ["y", "h", "c"][: {"LSTM": 3, "GRU": 2, "TopK": 2}.get(operator, 1)]
+        outputs = ["y", "h", "c"][: {"LSTM": 3, "GRU": 2, "RNN": 2, "TopK": 2}.get(operator, 1)]
         graph = helper.make_graph(
             [helper.make_node(operator, names, outputs, **attributes)],
             "corner",
@@ -257,13 +271,15 @@ sp.grad(function(w, ...) return model.forward(w, ...):sin():sum() end)(model.wei
 """
 
 
-@pytest.mark.parametrize("name", NETS)
-def test_gradients_are_pytorchs(name, tmp_path):
+@pytest.mark.parametrize(
+    "name, exporter", [(name, "torchscript 20") for name in NETS] + [("squad", "dynamo")]
+)
+def test_gradients_are_pytorchs(name, exporter, tmp_path):
     torch.manual_seed(0)
     net, paths = NETS[name]().eval(), [tmp_path / file for file in ("net.onnx", "in", "out")]
     for parameter in net.parameters():  # The exporter would store equal ones once.
         parameter.data += torch.randn_like(parameter) / 10
-    names, batch = export(net, paths[0], "torchscript 20"), net.example(3)
+    names, batch = export(net, paths[0], exporter), net.example(3)
     save_file({name: x.numpy() for name, x in zip(names, batch)}, paths[1])
     run_lua(GRADIENT, *paths)
     outputs = net(*batch)
@@ -275,3 +291,6 @@ def test_gradients_are_pytorchs(name, tmp_path):
         np.testing.assert_allclose(
             ours[name], expected, rtol=1e-3, atol=1e-4 * max(expected.abs().max(), 1), err_msg=name
         )
+    if exporter == "dynamo":  # Its files say what is a parameter, and store the program's numbers as weights.
+        numbers = [name for name, x in ours.items() if x.ndim == 0 and name != "heat"]
+        assert "heat" in kept and numbers and not any(ours[name].any() for name in [*numbers, "spread"])

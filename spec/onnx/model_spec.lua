@@ -143,18 +143,47 @@ describe("an ONNX model", function()
     assert.equal(1, model.forward(model.weights, 2):item())
     assert.equal(2, model.forward(model.weights * 3, 2):item())
   end)
+
+  it("keeps a mask of infinities through a blend", function()
+    local mask = sp.tensor { 0, -math.huge }
+    local model = load { inputs = X, weights = { { "mask", mask } }, { "Add", "x mask", "y" }, outputs = "y" }
+    expect.same(mask + 1, model.forward(model.weights:lerp(model.weights, 0.3), sp.ones { 2 }))
+  end)
+
+  it("trains an exponent that is the net's own, and not one of the program", function()
+    local graph = { inputs = X, weights = { { "p", sp.tensor(2) } }, { "Pow", "x p", "y" }, outputs = "y" }
+    local model = load(graph)
+    assert.equal(9, model.forward(model.weights * 1.5, 3):item())
+    graph[2] = { "Constant", sp.tensor(1), "one" }
+    model = load(graph)
+    assert.near(27, model.forward(model.weights * 1.5, 3):item(), 1e-4)
+  end)
+
+  it("refuses attributes and indices that do not fit their operands", function()
+    local weights = { { "w", sp.ones { 1, 1, 3 } }, { "at", integers { { 0, 1, 0 } } } }
+    for problem, node in pairs {
+      ["w: expected shape [1,1,2]"] = { "Conv", "x w", "y", kernel_shape = { 2 } },
+      ["num_outputs: expected 2"] = { "Split", "x", "y z", axis = 2, num_outputs = 3 },
+      ["out of range"] = { "GatherND", "x at", "y" },
+    } do
+      local model = load { inputs = X, weights = weights, node, outputs = "y" }
+      refuses(problem, model.forward, model.weights, sp.ones { 2, 1, 6 })
+    end
+  end)
 end)
 
 describe("sp.onnx.decode", function()
   it("names all that is missing in one message", function()
     local body = { inputs = X, { "NonZero", "x", "z" }, outputs = "z" }
     refuses(
-      'cannot run Cast with to = u32; Loop; NonZero; Pad with mode = "mirror"; Relu with gain; com.example.Relu; '
-        .. "opset 7 (the oldest is 9); output 2 of MaxPool; the type u32",
+      'cannot run Cast with to = u32; Conv with 3 dimensions; Loop; NonZero; Pad with mode = "mirror"; '
+        .. "Relu with gain; com.example.Relu; opset 7 (the oldest is 9); output 2 of MaxPool; the type u32",
       load,
       {
         opset = 7,
         inputs = { X[1], { "count", "u32" } },
+        weights = { { "cube", sp.ones { 1, 1, 2, 2, 2 } } },
+        { "Conv", "x cube", "h" },
         { "Loop", "x", "a", body = body },
         { "Relu", "x", "b", domain = "com.example" },
         { "Relu", "x", "c", gain = 1 },

@@ -1,4 +1,5 @@
 --- What `ls` says of an ONNX model beside its entries.
+local check = require "statepack.check"
 local internal = require("statepack.core").internal
 local link = require "statepack.onnx.graph"
 local listing = require "statepack.listing"
@@ -11,12 +12,11 @@ local graph = {}
 ---@param path string
 ---@return table?
 function graph.describe(path)
-  local succeeded, file = pcall(function()
+  local file, problem = check.attempt(function()
     local message = internal.readOnnx(path)
     return message and link(message)
   end)
-  if not succeeded then -- The weights of a broken graph are still worth listing.
-    local problem = tostring(file):gsub("^" .. internal.errorMark, "")
+  if problem then -- The weights of a broken graph are still worth listing.
     return { inputs = {}, outputs = {}, operators = {}, missing = { "this graph: " .. problem } }
   end
   if not file then return nil end

@@ -10,6 +10,8 @@ local describe, escape, sp = check.describe, core.internal.escape, core.public
 
 local MIN_OPSET, MAX_OPERANDS, MAX_NAME_BYTES, NONE = 9, 4096, 100000000, {}
 
+local ROLE_KEY = "pkg.torch.export.graph_signature.InputSpec.kind"
+
 --- By their numbers in onnx.proto.
 local KINDS = { "float", "int", "string", "tensor", "graph", "floats", "ints", "strings" }
 
@@ -21,6 +23,9 @@ local KINDS = { "float", "int", "string", "tensor", "graph", "floats", "ints", "
 ---@field stored statepack.Tensor? the file's value for either, while the graph is planned
 ---@field isInNode boolean? whether that is a Constant's
 ---@field isNumber boolean? whether it is one number
+---@field isSetting boolean? whether that number is part of the program, and so not trained
+---@field role string? what PyTorch's exporter says that a weight was, such as "PARAMETER" or "BUFFER"
+---@field rank integer? if the file states it
 ---@field owner statepack.OnnxGraph?
 ---@field varies boolean? whether it depends on an input's values
 
@@ -97,7 +102,7 @@ local function readAttributes(model, node, messages)
     if declared.required and not given[name] then check.fail("%s: %s is missing", node.label, name) end
     if not given[name] then node.attributes[name] = declared.default end
   end
-  local combination = node.row.lacks and node.row.lacks(node.attributes)
+  local combination = node.row.lacks and node.row.lacks(node.attributes, node.inputs)
   if combination then lack(model, "%s with %s", node.operator, combination) end
 end
 
@@ -155,7 +160,7 @@ local function constantOf(model, node, message, entry)
   local kind = KINDS[attribute.kind] or ""
   local value, constant = attribute[kind], { entry = entry, isInNode = true }
   if kind == "tensor" then
-    constant.literal = value and value.value
+    constant.literal, constant.rank = value and value.value, #((value or NONE).shape or NONE)
   elseif kind:find "^int" or kind:find "^float" then
     constant.literal = sp.tensor(value or kind:find "s$" and {} or 0, kind:find "^int" and "i64" or "f32")
   end
@@ -189,6 +194,16 @@ local function newNode(model, message)
   }
 end
 
+local function rolesOf(message)
+  local roles = {}
+  for _, annotation in ipairs(message.annotations or NONE) do
+    for _, note in ipairs(annotation.notes or NONE) do
+      if note.key == ROLE_KEY then roles[annotation.name or ""] = note.value end
+    end
+  end
+  return roles
+end
+
 --- Gives each name of a graph its value, before any is looked up, since nodes may come in any order. Returns the
 --- messages of the graph's true inputs: older files list their weights among them.
 local function declare(model, graph, message, scope, prefix)
@@ -198,12 +213,14 @@ local function declare(model, graph, message, scope, prefix)
     value.owner = graph
     return value
   end
+  local roles = rolesOf(message)
   for _, tensor in ipairs(message.initializers or NONE) do
     checkType(model, tensor.type)
-    table.insert(
-      model.constants,
-      define(tensor.name or "", { entry = prefixed(model, prefix, tensor.name or "") })
-    )
+    local name = tensor.name or ""
+    local value =
+      { entry = prefixed(model, prefix, name), rank = #(tensor.shape or NONE), role = roles[name] }
+    model.hasRoles = model.hasRoles or value.role ~= nil
+    table.insert(model.constants, define(name, value))
   end
   for _, tensor in ipairs(message.sparse or NONE) do
     lack(model, "sparse tensors")
@@ -212,7 +229,9 @@ local function declare(model, graph, message, scope, prefix)
   local inputs = {}
   for _, input in ipairs(message.inputs or NONE) do
     if not (rawget(scope, input.name) or NONE).entry then
-      inputs[#inputs + 1], graph.inputs[#inputs + 1] = input, define(input.name or "", { varies = true })
+      local shape = ((input.type or NONE).tensor or NONE).shape
+      local value = { varies = true, rank = shape and #(shape.sizes or NONE) }
+      inputs[#inputs + 1], graph.inputs[#inputs + 1] = input, define(input.name or "", value)
     end
   end
   for i, nodeMessage in ipairs(message.nodes or NONE) do
@@ -301,6 +320,7 @@ end
 ---@field constants statepack.OnnxValue[] the entries and literals
 ---@field rng statepack.OnnxValue stands for the generator
 ---@field draws boolean?
+---@field hasRoles boolean? whether any weight has a `role`
 
 --- Raises on a file that no runtime could run.
 ---@param message table from `internal.readOnnx`

@@ -68,7 +68,8 @@ local function valuesOf(file, shapes, weights, ...)
     check.fail("expected the weights, %d input%s, %s", count, count == 1 and "" or "s", wanted)
   end
   for _, used in ipairs(shapes) do
-    values[used.value] = weightOf(weights, used.value.entry, used.shape)
+    local weight = weightOf(weights, used.value.entry, used.shape)
+    values[used.value] = used.isFrozen and weight:detach() or weight
   end
   values[file.rng] = rng
   return values

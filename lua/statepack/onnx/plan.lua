@@ -37,7 +37,7 @@ end
 local function levelOf(input, mark, inherited)
   if mark == "layout" then return NO_WEIGHTS end
   if mark == "list" or mark == "fixed" then return input.varies and INTEGER_WEIGHTS or ALL_WEIGHTS end
-  return mark == "setting" and input.isNumber and ALL_WEIGHTS or inherited
+  return mark == "setting" and input.isSetting and ALL_WEIGHTS or inherited
 end
 
 --- Drops the nodes that no output needs, notes each value's last reader, and fixes the weights that must be known.
@@ -71,22 +71,34 @@ local function passBackward(graph, needs)
 end
 
 --- A Constant is an entry if `sp.load` takes it for one, and otherwise its message had its value.
-local function findStored(constant, weights)
+local function findStored(file, constant, weights)
   if constant.entry and weights:has(constant.entry) then constant.literal = nil end
   local stored = constant.literal or weights:has(constant.entry) and weights:get(constant.entry)
   if not stored then check.fail("the constant %s has no value", check.describe(constant.entry)) end
   -- An initializer of shape {1} is as likely to be trained as any, but in a Constant that is how some write a number.
   constant.stored, constant.isNumber =
     stored, stored:nDimension() == 0 or constant.isInNode and stored:isSize { 1 }
+  -- An exporter that writes the program's numbers in Constants keeps its initializers for the net's own state.
+  local isState = constant.role or not (file.hasRoles or constant.isInNode) and file.operators.Constant
+  constant.isSetting = constant.isNumber and not isState
 end
+
+--- Whether the file shows that training left this weight alone, as it does a statistic or an epsilon.
+local function isFrozen(file, constant)
+  if constant.role then return constant.role ~= "PARAMETER" end
+  return file.hasRoles and constant.isNumber
+end
+
+--- Values so large stand for "never" in a mask. A blend of two, or a narrower type, would make NaN of them.
+local function isMask(stored) return stored:isFloat() and stored:norm() >= 1e30 end
 
 --- Readies a file's graph to run. Returns the values that each run takes from its weights, with their shapes.
 ---@param file statepack.OnnxFile
 ---@param weights statepack.State what `sp.load` gives for the file
----@return {value: statepack.OnnxValue, shape: integer[]}[]
+---@return {value: statepack.OnnxValue, shape: integer[], isFrozen: boolean?}[]
 return function(file, weights)
   for _, constant in ipairs(file.constants) do
-    findStored(constant, weights)
+    findStored(file, constant, weights)
   end
   local needs, used = {}, {}
   passForward(file.graph)
@@ -95,8 +107,11 @@ return function(file, weights)
   end
   passBackward(file.graph, needs)
   for _, constant in ipairs(file.constants) do
-    if needs[constant] and not constant.literal then
-      used[#used + 1] = { value = constant, shape = constant.stored:shape() }
+    local isEntry, stored = needs[constant] and not constant.literal, constant.stored
+    if isEntry and isMask(stored) then
+      constant.literal = stored:clone()
+    elseif isEntry then
+      used[#used + 1] = { value = constant, shape = stored:shape(), isFrozen = isFrozen(file, constant) }
     end
     constant.stored = nil -- The caller may let go of these weights.
   end

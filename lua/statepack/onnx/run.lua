@@ -80,10 +80,6 @@ end
 ---@return statepack.Tensor[]
 return function(graph, values)
   local place = {}
-  local succeeded, result = pcall(runNodes, graph, values, place)
-  if succeeded then return result end
-  if type(result) == "string" and result:sub(1, 1) == internal.errorMark then
-    check.fail("%s: %s", place.node.label, result:sub(2))
-  end
-  error(result, 0)
+  local outputs, problem = check.attempt(runNodes, graph, values, place)
+  return outputs or check.fail("%s: %s", place.node.label, problem)
 end

@@ -8,7 +8,7 @@
 ---
 ---     :list      the list of its values, since they decide a shape or a branch
 ---     :layout    its `shape` and `dtype`, since its values are not needed
----     :setting   a tensor all the same, but a weight that is one number there is fixed when the file is loaded
+---     :setting   a tensor all the same, but a number of the program there is fixed when the file is loaded
 ---     :fixed     likewise, with all the weights that it follows from
 ---     :rng       the caller's generator, which is no input of the node
 local check = require "statepack.check"
@@ -27,7 +27,7 @@ local schema = {}
 ---@field outputs number
 ---@field attributes table<string, statepack.OnnxAttribute>
 ---@field run function
----@field lacks (fun(attributes: table): string?)? names a combination of attributes that it cannot run
+---@field lacks (fun(attributes: table, inputs: table): string?)? names a combination that it cannot run
 
 ---@param signature string
 ---@param attributes table<string, statepack.OnnxAttribute>
@@ -58,7 +58,7 @@ end
 -- Without a default, an attribute that is left out is nil.
 schema.int, schema.ints, schema.float, schema.floats =
   plain "int", plain "ints", plain "float", plain "floats"
-schema.tensor, schema.graph = plain "tensor", plain "graph"
+schema.string, schema.tensor, schema.graph = plain "string", plain "tensor", plain "graph"
 
 ---@param attribute statepack.OnnxAttribute
 ---@return statepack.OnnxAttribute

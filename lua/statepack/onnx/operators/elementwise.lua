@@ -1,7 +1,9 @@
 --- Operators that work on each element.
+local check = require "statepack.check"
 local known = require "statepack.onnx.known"
 local nn = require "statepack.nn"
 local numeric = require "statepack.numeric"
+local operands = require "statepack.nn.operands"
 local schema = require "statepack.onnx.schema"
 local sp = require("statepack.core").public
 
@@ -34,7 +36,7 @@ end
 op.IsNaN, op.Not = unary "isNan", unary "bnot"
 op.Add, op.Sub, op.Mul, op.And, op.Or = binary "add", binary "sub", binary "mul", binary "band", binary "bor"
 op.Equal, op.Less, op.Greater = binary "eq", binary "lt", binary "gt"
-op.LessOrEqual, op.GreaterOrEqual = binary "le", binary "ge"
+op.LessOrEqual, op.GreaterOrEqual, op.Xor = binary "le", binary "ge", binary "bxor"
 op.Max, op.Min, op.Sum = variadic "maximum", variadic "minimum", variadic "add"
 op.Mean = row("x...", {}, function(_, ...) return fold("add", ...) / select("#", ...) end)
 
@@ -42,6 +44,40 @@ op.Identity = row("x", {}, function(_, x) return x end)
 op.Reciprocal = row("x", {}, function(_, x) return 1 / x end)
 op.Erf = row("x", {}, function(_, x) return as(x:erf(), x:dtype()) end)
 op.Where = row("mask, x:setting, y:setting", {}, function(_, mask, x, y) return sp.where(mask, x, y) end)
+
+-- Nothing equals NaN.
+op.IsInf = row(
+  "x",
+  { detect_negative = schema.flag(true), detect_positive = schema.flag(true) },
+  function(a, x)
+    return x:eq(a.detect_negative and -math.huge or 0 / 0):bor(x:eq(a.detect_positive and math.huge or 0 / 0))
+  end
+)
+
+op.Dropout = row(
+  "x, ratio?, training:list? -> 2",
+  { ratio = float(), seed = schema.int() },
+  function(a, x, _, training)
+    if training and training[1] then check.fail "statepack cannot run it in training mode" end
+    return x, a.outputs > 1 and sp.ones(x:shape(), "bool") or nil
+  end
+)
+
+--- A function of floats that takes several steps, and rounds only its result to a half.
+local function formula(f, attributes)
+  return row("x", attributes or {}, function(a, x)
+    operands.shapeOf("x", x, 0)
+    return operands.like(x, f(operands.widened(x), a))
+  end)
+end
+
+local function otherSide(x) return ((1 - x) * (1 + x)):sqrt() end
+
+op.Tan = formula(function(x) return x:sin() / x:cos() end)
+op.Atan = formula(function(x) return x:atan2(1) end)
+op.Asin = formula(function(x) return x:atan2(otherSide(x)) end)
+op.Acos = formula(function(x) return otherSide(x):atan2(x) end)
+op.Atanh = formula(function(x) return (x:log1p() - (-x):log1p()) / 2 end)
 
 --- Where a division of integers that rounds down, as ours does, differs from one that truncates.
 local function roundsAway(x, y) return (x % y):ne(0):band(x:lt(0):ne(y:lt(0))) end
@@ -77,6 +113,13 @@ op.Cast = row(
 op.CastLike = row("x, like:layout", CASTING, function(_, x, like) return as(x, like.dtype) end)
 
 op.Elu = row("x", { alpha = float(1) }, function(a, x) return nn.elu(x, a.alpha) end)
+op.Celu = formula(function(x, a) return nn.elu(x / a.alpha) * a.alpha end, { alpha = float(1) })
+op.Selu = formula(
+  function(x, a) return nn.elu(x, a.alpha) * a.gamma end,
+  { alpha = float(1.6732632), gamma = float(1.050701) }
+)
+op.Mish = formula(function(x) return x * x:softplus():tanh() end)
+op.Softsign = formula(function(x) return x / (1 + x:abs()) end)
 op.LeakyRelu = row("x", { alpha = float(0.01) }, function(a, x) return nn.leakyRelu(x, a.alpha) end)
 op.PRelu = row("x, slope", {}, function(_, x, slope) return sp.where(x:gt(0), x, x * slope) end)
 op.HardSwish = row("x", {}, function(_, x) return nn.hardswish(x) end)

@@ -2,6 +2,7 @@
 local known = require "statepack.onnx.known"
 local nn = require "statepack.nn"
 local numeric = require "statepack.numeric"
+local pass = require "statepack.grad.pass"
 local schema = require "statepack.onnx.schema"
 local sp = require("statepack.core").public
 
@@ -42,7 +43,7 @@ local function isAttention(softmax, q, k, v, factor, mask)
   return areMatrices
     and (axis == -1 or axis == rank - 1)
     and scalesRows
-    and (not mask or fitsScores(mask, q, k))
+    and (not mask or mask:nDimension() > 0 and fitsScores(mask, q, k))
 end
 
 local function scaled(x, factor, divisor) return factor and x * factor or divisor and x / divisor or x end
@@ -77,6 +78,11 @@ op.Attention = row(
       scale = scaled(scale, numberOf(factor), numberOf(divisor))
     else
       q = scaled(q, factor, divisor)
+    end
+    if pass.open and (seen or hidden) then
+      -- Where every score of a query is replaced, no gradient may reach them, as it would through a bias.
+      local seesAny = (seen or hidden:bnot()):any(-1, { keepDim = true })
+      q = sp.where(seesAny, q, 0)
     end
     local function biasOf(where) return sp.where(where, seen and 0.0 or a.fill, seen and a.fill or 0.0) end
     local options = { scale = scale, mask = bias or mask and known.apply(biasOf, mask) }

@@ -6,6 +6,7 @@ for _, rows in ipairs {
   (require "statepack.onnx.operators.elementwise"),
   (require "statepack.onnx.operators.sources"),
   (require "statepack.onnx.operators.shapes"),
+  (require "statepack.onnx.operators.indexing"),
   (require "statepack.onnx.operators.reductions"),
   (require "statepack.onnx.operators.layers"),
   (require "statepack.onnx.operators.windows"),

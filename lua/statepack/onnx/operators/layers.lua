@@ -1,5 +1,6 @@
---- Products and norms.
+--- Products, norms and attention.
 local check = require "statepack.check"
+local einsum = require "statepack.einsum"
 local nn = require "statepack.nn"
 local numeric = require "statepack.numeric"
 local operands = require "statepack.nn.operands"
@@ -7,9 +8,28 @@ local schema = require "statepack.onnx.schema"
 
 local flag, float, int, oneOf, row = schema.flag, schema.float, schema.int, schema.oneOf, schema.row
 
+local unpack = table.unpack or unpack
+
 local op = {}
 
 op.MatMul = row("x, y", {}, function(_, x, y) return x:matmul(y) end)
+
+--- Where an equation names no result, that has the letters which appear once, in order.
+local function impliedResult(equation)
+  local result = "->..."
+  for byte = ("A"):byte(), ("z"):byte() do
+    local letter = string.char(byte):match "%a"
+    if letter and select(2, equation:gsub(letter, "")) == 1 then result = result .. letter end
+  end
+  return result
+end
+
+op.Einsum = row("x...", { equation = schema.required(schema.string()) }, function(a, x, ...)
+  local equation, arguments = a.equation, { x, ... }
+  if not equation:find "%->" then equation = equation .. impliedResult(equation) end
+  arguments[#arguments + 1] = equation:gsub("%a", " %0 ")
+  return numeric.as(einsum(unpack(arguments)), x:dtype())
+end)
 
 local function times(x, factor) return factor == 1 and x or x * factor end
 
@@ -74,5 +94,36 @@ op.LayerNormalization = row(
     return y, numeric.as(mean, a.stash_type), numeric.as((variance + a.epsilon):rsqrt(), a.stash_type)
   end
 )
+
+op.RMSNormalization = row(
+  "x, w",
+  { axis = int(-1), epsilon = EPSILON, stash_type = STASH_TYPE },
+  function(a, x, w)
+    local rows = operands.widened(x):flatten(schema.dimension(a.axis, x:nDimension()))
+    return operands.like(x, nn.rmsNorm(rows, { eps = a.epsilon }):reshape(x:shape()) * w)
+  end
+)
+
+local function splitHeads(x, heads)
+  if x:nDimension() ~= 3 then return x end
+  return x:rearrange("n t (h d) -> n h t d", { h = heads or check.fail "the number of heads is missing" })
+end
+
+op.Attention = row("q, k, v, mask?, past_key?, past_value?, nonpad_kv_seqlen?", {
+  is_causal = flag(false),
+  kv_num_heads = int(),
+  q_num_heads = int(),
+  qk_matmul_output_mode = int(), -- only for an output that is not given
+  scale = float(),
+  softcap = { kind = "float", accept = function(cap) return cap == 0 or nil end },
+  softmax_precision = STASH_TYPE,
+}, function(a, q, k, v, mask)
+  local options = { mask = mask, causal = a.is_causal, scale = a.scale, grouped = true }
+  local keys, values = splitHeads(k, a.kv_num_heads), splitHeads(v, a.kv_num_heads)
+  local y = nn.attention(splitHeads(q, a.q_num_heads), keys, values, options)
+  return q:nDimension() == 3 and y:transpose(2, 3):flatten(3) or y
+end)
+
+function op.Attention.lacks(_, inputs) return (inputs[5] or inputs[6] or inputs[7]) and "a cache" or nil end
 
 return op

@@ -1,4 +1,4 @@
---- LSTM and GRU, unrolled over their sequence. The input's share of every gate is one product for all steps.
+--- RNN, LSTM and GRU, unrolled over their sequence. The input's share of every gate is one product for all steps.
 local check = require "statepack.check"
 local nn = require "statepack.nn"
 local operands = require "statepack.nn.operands"
@@ -90,7 +90,8 @@ local function recur(a, gates, cell, x, w, r, b, lengths, initial)
     local outputs = scan(step, shares, states, lengths, direction == 2 or a.direction == "reverse")
     results[1][direction] = stacked(outputs, a.layout and 2 or 1)
     for j, state in ipairs(states) do
-      results[j + 1][direction] = state
+      -- ONNX Runtime ends an empty sequence in zeros, and not in its initial state.
+      results[j + 1][direction] = lengths and sp.where(lengths:gt(0):unsqueeze(2), state, 0) or state
     end
   end
   for j, list in ipairs(results) do
@@ -101,6 +102,14 @@ end
 
 --- `count` equal parts of a dimension, as views.
 local function parts(x, count, d) return unpack(x:split(x:size(d) / count, d)) end
+
+op.RNN = schema.row("x, w, r, b?, lengths?, h? -> 2", recurring {}, function(a, x, w, r, b, lengths, firstH)
+  local function cell(direction, weight, bias)
+    local f = activationsOf(a, direction, { "Tanh" })
+    return function(share, h) return f(share + nn.linear(h, weight, bias)) end
+  end
+  return recur(a, 1, cell, x, w, r, b, lengths, { firstH or false })
+end)
 
 op.LSTM = schema.row(
   "x, w, r, b?, lengths?, h?, c?, peepholes? -> 3",

@@ -1,5 +1,6 @@
 --- Operators that work along axes.
 local numeric = require "statepack.numeric"
+local operands = require "statepack.nn.operands"
 local schema = require "statepack.onnx.schema"
 local sp = require("statepack.core").public
 
@@ -24,18 +25,29 @@ local function exact(x) return x:isFloat() and x or x:to "f64" end
 
 --- The least or greatest of no values is the far end of their type.
 local function extreme(method, ofNothing)
-  return reduction(function(x, dimensions, options)
+  return function(x, dimensions, options)
     if x:nElement() > 0 then return x[method](x, dimensions, options) end
     return sp.full(x:sum(dimensions, options):shape(), ofNothing(x:dtype()), "f64")
-  end)
+  end
+end
+
+local least, greatest = extreme("min", function() return math.huge end), extreme("max", numeric.lowest)
+
+local function logSumExp(x, dimensions, options)
+  x = operands.widened(exact(x))
+  local top = greatest(x:detach(), dimensions, { keepDim = true })
+  local shift = sp.where(top:isFinite(), top, 0)
+  local rest = (x - shift):exp():sum(dimensions, options):log()
+  return rest + shift:reshape(rest:shape())
 end
 
 op.ReduceSum = reduction(function(x, ...) return x:sum(...) end)
 op.ReduceProd = reduction(function(x, ...) return x:prod(...) end)
 op.ReduceMean = reduction(function(x, ...) return exact(x):mean(...) end)
 op.ReduceL2 = reduction(function(x, ...) return exact(x):norm(...) end)
-op.ReduceMin = extreme("min", function() return math.huge end)
-op.ReduceMax = extreme("max", numeric.lowest)
+op.ReduceL1 = reduction(function(x, ...) return x:abs():sum(...) end)
+op.ReduceSumSquare = reduction(function(x, ...) return (x * x):sum(...) end)
+op.ReduceMin, op.ReduceMax, op.ReduceLogSumExp = reduction(least), reduction(greatest), reduction(logSumExp)
 
 local function position(method)
   return row("x", { axis = int(0), keepdims = flag(true), select_last_index = flag(false) }, function(a, x)

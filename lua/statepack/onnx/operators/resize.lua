@@ -95,20 +95,24 @@ local ATTRIBUTES = {
   nearest_mode = oneOf("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
 }
 
+local function resize(a, x, region, scales, sizes)
+  if a.opset < 11 then scales = region end
+  if a.mode ~= "nearest" then operands.shapeOf("x", x, 0) end
+  local dimensions = schema.dimensions(a.axes, x:nDimension())
+  local targets, y =
+    targetsOf(a, x, dimensions, scales, sizes), a.mode == "nearest" and x or operands.widened(x)
+  for i = #dimensions, 1, -1 do
+    y = resizeAlong(a, y, dimensions[i], targets[i].size, targets[i].scale)
+  end
+  return operands.like(x, y)
+end
+
 return {
-  Resize = schema.row(
-    "x, region:list?, scales:list?, sizes:list?",
-    ATTRIBUTES,
-    function(a, x, region, scales, sizes)
-      if a.opset < 11 then scales = region end
-      if a.mode ~= "nearest" then operands.shapeOf("x", x, 0) end
-      local dimensions = schema.dimensions(a.axes, x:nDimension())
-      local targets, y =
-        targetsOf(a, x, dimensions, scales, sizes), a.mode == "nearest" and x or operands.widened(x)
-      for i = #dimensions, 1, -1 do
-        y = resizeAlong(a, y, dimensions[i], targets[i].size, targets[i].scale)
-      end
-      return operands.like(x, y)
-    end
+  Resize = schema.row("x, region:list?, scales:list?, sizes:list?", ATTRIBUTES, resize),
+  -- Its name in opset 9.
+  Upsample = schema.row(
+    "x, scales:list",
+    { mode = oneOf("nearest", "linear") },
+    function(a, x, scales) return resize({ opset = 9, mode = a.mode }, x, scales) end
   ),
 }

@@ -1,6 +1,5 @@
 --- Operators that move elements. Most give views.
 local check = require "statepack.check"
-local known = require "statepack.onnx.known"
 local operands = require "statepack.nn.operands"
 local schema = require "statepack.onnx.schema"
 local sp = require("statepack.core").public
@@ -80,6 +79,12 @@ op.DepthToSpace = row("x", { blocksize = schema.required(int()), mode = oneOf("D
   return x:rearrange("n " .. channels .. " h w -> n c (h i) (w j)", { i = a.blocksize, j = a.blocksize })
 end)
 
+op.SpaceToDepth = row(
+  "x",
+  { blocksize = schema.required(int()) },
+  function(a, x) return x:rearrange("n c (h i) (w j) -> n (i j c) h w", { i = a.blocksize, j = a.blocksize }) end
+)
+
 op.Concat = row(
   "x...",
   { axis = schema.required(int()) },
@@ -91,6 +96,9 @@ op.Split = row(
   { axis = int(0), split = ints(), num_outputs = int() },
   function(a, x, sizes)
     local d = dimension(a.axis, x:nDimension())
+    if (a.num_outputs or a.outputs) ~= a.outputs then
+      check.fail("num_outputs: expected %d, as the node has, got %d", a.outputs, a.num_outputs)
+    end
     sizes = sizes or a.split
     if not sizes or #sizes == 0 then
       local each = math.ceil(x:size(d) / a.outputs)
@@ -112,6 +120,7 @@ local function slice(x, d, start, stop, step)
     start, stop = place(start, 0, size), place(stop, 0, size)
     x = x:narrow(d, start < stop and start + 1 or 1, math.max(stop - start, 0))
   else
+    if stop >= 2 ^ 31 - 1 then stop = -size - 1 end -- To ONNX Runtime, this is "to the end" in either direction.
     start, stop = place(start, 0, size - 1), place(stop, -1, size - 1)
     x = x:narrow(d, stop < start and stop + 2 or 1, math.max(start - stop, 0)):flip(d)
   end
@@ -132,21 +141,6 @@ op.Slice = row(
     end
     return x
   end
-)
-
---- Negative indices mean what ours do.
-local function fromOne(indices) return indices + indices:ge(0) end
-
-op.Gather = row("x, indices:setting", { axis = int(0) }, function(a, x, indices)
-  local d, index = dimension(a.axis, x:nDimension()), indices:nDimension() == 0 and known.item(indices)
-  if type(index) == "number" then return x:select(d, index < 0 and index or index + 1) end
-  return x:take(d, known.apply(fromOne, indices))
-end)
-
-op.GatherElements = row(
-  "x, indices",
-  { axis = int(0) },
-  function(a, x, indices) return x:gather(dimension(a.axis, x:nDimension()), known.apply(fromOne, indices)) end
 )
 
 op.Trilu = row(

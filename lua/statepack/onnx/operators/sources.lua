@@ -40,7 +40,8 @@ op.Size = row(
 
 op.Range = row("start:list, limit:list, delta:list", {}, function(_, start, limit, delta)
   local first, step = schema.counted("start", start, 1)[1], schema.counted("delta", delta, 1)[1]
-  local count = math.ceil((schema.counted("limit", limit, 1)[1] - first) / step)
+  local span = schema.counted("limit", limit, 1)[1] - first
+  local count = math.ceil((start.dtype == "f32" and sp.tensor(span):item() or span) / step)
   if step == 0 or count ~= count then check.fail("no range goes in steps of %s from %s", step, first) end
   local wide = start.dtype:find "f" and "f64" or "i64"
   return numeric.as(sp.arange(math.max(count, 0), wide) * step + first, start.dtype)
@@ -80,6 +81,14 @@ random(
   "RandomUniform",
   { low = float(0), high = float(1) },
   function(a, rng, result) return result:uniform_(rng, a.low, a.high) end
+)
+
+op.Bernoulli = row(
+  "rng:rng, odds",
+  { dtype = dtype(), seed = float() },
+  function(a, rng, odds)
+    return rng:uniform(odds:shape(), numeric.wideType(odds)):lt(odds):to(a.dtype or odds:dtype())
+  end
 )
 
 op.Multinomial = row(

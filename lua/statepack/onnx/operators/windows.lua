@@ -6,6 +6,7 @@ local pooling = require "statepack.nn.pooling"
 local schema = require "statepack.onnx.schema"
 
 local flag, int, ints, row = schema.flag, schema.int, schema.ints, schema.row
+local unpack = table.unpack or unpack
 
 local op = {}
 
@@ -39,7 +40,7 @@ local function windowsOf(a, x, kernel)
       local reach = (math.ceil(length / stride) - 1) * stride + (size - 1) * dilations[i] + 1
       before, after = halves(math.max(reach - length, 0), a.auto_pad == "SAME_UPPER")
     end
-    local ceilMode = a.ceil_mode and a.auto_pad == "NOTSET"
+    local ceilMode = a.ceil_mode and not a.auto_pad:find "SAME"
     windows[i] = {
       size = size,
       stride = stride,
@@ -52,7 +53,12 @@ local function windowsOf(a, x, kernel)
   return windows
 end
 
-local function atMostTwo(kernel) return #kernel <= 2 and kernel or nil, #kernel .. " sizes" end
+--- Weights that the graph computes have no stated rank. Unless an attribute shows it, only a run refuses those.
+local function lacksDimensions(a, inputs)
+  local rank, sizes = (inputs[2] or {}).rank, a.kernel_shape or a.strides or a.dilations or {}
+  local count = math.max((rank or 0) - 2, #sizes)
+  return count > 2 and count .. " dimensions" or nil
+end
 
 local function spanOf(window) return (window.size - 1.0) * window.dilation + 1 end
 
@@ -74,10 +80,13 @@ local ONE_ROW = { stride = 1, dilation = 1, before = 0, size = 1 }
 
 --- Unlike `sp.nn`'s layers, the operators beneath them take padding that differs at the two ends.
 local function convolution(attributes, extent, operator)
-  attributes.group, attributes.kernel_shape = int(1), { kind = "ints", accept = atMostTwo }
-  return row("x, w, b?", sliding(attributes), function(a, x, w, b)
+  attributes.group, attributes.kernel_shape = int(1), ints()
+  local convolving = row("x, w, b?", sliding(attributes), function(a, x, w, b)
     local kernel = operands.shapeOf("w", w, 3)
     if #kernel > 4 then check.fail("statepack cannot convolve in %d dimensions", #kernel - 2) end
+    if a.kernel_shape then
+      operands.expectShape("w", w, operands.leading(kernel, 2, unpack(a.kernel_shape)))
+    end
     local windows = windowsOf(a, x, { kernel[3], kernel[4] })
     local groups, shape = operands.sizes("group", a.group, 1, 1)[1], operands.shapeOf("x", x, 3)
     if b then operands.expectShape("b", b, { extent == convolved and kernel[1] or kernel[2] * groups }) end
@@ -98,6 +107,8 @@ local function convolution(attributes, extent, operator)
     }, down.size, across.size)
     return operands.like(x, isSignal and y:flatten(3) or y)
   end)
+  convolving.lacks = lacksDimensions
+  return convolving
 end
 
 op.Conv = convolution({}, convolved, internal.convolve)
