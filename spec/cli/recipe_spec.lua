@@ -150,7 +150,10 @@ describeWithRocks("statepack merge #once", function()
     refuses("merge_method: dare-ties\nmodels: [{model: x}]", 'did you mean "dare_ties"?')
     refusesWith("", "tokeniser_source: union", '"tokeniser_source"', 'did you mean "tokenizer_source"?')
     refusesWith(", parameters: {wieght: 1}", "", "models[2].parameters", 'did you mean "weight"?')
-    refusesWith("", "modules: {}", '"modules"')
+    refusesWith("", "modules: {}", "modules beside models")
+    refuses("{merge_method: linear, modules: {vision_tower: {}}}", "only default, got vision_tower")
+    refusesWith("", "base_modle: &base x", 'did you mean "base_model"?')
+    refusesWith("", "tokenizer_source: model:nobody", 'a model\'s folder, got "nobody"')
     refusesWith("", "tokenizer_source: union", '"x" has no vocabulary')
     refusesWith("", "chat_template: vicuna", '"vicuna"', "chatml")
     refuses("{merge_method: model_stock, base_model: x, models: [{model: y}]}", "at least two models")
@@ -167,6 +170,21 @@ describeWithRocks("statepack merge #once", function()
   end)
 
   local HALVES = "merge_method: linear\nmodels: [{model: zero}, {model: one}]\nparameters: {weight: 1}\n"
+
+  it("takes the module of mergekit's own cards, and keys that only hold an anchor", function()
+    local recipe = [[
+      const_tag: &ONE one
+      shares: {half: &half 0.5}
+      merge_method: task_arithmetic
+      base_model: zero
+      modules:
+        default:
+          models: [{model: *ONE}]
+          parameters: {weight: [{filter: mlp, value: *half}]}
+      parameters: {weight: 2}
+    ]]
+    assert.same({ 2, 2, 0.5, 2, 0.5, 2, 0.5, 2 }, firsts(merge(recipe, "2>/dev/null")))
+  end)
 
   it("reads the standard input, and says once of each idle key that it is ignored", function()
     support.write(

@@ -21,7 +21,8 @@ local PREFIX = "base_model.model."
 local NOT_LINEAR = names.set [[
   wte wpe shared w emb embed embeds embedding embeddings token tokens bias position positions queries codebook router
 ]]
-local BYPASSED = { out_proj = { "in_proj_weight", "A_log" }, dt_proj = { "A_log" } }
+local BYPASSED =
+  { out_proj = { "in_proj_weight", "A_log" }, dt_proj = { "A_log" }, dense = { "transform.dense.weight" } }
 
 local function isLinear(slot, find)
   local parent, module = ("." .. slot.liveName):match "^(.*%.)([^.]*)%.weight$"

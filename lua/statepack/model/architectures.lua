@@ -35,6 +35,7 @@ local ROWS = {
   cwm = FULL_FIRST,
   deepseek_v4 = { head = "head" },
   diffllama = BY_NUMBER,
+  esm = BY_NUMBER,
   exaone4 = { fullEvery = 4, periodKey = "sliding_window_pattern" },
   fsmt = { head = "model.decoder.output_projection", otherTies = true },
   gemma2 = ALTERNATING,

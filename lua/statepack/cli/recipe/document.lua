@@ -31,12 +31,15 @@ function document.fail(place, what, node)
 end
 
 -- Goes through the parser's events, since an alias stands for all of its anchor and a few can make a huge document.
--- What does not parse is left for the loader to report.
-local function checkSize(text, path)
+-- What does not parse is left for the loader to report. Returns the outermost keys with an anchor below them.
+local function survey(text, path)
   local nextEvent, open, anchors, count = yaml.parser(text), {}, {}, 0
+  local anchored, key = {}, nil
   while true do
     local parsed, event = pcall(nextEvent)
-    if not (parsed and event) or event.type == "STREAM_END" then return end
+    if not (parsed and event) or event.type == "STREAM_END" then return anchored end
+    if #open == 1 and event.type == "SCALAR" and not event.anchor then key = event.value end
+    if key and event.anchor and event.type ~= "ALIAS" then anchored[key] = true end
     local ended
     if event.type == "SEQUENCE_START" or event.type == "MAPPING_START" then
       open[#open + 1], anchors[event.anchor or false] = { anchor = event.anchor, from = count }, MAX_VALUES
@@ -71,18 +74,19 @@ local function readText(path)
   return text or ""
 end
 
---- The one document in a file, and its text in UTF-8.
+--- The one document in a file, its text in UTF-8, and the outermost keys that have an anchor in their values.
 ---@param path string Or "-" for the standard input.
----@return any, string
+---@return any, string, table<string, true>
 function document.read(path)
   local text, name = readText(path), path == "-" and "the standard input" or path
   if #text > MAX_BYTES then check.fail("%s is past the limit of %d bytes for a recipe", name, MAX_BYTES) end
-  checkSize(text, name)
+  local anchored = survey(text, name)
   local parsed, documents = pcall(lyaml.load, text, { all = true, implicit_scalar = scalar })
   if not parsed then check.fail("%s is not valid YAML, after %s", name, documents) end
   if #documents > 1 and documents[#documents] == lyaml.null then table.remove(documents) end
   if #documents ~= 1 then check.fail("%s: expected one YAML document, got %d", name, #documents) end
-  return documents[1], text:find("\0", 1, true) and lyaml.dump(documents) or (text:gsub("^\239\187\191", ""))
+  text = text:find("\0", 1, true) and lyaml.dump(documents) or text:gsub("^\239\187\191", "")
+  return documents[1], text, anchored
 end
 
 function document.isList(node) return kindOf(node) == "list" end

@@ -67,7 +67,15 @@ local function tokenizerOwner(recipe, names, descriptions)
   for i, name in ipairs(names) do
     if name == source then return descriptions[i] end
   end
-  return (source == "base" or source == "union") and descriptions[1] or read.template(locate.model(source))
+  if source == "base" or source == "union" then return descriptions[1] end
+  local path = locate.model(source)
+  if internal.fileKind(path) ~= "folder" then
+    check.fail(
+      "the tokenizer's source: expected base, union or a model's folder, got %s",
+      check.describe(source)
+    )
+  end
+  return read.template(path)
 end
 
 -- Slices and tokens are about the model itself. Its other parts come whole from the last slice.

@@ -20,6 +20,7 @@ local IDLE = set [[
 ---@class statepack.recipe.Keys
 ---@field notes string[] A line for each key that was passed over.
 ---@field package noted table<string, true>
+---@field package anchored table<string, true>
 local Keys = {}
 Keys.__index = Keys
 
@@ -32,7 +33,7 @@ function Keys:read(node, place, wanted)
   for _, key in ipairs(document.keys(node, place)) do
     if known[key] then
       values[key] = document.value(node[key])
-    elseif not IDLE[key] then
+    elseif not (IDLE[key] or self.anchored[key] and not internal.nearest(key, wanted)) then
       local nearest = internal.nearest(key, wanted)
       local advice = nearest and "did you mean " .. check.describe(nearest) .. "?"
         or "the keys here are " .. table.concat(wanted, ", ")
@@ -48,5 +49,6 @@ function Keys:read(node, place, wanted)
   return values
 end
 
+---@param anchored table<string, true> Keys that may be there only to give a value an anchor, as in `big: &big 0.7`.
 ---@return statepack.recipe.Keys
-return function() return setmetatable({ notes = {}, noted = {} }, Keys) end
+return function(anchored) return setmetatable({ notes = {}, noted = {}, anchored = anchored }, Keys) end

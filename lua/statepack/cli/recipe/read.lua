@@ -38,7 +38,7 @@ local parameters = require "statepack.cli.recipe.parameters"
 ---@field notes string[]
 
 local KEYS =
-  "merge_method base_model models slices parameters dtype out_dtype tokenizer tokenizer_source chat_template missing"
+  "merge_method base_model models slices modules parameters dtype out_dtype tokenizer tokenizer_source chat_template missing"
 local MAX_LAYERS = 10000
 
 local function words(text)
@@ -183,6 +183,30 @@ local function readModels(keys, node, method, base)
   return { arrange({ sources = sources, parameters = {}, place = "models" }, method, base) }
 end
 
+-- The cards that mergekit writes have the models or slices one level down, in the only module of most architectures.
+local function readModule(keys, fields)
+  if fields.modules == nil then return fields end
+  if fields.models or fields.slices then check.fail "the recipe has modules beside models or slices" end
+  local modules = table.concat(document.keys(fields.modules, "modules"), ", ")
+  if modules ~= "default" then
+    check.fail("modules: expected only default, got %s: use models, with filters for the parts", modules)
+  end
+  return keys:read(fields.modules.default, "modules.default", { "models", "slices", "parameters" })
+end
+
+-- A module's cases come before those of the whole recipe.
+local function readParameters(keys, fields, module, method)
+  local function read(node, place) return parameters.read(keys, node, place, method.perModel, method.shared) end
+  local all = read(fields.parameters, "parameters")
+  for key, cases in pairs(module ~= fields and read(module.parameters, "modules.default.parameters") or {}) do
+    for _, case in ipairs(all[key] or {}) do
+      table.insert(cases, case)
+    end
+    all[key] = cases
+  end
+  return all
+end
+
 local function readToken(keys, name, node)
   local place = "tokenizer.tokens." .. name
   local fields = keys:read(node, place, { "source", "force" })
@@ -212,7 +236,7 @@ local function readTokenizer(keys, node, sourceNode)
       keys,
       sourceNode or fields.source or "union",
       node and "tokenizer.source" or "tokenizer_source"
-    ),
+    ):gsub("^model:", ""), -- as older recipes have it
     multiple = readInteger(fields.pad_to_multiple_of or "1", "tokenizer.pad_to_multiple_of", 1, 65536),
     tokens = {},
   }
@@ -231,22 +255,23 @@ end
 ---@param path string Or "-" for the standard input.
 ---@return statepack.recipe.Recipe
 return function(path)
-  local root, text = document.read(path)
+  local root, text, anchored = document.read(path)
   -- An unknown method is the likelier cause of any unknown keys.
   if document.isMapping(root) and root.merge_method then readMethod(root.merge_method) end
-  local keys = newKeys()
+  local keys = newKeys(anchored)
   local fields = keys:read(root, "the recipe", words(KEYS))
   local method = readMethod(fields.merge_method)
   local base = fields.base_model and readName(keys, fields.base_model, "base_model")
-  if (fields.models == nil) == (fields.slices == nil) then
+  local module = readModule(keys, fields)
+  if (module.models == nil) == (module.slices == nil) then
     check.fail "the recipe needs either models or slices"
   end
   if fields.missing and fields.missing ~= "keep" then document.fail("missing", "keep", fields.missing) end
   return {
     method = method,
     methodName = fields.merge_method,
-    slices = (fields.slices and readSlices or readModels)(keys, fields.slices or fields.models, method, base),
-    parameters = parameters.read(keys, fields.parameters, "parameters", method.perModel, method.shared),
+    slices = (module.slices and readSlices or readModels)(keys, module.slices or module.models, method, base),
+    parameters = readParameters(keys, fields, module, method),
     base = base,
     dtype = readDtype(fields.dtype, "dtype"),
     outDtype = readDtype(fields.out_dtype, "out_dtype"),
