@@ -4,6 +4,9 @@ local internal = require("statepack.core").internal
 
 local numeric = {}
 
+local FRACTION, NON_NEGATIVE = "a number in [0, 1]", "a finite, non-negative number"
+local LARGEST = 1.7976931348623157e308
+
 ---@param what string
 ---@param holds fun(x: number): boolean
 ---@return fun(name: string, value: any, default: number?): number
@@ -19,14 +22,30 @@ end
 
 -- Each returns `value`, or `default` for nil, and raises with `name` if that is out of range, or NaN.
 numeric.finite = range("a finite number", function(x) return math.abs(x) < math.huge end)
-numeric.nonNegative = range("a finite, non-negative number", function(x) return x >= 0 and x < math.huge end)
-numeric.fraction = range("a number in [0, 1]", function(x) return x >= 0 and x <= 1 end)
+numeric.nonNegative = range(NON_NEGATIVE, function(x) return x >= 0 and x < math.huge end)
+numeric.fraction = range(FRACTION, function(x) return x >= 0 and x <= 1 end)
 numeric.belowOne = range("a number in [0, 1)", function(x) return x >= 0 and x < 1 end)
 numeric.aboveZero = range("a number in (0, 1]", function(x) return x > 0 and x <= 1 end)
 
---- Whether a value is a compiled function's number, which is known only at run time and so cannot be checked.
+--- Whether a value is a compiled function's number, which is known only at run time.
 ---@type fun(value: any): boolean
 numeric.isRunTime = internal.isRunTimeNumber
+
+--- Like `fraction` or `nonNegative`, but a run-time number passes too, and is checked at each run.
+---@param checkNow fun(name: string, value: any): number
+---@param what string
+---@param high number
+---@return fun(name: string, value: any): any
+local function orAtRunTime(checkNow, what, high)
+  return function(name, value)
+    if not numeric.isRunTime(value) then return checkNow(name, value) end
+    internal.demand(value, 0, high, name .. ": expected " .. what)
+    return value
+  end
+end
+
+numeric.runTimeFraction = orAtRunTime(numeric.fraction, FRACTION, 1)
+numeric.runTimeNonNegative = orAtRunTime(numeric.nonNegative, NON_NEGATIVE, LARGEST)
 
 --- Returns a boolean or nil as it is, and raises with `name` on anything else.
 ---@param name string

@@ -17,7 +17,7 @@ a:clamp(v, b), a:clamp(b, nil), a:clamp(nil, v) | a.clamp(v, b), a.clamp(min=b),
 a:lerp(b, 0.3), a:lerp(v, p) | a.lerp(b, 0.3), a.lerp(v, p)
 sp.where(a:gt(b), a, v), sp.where(a:lt(0), 2.0, b) | torch.where(a > b, a, v), torch.where(a < 0, 2.0, b)
 p:sqrt(), p:rsqrt(), a:exp(), a:expm1(), p:log(), p:log1p() | p.sqrt(), p.rsqrt(), a.exp(), a.expm1(), p.log(), p.log1p()
-a:sin(), a:cos(), a:tanh(), a:erf(), a:sigmoid(), a:atan2(p) | a.sin(), a.cos(), a.tanh(), a.erf(), a.sigmoid(), a.atan2(p)
+a:sin(), a:cos(), a:tanh(), a:erf(), a:sigmoid(), a:atan2(b) | a.sin(), a.cos(), a.tanh(), a.erf(), a.sigmoid(), a.atan2(b)
 a:silu(), a:softplus(), a:gelu(), b:gelu { tanh = true } | F.silu(a), F.softplus(a), F.gelu(a), F.gelu(b, approximate="tanh")
 a ^ 2, a ^ 3, a ^ 4, a ^ 1, a ^ 0, p ^ -1, p ^ -2, p ^ 0.5, p ^ 1.7 | a**2, a**3, a**4, a**1, a**0, p**-1, p**-2, p**0.5, p**1.7
 p:pow(a), 2 ^ a, a:abs() ^ (p + 1) | p**a, 2**a, a.abs() ** (p + 1)
@@ -76,7 +76,7 @@ nn.linear(t, part(2, 3, C), t:select(2, 1):narrow(2, 1, 3)), nn.linear(t:select(
 nn.gruCell(a, b, part(3 * C, C), part(C, 3 * C):transpose(), part(3 * C), part(3 * C)) | torch.gru_cell(a, b, part(3 * C, C), part(C, 3 * C).T, part(3 * C), part(3 * C))
 nn.lstmCell(a, b, p, part(4 * C, C), part(4 * C, C), part(4 * C)) | *torch.lstm_cell(a, [b, p], part(4 * C, C), part(4 * C, C), part(4 * C)),
 nn.layerNorm(t, v, m[1]), nn.rmsNorm(a, v, { eps = 0.1 }), nn.layerNorm(c) | F.layer_norm(t, [C], v, m[0]), F.rms_norm(a, [C], v, 0.1), F.layer_norm(c, [1])
-nn.batchNorm(a, v, p[1], m[1], m[2]) | (a - v) / (p[0] + 1e-5).sqrt() * m[0] + m[1]
+nn.batchNorm(a, at[1] / 4, at[2] / 2, m[1], m[2]) | F.batch_norm(a, at[0].double() / 4, at[1].double() / 2, m[0], m[1])
 nn.batchNorm(x, nil, nil, part(4), v:narrow(1, 1, 4), { training = true }) | F.batch_norm(x, None, None, part(4), v[:4], training=True)
 nn.conv2d(x, part(3, 4, 2, 3), part(3), { padding = 1, stride = { 2, 1 } }) | F.conv2d(x, part(3, 4, 2, 3), part(3), (2, 1), 1)
 nn.conv2d(x, part(6, 2, 2, 2), { groups = 2, dilation = 2, padding = "same" }) | F.conv2d(x, part(6, 2, 2, 2), None, 1, "same", 2, 2)

@@ -74,6 +74,20 @@ describe("sp.grad", function()
     assert.same({ { 3, 6 }, { 3, 12 } }, { g:toList(), h:toList() })
   end)
 
+  it("keeps an entry apart from its detached view in a container's copy", function()
+    local gradient = sp.grad(function(w)
+      local copy = sp.TensorPack({ w:detach(), w, w:detach() }):clone()
+      return copy[1]:sum() + 10 * copy[2]:sum() + 100 * copy[3]:sum()
+    end)
+    assert.equal(sp.full({ 2 }, 10), (gradient(sp.ones { 2 })))
+  end)
+
+  it("takes a compiled function or a kernel", function()
+    for _, wrap in ipairs { sp.compile, sp.kernel } do
+      assert.equal(sp.tensor { 6 }, (sp.grad(wrap(function(w) return w * w end))(sp.tensor { 3 })))
+    end
+  end)
+
   it("makes the function's writes, and differentiates by the values from before them", function()
     local w = sp.State { scale = sp.ones { 1 }, mean = sp.zeros { 1 }, var = sp.ones { 1 } }
     local g = sp.grad(function(v, x)

@@ -44,6 +44,28 @@ for name, wrap in pairs { ["a compiled function"] = sp.compile, ["a kernel"] = s
       agreesOn(function(y, s) return y * s * math.min(1, s) end, 0.5, 2, 0.25)
     end)
 
+    it("takes it also where the number is computed with, if Lua leaves any sign of the test", function()
+      agreesOn(function(y, n) return n % 2 == 0 and y + n or y * n end, 2, 3, 4, 5)
+      agreesOn(function(y, n) return (n ~= n or n == math.huge) and y + 7 or y * n end, 2.5, 0 / 0, math.huge)
+      local calls = { { x, 2, 3, 5 }, { x, 3, 3, 5 }, { x, 4, 3, 5 }, { x, 4, 4, 5 } }
+      for _, f in ipairs {
+        function(y, n, m, k) return n == m and y * k or y * n + m * k end,
+        function(y, n, m, k) return y * math.abs(k) + (n == m and 7 or n * m) end,
+      } do
+        agreesOver(wrap, function() return f end, calls)
+      end
+    end)
+
+    it("gives a power that is known only at run time the bits of a constant one", function()
+      local values = sp.cat { normal(40), sp.tensor { 0, -math.huge } }
+      for _, dtype in ipairs { "f32", "f64", "bf16", "i32" } do
+        local y, power = (10 * values):to(dtype), wrap(function(base, n) return base ^ n end)
+        for _, n in ipairs { 2, 3, 2.0, 3.0, 0.5, -0.5, -1.0, -2.0, 1.7, 2 + 1e-9 } do
+          expect.same(y ^ n, power(y, n), dtype .. " to the power of " .. n)
+        end
+      end
+    end)
+
     it("gives a number's methods a stand-in, even for 0 and 1", function()
       local guarded = wrap(function(y, n) return sp.where(n:eq(0), y, y / n) end)
       assert.same({ x / 2, x, x }, { guarded(x, 2), guarded(x, 0), guarded(x, 1) })
@@ -95,6 +117,25 @@ for name, wrap in pairs { ["a compiled function"] = sp.compile, ["a kernel"] = s
       end, { { x, 2 }, { x, 2 }, { x, 2 }, { x, 3 }, { x, 3 }, { x, 2 } })
     end)
 
+    it("advances a clock, and a counter that decides what it does", function()
+      local clock = 0
+      local tick = wrap(function(y, dt)
+        clock = clock + dt
+        return y * dt
+      end)
+      for _ = 1, 3 do
+        tick(x, 0.5)
+      end
+      assert.equal(1.5, clock)
+      agreesOver(wrap, function()
+        local calls, warmUp = 0, { 0.25, 0.5 }
+        return function(y)
+          calls = calls + 1
+          return y * (warmUp[calls] or 2) + (calls == 1 and y or 0)
+        end
+      end, { { x }, { x }, { x }, { x } })
+    end)
+
     it("raises if it leaves a stand-in in an upvalue, which keeps its value", function()
       local last = x
       local f = wrap(function(y)
@@ -113,6 +154,24 @@ for name, wrap in pairs { ["a compiled function"] = sp.compile, ["a kernel"] = s
       end)
       assert.equal(x, f(x))
       assert.is_false(pcall(f, x))
+    end)
+
+    it("does not repeat it when a module keeps one in an upvalue, or a layer in a field", function()
+      local module, net, h = {}, { layers = { {} } }, 0
+      function module.forward(y)
+        h = y + h
+        return h
+      end
+      for _, f in ipairs {
+        wrap(function(y) return module.forward(y) end),
+        wrap(function(y)
+          net.layers[1].h = y + (net.layers[1].h or 0)
+          return net.layers[1].h
+        end),
+      } do
+        assert.equal(x, f(x))
+        assert.is_false(pcall(f, x))
+      end
     end)
 
     it("refuses to freeze a value that it has read", function()
@@ -192,6 +251,50 @@ describe("a compiled function", function()
       assert.same({ store(x, 9), store(x, -7.0) }, { compiled(x, 9), compiled(x, -7.0) })
       expect.refuses("i8 cannot hold 900", compiled, x, 900)
       expect.refuses("i8 cannot hold 2.5", compiled, x, 2.5)
+    end
+  end)
+
+  it("checks a run-time rate, limit or probability at each run", function()
+    local x, optimizer = sp.ones { 2 }, sp.optim.sgd {}
+    for expected, f in pairs {
+      ["p: expected a number in [0, 1], got -0.5"] = function(p) return sp.nn.dropout(x, p, rng) end,
+      ["max: expected a finite, non-negative number, got -0.5"] = function(max)
+        sp.TensorPack({ x }):clipNorm_(max)
+      end,
+      ["lr: expected a finite, non-negative number, got -0.5"] = function(lr) optimizer.lr = lr end,
+    } do
+      local compiled = sp.compile(f)
+      compiled(0.5)
+      expect.refuses(expected, compiled, -0.5)
+    end
+    assert.equal(0.5, optimizer.lr)
+  end)
+
+  it("does not restart an optimizer that it has made and kept", function()
+    local agent, w = {}, sp.ones { 2 }
+    local step = sp.compile(function()
+      agent.optimizer = agent.optimizer or sp.optim.adam {}
+      agent.optimizer:step(w, w * 2)
+    end)
+    step()
+    assert.is_false(pcall(step))
+  end)
+
+  it("finds an argument tied to a captured tensor, or to a view of another argument", function()
+    local held, matrix = normal(2), normal(2, 2)
+    local function product(w) return (w[1] * w[2] * w[3]):sum() end
+    for _, use in ipairs {
+      function(pack)
+        local copy = pack:clone()
+        copy[2]:add_(1)
+        return copy
+      end,
+      function(pack) return sp.rng(1):normal(pack) end,
+      function(pack) return (sp.grad(product)(pack)) end,
+    } do
+      local function f(a, m) return use(sp.TensorPack { held, a, m[1] }) end
+      local calls = { { normal(2), matrix }, { held, matrix }, { matrix[1], matrix }, { matrix[2], matrix } }
+      agreesOver(sp.compile, function() return f end, calls)
     end
   end)
 

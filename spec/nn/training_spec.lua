@@ -73,6 +73,12 @@ describe("crossEntropy", function()
 end)
 
 describe("dropout", function()
+  it("leaves the generator as it was when it fails", function()
+    local generator = sp.rng(1)
+    assert.is_false(pcall(sp.nn.dropout, sp.ones({ 4 }):to "f8_e5m2", 0.5, generator))
+    assert.equal(sp.rng(1):state(), generator:state())
+  end)
+
   it("zeroes a share of the values, and keeps the mean", function()
     local x = sp.ones({ 100, 100 }, "bf16")
     local y = nn.dropout(x, 0.75, sp.rng(1))
@@ -104,6 +110,18 @@ describe("batchNorm in training", function()
     )
     fails(function() nn.batchNorm(x, mean, var:setFlag_ "readonly", { training = true }) end, "read-only")
     assert.same({ 1, 3 }, mean:toList())
+  end)
+end)
+
+describe("batchNorm's running statistics", function()
+  it("get no gradient", function()
+    local w = sp.State { mean = sp.ones { 2 }, var = sp.ones { 2 }, bias = sp.ones { 2 } }
+    local grads = sp.grad(
+      function(v)
+        return sp.nn.batchNorm(sp.full({ 3, 2 }, 5), v:get "mean", v:get "var", nil, v:get "bias"):sum()
+      end
+    )(w)
+    assert.equal(sp.State { mean = sp.zeros { 2 }, var = sp.zeros { 2 }, bias = sp.full({ 2 }, 3) }, grads)
   end)
 end)
 

@@ -42,10 +42,9 @@ static bool takes_numbers(const SpVariant *variant, const SpArgument *arguments)
   for (int i = 0; i < variant->signature.count; i++) {
     if (variant->signature.types[i].category != SP_LUA_NUMBER) continue;
     SpScalar number = arguments[i].number;
-    bool takes =
-        variant->by_value >> i & 1
-            ? number.kind == variant->values[i].kind && number.integer == variant->values[i].integer
-            : sp_is_traced_number(number) || !(variant->unread >> i & 1 || sp_is_zero_or_one(number));
+    bool takes = variant->by_value >> i & 1
+                     ? number.kind == variant->values[i].kind && number.integer == variant->values[i].integer
+                     : sp_is_traced_number(number) || !(variant->unread >> i & 1 || sp_is_sentinel(number));
     if (!takes) return false;
   }
   return true;
@@ -57,6 +56,26 @@ SpVariant *sp_kernel_find(const SpKernel *kernel, const SpSignature *signature, 
         (!kernel->may_compare || takes_numbers(variant, arguments)))
       return variant;
   return NULL;
+}
+
+static uint64_t parameters_under(SpNode *node, uint64_t epoch) {
+  if (node->epoch == epoch) return 0;
+  node->epoch = epoch;
+  uint64_t parameters = node->parameter < 0 ? 0 : (uint64_t)1 << node->parameter;
+  for (int i = 0; i < 3 && node->operands[i]; i++) parameters |= parameters_under(node->operands[i], epoch);
+  return parameters;
+}
+
+/* The arguments behind each number that was worked out and then not used, as in `n % 2 == 0`. */
+static uint64_t find_dropped(SpRuntime *rt, SpNode *const *results, int count) {
+  uint64_t epoch = ++rt->last_epoch, dropped = 0;
+  for (SpPendingRead *read = rt->recording->pending; read; read = read->next) {
+    SpNode *node = (SpNode *)read;
+    bool is_used = !node->is_kept || node->users > 0;
+    for (int i = 0; i < count; i++) is_used |= node == results[i];
+    if (!is_used) dropped |= parameters_under(node, epoch);
+  }
+  return dropped;
 }
 
 bool sp_lower_variant(SpRuntime *rt, SpVariant *variant, SpNode *const *results, int count) {
@@ -72,6 +91,7 @@ bool sp_lower_variant(SpRuntime *rt, SpVariant *variant, SpNode *const *results,
     else
       variant->unread &= ~((uint64_t)1 << node->parameter);
   }
+  variant->unread |= find_dropped(rt, results, count);
   variant->result_count = count;
   for (int i = 0; i < count; i++) variant->results[i] = results[i]->dtype;
   return true;

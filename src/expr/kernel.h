@@ -27,7 +27,7 @@ typedef struct SpVariant {
   struct SpVariant *next;
   SpSignature signature;
   uint64_t by_value; /* a bit for each number argument that must have its value here */
-  uint64_t unread;   /* and for each run-time number that it ignores, and might have compared */
+  uint64_t unread;   /* and for each run-time number that leads nowhere, and so was perhaps compared */
   SpScalar values[SP_MAX_ARGUMENTS];
   int result_count;
   SpDtype results[SP_MAX_OUTPUTS];
@@ -42,7 +42,7 @@ typedef struct {
   int64_t references;
   SpVariant *variants;
   int variant_count;
-  bool may_compare; /* its number arguments, so that 0 and 1 need variants of their own */
+  bool may_compare; /* its number arguments, so that sentinels need variants of their own */
 } SpKernel;
 
 SpKernel *sp_kernel_new(SpRuntime *rt, bool may_compare);
@@ -53,8 +53,7 @@ void sp_signature_of(const SpArgument *arguments, int count, SpSignature *signat
 /* Variants belong to their kernel. NULL if there is none yet. */
 SpVariant *sp_kernel_find(const SpKernel *kernel, const SpSignature *signature, const SpArgument *arguments);
 
-/* Fills in what computes these results. Returns false on failure, and otherwise sets `unread` to the
- * numbers that they do not depend on. */
+/* Fills in what computes these results of the innermost recording. Returns false on failure. */
 bool sp_lower_variant(SpRuntime *rt, SpVariant *variant, SpNode *const *results, int count);
 
 /* Takes over a variant that has been filled in. */

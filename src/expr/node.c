@@ -56,6 +56,7 @@ void sp_recording_end(SpRuntime *rt, SpRecording *recording) {
     SpNode *node = (SpNode *)recording->pending;
     node->expired = true;
     detach(rt, node);
+    if (node->is_kept) sp_node_release(rt, node);
   }
   for (int i = 0; i < SP_SHARED_NUMBERS; i++) sp_node_release(rt, recording->numbers[i]);
   rt->recording = recording->outer;

@@ -29,6 +29,7 @@ typedef struct SpNode {
   uint8_t work_dtype; /* what the operands are converted to */
   uint8_t category;
   bool expired;
+  bool is_kept;      /* by its recording, until that ends */
   int16_t parameter; /* the kernel argument that it stands for; 0 for a traced number; otherwise -1 */
   int weight;        /* at least the number of nodes that it needs, itself included */
   unsigned place;    /* its place in the IR that `epoch` identifies */
@@ -71,7 +72,7 @@ static inline SpNode *sp_node_new(SpRuntime *rt, SpOp op, SpDtype dtype, SpCateg
   node->op = (uint8_t)op;
   node->dtype = node->work_dtype = (uint8_t)dtype;
   node->category = (uint8_t)category;
-  node->expired = false;
+  node->expired = node->is_kept = false;
   node->parameter = -1;
   node->weight = 1;
   node->epoch = 0;

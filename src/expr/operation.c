@@ -138,22 +138,19 @@ static bool limit_size(SpRuntime *rt, const SpRecording *recording, SpNode *node
 
 static inline SpNode *finish(SpRuntime *rt, SpRecording *recording, SpNode *node, bool ok) {
   if (ok && recording) sp_link_reader(&recording->pending, &node->source);
+  /* So that a kernel can tell which of its numbers led nowhere, whatever the collector does meanwhile. */
+  if (ok && node->category == SP_LUA_NUMBER && recording && recording->is_kernel)
+    sp_node_retain(node)->is_kept = true;
   if (ok && (node->weight <= SP_MAX_RECORDED || limit_size(rt, recording, node))) return node;
   sp_node_release(rt, node);
   return NULL;
 }
 
-/* The general power function is some twenty times slower than these, which are PyTorch's choice too. */
 static SpOp power_op(const SpOperand *base, const SpOperand *exponent) {
   if (exponent->node || exponent->tensor || sp_is_traced_number(exponent->number)) return SP_OP_POW;
-  double power = sp_as_real(exponent->number);
-  if (power == 0.5) return SP_OP_SQRT;
-  if (power == -0.5) return SP_OP_RSQRT;
-  if (!sp_is_float(base->node ? base->node->dtype : base->tensor->dtype)) return SP_OP_POW;
-  if (power == 2) return SP_OP_MUL;
-  if (power == 3) return SP_OP_CUBE;
-  if (power == -1) return SP_OP_INVERSE;
-  return power == -2 ? SP_OP_INVERSE_SQUARE : SP_OP_POW;
+  SpOp op = sp_quick_power(sp_as_real(exponent->number));
+  bool is_root = op == SP_OP_SQRT || op == SP_OP_RSQRT;
+  return is_root || sp_is_float(base->node ? base->node->dtype : base->tensor->dtype) ? op : SP_OP_POW;
 }
 
 SpNode *sp_node_apply(SpRuntime *rt, SpRecording *recording, SpOp op, const SpOperand *operands) {

@@ -49,7 +49,8 @@ static void demand(const Fit *fit, int64_t index, SpPassing passing) {
 static void check_meeting(void *fit, int64_t first, int64_t second) {
   const SpGraph *graph = ((Fit *)fit)->graph;
   const SpBuffer *a = sp_outside_buffer(graph, first), *b = sp_outside_buffer(graph, second);
-  if (!(a->writes && b->reads + b->writes) && !(b->writes && a->reads)) return;
+  bool conflict = (a->writes && b->reads + b->writes) || (b->writes && a->reads);
+  if (!conflict && !(a->ties_matter && b->ties_matter)) return;
   demand(fit, first, SP_AS_ITSELF);
   demand(fit, second, SP_AS_ITSELF);
 }
@@ -64,6 +65,6 @@ bool sp_check_fit(SpRuntime *rt, const SpGraph *graph, SpTensor *const *argument
       demand(&fit, i, SP_WITH_STRIDES);
     if ((uintptr_t)sp_data(arguments[i]) & (uintptr_t)(buffer->alignment - 1)) demand(&fit, i, SP_AS_ITSELF);
   }
-  return !graph->writes_outside ||
+  return !(graph->writes_outside || graph->ties_matter) ||
          sp_each_outside_meeting(rt, graph, arguments, NULL, 0, check_meeting, &fit);
 }

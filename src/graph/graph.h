@@ -33,6 +33,8 @@ typedef struct SpBuffer {
   SpTensor *captured; /* a reference: all of the storage as bytes, or an argument that is passed as itself */
   struct SpBuffer *group; /* itself, or the one that counts the uses of several that may be the same memory */
 
+  bool ties_matter; /* the function has asked if a view of it is tied, and the trace's key does not tell */
+
   /* Of an argument. */
   SpPassing passing;
   bool strides_matter; /* a write reaches it, or would if a reshape of it were a view */
@@ -85,6 +87,7 @@ typedef struct {
   SpList captured;           /* some of the buffers */
   SpList arguments, results; /* references to tensors, each with a buffer of its own */
   bool writes_outside;       /* to an argument or a captured tensor */
+  bool ties_matter;          /* to any buffer */
 
   /* In a plan. */
   int threads;

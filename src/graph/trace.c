@@ -1,5 +1,6 @@
 #include "graph/trace.h"
 #include "tensor/copy/copy.h"
+#include "tensor/overlap.h"
 
 /* Stand-ins need addresses, so that overlap is found as for any tensor. No memory lies between these. */
 #define FIRST_ADDRESS ((uint64_t)1 << 62)
@@ -50,6 +51,30 @@ static bool find_buffer(SpRuntime *rt, SpStorage *storage) {
   if (!buffer) return add_buffer_for(rt, storage) != NULL;
   return (buffer->number < buffers->count && buffers->items[buffer->number] == buffer) ||
          sp_fail(rt, "another function that uses this tensor is being traced");
+}
+
+/* Whether it is a temporary or an argument as it was given, whose ties are the same in every call. */
+static bool has_fixed_ties(const SpGraph *graph, const SpTensor *tensor) {
+  const SpBuffer *buffer = sp_buffer_of(tensor);
+  if (!buffer || buffer->role != SP_ARGUMENT) return tensor->storage->stand_in != 0;
+  /* The arguments have the first buffers. */
+  return buffer->number < graph->arguments.count &&
+         sp_same_view(tensor, graph->arguments.items[buffer->number]);
+}
+
+static bool note_ties(SpRuntime *rt, SpTensor *const *tensors, int64_t count) {
+  SpGraph *graph = open_graph(rt);
+  bool are_fixed = true, any_argument = false;
+  for (int64_t i = 0; i < count; i++) {
+    const SpBuffer *buffer = sp_buffer_of(tensors[i]);
+    are_fixed &= has_fixed_ties(graph, tensors[i]);
+    any_argument |= buffer && buffer->role == SP_ARGUMENT;
+  }
+  for (int64_t i = 0; count > 1 && any_argument && !are_fixed && i < count; i++) {
+    if (!find_buffer(rt, tensors[i]->storage)) return false;
+    graph->ties_matter = sp_buffer_of(tensors[i])->ties_matter = true;
+  }
+  return true;
 }
 
 /* Of tied destinations only the first is written, so what a program computes for another goes to waste. */
@@ -137,7 +162,7 @@ SpTrace *sp_begin_trace(SpRuntime *rt) {
     return NULL;
   }
   trace->tracer = (SpTracer){++rt->last_epoch, new_stand_in, note_literal, record_copy,
-                             record_call,      record_job,   note_number};
+                             record_call,      record_job,   note_ties,    note_number};
   trace->hidden = rt->recording;
   trace->next_address = FIRST_ADDRESS;
   rt->recording = NULL;

@@ -96,6 +96,7 @@
 
 typedef enum {
   SP_OPERATIONS(SP_OP_ID) SP_VARIANTS(SP_OP_ID) SP_COMBINED(SP_OP_ID) SP_OP_POW,
+  SP_OP_POW_NUMBER, /* the loop for a power that is the same throughout, and may have a quick form */
   SP_OP_WHERE,
   SP_OP_COUNT,
   /* The rest are parts of an IR that have no loop here. */
@@ -104,5 +105,16 @@ typedef enum {
   SP_OP_NUMBER,
   SP_OP_OUTPUT,
 } SpOp;
+
+/* The general power function is some twenty times slower than these, which are PyTorch's choice too. Each
+ * takes the base as all of its operands. */
+static inline SpOp sp_quick_power(double power) {
+  if (power == 0.5) return SP_OP_SQRT;
+  if (power == -0.5) return SP_OP_RSQRT;
+  if (power == 2) return SP_OP_MUL;
+  if (power == 3) return SP_OP_CUBE;
+  if (power == -1) return SP_OP_INVERSE;
+  return power == -2 ? SP_OP_INVERSE_SQUARE : SP_OP_POW;
+}
 
 #endif

@@ -119,8 +119,23 @@ static inline Doubles gelu_tanh(Doubles x) {
 
 ROWS(DEFINE_LOOPS)
 
-static const SpLoop loops_f32[SP_OP_COUNT] = {ROWS(F32_ROW)};
-static const SpLoop loops_f64[SP_OP_COUNT] = {ROWS(F64_ROW)};
+static SpLoop power_loop(double power, SpDtype dtype, SpLoop general) {
+  SpOp op = sp_quick_power(power);
+  return op == SP_OP_POW ? general : SP_FOR_ISA(sp_elementwise_kernels).of[dtype][op];
+}
+
+SP_LOOP(pow_number_f32) {
+  SpLoop loop = power_loop(*(const float *)bs, SP_F32, pow_f32);
+  loop(out, as, loop == pow_f32 ? bs : as, as, n);
+}
+
+SP_LOOP(pow_number_f64) {
+  SpLoop loop = power_loop(*(const double *)bs, SP_F64, pow_f64);
+  loop(out, as, loop == pow_f64 ? bs : as, as, n);
+}
+
+static const SpLoop loops_f32[SP_OP_COUNT] = {ROWS(F32_ROW) F32_ROW(POW_NUMBER, pow_number, 2)};
+static const SpLoop loops_f64[SP_OP_COUNT] = {ROWS(F64_ROW) F64_ROW(POW_NUMBER, pow_number, 2)};
 
 const SpElementwiseKernels SP_FOR_ISA(sp_transcendental_kernels) = {
     {[SP_F64] = loops_f64, [SP_F32] = loops_f32}};

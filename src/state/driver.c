@@ -121,7 +121,8 @@ static bool add_jobs(SpDriver *driver, const int64_t *first_tied) {
   template.entry = -1;
   template.program = NULL;
   for (int64_t i = 0; i < first->count; i++) {
-    if (first_tied && first_tied[i] != i)
+    /* An entry and its detached view need results of their own, since only one passes a gradient. */
+    if (first_tied && first_tied[i] != i && first->tensors[i]->alias == first->tensors[first_tied[i]]->alias)
       share_results(driver, i, first_tied[i]);
     else if (!(fits(driver, &template, i) ? repeat(driver, &template, i) : run_step(driver, i, &template)))
       return sp_entry_context(driver->batch->rt, first, i);

@@ -1,5 +1,6 @@
 #include "tensor/overlap.h"
 #include "tensor/iterator.h"
+#include "tensor/tracer.h"
 
 #include <stdlib.h>
 
@@ -165,6 +166,7 @@ static uint64_t hash_view(const SpTensor *tensor) {
 }
 
 bool sp_find_ties(SpRuntime *rt, SpTensor *const *tensors, int64_t count, int64_t *first) {
+  if (rt->tracer && !rt->tracer->ties(rt, tensors, count)) return false;
   for (int64_t i = 0; i < count; i++) first[i] = i;
   if (have_own_storages(rt, tensors, count)) return true;
   uint64_t size = 2 * (uint64_t)count + 1;

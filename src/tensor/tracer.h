@@ -6,6 +6,8 @@
 
 #include "tensor/tensor.h"
 
+#include <math.h>
+
 struct SpCall;
 struct SpProgram;
 
@@ -27,6 +29,9 @@ typedef struct SpTracer {
   bool (*job)(SpRuntime *rt, const struct SpProgram *program, SpTensor *const *tensors,
               const SpScalar *numbers);
 
+  /* Notes that what the function does depends on which of these are tied. */
+  bool (*ties)(SpRuntime *rt, SpTensor *const *tensors, int64_t count);
+
   /* Has a new rank-0 stand-in of f64 or i64 stand for a Lua number. */
   void (*number)(SpTensor *tensor);
 } SpTracer;
@@ -38,10 +43,10 @@ static inline SpScalar sp_traced_number(SpTensor *tensor) {
 
 static inline bool sp_is_traced_number(SpScalar number) { return number.kind == SP_TRACED; }
 
-/* The values that flags and guards against division compare with, which a traced function gets as they are.
- */
-static inline bool sp_is_zero_or_one(SpScalar number) {
-  if (number.kind == SP_FLOATING) return number.real == 0 || number.real == 1;
+/* The values that flags and guards compare with, which a traced function gets as they are: 0, 1, the
+ * infinities and NaN. */
+static inline bool sp_is_sentinel(SpScalar number) {
+  if (number.kind == SP_FLOATING) return number.real == 0 || number.real == 1 || !isfinite(number.real);
   return !sp_is_traced_number(number) && (number.integer == 0 || number.integer == 1);
 }
 

@@ -58,7 +58,8 @@ local rules = {
 }
 
 function rules.atan2(g, a, b)
-  local scaled = g / (a * a + b * b)
+  local square = a * a + b * b
+  local scaled = where(square:eq(0), 0.0, g / square)
   return scaled * b, -scaled * a
 end
 

@@ -11,6 +11,8 @@ local views = require "statepack.grad.views"
 
 local unpack = table.unpack or unpack
 
+local CALLABLE = { Compiled = true, Kernel = true }
+
 local function pack(...) return { n = select("#", ...), ... } end
 
 --- The tensors of the first argument, and a function that makes its like of others.
@@ -42,18 +44,9 @@ end
 --- first that it is tied to. A variable shares its tensor's memory, but if `f` also reaches that memory in another
 --- way, no gradient comes from there.
 local function makeVariables(tensors)
-  local given, variables, ties, firsts = {}, {}, {}, {}
+  local given, variables, ties = {}, {}, internal.findTies(tensors)
   for i, tensor in ipairs(tensors) do
     local view = views.of(tensor)
-    local place = ("%s %s %s %s "):format(
-      tostring(view.storage),
-      tensor:dtype(),
-      view.offset,
-      tensor:sizeDesc()
-    )
-    place = place .. table.concat(view.strides, " ")
-    firsts[place] = firsts[place] or i
-    ties[i] = firsts[place]
     if ties[i] == i and tensor:isFloat() and tensor:nElement() > 0 then
       given[i] = ((view.overlaps or view.repeats) and tensor:clone() or tensor):detach()
       variables[i] = given[i]:alias()
@@ -121,7 +114,7 @@ end
 --- `f` returns.
 ---@type fun(f: function): function
 return check.export("grad", function(f, ...)
-  check.expect(type(f) == "function", "a function", f)
+  check.expect(type(f) == "function" or CALLABLE[check.typeOf(f)], "a function", f)
   if ... ~= nil then check.fail "too many arguments" end
   local direct = internal.compileGivingNumbers(function(...) return trace(f, ...) end)
   return check.export("gradient", function(...)

@@ -101,13 +101,17 @@ function norms.batchNorm(x, mean, var, ...)
     end
     mean, var = batchStatistics(widened(x), mean, var, momentum)
   end
-  local scale = (perChannel("var", var, x) + eps):rsqrt()
+  var, mean = perChannel("var", var, x), perChannel("mean", mean, x)
+  if not training then -- Running statistics are not parameters, so they get no gradient.
+    mean, var = mean:detach(), var:detach()
+  end
+  local scale = (var + eps):rsqrt()
   if w then scale = scale * w end
   if training then -- A batch's mean may dwarf its spread.
-    local y = (widened(x) - perChannel("mean", mean, x)) * scale
+    local y = (widened(x) - mean) * scale
     return like(x, b and y + b or y)
   end
-  local shift = -perChannel("mean", mean, x) * scale
+  local shift = -mean * scale
   return like(x, x * scale + (b and shift + b or shift))
 end
 

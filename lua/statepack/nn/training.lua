@@ -1,5 +1,6 @@
 --- What only training needs: first values for parameters, and dropout.
 local check = require "statepack.check"
+local internal = require("statepack.core").internal
 local numeric = require "statepack.numeric"
 local operands = require "statepack.nn.operands"
 local sp = require("statepack.core").public
@@ -12,11 +13,22 @@ local training = {}
 ---@return statepack.Tensor
 function training.dropout(x, p, rng)
   operands.shapeOf("x", x, 0)
-  if not numeric.isRunTime(p) then p = numeric.fraction("p", p) end
+  p = numeric.runTimeFraction("p", p)
   if p == 0 and rng == nil then return x:clone() end
   check.expect(check.typeOf(rng) == "Rng", "an Rng", rng)
   ---@cast rng -nil
-  return sp.where(rng:uniform(x, "f32"):ge(p), x * (p == 1 and 0 or 1 / (1 - p)), 0.0)
+  local scaled = x * (1 / (1 - p % 1)) -- Where nothing is kept, any finite scale will do.
+  local function drop() return sp.where(rng:uniform(x, "f32"):ge(p), scaled, 0.0) end
+  if internal.isTracing() then return drop() end
+  -- Memory may run out after the draw, and a call that fails leaves the generator as it was.
+  local before = rng:state() ---@type statepack.State?
+  return check.finally(function()
+    if before then rng:load(before) end
+  end, function()
+    local result = drop()
+    before = nil
+    return result
+  end)
 end
 
 local function fanIn(weight) return weight:nElement() / math.max(weight:size(1), 1) end

@@ -5,7 +5,7 @@ local numeric = require "statepack.numeric"
 
 local clipNorm = check.export("clipNorm_", function(container, max, ...)
   if ... ~= nil then check.fail "too many arguments" end
-  if max ~= math.huge and not numeric.isRunTime(max) then numeric.nonNegative("max", max) end
+  if max ~= math.huge then numeric.runTimeNonNegative("max", max) end
   local factor = max / (internal.untiedNorm(container) + 1e-6)
   return internal.scaleFloats(
     container,

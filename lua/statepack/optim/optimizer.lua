@@ -186,7 +186,7 @@ local metatable = {
   __newindex = check.export("optimizer", function(optimizer, key, value)
     if key ~= "lr" then check.fail("only lr can be assigned, not %s", check.describe(key)) end
     local self, tracing = fields(optimizer)
-    if not numeric.isRunTime(value) then value = numeric.nonNegative("lr", value) end
+    value = numeric.runTimeNonNegative("lr", value)
     if tracing then
       self.lr:fill_(value)
     else

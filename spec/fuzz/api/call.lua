@@ -96,7 +96,7 @@ local function contentsOf(args)
 end
 
 local WRITERS =
-  "into step load free __close __newindex toList random uniform normal bernoulli categorical dropout init"
+  "into run step load free __close __newindex toList random uniform normal bernoulli categorical dropout init"
 
 local function mayWrite(name) return name:find("_$") or (" " .. WRITERS .. " "):find(" " .. name .. " ") end
 
@@ -166,7 +166,8 @@ local function attempt(key, args)
   local fault = not ok and faultOf(key, outcome)
   if fault then found(fault, outcome) end
   if watched and mischief.count == deeds then
-    local writes = (ok or timedOut(outcome)) and (mayWrite(key:match("[%w_]+$")) or key:find("dare"))
+    local writes = (ok or timedOut(outcome))
+      and (mayWrite(key:match("[%w_]+$")) or key:find "dare" or key:find "della")
     if not writes and contentsOf(args) ~= before then found("changed its arguments", outcome) end
     local apart = ok and not writes and compiledCall(key:match "[%w_]+$", surface[key], args, outcome[1])
     if apart and mischief.count == deeds then found("differs when compiled", apart) end

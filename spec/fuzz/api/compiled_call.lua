@@ -5,7 +5,7 @@ local sp = require "statepack"
 
 -- These give another answer at each call, or act on the process.
 local UNREPEATABLE =
-  "memory config setThreads setMemoryLimit setTimeLimit setAutoCollect free __close __tostring save dare"
+  "memory config setThreads setMemoryLimit setTimeLimit setAutoCollect free __close __tostring save dare della dellaLinear"
 
 local REFUSALS =
   { "compiled function", "known only at run time", "only once, when", "cannot store a float", "memory" }

@@ -28,6 +28,7 @@ local samples = {
   state:split(0),
   sp.kernel(print),
   sp.compile(print),
+  sp.compile(function() end):start {},
   sp.rearrange("a -> a"),
   sp.rng(0),
 }

@@ -117,7 +117,7 @@ SpPhrase spb_describe(lua_State *L, int index) {
     phrase = sp_number_text(lua_tonumber(L, index), 14);
   else if (handle && handle->tensor && handle->tensor->is_number)
     snprintf(phrase.text, sizeof phrase.text,
-             "a number that is known only at run time (pass it in as an argument)");
+             "a number that is known only at run time (take, put_ and stack accept one)");
   else if (lua_isnoneornil(L, index))
     snprintf(phrase.text, sizeof phrase.text, "nil");
   else if (lua_isboolean(L, index))

@@ -3,7 +3,7 @@
 static int run_once(lua_State *L, int box, SpbAttempt *attempt, bool as_they_are) {
   SpbModule *module = spb_module(L);
   int64_t mark = module->pin_count;
-  attempt->dropped = 0;
+  attempt->dropped = attempt->outline = 0;
   attempt->again = module->rt->error.out_of_memory = false;
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_pushcclosure(L, attempt->run, 1);
@@ -32,11 +32,15 @@ static bool called_number_method(lua_State *L) {
   return error_says(L, "attempt to index") && error_says(L, "a number value");
 }
 
+/* As in `n == m`, which Lua takes to be false, and does not report, if just one of the two is a stand-in. */
+static bool compared_stand_ins(lua_State *L) { return error_says(L, "eq: "); }
+
 /* Passes more numbers as themselves, until the function needs no more. */
 static int widen(lua_State *L, int box, SpbAttempt *attempt, uint64_t plain) {
   int status = run_with(L, box, attempt, plain);
   while (status == 0 && attempt->dropped)
     status = run_with(L, box, attempt, attempt->plain | attempt->dropped);
+  attempt->compares |= status != 0 && compared_stand_ins(L);
   if (status == 0 || spb_ran_out(L, status) || attempt->plain == attempt->numbers || called_number_method(L))
     return status;
   int last = run_with(L, box, attempt, attempt->numbers);
@@ -46,29 +50,29 @@ static int widen(lua_State *L, int box, SpbAttempt *attempt, uint64_t plain) {
 
 /* That may have taken in numbers that were not at fault, each new value of which would need a trace. */
 static int narrow(lua_State *L, int box, SpbAttempt *attempt) {
-  uint64_t best = attempt->plain, suspects = best & ~attempt->zeros_and_ones;
+  uint64_t best = attempt->plain, suspects = best & ~attempt->sentinels;
   if (__builtin_popcountll(suspects) < 2) return 0;
-  for (; suspects; suspects &= suspects - 1) {
+  for (uint64_t all = best; suspects && !attempt->compares; suspects &= suspects - 1) {
     int status = run_with(L, box, attempt, best & ~(suspects & -suspects));
     if (status != 0 && spb_ran_out(L, status)) return status;
-    if (status != 0)
-      lua_pop(L, 1);
-    else if (!attempt->dropped)
-      best = attempt->plain;
+    if (status == 0 && !attempt->dropped) best = attempt->plain;
+    if (status == 0) continue;
+    if ((attempt->compares = compared_stand_ins(L))) best = all;
+    lua_pop(L, 1);
   }
   return best == attempt->plain ? 0 : run_with(L, box, attempt, best);
 }
 
 static int add_to_tally(lua_State *L) {
   int tally = lua_istable(L, 1) ? 1 : 2;
-  luaL_checktype(L, 3 - tally, LUA_TNUMBER);
+  if (lua_tonumber(L, 3 - tally) != 1) return luaL_error(L, "expected 1");
   lua_settop(L, tally);
   return 1;
 }
 
 /* A function that assigns an upvalue must run at every call, but for one that merely counts its own runs.
- * That is one that works with a value in the number's place that can only be added to. */
-static bool only_counts(lua_State *L, int box, SpbAttempt *attempt) {
+ * That is one that does the same with a value in the number's place to which it can only add 1. */
+static bool runs_with_tally(lua_State *L, int box, SpbAttempt *attempt) {
   lua_newtable(L);
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, add_to_tally);
@@ -92,8 +96,8 @@ static void add_advice(lua_State *L) {
 int spb_attempt(lua_State *L, int box, SpbAttempt *attempt) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   uint64_t since = spb_runtime(L)->last_epoch;
-  int status = widen(L, box, attempt, attempt->zeros_and_ones);
-  if (status == LUA_ERRRUN && attempt->zeros_and_ones && called_number_method(L)) {
+  int status = widen(L, box, attempt, attempt->sentinels);
+  if (status == LUA_ERRRUN && attempt->sentinels && called_number_method(L)) {
     lua_pop(L, 1);
     status = widen(L, box, attempt, 0);
   }
@@ -101,8 +105,10 @@ int spb_attempt(lua_State *L, int box, SpbAttempt *attempt) {
   SpbAssigned assigned = status == 0 ? spb_check_assigned(L, box) : SPB_ASSIGNED_NOTHING;
   bool counts = false;
   if (assigned == SPB_ASSIGNED_NUMBERS) {
-    counts = only_counts(L, box, attempt);
+    counts = runs_with_tally(L, box, attempt);
+    uint64_t outline = attempt->outline;
     status = run_with(L, box, attempt, attempt->plain);
+    counts &= attempt->outline == outline;
   }
   if (status == 0) {
     spb_module(L)->callback_count += assigned && !counts; /* so the call is not tried again */

@@ -13,16 +13,22 @@ typedef struct {
   /* Traces once, and keeps the outcome in place of the last one. Its arguments are this struct and the box.
    * It may raise, and all that it pins is released when it ends. */
   lua_CFunction run;
-  uint64_t numbers, zeros_and_ones;
+  uint64_t numbers, sentinels;
 
   uint64_t plain;   /* for `run`: the numbers to pass as themselves */
   uint64_t dropped; /* from `run`: the others that led nowhere */
   bool again;       /* from `run`: it has learnt something, and wants another go */
+  uint64_t outline; /* from `run`: a hash of the operations and constants that it recorded */
+  bool compares;    /* the function has been seen to compare two of its numbers with == */
 } SpbAttempt;
 
 /* Returns LUA_OK, which is 0, if the last run's outcome is good for the values of the numbers in `plain` and
- * in `zeros_and_ones`. Otherwise leaves an error on the stack. */
+ * in `sentinels`. Otherwise leaves an error on the stack. */
 int spb_attempt(lua_State *L, int box, SpbAttempt *attempt);
+
+static inline void spb_add_to_outline(SpbAttempt *attempt, int64_t value) {
+  attempt->outline = (attempt->outline ^ attempt->outline >> 29 ^ (uint64_t)value) * 0x9E3779B97F4A7C15 + 1;
+}
 
 /* Whether a failure says nothing about the function or its arguments. */
 static inline bool spb_ran_out(lua_State *L, int status) {

@@ -33,7 +33,7 @@ static bool same_names(const SpState *a, const SpState *b) {
 static bool serves_value(const SpbValue *traced, const SpbValue *given, bool by_value) {
   if (traced->kind != given->kind || traced->end != given->end) return false;
   if (given->kind == SPB_NUMBER)
-    return by_value ? traced->number.integer == given->number.integer : !sp_is_zero_or_one(given->number);
+    return by_value ? traced->number.integer == given->number.integer : !sp_is_sentinel(given->number);
   if (given->kind == SPB_STRING) return sp_same_string(traced->string, given->string);
   return !spb_is_container(given->kind) || same_names(traced->state, given->state);
 }

@@ -124,6 +124,20 @@ static void check_numbers(lua_State *L, Attempt *attempt, SpGraph *graph) {
            "or test while it is traced; write sp.where(x:sum():eq(0), a, b) in place of a branch");
 }
 
+static void outline_steps(SpbAttempt *attempt, const SpGraph *graph) {
+  for (int64_t i = 0; i < graph->steps.count; i++) {
+    const SpGraphStep *step = sp_step_at(graph, i);
+    spb_add_to_outline(attempt, (int64_t)(uintptr_t)step->op);
+    for (int k = 0; !step->op && k < sp_ir_length(step); k++)
+      spb_add_to_outline(attempt, ((const SpIrInstruction *)step->attributes)[k].op);
+    for (int64_t k = 0; k < step->number_count; k++) spb_add_to_outline(attempt, step->numbers[k].integer);
+    for (int64_t k = 0; k < sp_operand_total(step); k++)
+      if (step->tensors[k])
+        spb_add_to_outline(attempt,
+                           sp_buffer_of(step->tensors[k])->number * 1000003 + step->tensors[k]->offset);
+  }
+}
+
 static void end_trace(SpRuntime *rt, void *open) { sp_end_trace(rt, open); }
 
 static int run_attempt(lua_State *L) {
@@ -148,6 +162,7 @@ static int run_attempt(lua_State *L) {
   for (int i = lua_gettop(L) - count + 1; i <= lua_gettop(L); i++) take_result(L, i, trace);
   check_numbers(L, attempt, open->graph);
   if (attempt->attempt.dropped) return 0;
+  outline_steps(&attempt->attempt, open->graph);
   spb_check_ok(L, (trace->graph = sp_take_graph(rt, open)) != NULL);
   spb_unpin(module, mark);
 
@@ -172,13 +187,13 @@ SpbCachedTrace *spb_trace_function(lua_State *L, const SpbInvocation *call) {
   for (int i = 0; i < arguments->count; i++) {
     if (arguments->items[i].kind != SPB_NUMBER) continue;
     attempt->attempt.numbers |= (uint64_t)1 << i;
-    attempt->attempt.zeros_and_ones |= (uint64_t)sp_is_zero_or_one(arguments->items[i].number) << i;
+    attempt->attempt.sentinels |= (uint64_t)sp_is_sentinel(arguments->items[i].number) << i;
   }
   if (spb_attempt(L, SPB_COMPILED_AT, &attempt->attempt) != 0) lua_error(L);
 
   SpbCachedTrace *trace = attempt->trace;
   if (!trace->graph) spb_fail(L, "the function did something else each time that it was traced");
-  trace->by_value = attempt->attempt.plain | attempt->attempt.zeros_and_ones;
+  trace->by_value = attempt->attempt.plain | attempt->attempt.sentinels;
   trace->bytes += sp_graph_bytes(trace->graph);
   for (int i = 0; i < arguments->count; i++) keep_value(L, trace, &trace->arguments, arguments->items[i]);
   for (int64_t i = 0; i < arguments->tensor_count; i++) trace->arguments.ties[i] = arguments->ties[i];

@@ -70,7 +70,14 @@ static int run_attempt(lua_State *L) {
   SpNode *results[SP_MAX_OUTPUTS];
   for (int i = 0; i < count; i++) results[i] = check_result(L, base + 1 + i, recording);
   spb_check_ok(L, sp_lower_variant(spb_runtime(L), attempt->variant, results, count));
-  attempt->attempt.dropped = attempt->variant->unread & attempt->attempt.numbers & ~attempt->attempt.plain;
+  const SpVariant *variant = attempt->variant;
+  attempt->attempt.dropped = variant->unread & attempt->attempt.numbers & ~attempt->attempt.plain;
+  for (int i = 0; i < variant->ir.count; i++)
+    spb_add_to_outline(&attempt->attempt, variant->ir.instructions[i].op);
+  for (int i = 0; i < variant->ir.inputs; i++)
+    spb_add_to_outline(&attempt->attempt, variant->input_sources[i]);
+  for (int i = 0; i < variant->ir.numbers; i++)
+    spb_add_to_outline(&attempt->attempt, variant->number_sources[i] < 0 ? variant->numbers[i].integer : 0);
   return 0;
 }
 
@@ -89,7 +96,7 @@ static Attempt *new_attempt(lua_State *L, const SpKernel *kernel, const SpSignat
     if (signature->types[i].category != SP_LUA_NUMBER || sp_is_traced_number(arguments[i].number)) continue;
     attempt->variant->values[i] = arguments[i].number;
     attempt->attempt.numbers |= (uint64_t)1 << i;
-    attempt->attempt.zeros_and_ones |= (uint64_t)sp_is_zero_or_one(arguments[i].number) << i;
+    attempt->attempt.sentinels |= (uint64_t)sp_is_sentinel(arguments[i].number) << i;
   }
   return attempt;
 }
@@ -104,7 +111,7 @@ SpVariant *spb_variant(lua_State *L, int index, SpKernel *kernel, const SpSignat
   if (status == 0) {
     variant = attempt->variant;
     attempt->variant = NULL;
-    variant->by_value = attempt->attempt.plain | attempt->attempt.zeros_and_ones;
+    variant->by_value = attempt->attempt.plain | attempt->attempt.sentinels;
     sp_kernel_add(kernel, variant);
   } else {
     if (!may_fail || spb_ran_out(L, status)) lua_error(L);

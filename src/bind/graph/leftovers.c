@@ -1,8 +1,8 @@
 #include "bind/graph/leftovers.h"
 #include "bind/core/states.h"
+#include "bind/graph/watch.h"
 
-#define OUTER_FIELDS 128
-#define INNER_FIELDS 16
+#define MAX_FIELDS 256
 
 static bool has_expired(const SpTensor *tensor, uint64_t since) {
   return tensor && tensor->storage->expired && tensor->storage->epoch > since;
@@ -25,17 +25,22 @@ bool spb_is_stand_in(lua_State *L, int index, uint64_t since) {
   return false;
 }
 
-static bool search(lua_State *L, int fields, uint64_t since) {
-  if (!lua_istable(L, -1)) return false;
-  int table = lua_gettop(L);
-  bool found = false;
-  lua_pushnil(L);
-  for (int seen = 0; !found && seen < fields && lua_next(L, table); seen++) {
-    found = spb_is_stand_in(L, -1, since) || (fields == OUTER_FIELDS && search(L, INNER_FIELDS, since));
-    lua_pop(L, 1);
-  }
-  lua_settop(L, table);
-  return found;
+/* Replaces the key on top by the next field's, and pushes its value. A function's fields are its upvalues. */
+static bool next_field(lua_State *L, int holder, int seen) {
+  return lua_istable(L, holder) ? lua_next(L, holder) : lua_getupvalue(L, holder, seen + 1) != NULL;
 }
 
-bool spb_holds_stand_in(lua_State *L, uint64_t since) { return search(L, OUTER_FIELDS, since); }
+bool spb_holds_stand_in(lua_State *L, int depth, int *budget, uint64_t since) {
+  int holder = lua_gettop(L);
+  if (!lua_istable(L, holder) && !(lua_isfunction(L, holder) && spb_is_script_function(L, holder)))
+    return false;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  bool found = false;
+  lua_pushnil(L);
+  for (int seen = 0; !found && seen < MAX_FIELDS && --*budget > 0 && next_field(L, holder, seen); seen++) {
+    found = spb_is_stand_in(L, -1, since) || (depth > 1 && spb_holds_stand_in(L, depth - 1, budget, since));
+    lua_pop(L, 1);
+  }
+  lua_settop(L, holder);
+  return found;
+}

@@ -1,8 +1,10 @@
 /* The open trace, as lua/statepack/ sees it: its steps are the tape that grad/backward.lua reads. */
 #include "bind/core/handle.h"
 #include "bind/core/submodules.h"
+#include "graph/demand.h"
 #include "graph/trace.h"
 #include "ops/elementwise/rules.h"
+#include "tensor/overlap.h"
 
 static int is_tracing(lua_State *L) {
   lua_pushboolean(L, spb_open_module(L)->rt->tracer != NULL);
@@ -13,6 +15,15 @@ static int is_run_time_number(lua_State *L) {
   const SpbHandle *handle = spb_test_handle(L, spb_open_module(L), 1);
   lua_pushboolean(L, handle && spb_is_operand_number(L, 1));
   return 1;
+}
+
+/* (number, low, high, expectation): has each run fail unless this run-time number is from low to high. */
+static int demand(lua_State *L) {
+  SpTensor *number = spb_check_tensor(L, 1);
+  double low = spb_check_number(L, 2, "a number"), high = spb_check_number(L, 3, "a number");
+  spb_check_ok(L,
+               sp_demand_range(spb_runtime(L), number, low, high, spb_check_string(L, 4, "a string").bytes));
+  return 0;
 }
 
 static void resume_trace(SpRuntime *rt, void *tracer) { rt->tracer = tracer; }
@@ -52,6 +63,17 @@ static int place_of(lua_State *L) {
   spb_push_integers(L, tensor->rank, tensor->strides);
   lua_pushboolean(L, tensor->contiguous);
   return 5;
+}
+
+/* (tensors) -> for each, the place of the first that is the same view. */
+static int find_ties(lua_State *L) {
+  int64_t count = 0;
+  SpTensor **tensors = spb_check_tensors(L, 1, &count);
+  int64_t *ties = spb_scratch(L, count, sizeof *ties);
+  spb_check_ok(L, sp_find_ties(spb_runtime(L), tensors, count, ties));
+  for (int64_t i = 0; i < count; i++) ties[i]++;
+  spb_push_integers(L, (int)count, ties);
+  return 1;
 }
 
 /* (tensor, offset, shape, strides) -> that view of its storage. */
@@ -171,6 +193,8 @@ static int read_step(lua_State *L) {
 void spb_open_tape(lua_State *L) {
   static const SpbFunction functions[] = {{"untraced", untraced},
                                           {"placeOf", place_of},
+                                          {"findTies", find_ties},
+                                          {"demand", demand},
                                           {"asStrided", as_strided},
                                           {"countSteps", count_steps},
                                           {"moveLastStep", move_last_step},

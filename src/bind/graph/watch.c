@@ -8,6 +8,11 @@
  *             In place of the table, true says that the traces are good for no other call. */
 enum { UPVALUES = 2, HANDLES };
 
+/* Bounds on the search for stand-ins that a function has left behind, in fields and in steps from an upvalue.
+ */
+#define MAX_SEARCHED 4096
+#define MAX_SEARCH_DEPTH 3
+
 static void push_field(lua_State *L, int box, int field) {
   spb_get_held(L, box);
   lua_rawgeti(L, -1, field);
@@ -233,13 +238,16 @@ void spb_replace_assigned(lua_State *L, int box) {
   lua_pop(L, 1);
 }
 
+/* The nearest places come first, since a trace in the middle of a frame has time for only so many. */
 static bool left_stand_in_in_table(lua_State *L, int box, uint64_t since) {
   bool found = false;
   Walk walk = start_walk(L, box);
-  for (int place = 3; !found && place <= walk.length; place += 3) {
-    lua_rawgeti(L, walk.list, place);
-    found = spb_holds_stand_in(L, since);
-    lua_pop(L, 1);
+  for (int depth = 1, budget = MAX_SEARCHED; depth <= MAX_SEARCH_DEPTH; depth++) {
+    for (int place = 3; !found && place <= walk.length; place += 3) {
+      lua_rawgeti(L, walk.list, place);
+      found = spb_holds_stand_in(L, depth, &budget, since);
+      lua_pop(L, 1);
+    }
   }
   lua_pop(L, 1);
   return found;

@@ -110,7 +110,10 @@ static int lower_instruction(Compiler *c, const SpIrInstruction *ins) {
   int operands[3], count = sp_operand_count(ins->op);
   for (int i = 0; i < count; i++) operands[i] = lower_operand(c, ins, i);
   SpDtype lane = lane_of(ins->work_dtype);
-  int value = emit(c, ins->op, sp_elementwise_loop(c->isa, ins->op, lane),
+  /* A power that is known only at run time must give the bits that it would as a constant. */
+  bool by_number = ins->op == SP_OP_POW && sp_is_float(lane) &&
+                   c->ir->instructions[ins->operands[1]].category == SP_LUA_NUMBER;
+  int value = emit(c, ins->op, sp_elementwise_loop(c->isa, by_number ? SP_OP_POW_NUMBER : ins->op, lane),
                    sp_is_test(ins->op) ? SP_BOOL : lane, count, operands);
   return convert(c, value, lane_of(ins->dtype));
 }
