@@ -181,7 +181,7 @@ describe("files", function()
       fixture.state:save(folder .. "/" .. name, fixture.options)
     end
     for _, name in ipairs(list(folder)) do
-      -- Versions of minizip differ in what they write, so archives need only load.
+      -- These archives were written by minizip, whose headers differ from ours, so they need only load.
       if not (name:find "%.npz$" or name:find "%.pt$") then
         assert.equal(support.read("spec/fixtures/" .. name), support.read(folder .. "/" .. name), name)
       end

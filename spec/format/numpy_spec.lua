@@ -85,6 +85,15 @@ describe("npz", function()
     end
   end)
 
+  it("keeps the lack of names where the count of members needs zip64", function()
+    local list = {}
+    for i = 1, 65535 do
+      list[i] = sp.tensor(i, "i32")
+    end
+    local state = sp.State(list)
+    assert.is_true(sp.decode(state:encode { format = "npz" }) == state)
+  end)
+
   it("keeps arrays under __MACOSX/, and passes over the attributes that macOS puts there", function()
     local state = sp.State { { "a", tensors[1] }, { "__MACOSX/._a", tensors[3] } }
     local bytes = state:encode { format = "npz" }

@@ -184,15 +184,16 @@ def test_tied_weights_stay_tied(tmp_path):
     assert [storages.index(storage) for storage in storages] == [0, 0, 0, 3, 4, 4]
 
 
-def test_pytorch_opens_the_most_entries_that_we_save(tmp_path):
+def test_pytorch_opens_more_members_than_16_bits_count(tmp_path):
     run_lua(
         """local list = {}
-        for i = 1, 65000 do list[i] = { "w" .. i, sp.tensor(i, "i32") } end
+        for i = 1, 70000 do list[i] = { "w" .. i, sp.tensor(i, "i32") } end
         sp.State(list):save(arg[1])""",
         tmp_path / "a.pt",
     )
     reader = torch._C.PyTorchFileReader(str(tmp_path / "a.pt"))  # torch.load would take many seconds.
-    assert reader.get_record("data/64999") == (65000).to_bytes(4, "little")
+    assert reader.get_record("data/69999") == (70000).to_bytes(4, "little")
+    assert len(zipfile.ZipFile(tmp_path / "a.pt").namelist()) == 70003
 
 
 def test_a_stream_past_four_gigabytes(tmp_path):

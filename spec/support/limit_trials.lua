@@ -409,9 +409,12 @@ trials["TorchScript source text that is read"] = {
 
 trials["Entries saved in a PyTorch file"] = {
   needs = "minizip",
-  most = 65000,
-  refusal = "limit of 65000",
-  try = function(n) assert(#sp.decode(sp.TensorPack(repeated(one, n)):encode { format = "pytorch" }) == n) end,
+  most = 250000,
+  refusal = "limit of 250000",
+  try = function(n)
+    local state = sp.State(repeated(one, n))
+    assert(sp.decode(state:encode { format = "pytorch" }) == state)
+  end,
 }
 
 trials["Nesting of zips of checkpoints"] = {

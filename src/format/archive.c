@@ -148,7 +148,7 @@ bool sp_archive_add(SpRuntime *rt, const SpZip *zip, SpCatalog *catalog) {
       bytes += (int64_t)sp_entry_name(catalog->entries, names).length;
     if (!sp_check_flat_size(rt, keys, bytes)) return false;
   }
-  catalog->unnamed = strcmp(zip->comment, SP_UNNAMED) == 0;
+  catalog->unnamed = sp_zip_has_comment(zip, SP_UNNAMED);
   return catalog->entries->count > 0 || metadata->count > 0 || zip->count == 0 ||
          sp_fail(rt, "this zip archive holds neither .npy arrays nor checkpoints; its first member is %s",
                  sp_quote(sp_name_at(zip->names, 0)).text);

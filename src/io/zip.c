@@ -17,21 +17,16 @@ bool sp_zip_read(SpRuntime *rt, SpSource *source, SpZip *zip) {
 #else
 
 #include <minizip/unzip.h>
-#include <minizip/zip.h>
 
 #define MAX_NAME 65535
 #define MAX_INFLATION 1032 /* what deflate can reach at best */
 #define SPARE_MEMBERS 16   /* that hold no tensor */
 #define ENCRYPTED_FLAG 1
-#define UTF8_FLAG (1 << 11)
-#define MADE_ON_UNIX (3 << 8 | 45)
-#define PLAIN_FILE_MODE (0100644UL << 16)
 
-/* What minizip has in place of a file. It reads `scanner`'s source or writes `sink`. */
+/* What minizip has in place of a file. */
 typedef struct {
   SpRuntime *rt;
   SpScanner scanner;
-  SpSink *sink;
   bool failed; /* and the runtime has the reason */
 } Stream;
 
@@ -48,16 +43,6 @@ static uLong read_stream(void *opaque, void *file, void *bytes, uLong count) {
   return stream->failed ? 0 : count;
 }
 
-/* minizip leaks when a write fails, so only `failed` says so. */
-static uLong write_stream(void *opaque, void *file, const void *bytes, uLong count) {
-  (void)opaque;
-  Stream *stream = file;
-  stream->failed = stream->failed ||
-                   !sp_sink_write(stream->rt, stream->sink, stream->scanner.position, bytes, (int64_t)count);
-  stream->scanner.position += (int64_t)count;
-  return count;
-}
-
 static ZPOS64_T tell_stream(void *opaque, void *file) {
   (void)opaque;
   return (ZPOS64_T)((Stream *)file)->scanner.position;
@@ -66,7 +51,7 @@ static ZPOS64_T tell_stream(void *opaque, void *file) {
 static long seek_stream(void *opaque, void *file, ZPOS64_T offset, int origin) {
   (void)opaque;
   Stream *stream = file;
-  int64_t size = stream->sink ? stream->sink->size : stream->scanner.source->size;
+  int64_t size = stream->scanner.source->size;
   offset += (ZPOS64_T)(origin == ZLIB_FILEFUNC_SEEK_END   ? size
                        : origin == ZLIB_FILEFUNC_SEEK_CUR ? stream->scanner.position
                                                           : 0);
@@ -81,8 +66,8 @@ static int has_failed(void *opaque, void *file) {
 }
 
 static zlib_filefunc64_def functions_of(Stream *stream) {
-  return (zlib_filefunc64_def){open_stream, read_stream, write_stream, tell_stream,
-                               seek_stream, has_failed,  has_failed,   stream};
+  return (zlib_filefunc64_def){open_stream, read_stream, NULL,       tell_stream,
+                               seek_stream, has_failed,  has_failed, stream};
 }
 
 static bool check_read(const Stream *stream, int status) {
@@ -165,7 +150,10 @@ static bool list_members(Stream *stream, unzFile archive, char *name, SpZip *zip
   if (global.number_entry > SP_MAX_ENTRIES + SPARE_MEMBERS)
     return sp_check_max_entries(rt,
                                 global.number_entry > INT64_MAX ? INT64_MAX : (int64_t)global.number_entry);
-  if (!check_read(stream, unzGetGlobalComment(archive, zip->comment, sizeof zip->comment - 1) < 0))
+  /* Asking for the comment fails if the archive is cut short within it. */
+  if (!check_read(stream, unzGetGlobalComment(archive, name, MAX_NAME) < 0) ||
+      !sp_source_read(rt, zip->source, zip->source->size - (int64_t)sizeof zip->tail, zip->tail,
+                      sizeof zip->tail))
     return false;
   /* Some writers, minizip among them, let the count stop at its 16-bit maximum. */
   int64_t listed = (int64_t)global.number_entry;
@@ -211,69 +199,6 @@ bool sp_zip_read(SpRuntime *rt, SpSource *source, SpZip *zip) {
   sp_free(rt, name);
   unzClose(archive);
   return listed;
-}
-
-struct SpZipWriter {
-  Stream stream;
-  zipFile archive;
-  bool in_member;
-};
-
-static bool check_written(const Stream *stream, int status) {
-  if (stream->failed || status == ZIP_OK) return !stream->failed;
-  return sp_fail(stream->rt, "minizip failed with code %d", status);
-}
-
-SpZipWriter *sp_zip_writer_new(SpRuntime *rt, SpSink *sink) {
-  SpZipWriter *writer = sp_alloc(rt, 1, sizeof *writer);
-  if (!writer) return NULL;
-  *writer = (SpZipWriter){.stream = {.rt = rt, .sink = sink}};
-  zlib_filefunc64_def functions = functions_of(&writer->stream);
-  writer->archive = zipOpen2_64("", APPEND_STATUS_CREATE, NULL, &functions);
-  if (check_written(&writer->stream, writer->archive ? ZIP_OK : ZIP_INTERNALERROR)) return writer;
-  sp_zip_writer_free(rt, writer);
-  return NULL;
-}
-
-bool sp_zip_begin_member(SpZipWriter *writer, const char *name, int64_t size, int alignment) {
-  enum { HEADER_SIZE = 30, ZIP64_FIELD_SIZE = 20, FIELD_HEADER_SIZE = 4, MAX_ALIGNMENT = 64 };
-  if (writer->in_member && !check_written(&writer->stream, zipCloseFileInZip(writer->archive))) return false;
-  writer->in_member = true;
-  bool zip64 = size > INT32_MAX;
-  /* The padding is an extra field of the member's header, with the tag that PyTorch gives its own. */
-  int64_t start = writer->stream.sink->size + HEADER_SIZE + (int64_t)strlen(name) + FIELD_HEADER_SIZE +
-                  (zip64 ? ZIP64_FIELD_SIZE : 0);
-  int padding = (int)((alignment - start % alignment) % alignment);
-  char field[FIELD_HEADER_SIZE + MAX_ALIGNMENT] = {'F', 'B', (char)padding};
-  uInt field_size = alignment > 1 ? (uInt)(FIELD_HEADER_SIZE + padding) : 0;
-  zip_fileinfo info = {.tmz_date = {.tm_mday = 1, .tm_year = 1980}, .external_fa = PLAIN_FILE_MODE};
-  return check_written(&writer->stream,
-                       zipOpenNewFileInZip4_64(writer->archive, name, &info, field, field_size, NULL, 0, NULL,
-                                               0, 0, 0, 0, 0, 0, NULL, 0, MADE_ON_UNIX, UTF8_FLAG, zip64));
-}
-
-bool sp_zip_append(SpRuntime *rt, void *writer, const char *bytes, int64_t count) {
-  (void)rt;
-  const int64_t step = 1 << 18;
-  SpZipWriter *self = writer;
-  for (int64_t at = 0; at < count; at += step)
-    if (!check_written(&self->stream,
-                       zipWriteInFileInZip(self->archive, bytes + at, (unsigned)sp_min(step, count - at))))
-      return false;
-  return true;
-}
-
-bool sp_zip_finish(SpZipWriter *writer, const char *comment) {
-  int status = zipClose(writer->archive, comment);
-  writer->archive = NULL;
-  return check_written(&writer->stream, status);
-}
-
-void sp_zip_writer_free(SpRuntime *rt, SpZipWriter *writer) {
-  if (!writer) return;
-  writer->stream.failed = true; /* so that closing writes nothing more */
-  if (writer->archive) zipClose(writer->archive, NULL);
-  sp_free(rt, writer);
 }
 
 #endif

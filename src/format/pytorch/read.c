@@ -61,7 +61,7 @@ static bool parse_zipped(SpRuntime *rt, const SpZip *zip, int64_t pickle, SpCata
   const char *path = sp_name_at(zip->names, pickle).bytes;
   SpTorchArchive archive = {zip, {path, (size_t)sp_folder_length(path)}};
   int64_t constants = -1;
-  catalog->unnamed = strcmp(zip->comment, SP_UNNAMED) == 0;
+  catalog->unnamed = sp_zip_has_comment(zip, SP_UNNAMED);
   return check_byte_order(rt, &archive) &&
          add_zipped(rt, &archive, pickle, "data/", SP_NO_NAME, true, catalog) &&
          sp_torch_find_member(rt, &archive, "", sp_string("constants.pkl"), &constants) &&

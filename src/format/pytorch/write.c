@@ -19,8 +19,8 @@ const SpEncoder sp_pytorch_encoder = {.check = check};
 #else
 
 #define FOLDER "archive/"
-#define ALIGNMENT 64      /* of a storage in the file, for mapping */
-#define MAX_ENTRIES 65000 /* past 65,535 members, minizip writes a count that PyTorch takes at its word */
+#define ALIGNMENT 64       /* of a storage in the file, for mapping */
+#define MAX_ENTRIES 250000 /* so that the pickle stays within the limits of loading */
 
 typedef struct {
   SpZipWriter *zip;
