@@ -68,34 +68,23 @@ local act = sp.compile(function(noise, turn)
   torqueLog:put_(1, turn, sp.stack(torque))
 end)
 
-local judge = sp.compile(
-  function(seen, torque) return reward(seen, torque) / 10, run(weights, "critic", seen) end
-)
+local function later(x, steps) return x:pad(1, -steps, steps) end
 
---- How much better each step went than the critic foresaw. Nothing is known of what follows an episode's last.
-local function advantages(rewards, values, isLast)
-  local r, v, list = rewards:toList(), values:toList(), rewards:toList()
-  for t = STEPS, 1, -1 do
-    for i = (t - 1) * WORLDS + 1, t * WORLDS do
-      list[i] = isLast[t] and 0 or r[i] - v[i] + DISCOUNT * (v[i + WORLDS] + LAMBDA * list[i + WORLDS])
-    end
+--- How much better each step went than the critic foresaw: its own surprise, and a share of the next step's advantage.
+--- Each round looks twice as far ahead. Nothing is known of what follows an episode's last step.
+local function advantages(rewards, values, goesOn)
+  local sum, share = goesOn * (rewards + DISCOUNT * later(values, 1) - values), goesOn * DISCOUNT * LAMBDA
+  for round = 0, math.log(EPISODE, 2) do
+    sum, share = sum + share * later(sum, 2 ^ round), share * later(share, 2 ^ round)
   end
-  return sp.tensor(list)
+  return sum
 end
 
-local function play()
-  local noise, isLast = rng:normal(torqueLog), { [STEPS] = true }
-  for turn = 1, STEPS / TURN do
-    if clock % EPISODE == 0 then
-      restart(worlds)
-      isLast[(turn - 1) * TURN] = true
-    end
-    act(noise, turn)
-    clock = clock + TURN
-  end
+local judge = sp.compile(function(noise, goesOn)
   local seen, torque = seenLog:flatten(1, 3), torqueLog:flatten()
-  local rewards, values = judge(seen, torque)
-  local advantage = advantages(rewards, values, isLast)
+  local rewards, values = reward(seen, torque) / 10, run(weights, "critic", seen)
+  local advantage =
+    advantages(rewards:view { STEPS, WORLDS }, values:view { STEPS, WORLDS }, goesOn):flatten()
   return sp.State {
     seen = seen,
     torque = torque,
@@ -103,6 +92,17 @@ local function play()
     advantage = (advantage - advantage:mean()) / (advantage:std() + 1e-8),
     target = values + advantage,
   }
+end)
+
+local function play()
+  local noise, goesOn = rng:normal(torqueLog), sp.ones { STEPS, 1 }
+  for turn = 1, STEPS / TURN do
+    if clock % EPISODE == 0 then restart(worlds) end
+    act(noise, turn)
+    clock = clock + TURN
+    if clock % EPISODE == 0 or turn == STEPS / TURN then goesOn[turn * TURN] = 0 end
+  end
+  return judge(noise, goesOn)
 end
 
 -- Learning.

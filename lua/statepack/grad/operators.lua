@@ -152,9 +152,16 @@ end
 
 -- Products
 
---- a b, laid out in memory as `like` is. The gradient of a transposed weight is then dense, with the same bits.
+local NARROW, WIDE = 12, 32
+
+--- a b, laid out in memory as `like` is. The gradient of a transposed weight is then dense, with the same bits. But
+--- short rows would waste most of each vector, so a long sum into such a matrix is made the other way round.
 local function product(a, b, like)
-  if not views.isTransposed(like) then return a:matmul(b) end
+  local transposed, rows, columns = views.isTransposed(like), a:size(-2), b:size(-1)
+  if math.min(rows, columns) <= NARROW and math.min(math.max(rows, columns), a:size(-1)) >= WIDE then
+    transposed = rows > columns
+  end
+  if not transposed then return a:matmul(b) end
   return b:transpose(-1, -2):matmul(a:transpose(-1, -2)):transpose(-1, -2)
 end
 
