@@ -144,6 +144,21 @@ describe("an ONNX model", function()
     assert.equal(2, model.forward(model.weights * 3, 2):item())
   end)
 
+  it("keeps the type and shape that a constant of one value gives", function()
+    local function result(operator, constant, x)
+      local graph = { { "Constant", constant, "c" }, { operator, "c x", "y" }, outputs = "y" }
+      graph.inputs = { { "x", x:dtype() } }
+      local model = load(graph)
+      return sp.compile(model.forward)(model.weights, x)
+    end
+    for _, dtype in ipairs { "f16", "f32", "f64" } do
+      local constant, x = sp.tensor({ 0.1 }, dtype), rng:normal({ 50 }, dtype)
+      expect.same(constant / x, result("Div", constant, x))
+      expect.same(constant - x[1], result("Sub", constant, x:select(1, 1)))
+      expect.same(x * sp.zeros({ 1 }, dtype):neg(), result("Mul", sp.zeros({}, dtype):neg(), x))
+    end
+  end)
+
   it("keeps a mask of infinities through a blend", function()
     local mask = sp.tensor { 0, -math.huge }
     local model = load { inputs = X, weights = { { "mask", mask } }, { "Add", "x mask", "y" }, outputs = "y" }

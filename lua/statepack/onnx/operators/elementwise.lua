@@ -15,8 +15,25 @@ local function unary(method)
   return row("x", {}, function(_, x) return x[method](x) end)
 end
 
+--- A known float as a Lua number, which is quicker than a tensor that broadcasts. That is only done where the
+--- `other` operand gives the result its type and shape.
+local function plain(x, other)
+  local fits = x and x:isFloat() and other:isFloat() and x:nDimension() <= other:nDimension()
+  return fits and known.item(x) or x
+end
+
 local function binary(method)
-  return row("x, y", {}, function(_, x, y) return x[method](x, y) end)
+  return row("x, y", {}, function(_, x, y) return x[method](x, plain(y, x)) end)
+end
+
+--- At most one of the two becomes a number.
+local function plainPair(x, y)
+  local right = plain(y, x)
+  return type(right) == "number" and x or plain(x, y), right
+end
+
+local function arithmetic(f)
+  return row("x, y", {}, function(_, x, y) return f(plainPair(x, y)) end)
 end
 
 local function fold(method, x, ...)
@@ -34,7 +51,10 @@ for name in ("Abs Ceil Cos Exp Floor Log Neg Relu Round Sigmoid Sign Sin Softplu
   op[name] = unary(name:lower())
 end
 op.IsNaN, op.Not = unary "isNan", unary "bnot"
-op.Add, op.Sub, op.Mul, op.And, op.Or = binary "add", binary "sub", binary "mul", binary "band", binary "bor"
+op.And, op.Or = binary "band", binary "bor"
+op.Add = arithmetic(function(x, y) return x + y end)
+op.Sub = arithmetic(function(x, y) return x - y end)
+op.Mul = arithmetic(function(x, y) return x * y end)
 op.Equal, op.Less, op.Greater = binary "eq", binary "lt", binary "gt"
 op.LessOrEqual, op.GreaterOrEqual, op.Xor = binary "le", binary "ge", binary "bxor"
 op.Max, op.Min, op.Sum = variadic "maximum", variadic "minimum", variadic "add"
@@ -43,7 +63,11 @@ op.Mean = row("x...", {}, function(_, ...) return fold("add", ...) / select("#",
 op.Identity = row("x", {}, function(_, x) return x end)
 op.Reciprocal = row("x", {}, function(_, x) return 1 / x end)
 op.Erf = row("x", {}, function(_, x) return as(x:erf(), x:dtype()) end)
-op.Where = row("mask, x:setting, y:setting", {}, function(_, mask, x, y) return sp.where(mask, x, y) end)
+op.Where = row(
+  "mask, x:setting, y:setting",
+  {},
+  function(_, mask, x, y) return sp.where(mask, plainPair(x, y)) end
+)
 
 -- Nothing equals NaN.
 op.IsInf = row(
@@ -82,7 +106,9 @@ op.Atanh = formula(function(x) return (x:log1p() - (-x):log1p()) / 2 end)
 --- Where a division of integers that rounds down, as ours does, differs from one that truncates.
 local function roundsAway(x, y) return (x % y):ne(0):band(x:lt(0):ne(y:lt(0))) end
 
-op.Div = row("x, y", {}, function(_, x, y) return x:isFloat() and x / y or x:idiv(y) + roundsAway(x, y) end)
+op.Div = arithmetic(
+  function(x, y) return (type(x) == "number" or x:isFloat()) and x / y or x:idiv(y) + roundsAway(x, y) end
+)
 
 op.Mod = row("x, y", { fmod = schema.flag(false) }, function(a, x, y)
   if not a.fmod then return x % y end
@@ -98,7 +124,7 @@ op.Pow = row("x, y:setting", {}, function(_, x, y)
 end)
 
 op.Clip = row("x, low:setting?, high:setting?", { min = float(), max = float() }, function(a, x, low, high)
-  low, high = low or a.min, high or a.max
+  low, high = plain(low, x) or a.min, plain(high, x) or a.max
   return (low or high) and x:clamp(low, high) or x
 end)
 
