@@ -70,7 +70,9 @@ def agree(outputs, expected, atol=1e-5, drawn=False):
 
 
 def assert_as_onnx_runtime(jobs, folder):
-    sessions = {path: onnxruntime.InferenceSession(path) for path in {path for path, _ in jobs}}
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # Or each session keeps threads that spin.
+    sessions = {path: onnxruntime.InferenceSession(path, options) for path in {path for path, _ in jobs}}
     for (path, inputs), outputs in zip(jobs, run(jobs, folder)):
         assert not isinstance(outputs, str), f"{path}: {outputs}"
         assert agree(outputs, sessions[path].run(None, inputs), atol=1e-4), path

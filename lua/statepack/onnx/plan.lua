@@ -107,10 +107,10 @@ return function(file, weights)
   end
   passBackward(file.graph, needs)
   for _, constant in ipairs(file.constants) do
-    local isEntry, stored = needs[constant] and not constant.literal, constant.stored
-    if isEntry and isMask(stored) then
+    local stored = needs[constant] and not constant.literal and constant.stored
+    if stored and isMask(stored) then
       constant.literal = stored:clone()
-    elseif isEntry then
+    elseif stored then
       used[#used + 1] = { value = constant, shape = stored:shape(), isFrozen = isFrozen(file, constant) }
     end
     constant.stored = nil -- The caller may let go of these weights.

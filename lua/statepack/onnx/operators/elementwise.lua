@@ -101,7 +101,7 @@ op.Tan = formula(function(x) return x:sin() / x:cos() end)
 op.Atan = formula(function(x) return x:atan2(1) end)
 op.Asin = formula(function(x) return x:atan2(otherSide(x)) end)
 op.Acos = formula(function(x) return otherSide(x):atan2(x) end)
-op.Atanh = formula(function(x) return (x:log1p() - (-x):log1p()) / 2 end)
+op.Atanh = formula(function(x) return (x:log1p() - x:neg():log1p()) / 2 end)
 
 --- Where a division of integers that rounds down, as ours does, differs from one that truncates.
 local function roundsAway(x, y) return (x % y):ne(0):band(x:lt(0):ne(y:lt(0))) end
