@@ -153,6 +153,20 @@ group(
 )
 
 group(
+  "gradients",
+  STATES
+    .. [[
+  gradient, opt = sp.grad(function(w) return (w[1]:tanh() * w[1][1]):sum() end), sp.optim.sgd { momentum = 0.5 }
+  opt:step(a, b)
+  learn = sp.compile(function(w) opt:step(w, gradient(w):clipNorm_(1)) end)
+]],
+  [[
+  { gradient(a) }
+  learn(a)
+]]
+)
+
+group(
   "random",
   STATES .. "rng = sp.rng(1) other = sp.rng(2):state() a = a:drop 'count'",
   [[
@@ -278,7 +292,7 @@ group(
   sp.State { ["a.bias"] = sp.ones({ 2 }, "f16") }:encode { format = "gguf", metadata = { ["general.architecture"] = "x", ["general.file_type"] = 1 } }
   a:encode { metadata = { list = { 1, { "a" } } } }
   sp.decode(sp.fromBytes({ #bytes }, bytes, "u8"), { dtype = "f16" })
-  sp.transform(a, folder .. "/a.gguf", function(x, name) return { { name:rep(9), x } } end)
+  sp.transform(a, folder .. "/a.gguf", function(x, name) return { { name:rep(6), x } } end)
 ]]
 )
 
