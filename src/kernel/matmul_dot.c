@@ -49,7 +49,7 @@ SP_SPECIALISED SpFloats element_of(SpFloats words, int second, SpDtype source) {
   return load_halves((const char *)&halves, SP_LANES, SP_F16);
 }
 
-/* The last few steps of k, for one vector of one row. */
+/* At most SP_LANES of the last steps of k, for one vector of one row. */
 static __attribute__((noinline)) SpFloats add_rest(SpFloats sums, const float *a, SpMatrix b, int count) {
   SpFloats square[SP_LANES];
   const int64_t step = b.column_stride * (b.dtype == SP_F32 ? 4 : 2);
@@ -95,8 +95,9 @@ SP_SPECIALISED void dot_tile(const SpRowProduct *x, int64_t j, int rows, int vec
         int64_t column = j + v * SP_LANES;
         float *c = (float *)x->c + r * x->c_row_stride + column;
         SpFloats sum = sums[r][v];
-        if (p < end)
-          sum = add_rest(sum, a + r * x->a_row_stride + p, sp_submatrix(x->b, p, column), (int)(end - p));
+        for (int64_t rest = p; rest < end; rest += SP_LANES)
+          sum = add_rest(sum, a + r * x->a_row_stride + rest, sp_submatrix(x->b, rest, column),
+                         (int)sp_min(end - rest, SP_LANES));
         if (block > 0) sum += sp_load_floats(c);
         if (x->bias && end == x->k) sum += sp_load_floats((const float *)x->bias + column);
         sp_store_floats(c, sum);
@@ -117,12 +118,17 @@ SP_SPECIALISED void dot_rows(const SpRowProduct *x, int rows, SpDtype source) {
 }
 
 SP_SPECIALISED void dot_rows_of(SpRowProduct x, SpDtype source) {
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
   switch (x.m) {
   case 1: dot_rows(&x, 1, source); break;
   case 2: dot_rows(&x, 2, source); break;
   case 3: dot_rows(&x, 3, source); break;
   default: dot_rows(&x, SP_FEW_ROWS, source);
   }
+#else
+  /* An imitated multiply-add costs far more than the transposing that rows could share. */
+  for (; x.m > 0; x.m--, x.a += x.a_row_stride * 4, x.c += x.c_row_stride * 4) dot_rows(&x, 1, source);
+#endif
 }
 
 void SP_FOR_ISA(sp_dot_rows)(const SpRowProduct *x) {
