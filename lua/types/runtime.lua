@@ -11,6 +11,7 @@
 ---@class statepack.Memory
 ---@field live integer in tensors
 ---@field peak integer the most that has been live
+---@field used integer all that the limit counts: tensors, their descriptions, traces and scratch memory
 ---@field cached integer freed, and kept for reuse
 ---@field limit? integer
 

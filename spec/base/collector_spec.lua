@@ -142,7 +142,7 @@ describe("the collector #once", function()
     end
     assert.equal(0, collections(drop))
     assert.equal(live + 200 * MIB, sp.memory().live)
-    sp.setMemoryLimit(live + 100 * MIB)
+    sp.setMemoryLimit(sp.memory().used - 100 * MIB)
     assert.is_true(collections(drop) > 0)
     assert.has_error(function() sp.setAutoCollect(0) end)
   end)

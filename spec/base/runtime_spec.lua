@@ -35,7 +35,7 @@ describe("under a memory limit", function()
   local limit
   before_each(function()
     collectgarbage()
-    limit = sp.memory().live + 16 * MIB
+    limit = sp.memory().used + 16 * MIB
     sp.setMemoryLimit(limit)
   end)
   after_each(function() sp.setMemoryLimit(nil) end)

@@ -40,7 +40,7 @@ describe("sp.setTimeLimit", function()
     end,
   } do
     it("stops " .. name, function()
-      sp.setMemoryLimit(sp.memory().live + 2 ^ 27)
+      sp.setMemoryLimit(sp.memory().used + 2 ^ 27)
       sp.setTimeLimit(0.01)
       expect.fails(call, "took longer than the time limit of 0.01 s")
     end)

@@ -64,7 +64,7 @@ describe("files", function()
       local limit = sp.memory().limit
       finally(function() sp.setMemoryLimit(limit) end)
       collectgarbage()
-      sp.setMemoryLimit(sp.memory().live + 2 ^ 25)
+      sp.setMemoryLimit(sp.memory().used + 2 ^ 25)
       refuses("memory limit", sp.load, path)
       assert.equal(2, #sp.inspect(path))
       assert.equal(1, #sp.load(path, { only = "small" }))

@@ -87,7 +87,7 @@ describe("reading", function()
       local limit = sp.memory().limit
       finally(function() sp.setMemoryLimit(limit) end)
       collectgarbage()
-      sp.setMemoryLimit(sp.memory().live + 2 ^ 24)
+      sp.setMemoryLimit(sp.memory().used + 2 ^ 24)
       assert.equal(1, sp.load(path, { dtype = "bf16" })[1]:min())
     end)
   end)

@@ -181,7 +181,7 @@ describe("safetensors", function()
     local limit = sp.memory().limit
     finally(function() sp.setMemoryLimit(limit) end)
     collectgarbage()
-    sp.setMemoryLimit(sp.memory().live + 2 ^ 26)
+    sp.setMemoryLimit(sp.memory().used + 2 ^ 26)
     refuses("100000001 bytes is past the limit of 100000000", sp.decode, support.little(100000001, 8) .. "{}")
     refuses("past the limit of 100000000", sp.decode, ("\255"):rep(8) .. "{}")
     refuses("nests past the limit of 64", sp.decode, file('{"a":' .. ("["):rep(100000)))

@@ -115,7 +115,7 @@ describe("transform", function()
     local limit = sp.memory().limit
     finally(function() sp.setMemoryLimit(limit) end)
     collectgarbage()
-    sp.setMemoryLimit(sp.memory().live + 2 ^ 24)
+    sp.setMemoryLimit(sp.memory().used + 2 ^ 24)
     sp.transform(input, out, function(x) return x * 2 + 1 end)
     assert.equal(41, sp.diff(input, out).changed[40].maxAbs)
   end)

@@ -124,7 +124,8 @@ for _, mode in ipairs(jit and { "incremental" } or { "incremental", "generationa
         liveBytes()
         return tostring(kernel)
       end
-      sp.setMemoryLimit(liveBytes() + 14 * 2 ^ 20)
+      liveBytes()
+      sp.setMemoryLimit(sp.memory().used + 14 * 2 ^ 20)
       hold()
       assert.equal(0, sp.zeros({ 2 ^ 21 }):max())
     end)

@@ -307,7 +307,7 @@ describe("a reduction", function()
     collectgarbage()
     local memory = sp.memory()
     finally(function() sp.setMemoryLimit(memory.limit) end)
-    sp.setMemoryLimit(memory.live + 2 ^ 22 + sp.config().threads * 2 ^ 20)
+    sp.setMemoryLimit(memory.used + 2 ^ 22 + sp.config().threads * 2 ^ 20)
     assert.same({ 9e6, 3000, 1 }, { t:sum(), t:sum(1):get(1), t:kthValue(5) })
   end)
 

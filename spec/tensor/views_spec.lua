@@ -164,7 +164,7 @@ describe("a view or resize with any arguments", function()
 
   setup(function()
     collectgarbage()
-    sp.setMemoryLimit(sp.memory().live + 2 ^ 26)
+    sp.setMemoryLimit(sp.memory().used + 2 ^ 26)
   end)
   teardown(function() sp.setMemoryLimit(nil) end)
 

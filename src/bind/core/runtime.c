@@ -49,9 +49,10 @@ static int set_threads(lua_State *L) {
 
 static int memory(lua_State *L) {
   const SpHeap *heap = &spb_runtime(L)->heap;
-  int64_t live = heap->live, cached = heap->cached, peak = heap->peak, limit = heap->limit;
-  lua_createtable(L, 0, 4);
+  int64_t live = heap->live, used = heap->used, cached = heap->cached, peak = heap->peak, limit = heap->limit;
+  lua_createtable(L, 0, 5);
   set_integer(L, "live", live);
+  set_integer(L, "used", used);
   set_integer(L, "cached", cached);
   set_integer(L, "peak", peak);
   if (limit != SP_NO_LIMIT) set_integer(L, "limit", limit);
