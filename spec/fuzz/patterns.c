@@ -69,7 +69,7 @@ static void undo(SpRuntime *rt, const SpPattern *pattern, const SpPlan *plan, co
     sp_inverse_lengths(inverse, plan, &lengths);
     REQUIRE(rt, sp_plan(rt, inverse, &lengths, output->rank, output->shape, &back));
     SpTensor *restored = sp_rearrange(rt, &back, output);
-    REQUIRE(rt, restored && sp_tensors_equal(restored, input));
+    REQUIRE(rt, restored && sp_tensors_equal(rt, restored, input));
     sp_tensor_release(rt, restored);
   }
   sp_free(rt, inverse);

@@ -46,8 +46,9 @@ static void write_and_read(SpRuntime *rt, const SpState *state, const char *form
     SpState *again = catalog ? sp_read_entries(rt, catalog->entries, &(SpReadOptions){0}) : NULL;
     REQUIRE(rt, again || rt->error.out_of_memory);
     bool widens = strcmp(format, "gguf") == 0 && sp_names_architecture(&metadata);
-    REQUIRE(rt, !again || widens || sp_states_equal(state, again) ||
-                    (strcmp(format, "npy") == 0 && sp_tensors_equal(state->tensors[0], again->tensors[0])));
+    REQUIRE(rt,
+            !again || widens || sp_states_equal(rt, state, again) ||
+                (strcmp(format, "npy") == 0 && sp_tensors_equal(rt, state->tensors[0], again->tensors[0])));
     sp_state_release(rt, again);
     sp_catalog_free(rt, catalog);
   }
@@ -60,7 +61,8 @@ static void read_alone(SpRuntime *rt, const SpState *entries, int64_t index, con
                        ? sp_read_entries(rt, wanted, &(SpReadOptions){.mapped = true})
                        : NULL;
   if (whole)
-    REQUIRE(rt, alone ? sp_tensors_equal(alone->tensors[0], whole->tensors[index]) : rt->error.out_of_memory);
+    REQUIRE(rt,
+            alone ? sp_tensors_equal(rt, alone->tensors[0], whole->tensors[index]) : rt->error.out_of_memory);
   explained(rt, alone);
   sp_state_release(rt, alone);
   sp_state_release(rt, wanted);

@@ -137,7 +137,7 @@ end
 -- Runs the call now and then with little memory or time, or with a finalizer lying in wait.
 local function underPressure(f, args, outermost)
   local pressure = random(100)
-  if pressure <= 8 then sp.setMemoryLimit(sp.memory().live + random(0, 2 ^ random(8, 17))) end
+  if pressure <= 8 then sp.setMemoryLimit(sp.memory().used + random(0, 2 ^ random(8, 17))) end
   if pressure > 90 then mischief.ambush() end
   if outermost and pressure > 8 and pressure <= 20 then sp.setTimeLimit(2 ^ -random(13, 24)) end
   local ok, outcome = pcall(invoke, f, args)
