@@ -290,6 +290,17 @@ describeWithRocks("the statepack command #once", function()
     assert.equal("", succeeds "statepack convert a.safetensors b.safetensors")
   end)
 
+  it("stops at Ctrl-C inside a long call", function()
+    support.write(
+      folder .. "/endless.lua",
+      [[local endless = require("statepack").ones({ 2 }):expand { 2 ^ 35, 2 }
+      KILLER = io.popen "sleep 0.2; kill -INT $PPID"
+      endless:std()]]
+    )
+    local _, errors, status = command.shell(folder, "statepack run endless.lua")
+    assert.same({ "statepack: interrupted\n", 130 }, { errors, status })
+  end)
+
   it("leaves the output as it was when it is interrupted", function()
     -- The second entry's write is preceded by a real SIGINT, from a child to the command.
     support.write(

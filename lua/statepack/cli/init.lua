@@ -60,7 +60,8 @@ return function(argv)
   if succeeded then return result or 0 end
 
   local message = tostring(result):gsub("^" .. internal.errorMark, "")
-  if message:find "interrupted!$" then -- The interpreter raises this on Ctrl-C.
+  -- On Ctrl-C the interpreter raises the first, and a call that was under way the second.
+  if message:find "interrupted!$" or message:find "interrupted by the host" then
     output.error "interrupted"
     return INTERRUPTED
   end

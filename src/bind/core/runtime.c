@@ -84,10 +84,13 @@ static int set_time_limit(lua_State *L) {
   return 0;
 }
 
-/* On Ctrl-C, the standalone interpreter sets a hook that raises at the next instruction. */
-static bool has_ctrl_c_hook(void *L) {
+/* On Ctrl-C, the standalone interpreter sets a hook that raises at the next instruction. The call that stops
+ * raises in its place, since a second error would break off the cleaning up after the first. */
+static bool take_ctrl_c_hook(void *L) {
   const int mask = LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT;
-  return (lua_gethookmask(L) & mask) == mask && lua_gethookcount(L) == 1;
+  bool pressed = (lua_gethookmask(L) & mask) == mask && lua_gethookcount(L) == 1;
+  if (pressed) lua_sethook(L, NULL, 0, 0);
+  return pressed;
 }
 
 /* For the command: has that hook stop our work too. */
@@ -95,7 +98,7 @@ static int stop_on_ctrl_c(lua_State *L) {
   SpRuntime *rt = spb_runtime(L);
   bool is_main_thread = lua_pushthread(L);
   if (is_main_thread && !rt->interrupts.check)
-    sp_set_interrupts(rt, rt->interrupts.limit, has_ctrl_c_hook, L);
+    sp_set_interrupts(rt, rt->interrupts.limit, take_ctrl_c_hook, L);
   return 0;
 }
 
