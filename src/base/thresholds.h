@@ -153,6 +153,9 @@
 /* Images that fill fewer vectors than this share a block. */
 #define SP_CONVOLUTION_FEW_VECTORS SP_THRESHOLD(4, 2)
 
+/* An image with up to this many windows may be better taken with filters in the lanes. */
+#define SP_SMALL_IMAGE SP_THRESHOLD(576, 24)
+
 /* So many taps repay the packing of the outputs' gradient. */
 #define SP_GRADIENT_TAPS SP_THRESHOLD(288, 12)
 

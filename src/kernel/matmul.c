@@ -32,6 +32,16 @@ static __attribute__((noinline)) void prefetch_next(SpPrefetch *next) {
   }
 }
 
+/* The sums so far may have left the cache, and are needed only when the tile ends. */
+SP_SPECIALISED void prefetch_tile(const char *corner, int64_t stride, int rows, int vectors) {
+  const int last = vectors * SP_VECTOR_BYTES - 1;
+  for (int r = 0; r < rows; r++, corner += stride)
+    UNROLLED for (int at = last; at >= 0; at -= SP_CACHE_LINE) __builtin_prefetch(corner + at);
+}
+
+/* Which operands of a product are found through tables of offsets. */
+typedef enum { NO_TABLES, B_TABLE, BOTH_TABLES } Tables;
+
 #define T float
 #define DTYPE SP_F32
 #define TYPED(name) name##_f32

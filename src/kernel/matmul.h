@@ -53,8 +53,9 @@ typedef struct {
   SpPrefetch *next; /* may be NULL */
 
   /* For multiply_windows. */
-  const int64_t *a_columns, *b_rows;
-  const int64_t *a_rows; /* NULL where the stride will do */
+  const int64_t *b_rows;
+  const int64_t *a_rows;    /* NULL where the stride will do */
+  const int64_t *a_columns; /* NULL where the rows are dense, which spares a load in each step */
   int64_t bias_stride;
 } SpPanelProduct;
 
@@ -80,7 +81,8 @@ typedef struct {
   void (*multiply_panels)(const SpPanelProduct *product);
 
   /* The same for a convolution, whose operands' rows overlap. Tables of offsets take the place of their
-   * strides, and the bias is a column. Only floats have it. */
+   * strides. The bias goes with the filters: it is a column, unless `a_rows` lists windows. Only floats have
+   * it. */
   void (*multiply_windows)(const SpPanelProduct *product);
 
   /* Copies a matrix into panels of `width` columns, one after another, widening halves. `width` is a

@@ -11,6 +11,7 @@
 /* The cache holds only a few lines that are a multiple of this many bytes apart. */
 #define ALIASED_BYTES 2048
 
+#define PAGE_BYTES 4096
 #define MAX_VECTORS (2 * SP_DOT_COLUMNS / SP_LANES)
 
 SP_SPECIALISED SpFloats load_two(const char *first, const char *second) {
@@ -64,13 +65,14 @@ static __attribute__((noinline)) SpFloats add_rest(SpFloats sums, const float *a
 }
 
 /* The columns of `vectors` vectors from number j on. If the columns follow each other in memory, this also
- * fetches as many more, in order: the processor's prefetcher cannot follow so many streams. */
+ * fetches as many more, in order: the processor's prefetcher cannot follow so many streams that end within a
+ * page. */
 SP_SPECIALISED void dot_tile(const SpRowProduct *x, int64_t j, int rows, int vectors, SpDtype source) {
   const int64_t size = source == SP_F32 ? 4 : 2, in_word = 4 / size, step = x->b.column_stride * size;
   const char *b = x->b.data + j * step;
   const float *a = (const float *)x->a;
   uintptr_t ahead = (uintptr_t)b + (uintptr_t)(step * vectors * SP_LANES);
-  const uintptr_t pace = x->b.column_stride == x->k ? WORDS * SP_VECTOR_BYTES : 0;
+  const uintptr_t pace = x->b.column_stride == x->k && step <= PAGE_BYTES ? WORDS * SP_VECTOR_BYTES : 0;
   for (int64_t block = 0; block < x->k; block += SP_MATMUL_DEPTH) {
     SpFloats sums[SP_FEW_ROWS][MAX_VECTORS];
     UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] =

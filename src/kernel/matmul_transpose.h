@@ -39,16 +39,17 @@ SP_SPECIALISED void transpose_pairs(SpFloats *x, SpFloats *y) {
   *y = SHUFFLE(a, b, EACH_QUAD(2, 3, SP_LANES + 2, SP_LANES + 3));
 }
 
-/* Transposes the 4 by 4 squares of words, within each quad. */
+/* Transposes the 4 by 4 squares of words, within each quad, by parting even words from odd ones twice. Recent
+ * Intel processors do that on two ports, and interleave floats on only one. */
 SP_SPECIALISED void transpose_words(SpFloats *rows) {
-  SpFloats zipped[4];
-  UNROLLED for (int i = 0; i < 4; i += 2) {
-    zipped[i] = SHUFFLE(rows[i], rows[i + 1], EACH_QUAD(0, SP_LANES, 1, SP_LANES + 1));
-    zipped[i + 1] = SHUFFLE(rows[i], rows[i + 1], EACH_QUAD(2, SP_LANES + 2, 3, SP_LANES + 3));
+  UNROLLED for (int stage = 0; stage < 2; stage++) {
+    SpFloats parted[4];
+    UNROLLED for (int64_t i = 0; i < 2; i++) {
+      parted[i] = SHUFFLE(rows[2 * i], rows[2 * i + 1], EACH_QUAD(0, 2, SP_LANES, SP_LANES + 2));
+      parted[i + 2] = SHUFFLE(rows[2 * i], rows[2 * i + 1], EACH_QUAD(1, 3, SP_LANES + 1, SP_LANES + 3));
+    }
+    UNROLLED for (int i = 0; i < 4; i++) rows[i] = parted[i];
   }
-  transpose_pairs(&zipped[0], &zipped[2]);
-  transpose_pairs(&zipped[1], &zipped[3]);
-  rows[0] = zipped[0], rows[1] = zipped[2], rows[2] = zipped[1], rows[3] = zipped[3];
 }
 
 /* Transposes the square of quads in QUADS rows that are `step` apart. */

@@ -5,6 +5,14 @@
 #include "kernel/matmul.h"
 #include "kernel/matmul_transpose.h"
 
+/* The head of a loop over the planes of all images, in which `dense_offset` and `offset` lead to each. */
+#define FOR_EACH_PLANE(copy)                                                                                 \
+  for (int64_t plane = 0; plane < (copy).count; plane++)                                                     \
+    for (int64_t image = 0, dense_offset = plane * (copy).dense_plane_stride,                                \
+                 offset = plane * (copy).plane_stride;                                                       \
+         image < (copy).images;                                                                              \
+         image++, dense_offset += (copy).dense_image_stride, offset += (copy).image_stride)
+
 SP_SPECIALISED SpInts lane_numbers(void) {
   static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return (SpInts)sp_load_floats((const float *)numbers);
@@ -65,12 +73,12 @@ SP_SPECIALISED void gather_planes(float *dense, const float *spread, SpPlaneCopy
                                   int64_t stride, int words) {
   const int64_t pitch = copy.dense_row_stride * words, width = copy.columns * words;
   const int64_t left = inside.left * words, count = inside.right * words - left;
-  for (int64_t plane = 0; plane < copy.count; plane++) {
-    float *to = dense + plane * copy.dense_plane_stride * words;
+  FOR_EACH_PLANE(copy) {
+    float *to = dense + dense_offset * words;
     clear(to, inside.top * pitch);
     to += inside.top * pitch;
     for (int64_t row = 0; row < inside.bottom - inside.top; row++, to += pitch) {
-      const float *from = spread + (plane * copy.plane_stride + row * copy.row_stride) * words;
+      const float *from = spread + (offset + row * copy.row_stride) * words;
       clear(to, left);
       int64_t done = left + gather_row(to + left, from, count, &copy, stride, words);
       clear(to + done, width - done);
@@ -99,16 +107,16 @@ SP_SPECIALISED void permute_rows(float *to, const float *from, SpPlaneCopy copy,
                                  int loads) {
   SpInts chosen[MAX_STRIDE];
   UNROLLED for (int t = 0; t < loads; t++) chosen[t] = offsets >> __builtin_ctz(SP_LANES) == t;
-  for (int64_t plane = 0; plane < copy.count; plane++) {
+  FOR_EACH_PLANE(copy) {
     for (int64_t row = 0; row < copy.rows; row++) {
-      const float *source = from + plane * copy.plane_stride + row * copy.row_stride;
+      const float *source = from + offset + row * copy.row_stride;
       SpInts values = {0};
       UNROLLED for (int64_t t = 0; t < loads; t++) {
         SpFloats part = t < loads - 1 ? sp_load_floats(source + t * SP_LANES)
                                       : sp_load_first(source + t * SP_LANES, span - (int)t * SP_LANES);
         values |= chosen[t] & permute(part, offsets);
       }
-      sp_store_floats(to + plane * copy.dense_plane_stride + row * copy.dense_row_stride, (SpFloats)values);
+      sp_store_floats(to + dense_offset + row * copy.dense_row_stride, (SpFloats)values);
     }
   }
 }
@@ -117,14 +125,13 @@ SP_SPECIALISED void permute_rows(float *to, const float *from, SpPlaneCopy copy,
 static void gather_by_permuting(float *dense, const float *spread, SpPlaneCopy copy, SpRectangle inside) {
   const SpInts lanes = lane_numbers();
   const int64_t pitch = copy.dense_row_stride, below = (copy.rows - inside.bottom) * pitch;
-  const int64_t planes = copy.count, plane_pitch = copy.dense_plane_stride;
-  for (int64_t plane = 0; inside.top > 0 && plane < planes; plane++)
-    clear(dense + plane * plane_pitch, inside.top * pitch);
+  if (inside.top > 0 || below > 0) {
+    FOR_EACH_PLANE(copy) {
+      clear(dense + dense_offset, inside.top * pitch);
+      clear(dense + dense_offset + inside.bottom * pitch, below);
+    }
+  }
   copy.rows = inside.bottom - inside.top;
-  if (copy.rows < copy.count && copy.rows < SP_LANES / 2) /* the longer loop goes inside */
-    copy =
-        (SpPlaneCopy){copy.rows,       copy.count,        copy.columns,      pitch, copy.dense_plane_stride,
-                      copy.row_stride, copy.plane_stride, copy.column_stride};
   for (int64_t j = (copy.columns - 1) / SP_LANES * SP_LANES; j >= 0; j -= SP_LANES) {
     int first = (int)sp_max(inside.left - j, 0), end = (int)sp_min(inside.right - j, SP_LANES);
     int stride = (int)copy.column_stride, span = first < end ? (end - 1 - first) * stride + 1 : 0;
@@ -140,8 +147,6 @@ static void gather_by_permuting(float *dense, const float *spread, SpPlaneCopy c
     else
       permute_rows(to, from, copy, offsets, span, MAX_STRIDE);
   }
-  for (int64_t plane = 0; below > 0 && plane < planes; plane++)
-    clear(dense + plane * plane_pitch + inside.bottom * pitch, below);
 }
 
 #endif
@@ -170,10 +175,10 @@ static void gather_f64(void *dense, const void *spread, const SpPlaneCopy *copy,
 
 SP_SPECIALISED void scatter_planes(float *spread, const float *dense, SpPlaneCopy copy, int words) {
   const int64_t count = copy.columns * words;
-  for (int64_t plane = 0; plane < copy.count; plane++) {
+  FOR_EACH_PLANE(copy) {
     for (int64_t row = 0; row < copy.rows; row++) {
-      float *to = spread + (plane * copy.plane_stride + row * copy.row_stride) * words;
-      const float *from = dense + (plane * copy.dense_plane_stride + row * copy.dense_row_stride) * words;
+      float *to = spread + (offset + row * copy.row_stride) * words;
+      const float *from = dense + (dense_offset + row * copy.dense_row_stride) * words;
       int64_t i = 0;
       for (; copy.column_stride == 1 && i + SP_LANES <= count; i += SP_LANES) {
         sp_store_floats(to + i, sp_load_floats(from + i));

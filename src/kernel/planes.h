@@ -7,11 +7,12 @@
 
 #include <stdint.h>
 
-/* `count` planes of `rows` by `columns`. One side has dense rows, and the other may not. */
+/* `count` planes of `rows` by `columns`, in each of some images. One side has dense rows, and the other may
+ * not. */
 typedef struct {
-  int64_t count, rows, columns;
-  int64_t dense_plane_stride, dense_row_stride;
-  int64_t plane_stride, row_stride, column_stride;
+  int64_t count, images, rows, columns;
+  int64_t dense_plane_stride, dense_image_stride, dense_row_stride;
+  int64_t plane_stride, image_stride, row_stride, column_stride;
 } SpPlaneCopy;
 
 /* The rows from `top` to `bottom`, and the columns from `left` to `right`, of a plane. */

@@ -56,6 +56,13 @@ static inline SpFloats sp_load_first(const float *from, int count) {
 static inline void sp_store_first(float *to, SpFloats x, int count) {
 #if SP_VECTOR_BYTES == 64
   _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), x);
+#elif SP_VECTOR_BYTES == 32
+  /* In pieces, since AMD's processors are slow at a masked store. */
+  __m128 rest = _mm256_castps256_ps128(x);
+  if (count >= 4) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps(x, 1), to += 4;
+  if (count == 8) _mm_storeu_ps(to, rest);
+  if (count & 2) memcpy(to, &rest, 2 * sizeof *to), rest = _mm_movehl_ps(rest, rest), to += 2;
+  if (count & 1) memcpy(to, &rest, sizeof *to);
 #else
   for (int i = 0; i < SP_LANES; i++)
     if (i < count) to[i] = x[i];

@@ -1,4 +1,4 @@
-/* The three operators and their checks. forward.h and filter_gradient.c do the work. */
+/* The three operators and their checks. forward.h, small.c and filter_gradient.c do the work. */
 #include "ops/convolution/planes.h"
 #include "ops/elementwise/eager.h"
 

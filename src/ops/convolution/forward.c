@@ -53,6 +53,8 @@ static void multiply(const Worker *worker, const Block *block, SpPanelProduct x,
                                             .sums_row_stride = row_pitch});
     return;
   }
+  if (x.k > 0 && !plan->transposed && worker->call->inputs[1]->contiguous)
+    x.a += x.a_columns[0] * size, x.a_columns = NULL;
   const SpPanelProduct first = x;
   for (int64_t i = 0; i < block->groups; i++) {
     x.a = first.a + i * plan->group_step * size;
@@ -69,7 +71,10 @@ static void scatter_sums(const Worker *worker, const Block *block, char *corner)
   const SpConvolutionPlan *plan = worker->plan;
   const SpWindowBlock *windows = &block->windows;
   SpPlaneCopy copy = {.count = block->groups * block->filters,
+                      .images = windows->images,
                       .rows = windows->length[0],
+                      .dense_image_stride = plan->planes.image_pitch,
+                      .image_stride = worker->call->results[0]->shape[1] * plan->size[0] * plan->size[1],
                       .columns = windows->length[1],
                       .dense_plane_stride = plan->staged_pitch,
                       .dense_row_stride = plan->planes.block.length[1],
@@ -77,12 +82,7 @@ static void scatter_sums(const Worker *worker, const Block *block, char *corner)
                       .row_stride = plan->phases[0] * plan->size[1],
                       .column_stride = plan->phases[1]};
   if (copy.row_stride == copy.columns && copy.column_stride == 1) copy.columns *= copy.rows, copy.rows = 1;
-  int64_t size = plan->planes.size,
-          image_bytes = worker->call->results[0]->shape[1] * copy.plane_stride * size;
-  for (int64_t i = 0; i < windows->images; i++)
-    plan->planes.loops->scatter(corner + i * image_bytes,
-                                worker->scratch + plan->staged_offset + i * plan->planes.image_pitch * size,
-                                &copy);
+  plan->planes.loops->scatter(corner, worker->scratch + plan->staged_offset, &copy);
 }
 
 /* The channels of the images that a block's taps from number p on read. Returns how many there are. */
@@ -237,7 +237,7 @@ static void compute_blocks(void *context, int64_t first, int64_t end, void *scra
   sp_flush_finished(&worker.finished);
 }
 
-bool sp_run_convolution(SpRuntime *rt, const SpCall *call) {
+bool sp_run_forward(SpRuntime *rt, const SpCall *call) {
   return sp_parallel_for(rt, &((const SpConvolutionPlan *)call->plan)->loop, call->scratch, compute_blocks,
                          (void *)call);
 }

@@ -14,6 +14,7 @@ typedef struct {
 } SpTapTables;
 
 typedef struct {
+  bool is_small;  /* false; small.c has plans of its own */
   SpAxis axes[2]; /* of the phase with the most taps and windows */
   SpPlanes planes;
   const SpMatmulLoops *loops;
@@ -41,6 +42,9 @@ static inline int64_t sp_block_windows(const SpConvolutionPlan *plan) {
   const SpWindowBlock *block = &plan->planes.block;
   return block->images * block->length[0] * block->length[1];
 }
+
+bool sp_plan_forward(SpRuntime *rt, SpCall *call, bool transposed);
+bool sp_run_forward(SpRuntime *rt, const SpCall *call);
 
 SpPhase sp_phase_of(const SpCall *call, int64_t y, int64_t x);
 

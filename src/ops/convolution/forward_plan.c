@@ -1,7 +1,7 @@
 #include "base/runtime.h"
 #include "ops/convolution/forward.h"
 
-#define MULTIPLICATIONS_PER_COPY 5 /* done in the time that copying one element to a plane takes */
+#define MULTIPLICATIONS_PER_COPY 16 /* done in the time that copying one element to a plane takes */
 
 SpPhase sp_phase_of(const SpCall *call, int64_t y, int64_t x) {
   const SpConvolutionPlan *plan = call->plan;
@@ -36,17 +36,17 @@ void sp_list_tables(const SpConvolutionPlan *plan, const SpPhase *phase, SpTapTa
 }
 
 /* Whether the taps along the width should share planes. Each row of windows then needs its own product, and
- * wastes the end of its last vector. */
+ * wastes the end of its last tile: a narrow one takes as long as three quarters of a whole one. */
 static bool shares_columns(const SpConvolutionPlan *plan, SpWindowBlock block) {
   const SpAxis *axes = plan->axes;
   int64_t width = block.length[1], lanes = plan->loops->lanes;
   if (block.length[0] == 1) return true;
-  double wasted = (double)(sp_round_up(width, lanes) - width) * (double)(axes[0].taps * axes[1].taps) *
-                  (double)plan->filters;
+  int64_t panel = plan->loops->panel_width, rest = width % panel;
+  int64_t idle = rest == 0 ? 0 : sp_round_up(sp_max(rest, panel * 3 / 4), lanes) - rest;
+  double wasted = (double)idle * (double)(axes[0].taps * axes[1].taps) * (double)plan->filters;
   double copied =
       (double)width * (double)(sp_shared_planes(&axes[0]) * (axes[1].taps - sp_shared_planes(&axes[1])));
-  return width >= (plan->filters > SP_ROW_MULTIPLE ? plan->loops->panel_width : 2 * lanes) &&
-         wasted < MULTIPLICATIONS_PER_COPY * copied;
+  return width >= 2 * lanes && wasted < MULTIPLICATIONS_PER_COPY * copied;
 }
 
 static void plan_planes(SpIsa isa, SpConvolutionPlan *plan, const SpTensor *images, int64_t max_windows) {
@@ -123,7 +123,7 @@ static bool suits_sliding(const SpConvolutionPlan *plan) {
          axes[0].stride == axes[1].stride;
 }
 
-static bool plan_any(SpRuntime *rt, SpCall *call, bool transposed) {
+bool sp_plan_forward(SpRuntime *rt, SpCall *call, bool transposed) {
   const SpConvolution *options = call->attributes;
   const SpTensor *images = call->inputs[0], *filters = call->inputs[1], *result = call->results[0];
   SpConvolutionPlan *plan = sp_new_plan(rt, call, sizeof *plan);
@@ -171,5 +171,4 @@ static bool plan_any(SpRuntime *rt, SpCall *call, bool transposed) {
   return true;
 }
 
-bool sp_plan_convolution(SpRuntime *rt, SpCall *call) { return plan_any(rt, call, false); }
-bool sp_plan_transposed(SpRuntime *rt, SpCall *call) { return plan_any(rt, call, true); }
+bool sp_plan_transposed(SpRuntime *rt, SpCall *call) { return sp_plan_forward(rt, call, true); }

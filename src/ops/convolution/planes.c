@@ -36,6 +36,9 @@ SpPlanes sp_plan_planes(SpIsa isa, const SpTensor *images, const SpAxis *axes, S
   planes.plane_pitch =
       ((sp_ceil_div(sp_capped_product(block.images, planes.image_pitch), line) + 1) | 1) * line;
   planes.channel_pitch = sp_capped_product(planes.period[0] * planes.period[1], planes.plane_pitch);
+  int64_t read =
+      sp_capped_product(planes.plane_pitch, sp_shared_planes(&axes[0]) * sp_shared_planes(&axes[1]));
+  planes.cached_channels = sp_max(SP_CONVOLUTION_GROUP_BYTES / planes.size / read, 1);
   return planes;
 }
 
@@ -47,7 +50,7 @@ static void clip(const SpAxis *axis, int64_t start, int64_t length, int64_t *fir
 }
 
 /* The plane of the taps that start at this position in the block's first window. */
-static void fill_plane(const SpPlanes *planes, const SpAxis *axes, char *to, const char *from, int64_t images,
+static void fill_plane(const SpPlanes *planes, const SpAxis *axes, char *to, const char *from,
                        SpPlaneCopy copy, int64_t y, int64_t x) {
   SpRectangle inside;
   clip(&axes[0], y, copy.rows, &inside.top, &inside.bottom);
@@ -60,16 +63,16 @@ static void fill_plane(const SpPlanes *planes, const SpAxis *axes, char *to, con
   } else {
     inside = (SpRectangle){0};
   }
-  for (int64_t i = 0; i < images; i++)
-    planes->loops->gather(to + i * planes->image_pitch * planes->size,
-                          from + i * planes->image_step * planes->size, &copy, &inside);
+  planes->loops->gather(to, from, &copy, &inside);
 }
 
 void sp_fill_planes(const SpPlanes *planes, const SpAxis *axes, char *to, const SpTensor *images,
                     const SpWindowBlock *block, int64_t channel, int64_t channels) {
   const char *from =
       sp_data(images) + (block->image * planes->image_step + channel * planes->channel_step) * planes->size;
-  SpPlaneCopy copy = {.count = channels,
+  SpPlaneCopy copy = {.images = block->images,
+                      .dense_image_stride = planes->image_pitch,
+                      .image_stride = planes->image_step,
                       .rows = block->length[0] + halo_of(planes, axes, 0),
                       .columns = block->length[1] + halo_of(planes, axes, 1),
                       .dense_plane_stride = planes->channel_pitch,
@@ -77,10 +80,16 @@ void sp_fill_planes(const SpPlanes *planes, const SpAxis *axes, char *to, const 
                       .plane_stride = planes->channel_step};
   int64_t top = block->first[0] * axes[0].stride - axes[0].padding;
   int64_t left = block->first[1] * axes[1].stride - axes[1].padding;
-  for (int64_t i = 0; i < sp_min(planes->period[0], axes[0].taps); i++)
-    for (int64_t j = 0; j < sp_min(planes->period[1], axes[1].taps); j++)
-      fill_plane(planes, axes, to + (i * planes->period[1] + j) * planes->plane_pitch * planes->size, from,
-                 block->images, copy, top + i * axes[0].dilation, left + j * axes[1].dilation);
+  for (int64_t c = 0; c < channels; c += planes->cached_channels) {
+    copy.count = sp_min(channels - c, planes->cached_channels);
+    for (int64_t i = 0; i < sp_min(planes->period[0], axes[0].taps); i++) {
+      for (int64_t j = 0; j < sp_min(planes->period[1], axes[1].taps); j++) {
+        int64_t offset = c * planes->channel_pitch + (i * planes->period[1] + j) * planes->plane_pitch;
+        fill_plane(planes, axes, to + offset * planes->size, from + c * planes->channel_step * planes->size,
+                   copy, top + i * axes[0].dilation, left + j * axes[1].dilation);
+      }
+    }
+  }
 }
 
 SpPrefetch sp_source_of_planes(const SpPlanes *planes, const SpAxis *axes, const SpTensor *images,

@@ -30,7 +30,8 @@ typedef struct {
   int64_t shift[2];                            /* and are this far apart in it */
   int64_t row_pitch, image_pitch, plane_pitch; /* a plane has a part for each image */
   int64_t channel_pitch, channel_step, image_step;
-  int64_t size; /* of an element */
+  int64_t cached_channels; /* so many stay in the first-level cache while their planes are filled */
+  int64_t size;            /* of an element */
   const SpPlaneLoops *loops;
 } SpPlanes;
 

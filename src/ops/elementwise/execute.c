@@ -36,26 +36,30 @@ static char *element_at(const SpTensor *tensor, int64_t offset) {
   return tensor->storage->data + (tensor->offset + offset) * sp_dtype_size(tensor->dtype);
 }
 
-static inline void load_job(Machine *m, const SpJob *job, int64_t elements) {
+static inline void load_job(Machine *m, const SpJob *job) {
   const SpProgram *program = job->program;
-  int first_constant_slot = program->outputs + program->inputs;
   m->tensors = m->batch->tensors + job->first_tensor;
-  if (program != m->program) {
-    m->program = program;
-    /* Shorter blocks let more of the wait for memory overlap arithmetic. */
-    m->block = m->batch->uncached ? sp_ceil_div(program->block, 2) : program->block;
-    m->slot_bytes = m->block * program->widest;
-    for (int slot = first_constant_slot; slot < program->slot_count; slot++)
-      m->slots[slot] = own_slot(m, slot);
-  } else if (job->first_constant == m->first_constant && sp_min(elements, m->block) <= m->constants_filled) {
-    return;
-  }
+  if (program == m->program && job->first_constant == m->first_constant) return;
   m->first_constant = job->first_constant;
+  m->constants_filled = 0;
+  if (program == m->program) return;
+  m->program = program;
+  /* Shorter blocks let more of the wait for memory overlap arithmetic. */
+  m->block = m->batch->uncached ? sp_ceil_div(program->block, 2) : program->block;
+  m->slot_bytes = m->block * program->widest;
+  for (int slot = program->outputs + program->inputs; slot < program->slot_count; slot++)
+    m->slots[slot] = own_slot(m, slot);
+}
+
+/* Makes the constants' slots ready for steps over so many elements. */
+static inline void fill_constants(Machine *m, int64_t elements) {
+  const SpProgram *program = m->program;
+  if (sp_min(elements, m->block) <= m->constants_filled) return;
   m->constants_filled = sp_min(elements, m->block);
   for (int i = 0; i < program->constant_count; i++)
-    m->move->fill[sp_size_index(program->constants[i].dtype)](m->slots[first_constant_slot + i],
-                                                              &m->batch->constants[job->first_constant + i],
-                                                              NULL, NULL, m->constants_filled);
+    m->move->fill[sp_size_index(program->constants[i].dtype)](
+        m->slots[program->outputs + program->inputs + i], &m->batch->constants[m->first_constant + i], NULL,
+        NULL, m->constants_filled);
 }
 
 static inline void run_steps(Machine *m, int64_t n) {
@@ -103,6 +107,7 @@ static int64_t accumulate(Machine *m, int64_t at, int64_t end) {
     if (!m->tensors[i]) return at;
     m->slots[i] = element_at(m->tensors[i], at);
   }
+  fill_constants(m, m->accumulator->chunk);
   m->accumulator->run(program->accumulator + (m->batch->uncached ? 0 : program->inputs), m->slots, n,
                       m->streaming);
   return at + n;
@@ -122,6 +127,7 @@ static void prefetch_inputs(const Machine *m, int64_t n) {
 static void run_dense(Machine *m, int64_t first, int64_t end) {
   for (int64_t at = accumulate(m, first, end), n = 0; at < end; at += n) {
     n = sp_min(m->block, end - at);
+    fill_constants(m, n);
     point_at(m, at);
     if (m->batch->uncached) prefetch_inputs(m, n);
     run_block(m, n);
@@ -255,6 +261,7 @@ static void run_by_rows(Machine *m, const SpIterator *it, SpLoop loop, int64_t f
 
 static void run_strided(Machine *m, const SpIterator *it, int64_t first, int64_t end) {
   SpLoop loop = column_loop(m, it);
+  fill_constants(m, end - first);
   if (loop || goes_by_rows(m, it))
     run_by_rows(m, it, loop, first, end);
   else
@@ -273,13 +280,14 @@ static bool can_stream(const Machine *m, const SpIterator *it, int64_t first) {
 }
 
 static inline void run_job(Machine *m, const SpJob *job, int64_t first, int64_t end, bool streams) {
-  load_job(m, job, end - first);
+  load_job(m, job);
   m->streaming = streams && can_stream(m, job->iterator, first);
   if (job->iterator) {
     run_strided(m, job->iterator, first, end);
   } else if (m->streaming || end - first > m->block || suits_accumulator(m)) {
     run_dense(m, first, end);
   } else {
+    fill_constants(m, end - first);
     point_at(m, first);
     run_steps(m, end - first);
   }
