@@ -122,6 +122,9 @@
 #define SP_GEMM_SMALL_PACKED_BYTES SP_THRESHOLD(16 << 10, 256)
 #define SP_GEMM_FEW_ROWS SP_THRESHOLD(12, 3)
 
+/* So few rows cannot repay the packing of a dense b of up to this size, which may well be in the cache. */
+#define SP_GEMM_CACHED_BYTES SP_THRESHOLD(1 << 20, 1024)
+
 /* A block has up to this many rows, to repay packing. If b is packed only once, it has about this many bytes
  * instead, so that the epilogue finds it in the cache. */
 #define SP_GEMM_BLOCK_ROWS SP_THRESHOLD(576, 12)
