@@ -17,6 +17,10 @@
 /* A tile of one vector takes more rows, or each multiply-add would wait for the one before. */
 #define NARROW_TILE_ROWS (TILE_ROWS > 2 ? 8 : TILE_ROWS)
 
+/* Likewise, a tile of so few rows takes three vectors for two, if the rows of b run on across its panels. */
+#define WIDE_TILE_ROWS (SP_VECTOR_BYTES == 32 ? 4 : 0)
+#define MAX_TILE_VECTORS 4
+
 #define TWICE _Pragma("GCC unroll 2")
 
 #define ROWS_AT_ONCE 8 /* dense rows of b that are read side by side */

@@ -5,12 +5,13 @@
 SP_SPECIALISED void TYPED(tile)(const SpPanelProduct *x, int64_t i, int64_t j, int rows, int vectors,
                                 int last, Tables tables) {
   const bool windows = tables != NO_TABLES;
-  const T *a[NARROW_TILE_ROWS], *panel = (const T *)x->b + j / PANEL_WIDTH * x->b_panel_stride;
+  const T *a[NARROW_TILE_ROWS],
+      *panel = (const T *)x->b + j / PANEL_WIDTH * x->b_panel_stride + j % PANEL_WIDTH;
   OPAQUE("+r", panel);
   if (x->next) prefetch_next(x->next);
   if (x->accumulate)
     prefetch_tile(x->c + (i * x->c_row_stride + j) * SIZE, x->c_row_stride * SIZE, rows, vectors);
-  Vector sums[NARROW_TILE_ROWS][TILE_VECTORS];
+  Vector sums[NARROW_TILE_ROWS][MAX_TILE_VECTORS];
   UNROLLED for (int r = 0; r < rows; r++) {
     a[r] = (const T *)x->a + (windows && x->a_rows ? x->a_rows[i + r] : (i + r) * x->a_row_stride);
     if (tables == B_TABLE) a[r] += x->k;
@@ -24,7 +25,7 @@ SP_SPECIALISED void TYPED(tile)(const SpPanelProduct *x, int64_t i, int64_t j, i
   TWICE for (int64_t p = -x->k; p != 0; p++, b_row += x->b_row_stride, a_column += x->a_column_stride) {
     const T *b = panel + (windows ? b_rows[p] : b_row);
     int64_t column = tables == BOTH_TABLES ? a_columns[p] : tables == B_TABLE ? p : a_column;
-    Vector row[TILE_VECTORS];
+    Vector row[MAX_TILE_VECTORS];
     UNROLLED for (int64_t v = 0; v < vectors; v++) {
       row[v] = TYPED(load)(b + v * LANES, DTYPE);
       if (rows > 1) OPAQUE("+v", row[v]);
@@ -58,6 +59,11 @@ SP_SPECIALISED void TYPED(tile)(const SpPanelProduct *x, int64_t i, int64_t j, i
 /* Some rows of c, from left to right. */
 SP_SPECIALISED void TYPED(strip)(const SpPanelProduct *x, int64_t i, int rows, Tables tables) {
   int64_t j = 0;
+  if (DTYPE == SP_F32 && rows <= WIDE_TILE_ROWS && x->b_panel_stride == PANEL_WIDTH) {
+    /* Four vectors are better halved. */
+    for (; x->n - j == 3 * (int64_t)LANES || x->n - j > 2 * PANEL_WIDTH; j += 3 * (int64_t)LANES)
+      TYPED(tile)(x, i, j, rows, 3, LANES, tables);
+  }
   for (; rows <= TILE_ROWS && x->n - j > PANEL_WIDTH - LANES; j += PANEL_WIDTH)
     TYPED(tile)(x, i, j, rows, TILE_VECTORS, (int)sp_min(x->n - j - (PANEL_WIDTH - LANES), LANES), tables);
   int rest = (int)(x->n - j);

@@ -52,8 +52,9 @@ static void plan_columns(SpGemmPlan *plan, SpDtype sums, int64_t parts, int64_t 
   }
 
   bool cached = g->m <= SP_GEMM_FEW_ROWS && g->batch.count == 1;
-  plan->packs_b = g->b.dtype != sums || g->b.column_stride != 1 || g->n % lanes != 0 ||
-                  g->k * g->b.row_stride * plan->size > (cached ? SP_GEMM_CACHED_BYTES : SP_GEMM_SMALL_PACKED_BYTES);
+  plan->packs_b =
+      g->b.dtype != sums || g->b.column_stride != 1 || g->n % lanes != 0 ||
+      g->k * g->b.row_stride * plan->size > (cached ? SP_GEMM_CACHED_BYTES : SP_GEMM_SMALL_PACKED_BYTES);
   plan->keeps_b = plan->packed_columns == plan->block_columns &&
                   g->k * plan->block_columns * plan->size <= SP_GEMM_PACKED_BYTES;
   plan->b_width = sp_min(sp_round_up(plan->packed_columns, lanes), panel);
