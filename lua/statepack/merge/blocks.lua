@@ -6,11 +6,13 @@ local SIZE = 1048576
 --- Calls `visit` with the same run of rows from each of the tensors, as views that are freed after the call.
 ---@param tensors any[] Of one size along their first dimension, or all of rank 0.
 ---@param visit fun(...: any)
-return function(tensors, visit)
+---@param size integer? About how many values a block has.
+return function(tensors, visit, size)
   local count = tensors[1]:nElement()
-  if count <= SIZE then return visit(unpack(tensors)) end
+  size = size or SIZE
+  if count <= size then return visit(unpack(tensors)) end
   local rows = tensors[1]:size(1)
-  local step = math.ceil(SIZE / count * rows)
+  local step = math.ceil(size / count * rows)
   for first = 1, rows, step do
     local blocks = {}
     for i, tensor in ipairs(tensors) do

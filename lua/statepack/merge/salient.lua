@@ -2,15 +2,12 @@
 local changes = require "statepack.merge.changes"
 local eachBlock = require "statepack.merge.blocks"
 local fold = require "statepack.merge.fold"
-local kthLargest = require "statepack.merge.select"
 local numeric = require "statepack.numeric"
 local sp = require("statepack.core").public
 
 local unpack = table.unpack or unpack
 
-local function kthLargestIn(values, k)
-  return kthLargest(function(visit) eachBlock({ values }, visit) end, values:nElement(), k)
-end
+local CACHED_VALUES = 65536 -- so that the steps of a score find each other's results in the cache
 
 local function freeing(tensor, result)
   tensor:free()
@@ -66,20 +63,20 @@ local function importances(base, x)
   if x:nDimension() == 1 then
     score(base, x, scores)
   elseif x:nDimension() > 1 then
-    eachBlock({ base, x, scores }, score)
+    eachBlock({ base, x, scores }, score, CACHED_VALUES)
   end
   return scores
 end
 
-local takeWhere = pairwise(function(base, x, left) return sp.where(left, base, x) end)
+local takeWhere = pairwise(function(base, x, score, least) return sp.where(score:lt(least), base, x) end)
 
 -- Takes the model's value where the importance is 1.5 interquartile ranges or more above the median.
 function salient.arceeFusion(base, models, settings)
   if base:nElement() == 0 then return base:to(settings.dtype) end
   return takeWhere(base, models, settings.dtype, function(_, x)
     local scores, count = importances(base, x), x:nElement()
-    local function quantile(q) return kthLargestIn(scores, count - math.floor(q * (count - 1))) end
-    return freeing(scores, scores:lt(quantile(0.5) + 1.5 * (quantile(0.75) - quantile(0.25))))
+    local function quantile(q) return scores:kthValue(1 + math.floor(q * (count - 1))) end
+    return scores, quantile(0.5) + 1.5 * (quantile(0.75) - quantile(0.25))
   end)
 end
 
@@ -103,7 +100,10 @@ local function mostVaried(models, density)
   first:free()
   local differing = variances:gt(0)
   local count = math.floor(density * freeing(differing, differing:sum()))
-  return freeing(variances, count > 0 and variances:ge(kthLargestIn(variances, count)) or nil)
+  return freeing(
+    variances,
+    count > 0 and variances:ge(variances:kthValue(variances:nElement() - count + 1)) or nil
+  )
 end
 
 local selectedChanges = sp.kernel(

@@ -18,6 +18,7 @@ local function primeFrom(n)
 end
 
 local function joined(parts)
+  if #parts == 1 then return parts[1] end
   local whole = sp.cat(parts, 1)
   for _, part in ipairs(parts) do
     part:free()
