@@ -42,9 +42,10 @@ local divergenceTerms = sp.kernel(function(p, q)
   return p * (p / q):log() - (p - q)
 end)
 
-local importance = sp.kernel(
-  function(base, x, divergence) return changes.rankable(changes.of(base, x):abs() * divergence:maximum(0)) end
-)
+local importance = sp.kernel(function(base, x, divergence)
+  base, x = numeric.as(base, divergence:dtype()), numeric.as(x, divergence:dtype())
+  return sp.where(x:eq(base), 0, changes.rankable((x - base):abs() * divergence))
+end)
 
 -- Each change's magnitude, times how far the softmax of its row has moved.
 local function importances(base, x)
@@ -56,7 +57,12 @@ local function importances(base, x)
       return freeing(widened, widened:softmax(-1))
     end
     local p, q = softmax(ofX), softmax(ofBase)
-    importance:into(ofScores, ofBase, ofX, divergenceTerms:into(p, p, q):sum(-1, { keepDim = true }))
+    importance:into(
+      ofScores,
+      ofBase,
+      ofX,
+      divergenceTerms:into(p, p, q):sum(-1, { keepDim = true }):maximum(0)
+    )
     p:free()
     q:free()
   end
