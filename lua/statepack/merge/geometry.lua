@@ -3,6 +3,7 @@
 local average = require "statepack.merge.average"
 local changes = require "statepack.merge.changes"
 local eachBlock = require "statepack.merge.blocks"
+local fold = require "statepack.merge.fold"
 local numeric = require "statepack.numeric"
 local sp = require("statepack.core").public
 local task = require "statepack.merge.task"
@@ -10,14 +11,27 @@ local task = require "statepack.merge.task"
 local unpack = table.unpack or unpack
 
 local ALL_BUT_ONE = 1 - 1e-12
+local CACHED_VALUES = 65536 -- so that task vectors are still in the cache for their products
 
-local difference = sp.kernel(changes.of)
+-- Allowing for equal infinities doubles the work, so it waits until a NaN shows the need.
+local guardedDifference = sp.kernel(changes.of)
+local plainDifference = sp.kernel(function(base, x)
+  local wide = numeric.wideType(base)
+  return numeric.as(x, wide) - numeric.as(base, wide)
+end)
+local addPlainChanges = fold({
+  sums = 1,
+  start = function() return { 0 } end,
+  add = function(sums, base, x, weight) return { sums[1] + (x - base) * weight } end,
+  finish = function(sums, base) return changes.addTo(base, sums[1]) end,
+})
+
 local product = sp.kernel(function(x, y) return numeric.as(x, numeric.wideType(x)) * y end)
 
 -- Entry [i][j], for j up to i, lists the inner products of two models' lines along `dim`. Without `dim`, the whole
--- of each is one line.
-local function innerProducts(base, xs, dim)
-  local products = {}
+-- of each is one line. Also returns whether any is NaN.
+local function innerProducts(base, xs, dim, difference)
+  local products, hasNan = {}, false
   local function visit(...)
     local vectors = { ... }
     for i = 1, #xs do
@@ -30,7 +44,7 @@ local function innerProducts(base, xs, dim)
         local all = products[i][j] or {}
         local before = dim and dim > 1 and #all or 0 -- A block has new lines, or else more of the same ones.
         for line, sum in ipairs(lines) do
-          all[before + line] = (all[before + line] or 0) + sum
+          all[before + line], hasNan = (all[before + line] or 0) + sum, hasNan or sum ~= sum
         end
         products[i][j] = all
       end
@@ -41,8 +55,8 @@ local function innerProducts(base, xs, dim)
   end
   local tensors = { unpack(xs) }
   tensors[#xs + 1] = base
-  eachBlock(tensors, visit)
-  return products
+  eachBlock(tensors, visit, base and CACHED_VALUES)
+  return products, hasNan
 end
 
 ---@param weigh fun(gram: number[][], models: statepack.merge.Input[], settings: table): number[]
@@ -55,7 +69,8 @@ local function rule(weigh)
     end
     local shape, dim = xs[1]:shape(), settings.dim
     dim = dim and #shape > 1 and xs[1]:nElement() > 0 and (dim < 0 and #shape + dim + 1 or dim) or nil
-    local products = innerProducts(base, xs, dim)
+    local products, hasNan = innerProducts(base, xs, dim, plainDifference)
+    if base and hasNan then products = innerProducts(base, xs, dim, guardedDifference) end
     for line = 1, #products[1][1] do
       for i = 1, #xs do
         for j = 1, i do
@@ -75,7 +90,10 @@ local function rule(weigh)
     for i, x in ipairs(xs) do
       held[i] = { read = function() return x end, weight = operand(columns[i]) }
     end
-    if base then return task.arithmetic(base, held, { dtype = settings.dtype, scale = 1.0 }) end
+    if base and hasNan then return task.arithmetic(base, held, { dtype = settings.dtype, scale = 1.0 }) end
+    if base then
+      return addPlainChanges(base, held, settings.dtype, function(model) return model.weight end)
+    end
     return average.sum(held, operand(totals), settings.dtype)
   end
 end
