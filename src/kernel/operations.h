@@ -44,8 +44,8 @@
   X(SIN,      sin,      1, sp_sin(a),              by_size(sine, a)) \
   X(COS,      cos,      1, sp_cos(a),              by_size(cosine, a)) \
   X(ATAN2,    atan2,    2, sp_atan2(a, b),         F64(atan2)(a, b)) \
-  X(TANH,     tanh,     1, sp_tanh(a),             F64(tanh)(a)) \
-  X(ERF,      erf,      1, sp_erf(a),              F64(erf)(a)) \
+  X(TANH,     tanh,     1, sp_tanh(a),             hyperbolic_tangent(a)) \
+  X(ERF,      erf,      1, sp_erf(a),              error_function(a)) \
   X(SIGMOID,  sigmoid,  1, sp_sigmoid(a),          1 / (1 + F64(exp)(-a))) \
   X(SILU,     silu,     1, sp_silu(a),             gate(a, a)) \
   X(SOFTPLUS, softplus, 1, sp_softplus(a),         softplus(a)) \

@@ -1,4 +1,4 @@
-/* The loops of the transcendental functions. Those of f32 are our own polynomials. pow and the functions of
+/* The loops of the transcendental functions. Those of f32 are our own polynomials. pow and most functions of
  * f64 are SLEEF's where it has vectors for this instruction set, and otherwise the C library's. */
 #include "kernel/elementwise.h"
 #include "kernel/polynomials.h"
@@ -42,8 +42,6 @@ FOR_EACH_LANE(log)
 FOR_EACH_LANE(log1p)
 FOR_EACH_LANE(sin)
 FOR_EACH_LANE(cos)
-FOR_EACH_LANE(tanh)
-FOR_EACH_LANE(erf)
 FOR_EACH_LANE(erfc)
 
 static SpFloats each_powf(SpFloats x, SpFloats y) {
@@ -81,6 +79,53 @@ static inline Doubles log_one_plus(Doubles x) {
   Mask huge = (Mask)(x > 1e300);
   if (sp_any((SpInts)huge)) return choose(huge, F64(log)(x), F64(log1p)(x));
   return F64(log1p)(x);
+}
+
+/* SLEEF's erf and tanh work in twice the precision, and take three times as long as these, which are within 2
+ * units in the last place. Each is a polynomial near 0, and 1 less a small amount elsewhere. */
+
+SP_SPECIALISED Doubles horner(Doubles x, const double *coefficients, int count) {
+  Doubles sum = coefficients[0] - (Doubles){0};
+  _Pragma("GCC unroll 32") for (int i = 1; i < count; i++) {
+#ifdef __FMA__
+    sum = SP_X86(fmadd_pd)(sum, x, coefficients[i] - (Doubles){0});
+#else
+    sum = sum * x + coefficients[i];
+#endif
+  }
+  return sum;
+}
+
+#define HORNER(x, coefficients) horner(x, coefficients, (int)(sizeof(coefficients) / sizeof(double)))
+
+static inline Doubles with_sign_of(Doubles x, Doubles a) {
+  return (Doubles)(((Mask)x & INT64_MIN) | (Mask)a);
+}
+
+static inline Doubles error_function(Doubles x) {
+  static const double small[] = {-7.801054836696731e-10, 1.3722896271586731e-08,  -1.6209156834366095e-07,
+                                 1.6447515363867951e-06, -1.4924744521090842e-05, 0.0001205529531794572,
+                                 -0.0008548325989908854, 0.00522397760743893,     -0.026866170643280562,
+                                 0.11283791670945312,    -0.3761263890318355,     0.12837916709551256};
+  static const double log_erfc[] = {-4.793968057764827e-12, 1.1777984564768168e-10,  -1.3040728709712093e-09,
+                                    8.43238111252047e-09,   -3.306383117755806e-08,  5.7147576391664634e-08,
+                                    2.064458728499104e-07,  -2.1341853283729435e-06, 9.673627238235034e-06,
+                                    -2.720060805596246e-05, 2.629717649094633e-05,   0.0002373161271067771,
+                                    -0.001977901141154591,  0.01003382516772528,     -0.04156109802409535,
+                                    -0.8431072563594516,    -2.6389675142347753,     -1.8496055099332482};
+  Doubles a = -at_least(-6, -magnitude(x));
+  return with_sign_of(
+      x, choose((Mask)(a < 1), a + a * HORNER(a * a, small), 1 - F64(exp)(HORNER(a - 1, log_erfc))));
+}
+
+static inline Doubles hyperbolic_tangent(Doubles x) {
+  static const double small[] = {-1.718661451668069e-05, 7.932834922630266e-05,  -0.00023040796110841455,
+                                 0.0005871931593539597,  -0.0014552165700986743, 0.003592037562096302,
+                                 -0.008863226792594712,  0.021869488003006227,   -0.05396825394927308,
+                                 0.13333333333299477,    -0.3333333333333312};
+  Doubles a = magnitude(x);
+  return with_sign_of(
+      x, choose((Mask)(a < 0.6), a + a * (a * a * HORNER(a * a, small)), 1 - 2 / (F64(exp)(2 * a) + 1)));
 }
 
 /* x * sigmoid(y). Here and in gelu, the bound keeps minus infinity from giving NaN. */
