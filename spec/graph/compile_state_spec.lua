@@ -219,6 +219,12 @@ describe("a compiled function", function()
     assert.equal(x * 2, sp.compile(function(y) return y * y:max():sqrt() end)(x))
   end)
 
+  it("computes with the whole reductions of an empty crowd", function()
+    local function centre(x) return (x - x:mean()):fill_(x:sum()), sp.TensorPack({ x }):clipNorm_(1) end
+    local nobody = sp.zeros { 0, 3 }
+    assert.same({ centre(nobody) }, { sp.compile(centre)(nobody) })
+  end)
+
   it("follows a captured handle that points elsewhere, and does not rebind one itself", function()
     local layer, x = { w = sp.ones { 2 } }, sp.ones { 2 }
     local f = sp.compile(function(y) return y * layer.w end)
@@ -380,16 +386,7 @@ describe("the memory of a compiled function #large", function()
   local function fitsIn(bytes, run)
     collectgarbage()
     collectgarbage()
-    local low, high = 0, 2 ^ 32 -- The limit counts more than tensors do, so look for what is in use.
-    while high - low > MIB / 16 do
-      local middle = math.floor((low + high) / 2)
-      if pcall(sp.setMemoryLimit, middle) and pcall(sp.zeros, { 1024 }) then
-        high = middle
-      else
-        low = middle
-      end
-    end
-    sp.setMemoryLimit(high + bytes)
+    sp.setMemoryLimit(sp.memory().used + bytes)
     local ok, message = pcall(run)
     sp.setMemoryLimit(nil)
     assert(ok, message)
@@ -424,6 +421,21 @@ describe("the memory of a compiled function #large", function()
       return total
     end)
     fitsIn(8 * MIB, function() assert.equal(80, sum():min()) end)
+  end)
+
+  it("does not hold a tensor that a kernel has only looked at", function()
+    local scene = { big = sp.zeros { MIB } }
+    local k = sp.kernel(function(x) return x / scene.big:nElement() end)
+    k(sp.ones { 1 })
+    collectgarbage()
+    collectgarbage()
+    local live = sp.memory().live
+    scene.big = nil
+    for _ = 1, 3 do
+      collectgarbage()
+    end
+    assert.is_true(sp.memory().live < live - 3 * MIB)
+    assert.equal(1, k(sp.full({ 1 }, MIB))[1])
   end)
 
   it("is none for tracing, and goes with free", function()

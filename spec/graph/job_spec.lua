@@ -23,6 +23,7 @@ describe("a job has the bits of a whole call, and pauses inside", function()
   local heads = normal(2, 300, 32)
   for name, case in pairs {
     ["a product with an epilogue"] = { function(a) return (a:matmul(a:transpose()) + 1):tanh() end, x },
+    ["a deep product"] = { function(a) return nn.linear(a, a, a:select(2, 1)):sin() end, wide },
     ["a convolution"] = {
       function(a, w) return nn.conv2d(a, w, nil, { padding = 1 }):relu() end,
       image,

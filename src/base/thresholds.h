@@ -136,6 +136,9 @@
 /* The epilogue gets at least this many finished elements at once, where they are neighbours. */
 #define SP_EPILOGUE_RUN SP_THRESHOLD(2048, 32)
 
+/* A product that may have to pause adds up at most this much of k in one pass over its result. */
+#define SP_GEMM_PASS_DEPTH SP_THRESHOLD(4096, 256)
+
 /* A task does about this many, which take a quarter of a millisecond. */
 #define SP_TASK_MULTIPLICATIONS SP_THRESHOLD(16 << 20, 2048)
 

@@ -8,7 +8,7 @@ static SpBuffer *number_at(const SpGraphStep *step, int64_t index) {
 
 /* A number is `needed` if some use of it leads somewhere, and `dropped` if some use does not. */
 static void judge_number(SpBuffer *number) {
-  number->needed |= number->is_returned;
+  number->needed |= number->is_wanted;
   number->dropped |= !number->needed;
 }
 

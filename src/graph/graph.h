@@ -44,7 +44,7 @@ typedef struct SpBuffer {
   SpStorage *original; /* a reference to what the script's tensors view */
   SpTensor *as_number; /* a reference, if it holds a run-time number */
   bool is_literal;     /* captured, but made by the function, so each run starts from the same values */
-  bool is_returned;    /* by the function, or by a compiled one inside it */
+  bool is_wanted;      /* though no step may read it: it is returned, or goes into an empty result */
 
   /* From sp_count_uses. */
   int64_t reads, writes;

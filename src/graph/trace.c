@@ -115,8 +115,19 @@ static bool record_call(SpRuntime *rt, const SpCall *call) {
   return record(rt, step);
 }
 
+static bool writes_anything(const SpProgram *program, SpTensor *const *tensors) {
+  for (int i = 0; i < program->outputs; i++)
+    if (tensors[i] && tensors[i]->count > 0) return true;
+  return false;
+}
+
 static bool record_job(SpRuntime *rt, const SpProgram *program, SpTensor *const *tensors,
                        const SpScalar *numbers) {
+  if (!writes_anything(program, tensors)) {
+    for (int i = 0; i < program->numbers; i++)
+      if (sp_is_traced_number(numbers[i])) sp_buffer_of(numbers[i].traced)->is_wanted = true;
+    return true;
+  }
   SpGraphStep *step =
       sp_step_new(rt, &(SpGraphStep){.attributes = (void *)program->ir,
                                      .attribute_bytes = (size_t)program->ir_length * sizeof(SpIrInstruction),
@@ -191,7 +202,7 @@ SpTensor *sp_trace_argument(SpRuntime *rt, SpTensor *actual, SpPassing passing) 
 
 SpTensor *sp_own_result(SpRuntime *rt, SpTensor *result, int64_t mark, uint64_t epoch) {
   SpBuffer *buffer = sp_buffer_of(result);
-  if (buffer) buffer->is_returned = true;
+  if (buffer) buffer->is_wanted = true;
   if (!buffer || buffer->role != SP_TEMPORARY || buffer->number < mark || buffer->storage.epoch == epoch ||
       !sp_is_whole(result))
     return sp_clone(rt, result);

@@ -25,7 +25,7 @@ typedef struct SpTracer {
 
   bool (*call)(SpRuntime *rt, const struct SpCall *call);
 
-  /* One job of a batch. An output that is not to be written is NULL. */
+  /* One job of a batch. An output that is not to be written is NULL, and all may be that or empty. */
   bool (*job)(SpRuntime *rt, const struct SpProgram *program, SpTensor *const *tensors,
               const SpScalar *numbers);
 

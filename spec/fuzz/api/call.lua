@@ -134,11 +134,20 @@ local function mispredicted(prediction, ok, outcome)
     or nil
 end
 
+local function holdsLarge(value, depth)
+  if type(value) ~= "table" then return pool.isLarge(value) end
+  for _, item in next, depth < 3 and value or {} do
+    if holdsLarge(item, depth + 1) then return true end
+  end
+  return false
+end
+
 -- Runs the call now and then with little memory or time, or with a finalizer lying in wait.
 local function underPressure(f, args, outermost)
   local pressure = random(100)
   if pressure <= 8 then sp.setMemoryLimit(sp.memory().used + random(0, 2 ^ random(8, 17))) end
   if pressure > 90 then mischief.ambush() end
+  if outermost and holdsLarge(args, 0) then sp.setTimeLimit(1) end -- Work on a vast view may rightly take days.
   if outermost and pressure > 8 and pressure <= 20 then sp.setTimeLimit(2 ^ -random(13, 24)) end
   local ok, outcome = pcall(invoke, f, args)
   if outermost or f == sp.setTimeLimit then sp.setTimeLimit(nil) end

@@ -42,6 +42,8 @@ local CONDITIONS = {
   "n ~= 1",
   "gain == 2",
   "flip",
+  "n == math.huge",
+  "n * 4 % 2 == 1",
   "tick % 3 == 0",
 }
 
@@ -53,6 +55,8 @@ local EXPRESSIONS = {
   "$ * math.min(1, n)",
   "$ + tick",
   "helper($)",
+  "$:abs() ^ (4 * n)",
+  "sp.rng(1):uniform(sp.TensorPack({ held, x1[1], $ }):to 'f32')[3]",
   "guarded($, n)",
   "$:clone():put_(1, at, gain == 2 and 1 or 3)",
   "$ - $:take(1, at)",
@@ -144,7 +148,7 @@ local function play(world, seed)
     world.change(what, what == "gain" and pick { 2, 3, 2.5 } or handleOn(pick(world.matrices)))
   end
   local x1, x2, x3 = pick(world.matrices), pick(world.matrices), pick(world.vectors)
-  local n, mode = pick { 0, 1, 0.5, 0.75, 2.5 }, random(0, 4)
+  local n, mode = pick { 0, 1, 0.5, 0.75, 2.5, math.huge }, random(0, 4)
   local on, word, at = random(2) == 1, pick { "slow", "quick" }, pick { 1, 2, -1, -2 }
   local ok, results = pcall(function() return { world.f(n, mode, on, word, at, world.rng, x1, x2, x3) } end)
   return ok, results

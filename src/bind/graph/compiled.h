@@ -76,8 +76,8 @@ typedef struct {
 } SpbInvocation;
 
 /* SpbReleases. */
-void spb_release_compiled(SpRuntime *rt, void *compiled);
-void spb_release_trace(SpRuntime *rt, void *trace);
+void spb_release_compiled(SpRuntime *rt, void *object);
+void spb_release_trace(SpRuntime *rt, void *object);
 
 /* Drops the traces and the scratch memory. */
 void spb_clear_compiled(SpRuntime *rt, SpbCompiled *compiled);
@@ -118,8 +118,8 @@ SpTensor **spb_read_destinations(lua_State *L, const SpbValues *results);
 /* Raises the runtime's message, for this one of those tensors, or for none if it is -1. */
 _Noreturn void spb_raise_at_destination(lua_State *L, const SpbValues *results, int64_t culprit);
 
-/* Raises unless there are this many destinations. */
-void spb_check_destination_count(lua_State *L, int count);
+/* Raises unless there is a destination for each of this many results. */
+void spb_check_destination_count(lua_State *L, int results);
 
 /* Writes the tensors of destination i to `next`, in the order of `layout` if that is not NULL. Returns their
  * end. */

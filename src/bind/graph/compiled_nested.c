@@ -33,7 +33,7 @@ static void push_own_tensor(lua_State *L, SpTensor *tensor, const Returning *ret
   SpTensor *own = spb_pin_tensor(L, sp_own_result(rt, tensor, returning->mark, returning->epoch));
   if (tensor->is_number && returning->gives_numbers) {
     rt->tracer->number(own);
-    sp_buffer_of(own)->is_returned = true;
+    sp_buffer_of(own)->is_wanted = true;
   }
   spb_push_tensor(L, own);
 }

@@ -161,6 +161,13 @@ static void push_open_table(lua_State *L, int box, int field) {
   if (lua_istable(L, -1)) return;
   lua_pop(L, 1);
   lua_newtable(L);
+  if (field ==
+      HANDLES) { /* A handle that the script has dropped cannot move, and must not keep its memory. */
+    lua_createtable(L, 0, 1);
+    lua_pushliteral(L, "k");
+    lua_setfield(L, -2, "__mode");
+    lua_setmetatable(L, -2);
+  }
   lua_pushvalue(L, -1);
   set_field(L, box, field);
 }

@@ -39,8 +39,9 @@ static int64_t keep_numbers(SpBatch *batch, const SpProgram *program, const SpSc
 
 static bool record_jobs(SpBatch *batch) {
   for (const SpJob *job = batch->jobs; job < batch->jobs + batch->job_count; job++)
-    if (job->count > 0 && !batch->rt->tracer->job(batch->rt, job->program, batch->tensors + job->first_tensor,
-                                                  (SpScalar *)(batch->constants + job->first_constant)))
+    if ((job->count > 0 || job->program->numbers > 0) &&
+        !batch->rt->tracer->job(batch->rt, job->program, batch->tensors + job->first_tensor,
+                                (SpScalar *)(batch->constants + job->first_constant)))
       return false;
   return true;
 }

@@ -55,7 +55,7 @@ static void plan_columns(SpGemmPlan *plan, SpDtype sums, int64_t parts, int64_t 
   plan->packs_b =
       g->b.dtype != sums || g->b.column_stride != 1 || g->n % lanes != 0 ||
       g->k * g->b.row_stride * plan->size > (cached ? SP_GEMM_CACHED_BYTES : SP_GEMM_SMALL_PACKED_BYTES);
-  plan->keeps_b = plan->packed_columns == plan->block_columns &&
+  plan->keeps_b = plan->packed_columns == plan->block_columns && plan->pass_depth == g->k &&
                   g->k * plan->block_columns * plan->size <= SP_GEMM_PACKED_BYTES;
   plan->b_width = sp_min(sp_round_up(plan->packed_columns, lanes), panel);
 }
@@ -112,6 +112,12 @@ void sp_plan_gemm(const SpRuntime *rt, SpCall *call) {
   int64_t max_results =
       sp_may_stop(rt) ? sp_task_multiplications(plan->loops) / sp_max(g->k, 1) : SP_MAX_ELEMENTS;
   plan->few_rows &= max_results >= FEW_ROWS_WORK * SP_DOT_COLUMNS; /* its loop cannot be left halfway */
+  plan->pass_depth = g->k;
+  if (sp_may_stop(rt) && !plan->few_rows && !plan->narrow && g->k > SP_GEMM_PASS_DEPTH) {
+    plan->pass_depth = sp_part_length(g->k, SP_GEMM_PASS_DEPTH, SP_MATMUL_DEPTH);
+    plan->loop.cost /= sp_ceil_div(g->k, plan->pass_depth);
+    max_results = sp_task_multiplications(plan->loops) / plan->pass_depth;
+  }
   if (plan->few_rows) {
     plan_few_rows(plan, sums, parts, max_results);
   } else {

@@ -17,7 +17,8 @@ typedef struct {
                     memory */
   bool few_rows; /* for multiply_rows */
   bool packs_a, packs_b, packs_bias;
-  bool keeps_b; /* all k rows of a block's columns are packed at once, and may serve the next block */
+  bool keeps_b;       /* all k rows of a block's columns are packed at once, and may serve the next block */
+  int64_t pass_depth; /* how much of k one run of the loop adds: less than all, if a deep product may pause */
   int64_t a_width, b_width; /* of packed rows */
   int64_t block_rows, block_columns, row_blocks;
   int64_t packed_columns;                       /* of b, at one time */

@@ -7,6 +7,7 @@ typedef struct {
   char *scratch;
   const char *packed_from; /* the corner of b that the packed panels hold, if they are kept */
   SpFinished finished;
+  int64_t pass_start, pass_end; /* in k */
 } Worker;
 
 typedef struct {
@@ -65,7 +66,7 @@ static void multiply_block(Worker *worker, const Block *block) {
   bool fetches = plan->packs_b && worker->packed_from != sp_submatrix(block->b, 0, block->column).data;
   for (int64_t j = 0; j < block->columns; j += plan->packed_columns) {
     x.n = sp_min(plan->packed_columns, block->columns - j);
-    for (int64_t p = 0; p == 0 || p < plan->gemm.k; p += SP_MATMUL_DEPTH) {
+    for (int64_t p = worker->pass_start; p == 0 || p < worker->pass_end; p += SP_MATMUL_DEPTH) {
       if (p > 0 && sp_is_abandoned()) return;
       x.k = sp_min(SP_MATMUL_DEPTH, plan->gemm.k - p);
       x.accumulate = p > 0;
@@ -113,6 +114,7 @@ static void compute_block(Worker *worker, Block *block, char *result) {
     multiply_few_rows(worker, block);
   else
     multiply_block(worker, block);
+  if (worker->pass_end < g->k) return;
 
   int64_t runs = block->rows, length = block->columns;
   if (length == g->n) length *= runs, runs = 1;
@@ -139,6 +141,7 @@ static const char *prepare_bias(const Worker *worker, const Block *block, int64_
 typedef struct {
   const SpCall *call;
   const char *a, *b;
+  int64_t pass_start;
 } Operands;
 
 static void compute_blocks(void *context, int64_t first, int64_t end, void *scratch) {
@@ -147,7 +150,12 @@ static void compute_blocks(void *context, int64_t first, int64_t end, void *scra
   const SpGemmPlan *plan = call->plan;
   const SpGemm *g = &plan->gemm;
   char *result = sp_data(call->results[0]);
-  Worker worker = {.plan = plan, .call = call, .scratch = scratch, .finished = {.call = call}};
+  Worker worker = {.plan = plan,
+                   .call = call,
+                   .scratch = scratch,
+                   .finished = {.call = call},
+                   .pass_start = operands->pass_start,
+                   .pass_end = sp_min(operands->pass_start + plan->pass_depth, g->k)};
   Block block = {.a = g->a, .b = g->b};
   if (first > 0) {
     block.row = first % plan->row_blocks * plan->block_rows;
@@ -179,5 +187,9 @@ static void compute_blocks(void *context, int64_t first, int64_t end, void *scra
 
 bool sp_run_gemm(SpRuntime *rt, const SpCall *call, const char *a, const char *b) {
   const SpGemmPlan *plan = call->plan;
-  return sp_parallel_for(rt, &plan->loop, call->scratch, compute_blocks, &(Operands){call, a, b});
+  Operands operands = {call, a, b, 0};
+  do {
+    if (!sp_parallel_for(rt, &plan->loop, call->scratch, compute_blocks, &operands)) return false;
+  } while ((operands.pass_start += plan->pass_depth) < plan->gemm.k);
+  return true;
 }
