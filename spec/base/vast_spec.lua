@@ -24,6 +24,7 @@ describe("a view with vastly more elements than its storage", function()
     ["a container's norm"] = function() model():norm() end,
     summary = function() model():summary() end,
     diff = function() sp.diff(model(), model()) end,
+    slerp = function() sp.merge.slerp(model(), model(), 0.5) end,
     save = function() model():save(path) end,
   }
   for name, read in pairs(readers) do

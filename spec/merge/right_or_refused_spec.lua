@@ -194,3 +194,21 @@ describe("a merge of loaded models", function()
     fails(function() merge.mean { model, { format = "pt" } } end, "model 2")
   end)
 end)
+
+describe("a merge in a compiled function", function()
+  it("is refused by name if Lua works out its weights", function()
+    local a, b = sp.State { w = sp.ones { 2 } }, sp.State { w = sp.arange(2) }
+    local merges = {
+      slerp = function(x, y) return sp.merge.slerp(x, y, 0.5) end,
+      sce = function(x, y) return sp.merge.sce(x, { x, y }, { density = 0.5 }) end,
+    }
+    for name, f in pairs(merges) do
+      fails(
+        function() sp.compile(f)(a, b) end,
+        "right_or_refused_spec.lua:",
+        name .. ": ",
+        "cannot be traced"
+      )
+    end
+  end)
+end)

@@ -1,5 +1,7 @@
 --- Task vectors, the models' differences from a base. `of` and `addTo` are parts of kernels.
+local check = require "statepack.check"
 local eachBlock = require "statepack.merge.blocks"
+local internal = require("statepack.core").internal
 local kthLargest = require "statepack.merge.select"
 local numeric = require "statepack.numeric"
 local sp = require("statepack.core").public
@@ -16,6 +18,11 @@ end
 
 --- `base + shift`, but that adding a zero keeps the sign of -0.
 function changes.addTo(base, shift) return base - (0 - shift) end
+
+--- For a rule that works out its weights in Lua, from the models' values.
+function changes.refuseTracing()
+  if internal.isTracing() then check.fail "its weights depend on the values, so it cannot be traced" end
+end
 
 --- For what is to be ranked: NaN counts as the largest value, so that it shows in the result.
 function changes.rankable(sizes) return sp.where(sizes:isNan(), math.huge, sizes) end

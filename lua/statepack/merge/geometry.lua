@@ -63,6 +63,7 @@ end
 ---@return statepack.merge.Rule
 local function rule(weigh)
   return function(base, models, settings)
+    changes.refuseTracing()
     local xs, gram, columns, totals = {}, {}, {}, {}
     for i, model in ipairs(models) do
       xs[i], gram[i], columns[i] = model.read(), {}, {}

@@ -149,6 +149,7 @@ local meanOfAgreeing = fold({
 -- Selects the places, calculates each model's weight from its mean square there, and erases the changes of the losing
 -- sign. Mean squares that sum to no more than `eps` count as equal.
 function salient.sce(base, models, settings)
+  changes.refuseTracing()
   local selected = settings.density == 1 and sp.ones(base:shape(), "bool")
     or mostVaried(models, settings.density)
   if not selected then return base:to(settings.dtype) end
