@@ -40,11 +40,14 @@ for _, net in ipairs { "actor", "critic" } do
     layout[net .. i .. ".weight"], layout[net .. i .. ".bias"] = shape, { shape[1] }
   end
 end
-local weights, optimizer = nn.init(layout, rng), sp.optim.adam { lr = 1e-3 }
+-- Weights are kept transposed, with a row for each input, which is quicker for as few worlds as these.
+local weights = nn.init(layout, rng):flatMap(function(w) return w:transpose(1, -1):contiguous() end)
+local optimizer = sp.optim.adam { lr = 1e-3 }
 
 local function run(w, net, x)
   for i = 1, 3 do
-    x = nn.linear(i > 1 and x:relu() or x, w:get(net .. i .. ".weight"), w:get(net .. i .. ".bias"))
+    x =
+      nn.linear(i > 1 and x:relu() or x, w:get(net .. i .. ".weight"):transpose(), w:get(net .. i .. ".bias"))
   end
   return x:squeeze(2)
 end

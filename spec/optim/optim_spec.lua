@@ -373,3 +373,24 @@ describe("tostring", function()
     assert.equal("CenteredState(gradAvg and avg, f32 [2,3])", tostring(new(avg, avg)))
   end)
 end)
+
+describe("an optimizer whose gradient stays 0", function()
+  it("keeps its averages out of the slow, subnormal numbers", function()
+    for name, options in pairs {
+      sgd = { momentum = 0.75 },
+      adam = { betas = { 0.75, 0.75 } },
+      rmsprop = { alpha = 0.75, momentum = 0.75, centered = true },
+    } do
+      local optimizer, w, g = sp.optim[name](options), sp.zeros { 3 }, sp.tensor { 1, -1, 0 }
+      for _ = 1, 400 do
+        optimizer:step(w, g)
+        g:fill_(0)
+      end
+      for key, slot in optimizer:state():filter("^1%."):entries() do
+        assert.is_true(slot:abs():lt(1e-28):all(), key)
+        assert.is_true(slot:eq(0):bor(slot:abs():ge(2 ^ -126)):all(), key)
+      end
+      assert.equal(0, w[3])
+    end
+  end)
+end)

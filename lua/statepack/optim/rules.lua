@@ -21,6 +21,16 @@ local numeric = require "statepack.numeric"
 
 local rules = {}
 
+-- Where a gradient stays 0, as a dead unit's does, an average decays to a subnormal number and sticks there, and many
+-- processors are a hundred times slower on those. Adding a tiny number and taking it off again keeps it above
+-- them. That leaves 0 as it is, and in f32 every mean above 1e-15 and every mean square above 1e-22.
+local GUARDS = { f32 = { mean = 2 ^ -76, square = 2 ^ -100 }, f64 = { mean = 2 ^ -900, square = 2 ^ -900 } }
+
+local function settled(average, kind)
+  local guard = GUARDS[average:dtype()][kind]
+  return average + guard - guard
+end
+
 local function decayed(g, p, weightDecay) return weightDecay > 0 and g + weightDecay * p or g end
 
 ---@return statepack.optim.Rule
@@ -50,7 +60,7 @@ function rules.sgd(options)
     update = function(p, g, lr, _, _, velocity)
       g = decayed(g, p, weightDecay)
       if not velocity then return p - lr * g end
-      velocity = momentum * velocity + g
+      velocity = settled(momentum * velocity + g, "mean")
       return p - lr * (nesterov and g + momentum * velocity or velocity), velocity
     end,
   }
@@ -80,7 +90,7 @@ function rules.rmsprop(options)
   local function move(p, g, lr, spread, velocity)
     local direction = g / (spread:sqrt() + eps)
     if not velocity then return p - lr * direction end
-    velocity = momentum * velocity + direction
+    velocity = settled(momentum * velocity + direction, "mean")
     return p - lr * velocity, velocity
   end
 
@@ -113,13 +123,13 @@ function rules.rmsprop(options)
     },
     update = function(p, g, lr, _, _, square, ...)
       g = decayed(g, p, weightDecay)
-      square = alpha * square + (1 - alpha) * g * g
+      square = settled(alpha * square + (1 - alpha) * g * g, "square")
       if not centered then
         local moved, velocity = move(p, g, lr, square, ...)
         return moved, square, velocity
       end
       local mean = ...
-      mean = mean + (1 - alpha) * (g - mean)
+      mean = settled(mean + (1 - alpha) * (g - mean), "mean")
       local moved, velocity = move(p, g, lr, variance(square, mean), select(2, ...))
       return moved, square, mean, velocity
     end,
@@ -166,8 +176,8 @@ local function adam(name, decoupled, options)
       elseif weightDecay > 0 then
         p = p * (1 - lr * weightDecay)
       end
-      mean = mean + (1 - beta1) * (g - mean)
-      square = beta2 * square + (1 - beta2) * g * g
+      mean = settled(mean + (1 - beta1) * (g - mean), "mean")
+      square = settled(beta2 * square + (1 - beta2) * g * g, "square")
       -- Both bias corrections go into the scalars, which leaves one root and one division for each value.
       local root = (1 - power2):sqrt()
       local rate = lr * root / (1 - power1)
