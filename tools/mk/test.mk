@@ -13,11 +13,12 @@ spec: $(MODULE)
 SANITIZE_BUILD := $(BUILD)-sanitize
 SANITIZE_CFLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 
-# Specs ask for impossible amounts of memory, and expect an error. KERNEL_CFLAGS is without its -O3, at
-# which instrumented kernels take minutes to compile.
+# Specs ask for impossible amounts of memory, and expect an error. gcc 12's leak check misjudges where a loaded
+# module's thread-local variables lie, and then crashes, so it is not told of them. KERNEL_CFLAGS is without its -O3,
+# at which instrumented kernels take minutes to compile.
 SANITIZED_MAKE = \
 	SANITIZER_PRELOAD="$$(gcc -print-file-name=libasan.so):$(abspath $(SANITIZE_BUILD))/unpreload.so" \
-	ASAN_OPTIONS=detect_leaks=1:allocator_may_return_null=1:exitcode=99 \
+	ASAN_OPTIONS=detect_leaks=1:allocator_may_return_null=1:intercept_tls_get_addr=0:exitcode=99 \
 	UBSAN_OPTIONS=print_stacktrace=1:exitcode=99 SANITIZED_LUA=$$(command -v $(LUA)) \
 	  $(MAKE) CC="$(if $(findstring gcc,$(CC)),$(CC),gcc)" BUILD=$(SANITIZE_BUILD) \
 	  CFLAGS="$(SANITIZE_CFLAGS)" TEST_THREADS=3 \
