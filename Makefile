@@ -79,4 +79,4 @@ clean:
 -include $(OBJECTS:.o=.d)
 
 # In this order, because rules name what earlier files define.
-include $(addprefix tools/mk/,setup.mk package.mk peers.mk test.mk lint.mk examples.mk platforms.mk)
+include $(addprefix tools/mk/,setup.mk package.mk peers.mk test.mk lint.mk examples.mk platforms.mk portable.mk)

@@ -1,7 +1,7 @@
 # Other Luas, compilers and processors. Each target has a build folder of its own. Most
 # print the digests of spec/host/digest.lua, and compare them with those of the ordinary build.
 
-.PHONY: test-luajit test-lua5.5 test-isas test-clang test-bare test-aarch64 test-windows test-avx512
+.PHONY: test-luajit test-lua5.5 test-isas test-clang test-bare test-aarch64 test-avx512
 test-luajit:
 	$(MAKE) setup test test-host check-rocks LUA_VERSION=jit BUILD=$(dir $(BUILD))luajit
 
@@ -73,35 +73,6 @@ test-aarch64: $(DIGEST) $(ARM_READY)
 	aarch64-linux-gnu-objdump -d $(ARM_BUILD)/obj/kernel/*.o | grep -Ec 'f(add|mul)\s+v[0-9]+\.4s'
 	$(call digest,$(ARM_ROOT)/lua,$(ARM_BUILD)) | $(SAME_BITS)
 	LUA_CPATH="$(ARM_LIBS)/lua/5.4/?.so" OMP_NUM_THREADS=3 EMULATED=1 $(MAKE) spec $(ARM_OPTIONS)
-
-# Windows. Debian has no Lua or jansson for MinGW, so they are built from its sources.
-
-MINGW := x86_64-w64-mingw32-gcc-posix
-WINDOWS_READY := $(call stamp,windows,lua5.4 jansson)
-WINDOWS_ROOT := $(abspath $(TOOLS))/windows
-WINDOWS_BUILD := $(BUILD)-windows
-WINDOWS_OPTIONS := CC=$(MINGW) AR=x86_64-w64-mingw32-ar BUILD=$(WINDOWS_BUILD) CFLAGS="-O2 -Wall -Wextra" \
-  LUA_CFLAGS=-I$(WINDOWS_ROOT)/lua/src LUA_LIBS="-L$(WINDOWS_ROOT)/lua/src -llua54" \
-  JANSSON_CFLAGS=-I$(WINDOWS_ROOT)/jansson/build/include JANSSON_LIBS=$(WINDOWS_ROOT)/jansson/build/lib/libjansson.a \
-  OPENMP=1 JANSSON=1 MINIZIP=0 SLEEF=0 PCRE2=0 DLPACK=0
-dll_folder = $$(dirname $$($(MINGW) -print-file-name=$(1).dll))
-MINGW_DLLS = $(call dll_folder,libgomp-1);$(call dll_folder,libwinpthread-1);
-WINE = WINEPREFIX=$(WINDOWS_ROOT)/wine WINEDEBUG=-all WINEPATH="$(MINGW_DLLS)$(WINDOWS_ROOT)/lua/src" wine
-
-$(WINDOWS_READY):
-	$(call need,gcc-mingw-w64-x86-64-posix cmake)
-	tools/unpack-packages $(WINDOWS_ROOT)/lua source lua5.4
-	tools/unpack-packages $(WINDOWS_ROOT)/jansson source jansson
-	MAKEFLAGS= make -s -C $(WINDOWS_ROOT)/lua/src mingw CC=$(MINGW)
-	cd $(WINDOWS_ROOT)/jansson && cmake -B build -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_C_COMPILER=$(MINGW) \
-	  -DJANSSON_BUILD_DOCS=OFF -DCMAKE_C_FLAGS=-w >/dev/null && MAKEFLAGS= cmake --build build --target jansson >/dev/null
-	touch $@
-
-test-windows: $(DIGEST) $(WINDOWS_READY)
-	$(call need,gcc-mingw-w64-x86-64-posix wine wine64)
-	$(MAKE) all $(WINDOWS_BUILD)/hosts/frame.exe $(WINDOWS_OPTIONS)
-	$(call digest,$(WINE) $(WINDOWS_ROOT)/lua/src/lua.exe,$(WINDOWS_BUILD),dll) | $(SAME_BITS)
-	$(WINE) $(WINDOWS_BUILD)/hosts/frame.exe
 
 # No emulator that we trust has AVX-512, so this needs a processor with it.
 test-avx512: $(DIGEST)
@@ -175,24 +146,12 @@ test-web: example-web
 	chromium --headless --no-sandbox --user-data-dir=$(CMAKE_BUILD)/chromium --virtual-time-budget=20000 --dump-dom \
 	  file://$(CMAKE_BUILD)/web/index.html 2>$(CMAKE_BUILD)/chromium.log | grep '<output>7</output>'
 
-# Debian's static jansson cannot go into a shared object, so the targets below build their own.
+# Debian's static jansson cannot go into a shared object, so `build-macos` and `portable` build their own.
 JANSSON_BUILD := $(CMAKE_BUILD)/jansson
 $(JANSSON_BUILD)/lib/libjansson.a: $(SOURCES_READY)
 	$(call need,cmake)
 	$(call cmake,jansson,$(SOURCES)/jansson,-DCMAKE_BUILD_TYPE=Release -DCMAKE_POSITION_INDEPENDENT_CODE=ON \
 	  -DJANSSON_BUILD_DOCS=OFF -DJANSSON_WITHOUT_TESTS=ON -DJANSSON_EXAMPLES=OFF)
-
-# A module to put beside a game. It has the libraries inside, and needs only the C runtime and OpenMP's. SLEEF
-# is left out, as Debian has it only as a shared library.
-
-PORTABLE := $(BUILD)-portable
-inside = -Wl,--exclude-libs,ALL,-Bstatic $(1) -Wl,-Bdynamic
-
-.PHONY: portable
-portable: $(JANSSON_BUILD)/lib/libjansson.a
-	$(MAKE) all BUILD=$(PORTABLE) SLEEF=0 JANSSON=1 JANSSON_CFLAGS=-I$(JANSSON_BUILD)/include JANSSON_LIBS=$< \
-	  MINIZIP_LIBS="$(call inside,$(MINIZIP_LIBS))" PCRE2_LIBS="$(call inside,$(PCRE2_LIBS))"
-	@echo "The module is $(PORTABLE)/statepack/core.$(MODULE_SUFFIX)"
 
 # macOS is only compiled and linked, by Zig's clang, which brings the system's headers.
 
