@@ -91,7 +91,7 @@ SP_SPECIALISED void gather_planes(float *dense, const float *spread, SpPlaneCopy
 
 /* In rows up to this long, the ends take most of the time, so their masks are worked out once for all rows.
  */
-#define SHORT_ROW 80
+#define SHORT_ROW (SP_LANES == 16 ? 80 : 24)
 #define MAX_STRIDE 4
 
 SP_SPECIALISED SpInts permute(SpFloats x, SpInts lanes) {

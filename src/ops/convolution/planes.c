@@ -38,7 +38,7 @@ SpPlanes sp_plan_planes(SpIsa isa, const SpTensor *images, const SpAxis *axes, S
   planes.channel_pitch = sp_capped_product(planes.period[0] * planes.period[1], planes.plane_pitch);
   int64_t read =
       sp_capped_product(planes.plane_pitch, sp_shared_planes(&axes[0]) * sp_shared_planes(&axes[1]));
-  planes.cached_channels = sp_max(SP_CONVOLUTION_GROUP_BYTES / planes.size / read, 1);
+  planes.cached_channels = sp_max(SP_CONVOLUTION_GROUP_BYTES / 4 / planes.size / read, 1);
   return planes;
 }
 

@@ -281,10 +281,12 @@ static bool can_stream(const Machine *m, const SpIterator *it, int64_t first) {
 
 static inline void run_job(Machine *m, const SpJob *job, int64_t first, int64_t end, bool streams) {
   load_job(m, job);
+  /* The accumulator reads only a chunk of each constant, where the steps need a block of it filled. */
+  int64_t brief = job->program->constant_count > 0 ? sp_min(2 * m->accumulator->chunk, m->block) : m->block;
   m->streaming = streams && can_stream(m, job->iterator, first);
   if (job->iterator) {
     run_strided(m, job->iterator, first, end);
-  } else if (m->streaming || end - first > m->block || suits_accumulator(m)) {
+  } else if (m->streaming || end - first > brief || suits_accumulator(m)) {
     run_dense(m, first, end);
   } else {
     fill_constants(m, end - first);

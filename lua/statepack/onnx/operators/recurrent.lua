@@ -11,8 +11,8 @@ local op = {}
 
 local MAX_STEPS = 100000
 
--- A product with so few rows reads a weight quicker by columns, and so many steps repay the copy.
-local ROWS_TO_TRANSPOSE, STEPS_TO_TRANSPOSE = 2, 12
+-- A product reads a weight quicker by columns, and so many steps repay the copy.
+local STEPS_TO_TRANSPOSE = 12
 
 local ACTIVATIONS = { Sigmoid = "sigmoid", Tanh = "tanh", Relu = "relu" }
 
@@ -82,7 +82,7 @@ local function recur(a, gates, cell, x, w, r, b, lengths, initial)
       states[j] = operands.widened(state:select(1, direction))
     end
     local weight = r:select(1, direction)
-    if #x >= STEPS_TO_TRANSPOSE and x:size(2) <= ROWS_TO_TRANSPOSE then
+    if #x >= STEPS_TO_TRANSPOSE then
       weight = weight:transpose():clone():transpose()
     end
     local step = cell(direction, weight, biases and biases:select(1, 2))
