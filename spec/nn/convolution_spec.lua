@@ -1,6 +1,8 @@
 local dense = require "spec.support.dense"
 local expect = require "spec.support.expect"
 local internal = require("statepack.core").internal
+local numeric = require "statepack.numeric"
+local pooling = require "statepack.nn.pooling"
 local sp = require "statepack"
 
 local nn, random, refuses = sp.nn, math.random, expect.refuses
@@ -50,6 +52,35 @@ local function draw(round)
     { pick { 1, 2, large and 1 or 11 }, options.groups * channels, size[1], size[2] },
     { options.groups * filters, channels, kernel[1], kernel[2] }
 end
+
+describe("max pooling", function()
+  it(
+    "gives the greatest of each window, for any options, types, sizes and strides",
+    expect.always(150, function(round)
+      local shape, windows = { pick { 1, 2 }, pick { 1, 3, round % 10 == 0 and 1 or 40 } }, {}
+      for d = 1, 2 do
+        local window = { size = pick { 1, 2, 2, 3, 3, 5, 17 }, stride = pick { 1, 2, 2, 3, 7 } }
+        window.dilation, window.before, window.after = pick { 1, 1, 3 }, random(0, 2), random(0, 2)
+        local least = math.max(window.dilation * (window.size - 1) + 1 - window.before - window.after, 1)
+        windows[d], shape[2 + d] = window, least + (d == 2 and round % 10 == 0 and 4500 or random(0, 12))
+      end
+      local dtype = pick { "f32", "f32", "f64", "bf16", "i8", "i64", "bool" }
+      local x = dtype == "f32" and whole(shape, dtype):set_(1, 1, 1, 1, 0 / 0)
+        or whole(shape, "f32"):to(dtype)
+      local expected = x
+      for d, window in ipairs(windows) do
+        expected = expected:pad(2 + d, window.before, window.after, numeric.lowest(dtype))
+        expected = expected:unfold(2 + d, window.dilation * (window.size - 1) + 1, window.stride)
+        expected = expected:unfold(-1, 1, window.dilation):select(-1, 1):max(-1)
+      end
+      local function f() return pooling.max(x, windows) end
+      for _, y in ipairs { dense.withThreads(pick { 1, 3 }, f), sp.compile(f)() } do
+        assert.same({ dtype, expected:shape() }, { y:dtype(), y:shape() })
+        assert(sp.where(expected:isNan(), y:isNan(), expected:eq(y)):all())
+      end
+    end)
+  )
+end)
 
 describe("convolution", function()
   it(

@@ -162,6 +162,9 @@
 /* An image with up to this many windows may be better taken with filters in the lanes. */
 #define SP_SMALL_IMAGE SP_THRESHOLD(576, 24)
 
+/* A tile of pooled rows stays in the first-level cache, with a copy and the rows that it is made from. */
+#define SP_POOLING_BYTES SP_THRESHOLD(8 << 10, 96)
+
 /* So many taps repay the packing of the outputs' gradient. */
 #define SP_GRADIENT_TAPS SP_THRESHOLD(288, 12)
 

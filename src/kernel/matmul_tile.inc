@@ -83,7 +83,9 @@ SP_SPECIALISED void TYPED(strips)(const SpPanelProduct *x, Tables tables) {
       TYPED(strip)(x, i, NARROW_TILE_ROWS, tables), i += NARROW_TILE_ROWS;
     else if (rest >= TILE_ROWS && !(tuned && rest <= 8 && rest > TILE_ROWS)) /* 7 and 8 are better halved */
       TYPED(strip)(x, i, TILE_ROWS, tables), i += TILE_ROWS;
-    else if (tuned && rest >= 4 && rest != 5)
+    else if (tuned && rest == 5)
+      TYPED(strip)(x, i, 5, tables), i += 5;
+    else if (tuned && rest >= 4)
       TYPED(strip)(x, i, 4, tables), i += 4;
     else if (tuned && rest >= 3)
       TYPED(strip)(x, i, 3, tables), i += 3;

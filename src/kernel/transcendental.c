@@ -143,7 +143,7 @@ static inline Doubles gelu_tanh(Doubles x) {
   SP_LOOP(name) {                                                                                            \
     const float *first = as, *second = (operands) > 1 ? bs : as;                                             \
     int64_t at = 0, end = n * (int64_t)(sizeof(T) / 4);                                                      \
-    for (; at + SP_LANES <= end; at += SP_LANES) {                                                           \
+    _Pragma("GCC unroll 2") for (; at + SP_LANES <= end; at += SP_LANES) {                                   \
       SP_UNUSED Vector a = (Vector)sp_load_floats(first + at), b = (Vector)sp_load_floats(second + at);      \
       sp_store_floats((float *)out + at, (SpFloats)(expression));                                            \
     }                                                                                                        \

@@ -16,6 +16,7 @@ local KEYS = { "stride", "padding", "ceilMode" }
 
 -- Up to this size, a window's elements are quicker combined one by one than by a reduction.
 local MAX_UNROLLED = 4
+local MAX_POOLED = 16 -- likewise, by maxPool
 
 --- How a window slides along one dimension.
 ---@class statepack.Window
@@ -26,32 +27,43 @@ local MAX_UNROLLED = 4
 ---@field after integer
 ---@field ceilMode boolean? whether a last window may hang over the end
 
---- A view of the windows along d, with a new last dimension that runs through each.
-local function slide(x, d, window, fill)
+--- How many windows there are along d, and how far the last one hangs over the padding.
+local function countWindows(x, d, window)
   local span, stride = (window.size - 1) * window.dilation + 1, window.stride
   local length = window.before + x:size(d) + window.after
   local count = (window.ceilMode and math.ceil or math.floor)((length - span) / stride) + 1
   if window.ceilMode and (count - 1) * stride >= length - window.after then count = count - 1 end
   if count < 1 then check.fail("a window of size %d does not fit in a padded size of %d", span, length) end
-  local overhang = math.max((count - 1) * stride + span - length, 0)
-  local slices = operands.padded(x, d, window.before, window.after + overhang, fill):unfold(d, span, stride)
+  return count, math.max((count - 1) * stride + span - length, 0)
+end
+
+--- A view of the windows along d, with a new last dimension that runs through each.
+local function slide(x, d, window, fill)
+  local count, overhang = countWindows(x, d, window)
+  local padded = operands.padded(x, d, window.before, window.after + overhang, fill)
+  local slices = padded:unfold(d, (window.size - 1) * window.dilation + 1, window.stride)
   return slices:narrow(d, 1, count):unfold(-1, 1, window.dilation):select(-1, 1)
 end
 
---- `combine` and `reduce` name the elementwise method and the reduction.
-local function pool(x, windows, fill, combine, reduce)
-  for i, window in ipairs(windows) do
-    local slices = slide(x, x:nDimension() - #windows + i, window, fill)
-    if window.size == 1 or window.size > MAX_UNROLLED then
-      x = slices[reduce](slices, -1)
-    else
-      x = slices:select(-1, 1)
-      for j = 2, window.size do
-        x = x[combine](x, slices:select(-1, j))
-      end
-    end
-  end
-  return x
+local HALVES = { f16 = true, bf16 = true }
+local ONE_ROW = { size = 1, stride = 1, dilation = 1, before = 0, after = 0 }
+
+--- The greatest of each window in the last two dimensions.
+local function maxOfPlanes(x, down, across)
+  local shape, dtype = x:shape(), HALVES[x:dtype()] and "f32" or x:dtype()
+  local rank, planes = #shape, x:unsqueeze(1):flatten(1, -3)
+  shape[rank - 1], shape[rank] = countWindows(x, -2, down), (countWindows(x, -1, across))
+  local y =
+    core.internal.maxPool(numeric.as(planes, dtype), untraced(sp.full, {}, numeric.lowest(dtype), dtype), {
+      groups = 1,
+      strideY = shape[rank - 1] > 1 and down.stride or 1,
+      strideX = shape[rank] > 1 and across.stride or 1,
+      dilationY = down.dilation,
+      dilationX = across.dilation,
+      top = down.before,
+      left = across.before,
+    }, shape[rank - 1], shape[rank], down.size, across.size)
+  return like(x, y:view(shape))
 end
 
 --- The greatest value of each window. `windows` has one for each of the last dimensions of x.
@@ -59,12 +71,30 @@ end
 ---@param windows statepack.Window[]
 ---@return statepack.Tensor
 function pooling.max(x, windows)
-  local lowest = numeric.lowest(x:dtype())
-  if not pass.open then return pool(x, windows, lowest, "maximum", "max") end
-  -- Equal values would share the gradient. In PyTorch it goes to a window's first, in row-major order.
+  local lowest, down, across = numeric.lowest(x:dtype()), windows[#windows - 1] or ONE_ROW, windows[#windows]
+  if not pass.open and #windows <= 2 and math.max(down.size, across.size) <= MAX_POOLED then
+    return maxOfPlanes(x, down, across)
+  end
   for i = #windows, 1, -1 do
     local slices = slide(x, x:nDimension() - #windows + i, windows[i], lowest)
-    x = slices:gather(-1, slices:argmax(-1, { keepDim = true })):squeeze(-1)
+    -- With max, equal values would share the gradient. In PyTorch it goes to a window's first, in row-major order.
+    x = pass.open and slices:gather(-1, slices:argmax(-1, { keepDim = true })):squeeze(-1) or slices:max(-1)
+  end
+  return x
+end
+
+--- The sum of each window.
+local function sumsOf(x, windows)
+  for i, window in ipairs(windows) do
+    local slices = slide(x, x:nDimension() - #windows + i, window, 0)
+    if window.size == 1 or window.size > MAX_UNROLLED then
+      x = slices:sum(-1)
+    else
+      x = slices:select(-1, 1)
+      for j = 2, window.size do
+        x = x + slices:select(-1, j)
+      end
+    end
   end
   return x
 end
@@ -95,7 +125,7 @@ end
 ---@param countsPadding boolean
 ---@return statepack.Tensor
 function pooling.average(x, windows, countsPadding)
-  local sums = pool(widened(x), windows, 0, "add", "sum")
+  local sums = sumsOf(widened(x), windows)
   return like(x, sums / untraced(countsOf, x:shape(), sums:dtype(), windows, countsPadding))
 end
 

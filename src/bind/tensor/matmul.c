@@ -3,7 +3,7 @@
 #include "bind/core/handle.h"
 #include "bind/core/submodules.h"
 #include "ops/attention/attention.h"
-#include "ops/convolution/convolution.h"
+#include "ops/convolution/pool.h"
 
 static int matmul(lua_State *L) {
   spb_check_max_arguments(L, 2);
@@ -64,6 +64,14 @@ static int filter_gradient(lua_State *L) {
   return spb_return_tensor(L, sp_filter_gradient(spb_runtime(L), images, outputs, &options));
 }
 
+/* (planes, lowest, attributes, height, width, a window's height, its width) */
+static int max_pool(lua_State *L) {
+  SpTensor *planes = spb_check_tensor(L, 1), *lowest = spb_check_tensor(L, 2);
+  SpPooling options = {.windows = check_convolution(L, 3)};
+  for (int d = 0; d < 2; d++) options.taps[d] = spb_check_integer(L, 6 + d, "a size");
+  return spb_return_tensor(L, sp_max_pool(spb_runtime(L), planes, lowest, &options));
+}
+
 static SpAttention check_attention(lua_State *L, SpTensor **inputs) {
   for (int i = 0; i < SP_ATTENTION_INPUTS; i++)
     inputs[i] = i < SP_MASK ? spb_check_tensor(L, i + 1) : optional_tensor(L, i + 1);
@@ -112,6 +120,7 @@ void spb_open_matmul(lua_State *L) {
       {"convolve", convolve},
       {"convolveTransposed", convolve_transposed},
       {"filterGradient", filter_gradient},
+      {"maxPool", max_pool},
       {"attend", attend},
       {"attendBackward", attend_backward},
       {NULL, NULL},

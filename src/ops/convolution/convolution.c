@@ -9,9 +9,8 @@ static bool check_groups(SpRuntime *rt, int64_t count, const char *what, int64_t
          sp_fail(rt, "%" PRId64 " %s cannot form %" PRId64 " groups", count, what, groups);
 }
 
-/* `windows` and `taps` are tensors' last two sizes. No position in a padded image may overflow. */
-static bool check_windows(SpRuntime *rt, const SpConvolution *options, const int64_t *windows,
-                          const int64_t *taps) {
+bool sp_check_windows(SpRuntime *rt, const SpConvolution *options, const int64_t *windows,
+                      const int64_t *taps) {
   for (int d = 0; d < 2; d++) {
     if (taps[d] < 1 || options->stride[d] < 1 || options->dilation[d] < 1 || options->padding[d] < 0)
       return sp_fail(rt, "the kernel's size, stride and dilation must be positive");
@@ -39,7 +38,7 @@ static bool infer(SpRuntime *rt, const SpCall *call, SpResultType *result) {
   if (images->shape[1] % options->groups != 0 || images->shape[1] / options->groups != filters->shape[1])
     return sp_fail(rt, "the weight takes %" PRId64 " channels%s, but the input has %" PRId64,
                    filters->shape[1], options->groups > 1 ? " in each group" : "", images->shape[1]);
-  return check_windows(rt, options, options->size, filters->shape + 2) &&
+  return sp_check_windows(rt, options, options->size, filters->shape + 2) &&
          give_result(rt, call, result, images->shape[0], filters->shape[0]);
 }
 
@@ -50,7 +49,7 @@ static bool infer_transposed(SpRuntime *rt, const SpCall *call, SpResultType *re
     return sp_fail(rt, "the weight takes %" PRId64 " channels, but the input has %" PRId64, filters->shape[0],
                    outputs->shape[1]);
   return check_groups(rt, filters->shape[0], "channels", options->groups) &&
-         check_windows(rt, options, outputs->shape + 2, filters->shape + 2) &&
+         sp_check_windows(rt, options, outputs->shape + 2, filters->shape + 2) &&
          give_result(rt, call, result, outputs->shape[0],
                      sp_capped_product(filters->shape[1], options->groups));
 }
@@ -61,7 +60,7 @@ static bool infer_filters(SpRuntime *rt, const SpCall *call, SpResultType *resul
   if (images->shape[0] != outputs->shape[0]) return sp_fail(rt, "the batches differ in size");
   return check_groups(rt, images->shape[1], "channels", options->groups) &&
          check_groups(rt, outputs->shape[1], "filters", options->groups) &&
-         check_windows(rt, options, outputs->shape + 2, options->size) &&
+         sp_check_windows(rt, options, outputs->shape + 2, options->size) &&
          give_result(rt, call, result, outputs->shape[1], images->shape[1] / options->groups);
 }
 

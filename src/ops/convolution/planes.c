@@ -2,8 +2,8 @@
 
 SpAxis sp_axis_of(const SpTensor *images, const SpConvolution *options, int d, int64_t windows,
                   int64_t taps) {
-  return (SpAxis){.size = images->shape[2 + d],
-                  .step = sp_step_along(images, 2 + d),
+  return (SpAxis){.size = images->shape[images->rank - 2 + d],
+                  .step = sp_step_along(images, d - 2),
                   .windows = windows,
                   .taps = taps,
                   .stride = options->stride[d],

@@ -43,7 +43,11 @@ static inline int64_t sp_gcd(int64_t a, int64_t b) {
   return a;
 }
 
-/* The axis of a convolution of these images. */
+/* `windows` and `taps` are a height and a width. No position in a padded image may overflow. */
+bool sp_check_windows(SpRuntime *rt, const SpConvolution *options, const int64_t *windows,
+                      const int64_t *taps);
+
+/* The axis along one of the last two dimensions of these images. */
 SpAxis sp_axis_of(const SpTensor *images, const SpConvolution *options, int d, int64_t windows, int64_t taps);
 
 /* How many planes the taps along an axis need if they share them. */

@@ -82,9 +82,7 @@ local function recur(a, gates, cell, x, w, r, b, lengths, initial)
       states[j] = operands.widened(state:select(1, direction))
     end
     local weight = r:select(1, direction)
-    if #x >= STEPS_TO_TRANSPOSE then
-      weight = weight:transpose():clone():transpose()
-    end
+    if #x >= STEPS_TO_TRANSPOSE then weight = weight:transpose():clone():transpose() end
     local step = cell(direction, weight, biases and biases:select(1, 2))
     local shares = nn.linear(wide, w:select(1, direction), biases and biases:select(1, 1))
     local outputs = scan(step, shares, states, lengths, direction == 2 or a.direction == "reverse")
