@@ -126,7 +126,7 @@ function tests.fromFinalizer(lend, revoke)
     collectgarbage("param", "stepmul", 0)
   else
     collectgarbage("setpause", 0)
-    collectgarbage("setstepmul", 1000)
+    collectgarbage("setstepmul", _VERSION == "Lua 5.4" and 1000 or 0) -- to LuaJIT, 0 is a whole cycle
     if _VERSION == "Lua 5.4" then collectgarbage("incremental", 0, 0, 30) end
   end
   local interrupted = 0
