@@ -9,7 +9,7 @@
 #include "base/parallel.h"
 #include "base/status.h"
 
-#define SP_VERSION "0.2.0"
+#define SP_VERSION "0.3.0"
 
 struct SpRuntime {
   SpHeap heap;

@@ -1,9 +1,9 @@
 rockspec_format = "3.0"
 package = "statepack"
-version = "0.2.0-1"
+version = "0.3.0-1"
 
 -- The archive that `make rock` packs. `make rockspec URL=...` writes a copy that names a git repository.
-source = { url = "file://statepack-0.2.0.tar.gz" }
+source = { url = "file://statepack-0.3.0.tar.gz" }
 
 description = {
   summary = "Model state for Lua: load, change and save checkpoints at the speed of memory",

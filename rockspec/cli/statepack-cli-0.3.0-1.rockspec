@@ -1,9 +1,9 @@
 rockspec_format = "3.0"
 package = "statepack-cli"
-version = "0.2.0-1"
+version = "0.3.0-1"
 
 -- The archive that `make rock` packs. `make rockspec URL=...` writes a copy that names a git repository.
-source = { url = "file://statepack-0.2.0.tar.gz" }
+source = { url = "file://statepack-0.3.0.tar.gz" }
 
 description = {
   summary = "The statepack command: look into, convert and merge model checkpoints",
@@ -16,7 +16,7 @@ description = {
 }
 
 -- The command uses the library's private modules, so the two versions must be the same.
-dependencies = { "lua >= 5.1, < 5.6", "statepack == 0.2.0", "argparse >= 0.7", "lyaml >= 6.2" }
+dependencies = { "lua >= 5.1, < 5.6", "statepack == 0.3.0", "argparse >= 0.7", "lyaml >= 6.2" }
 
 build = {
   type = "make",
