@@ -66,8 +66,8 @@ local function readText(path)
   local file = io.stdin
   if path ~= "-" then
     local opened, problem = io.open(path, "rb")
-    if not opened then return check.fail("cannot open %s", problem) end
-    file = opened
+    if not opened then check.fail("cannot open %s", problem) end
+    file = assert(opened)
   end
   local text, trouble = file:read(MAX_BYTES + 1)
   if path ~= "-" then file:close() end
