@@ -248,6 +248,17 @@ describe("a compiled training step", function()
     assert.is_true(compiled(w) == twice(w) and compiled(w) == twice(w))
   end)
 
+  it("leaves no memory behind once it is collected", function()
+    local function usedAfterTracing()
+      sp.grad(function(w) return w:sum() + w:mean() end)(sp.ones { 3 })
+      for _ = 1, 4 do
+        collectgarbage()
+      end
+      return sp.memory().used
+    end
+    assert.equal(usedAfterTracing(), usedAfterTracing())
+  end)
+
   it("computes no gradient that nothing needs, and reuses an activation's memory", function()
     local function plan(layers)
       return sp.compile(sp.grad(function(w, h)

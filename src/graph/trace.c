@@ -41,7 +41,8 @@ static bool note_literal(SpRuntime *rt, SpStorage *storage) {
 
 static void note_number(SpTensor *tensor) {
   tensor->is_number = tensor->readonly = true;
-  sp_buffer_of(tensor)->as_number = sp_tensor_retain(tensor);
+  SpBuffer *buffer = sp_buffer_of(tensor);
+  if (!buffer->as_number) buffer->as_number = sp_tensor_retain(tensor);
 }
 
 /* Memory from before the trace is captured when a step first uses it. */
