@@ -2,8 +2,10 @@
 # print the digests of spec/host/digest.lua, and compare them with those of the ordinary build.
 
 .PHONY: test-luajit test-lua5.5 test-isas test-clang test-bare test-aarch64 test-avx512
+
+# The kernels are the same for every Lua, so one instruction set will do.
 test-luajit:
-	$(MAKE) setup test test-host check-rocks LUA_VERSION=jit BUILD=$(dir $(BUILD))luajit
+	$(MAKE) setup spec test-host check-rocks LUA_VERSION=jit BUILD=$(dir $(BUILD))luajit
 
 # Debian has no busted for Lua 5.5, so the manual's examples and the API fuzzer stand in for the specs.
 test-lua5.5:
@@ -40,7 +42,7 @@ test-clang: $(DIGEST)
 	$(call digest,$(LUA),$(BUILD)-clang) | $(SAME_BITS)
 
 test-bare: $(DIGEST)
-	$(MAKE) test-host $(BARE_OPTIONS)
+	$(MAKE) test-host $(BARE_OPTIONS) ISAS=base
 	$(call digest,$(LUA),$(BUILD)-bare) | $(SAME_BITS)
 
 # aarch64, with Debian's own builds of Lua and of the libraries.
