@@ -7,8 +7,14 @@ local sp = require "statepack"
 local UNREPEATABLE =
   "memory config setThreads setMemoryLimit setTimeLimit setAutoCollect free __close __tostring save dare della dellaLinear"
 
-local REFUSALS =
-  { "compiled function", "known only at run time", "only once, when", "cannot store a float", "memory" }
+local REFUSALS = {
+  "compiled function",
+  "known only at run time",
+  "only once, when",
+  "cannot store a float",
+  "cannot be traced",
+  "memory",
+}
 
 -- A call may ignore an argument that was freed, but a compiled function checks all of its own.
 local function isTraced(value)
