@@ -76,9 +76,9 @@ for _, mode in ipairs(jit and { "incremental" } or { "incremental", "generationa
         return x * 2 + 1
       end)
       collectgarbage "restart"
+      assert.same({ 20001 }, (kept + 1):toList())
       assert.equal(before, liveBytes())
       assert.is_true(collectgarbage "count" - heap < 100, "kilobytes are left")
-      assert.same({ 20001 }, (kept + 1):toList())
     end)
 
     it("give it back as well after many were kept for a while", function()

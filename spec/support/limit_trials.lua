@@ -469,8 +469,8 @@ trials["Fields of an ONNX graph that is run"] = {
 }
 
 trials["Inputs or outputs of an ONNX node or graph"] = {
-  most = 4096,
-  refusal = "past the limit of 4096 inputs or outputs",
+  most = 2048,
+  refusal = "past the limit of 2048 inputs or outputs",
   try = function(n) assert(runOnnx({ { "Sum", ("x "):rep(n), "y" } }, 1):item() == n) end,
 }
 

@@ -8,7 +8,7 @@ local types = require "statepack.onnx.types"
 
 local describe, escape, sp = check.describe, core.internal.escape, core.public
 
-local MIN_OPSET, MAX_OPERANDS, MAX_NAME_BYTES, NONE = 9, 4096, 100000000, {}
+local MIN_OPSET, MAX_OPERANDS, MAX_NAME_BYTES, NONE = 9, 2048, 100000000, {}
 
 local ROLE_KEY = "pkg.torch.export.graph_signature.InputSpec.kind"
 

@@ -36,11 +36,17 @@ static inline int spb_index_method(lua_State *L) {
 void *spb_new(lua_State *L, SpbType type, size_t size);
 
 /* Gives the userdata on top of the stack this type. Lua does not finalize what a finalizer makes during
- * lua_close, so whatever finalizers make is listed, for spb_finalize_late_objects. */
+ * lua_close, so whatever finalizers make is listed, for spb_finalize_late_objects. A call from outside a
+ * finalizer shows that lua_close has not begun, and drops the list. */
 static inline void spb_set_type_in(lua_State *L, SpbModule *module, SpbType type) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, module->types[type].metatable);
   lua_setmetatable(L, -2);
-  if (spb_may_be_finalizing(L)) spb_add_to_weak_set(L, &module->late_objects);
+  if (spb_may_be_finalizing(L)) {
+    spb_add_to_weak_set(L, &module->late_objects);
+  } else if (module->late_objects) {
+    luaL_unref(L, LUA_REGISTRYINDEX, module->late_objects);
+    module->late_objects = 0;
+  }
 }
 
 void spb_finalize_late_objects(lua_State *L, const SpbModule *module);

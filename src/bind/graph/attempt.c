@@ -89,7 +89,7 @@ static void add_advice(lua_State *L) {
       !(error_says(L, "attempt to compare") && error_says(L, "userdata")))
     return;
   lua_pushliteral(L, "; a value that is known only at run time has methods for this, such as s:sqrt(), "
-                     "s:minimum(1) and s:lt(1)");
+                     "s:minimum(1) and s:lt(1), with sp.where in place of a branch");
   lua_concat(L, 2);
 }
 
