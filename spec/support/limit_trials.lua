@@ -49,7 +49,7 @@ trials["Elements in a shape"] = {
   try = function(n) assert(sp.zeros({ 0, n }):size(2) == n and vast(n):get(-1) == 1) end,
 }
 
-trials["Elements of a view that repeats them, to reduce, compare, save or give to `matmul`"] = {
+trials["Elements of an expanded view that is reduced, compared, saved or given to `matmul`"] = {
   past = 2 ^ 36 + 1,
   refusal = "the limit is 2^36",
   try = function(n) vast(n):sum() end,

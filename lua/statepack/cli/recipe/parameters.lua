@@ -118,7 +118,7 @@ function parameters.resolve(values, defaults, levels, name, depth, owner)
     local value = lookUp(levels, key, name, depth)
     if value == nil then value = default end
     if value == parameters.REQUIRED then
-      check.fail("%s gives no %s for %s", owner, key, check.describe(name))
+      check.fail("%s needs the parameter `%s`, for %s", owner, key, check.describe(name))
     end
     values[SETTINGS[key] or key] = value
   end
