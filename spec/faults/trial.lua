@@ -6,6 +6,16 @@ local searchers = package.searchers or package.loaders
 package.preload["statepack.core"] = host.core
 searchers[2] = function(name) return host.chunk(assert(package.searchpath(name, "lua/?.lua;lua/?/init.lua"))) end
 
+-- Most of a trial's time would go to loading these, so each is left out unless the case has one of its words.
+local PARTS = { grad = "grad", merge = "merge", nn = "nn onnx grad", onnx = "onnx", optim = "optim" }
+for part, words in pairs(PARTS) do
+  local needed = false
+  for word in words:gmatch "%S+" do
+    needed = needed or ((prepare or "") .. code):find("sp." .. word, 1, true)
+  end
+  if not needed then package.loaded["statepack." .. part] = {} end
+end
+
 local function read(path)
   local file = assert(io.open(path, "rb"))
   local bytes = file:read "*a"

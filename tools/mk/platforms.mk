@@ -38,7 +38,8 @@ test-dispatch: $(MODULE)
 
 CLANG_OPTIONS := CC=clang BUILD=$(BUILD)-clang CFLAGS="-O2 -Wall -Wextra -Werror" TEST_THREADS=3
 test-clang: $(DIGEST)
-	$(MAKE) setup test test-host $(CLANG_OPTIONS)
+	$(MAKE) setup test $(CLANG_OPTIONS) ARGS=--exclude-tags=once
+	$(MAKE) test-host $(CLANG_OPTIONS) HOST_WAYS=linked
 	$(call digest,$(LUA),$(BUILD)-clang) | $(SAME_BITS)
 
 test-bare: $(DIGEST)
