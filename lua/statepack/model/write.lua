@@ -159,6 +159,14 @@ local function watchTies(plan, model, planned)
   return ties.watch(plan.settings, known, unties, isForecast)
 end
 
+-- The writer's place in the batch is made first, so that it is closed even if memory runs out.
+local function addWriter(batch, open, ...)
+  local place = #batch.writers + 1
+  batch.writers[place] = false
+  batch.writers[place] = open(...)
+  return batch.writers[place]
+end
+
 -- A container's values are all there, so its ties can be settled before the file is laid out.
 local function writeContainer(batch, file, model, plan, watch)
   local container = model.container
@@ -168,7 +176,7 @@ local function writeContainer(batch, file, model, plan, watch)
     end
     watch:finish(plan.changes, function(name, tensor) container = container:push(tensor, name) end)
   end
-  table.insert(batch.writers, internal.writeContainer(container, model, file, plan and model))
+  addWriter(batch, internal.writeContainer, container, model, file, plan and model)
   return plan and entries.of(container:layout())
 end
 
@@ -176,8 +184,8 @@ local function writeSteps(batch, file, model, plan, watch)
   local sources, written = model.sources or {}, {}
   local grows, metadata = model.step ~= nil or watch ~= nil, sources[1] and sources[1].metadata
   local report, endBar = progressBar(model.progress)
-  local writer = internal.openWriter(model.layout, model, file, plan and model, metadata, grows)
-  table.insert(batch.writers, writer)
+  local writer =
+    addWriter(batch, internal.openWriter, model.layout, model, file, plan and model, metadata, grows)
 
   local function store(key, tensor)
     if type(tensor) == "table" then return internal.copyEntry(writer, tensor.reader, tensor.position, key) end
@@ -256,7 +264,7 @@ local function inBatch(f)
   local batch = { writers = {}, written = {}, owed = {}, files = {} }
   check.finally(function()
     for i = #batch.writers, 1, -1 do -- An earlier one may have made the folders that a later one lies in.
-      internal.closeWriter(batch.writers[i])
+      if batch.writers[i] then internal.closeWriter(batch.writers[i]) end
     end
   end, function()
     f(batch)
