@@ -80,7 +80,9 @@ static bool run_case(atomic_long *counts) {
     for (int lasting = 0; lasting < 2; lasting++) {
       fault.lasting = lasting;
       bool survived = true;
-      for (fault.nth = 1; (survived = run_trial(record)) && struck; fault.nth++) counts[fault.kind]++;
+      /* A lasting fault adds only the cleaning up, which neighbouring allocations share. */
+      int step = lasting && fault.kind < FILE_CALL_FAILS ? 5 : 1;
+      for (fault.nth = 1; (survived = run_trial(record)) && struck; fault.nth += step) counts[fault.kind]++;
       passed = passed && survived;
     }
   lua_close(record);

@@ -85,7 +85,7 @@ sanitize-host:
 	  CFLAGS="$(SANITIZE_CFLAGS)" KERNEL_CFLAGS="$(filter-out -O%,$(KERNEL_CFLAGS))"
 	TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1 die_after_fork=0" \
 	  $(MAKE) test-host HOST_WAYS=linked CC=clang BUILD=$(BUILD)-races ISAS=base \
-	  CFLAGS="-O1 -g -fsanitize=thread" KERNEL_CFLAGS="$(filter-out -O%,$(KERNEL_CFLAGS)) -Wno-pass-failed"
+	  CFLAGS="-O1 -g1 -fsanitize=thread" KERNEL_CFLAGS="$(filter-out -O%,$(KERNEL_CFLAGS)) -Wno-pass-failed"
 
 # While the engine runs, a trainer saves weights of the wrong layout, and then of the right one.
 ENGINE_WEIGHTS := $(HOSTS)/weights.safetensors

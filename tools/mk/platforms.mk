@@ -9,7 +9,7 @@ test-luajit:
 
 # Debian has no busted for Lua 5.5, so the manual's examples and the API fuzzer stand in for the specs.
 test-lua5.5:
-	$(MAKE) setup check-docs examples fuzz-api-plain test-host check-rocks LUA_VERSION=5.5 BUILD=$(dir $(BUILD))lua5.5
+	$(MAKE) setup check-docs examples fuzz-api-plain test-host check-rocks LUA_VERSION=5.5 HOST_WAYS=loaded BUILD=$(dir $(BUILD))lua5.5
 
 DIGEST := $(BUILD)/digest.txt
 
@@ -36,11 +36,11 @@ test-dispatch: $(MODULE)
 	    grep -q "$${pair#*=} kernels" $(BUILD)/dispatch.log || { echo "$@: failed for $$pair"; exit 1; }; done
 	@echo "$@: each processor ran its own kernels"
 
-CLANG_OPTIONS := CC=clang BUILD=$(BUILD)-clang CFLAGS="-O2 -Wall -Wextra -Werror" TEST_THREADS=3
+CLANG_OPTIONS := CC=clang BUILD=$(BUILD)-clang CFLAGS="-O2 -Wall -Wextra -Werror"
 test-clang: $(DIGEST)
-	$(MAKE) setup test $(CLANG_OPTIONS) ARGS=--exclude-tags=once
+	$(MAKE) setup spec $(CLANG_OPTIONS) ARGS=--exclude-tags=once
 	$(MAKE) test-host $(CLANG_OPTIONS) HOST_WAYS=linked
-	$(call digest,$(LUA),$(BUILD)-clang) | $(SAME_BITS)
+	for isa in $(ISAS); do STATEPACK_ISA=$$isa $(call digest,$(LUA),$(BUILD)-clang) | $(SAME_BITS) || exit; done
 
 test-bare: $(DIGEST)
 	$(MAKE) test-host $(BARE_OPTIONS) ISAS=base

@@ -11,7 +11,7 @@ spec: $(MODULE)
 	$(WITH_MODULE) $(LUA) tools/busted.lua $(ARGS) $(SPEC)
 
 SANITIZE_BUILD := $(BUILD)-sanitize
-SANITIZE_CFLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZE_CFLAGS := -O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 
 # Specs ask for impossible amounts of memory, and expect an error. gcc 12's leak check misjudges where a loaded
 # module's thread-local variables lie, and then crashes, so it is not told of them. KERNEL_CFLAGS is without its -O3,
