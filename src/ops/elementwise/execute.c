@@ -27,7 +27,7 @@ static void start(Machine *m, const SpBatch *batch) {
   m->move = SP_KERNELS(batch->rt->isa, sp_move_kernels);
   m->accumulator = SP_KERNELS(batch->rt->isa, sp_accumulator_kernels);
   m->program = NULL;
-  m->block = m->slot_bytes = 0;
+  m->block = m->slot_bytes = m->first_constant = 0;
   m->streaming = false;
 }
 
