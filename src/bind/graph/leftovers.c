@@ -1,6 +1,5 @@
 #include "bind/graph/leftovers.h"
 #include "bind/core/states.h"
-#include "bind/graph/watch.h"
 
 #define MAX_FIELDS 256
 
@@ -23,6 +22,13 @@ bool spb_is_stand_in(lua_State *L, int index, uint64_t since) {
   for (int64_t i = 0; state && i < state->count; i++)
     if (has_expired(state->tensors[i], since)) return true;
   return false;
+}
+
+bool spb_is_script_function(lua_State *L, int index) {
+  lua_Debug about;
+  lua_pushvalue(L, index);
+  lua_getinfo(L, ">S", &about);
+  return strcmp(about.what, "C") != 0 && !spb_is_library(spb_module(L), about.source);
 }
 
 /* Replaces the key on top by the next field's, and pushes its value. A function's fields are its upvalues. */

@@ -97,13 +97,6 @@ void spb_forget_watch(lua_State *L, int box) {
   }
 }
 
-bool spb_is_script_function(lua_State *L, int index) {
-  lua_Debug about;
-  lua_pushvalue(L, index);
-  lua_getinfo(L, ">S", &about);
-  return strcmp(about.what, "C") != 0 && !spb_is_library(spb_module(L), about.source);
-}
-
 /* Pops a value. If it is or holds a function that the list has not met, adds that to the `count` pending. */
 static void meet(lua_State *L, int list, int pending, int *count) {
   int value = lua_gettop(L);

@@ -9,9 +9,6 @@
 bool spb_has_changed(lua_State *L, int box);
 void spb_forget_watch(lua_State *L, int box);
 
-/* Whether the function at `index` is a script's, and neither ours nor one in C. */
-bool spb_is_script_function(lua_State *L, int index);
-
 /* lua_pcall with no results, for a function that traces the box's. The upvalues are first put back as they
  * were before any earlier attempt, unless `as_they_are`. */
 int spb_call_watched(lua_State *L, int box, int arguments, bool as_they_are);
