@@ -1,5 +1,6 @@
 #include "bind/graph/kernel.h"
 #include "bind/core/submodules.h"
+#include "bind/graph/leftovers.h"
 #include "bind/graph/watch.h"
 
 static int new_kernel(lua_State *L) {
