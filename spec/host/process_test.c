@@ -30,7 +30,8 @@ TEST(a_thousand_rounds_of_open_work_and_close) {
 #ifdef HAVE_OPENMP
   CHECK(threads > 1);
 #endif
-  for (int i = 50; i < 1000; i++) one_round();
+  /* The many rounds are for the resident size, which means nothing under a sanitizer. */
+  for (int i = 50; i < (SANITIZED ? 60 : 1000); i++) one_round();
   CHECK(process_status("Threads") == threads);
   CHECK(SANITIZED || resident_kilobytes() < kilobytes + 1024);
 }

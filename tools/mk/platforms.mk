@@ -43,7 +43,7 @@ test-clang: $(DIGEST)
 	for isa in $(ISAS); do STATEPACK_ISA=$$isa $(call digest,$(LUA),$(BUILD)-clang) | $(SAME_BITS) || exit; done
 
 test-bare: $(DIGEST)
-	$(MAKE) test-host $(BARE_OPTIONS) ISAS=base
+	$(MAKE) test-host $(BARE_OPTIONS) ISAS=base HOST_WAYS=linked
 	$(call digest,$(LUA),$(BUILD)-bare) | $(SAME_BITS)
 
 # aarch64, with Debian's own builds of Lua and of the libraries.
