@@ -39,7 +39,7 @@ describe("a job has the bits of a whole call, and pauses inside", function()
       function(a) return a * a:dot(a), a:histogram(9, { min = -1, max = 1 }), a:cumsum(2), a:cumsum(1) end,
       wide,
     },
-    ["sorts"] = {
+    ["sorts #large"] = {
       function(a) return a:sort(2), a:topk(5, 2), a:kthValue(70, 2), a * a:kthValue(999) end,
       wide,
     },
@@ -52,7 +52,7 @@ describe("a job has the bits of a whole call, and pauses inside", function()
       x,
       indices(300, 300),
     },
-    ["a long scatter"] = {
+    ["a long scatter #large"] = {
       function(a, at) return sp.zeros({ 2, 9 }):scatter_(2, at, a, { add = true }) end,
       wide,
       indices(9, 2, 150000),
@@ -98,7 +98,7 @@ describe("a job", function()
   local square = sp.compile(function(a, scale) return a:matmul(a):flip(1) * scale end)
   local x, y = normal(200, 200), normal(200, 200)
 
-  it("lets other calls and jobs of its function run between slices", function()
+  it("lets other calls and jobs of its function run between slices #large", function()
     local expected, first, second = square(x, 2), x:clone(), sp.zeros({ 200, 200 }, "f64"):transpose()
     local other = square:start(second, y, 3)
     finish(square:start(first, first, 2), function()
