@@ -3,6 +3,12 @@
 #include "kernel/convert.h"
 #include "kernel/copy.h"
 
+/* A matrix in memory whose rows are packed, and `pitch` elements apart. */
+typedef struct {
+  char *data;
+  int64_t pitch;
+} SpPitched;
+
 static SpAccess access_with(SpIsa isa, SpDtype stored, SpDtype working, SpLoop convert) {
   return (SpAccess){isa, stored == working ? NULL : convert, sp_dtype_size(stored), sp_dtype_size(working)};
 }
@@ -33,19 +39,6 @@ static void transpose_in_vectors(const SpAccess *access, SpPitched to, SpPitched
   int size = access->stored_size;
   SP_KERNELS(access->isa, sp_transpose_kernels)
       ->transpose_matrix(to.data, to.pitch * size, from.data, from.pitch * size, rows, columns, size);
-}
-
-void sp_transpose_elements(const SpAccess *access, SpPitched to, SpPitched from, int64_t rows,
-                           int64_t columns) {
-  if (fills_vectors(access, rows, columns)) {
-    transpose_in_vectors(access, to, from, rows, columns);
-    return;
-  }
-  SpPatch column = {.rows = 1, .length = rows, .stride = from.pitch};
-  for (int64_t i = 0; i < columns; i++)
-    SP_KERNELS(access->isa, sp_move_kernels)
-        ->gather[size_index(access)](to.data + i * to.pitch * access->stored_size,
-                                     from.data + i * access->stored_size, &column);
 }
 
 static void gather(const SpAccess *access, char *packed, const char *start, SpPatch patch) {

@@ -55,14 +55,4 @@ void sp_end_write(const SpAccess *access, const SpIterator *it, char *data, int6
 /* Moves the values at the start of `buffer` to the elements of a patch. */
 void sp_write_patch(const SpAccess *access, char *start, SpPatch patch, char *buffer);
 
-/* A matrix in memory whose rows are packed, and `pitch` elements apart. */
-typedef struct {
-  char *data;
-  int64_t pitch;
-} SpPitched;
-
-/* Copies column i of `from` to row i of `to`, without converting. `from` has `rows` rows of `columns`. */
-void sp_transpose_elements(const SpAccess *access, SpPitched to, SpPitched from, int64_t rows,
-                           int64_t columns);
-
 #endif
