@@ -30,7 +30,7 @@ describe("JSON", function()
   it("is refused by path and cause", function()
     refuses('none.json": cannot open', sp.readJson, folder .. "/none.json")
     refuses("this is a folder", sp.readJson, folder)
-    for _, text in ipairs { "", '{"a": }', '{"a": "\\', "3", "[NaNa]" } do
+    for _, text in ipairs { "", '{"a": }', '{"a": "\\', "3", "[NaNa]", '{"a": 2\0}', "[true\0]" } do
       refuses('config.json": the file is not valid JSON', sp.readJson, file(text))
     end
     refuses("past the limit of 64 levels", sp.readJson, file(("["):rep(65) .. ("]"):rep(65)))

@@ -58,6 +58,8 @@ static bool prepare(SpString text, SpJsonDialect dialect, const char *what, SpTe
   for (size_t at = 0; at < text.length; at += token.length) {
     token = token_at(text, at);
     char first = token.bytes[0];
+    /* jansson would pass over one that follows a number or a word. */
+    if (!first) return sp_fail(rt, "%s is not valid JSON: a zero byte at byte %d", what, (int)at + 1);
     *cost += first == '{'   ? OBJECT_COST
              : first == '[' ? ARRAY_COST
              : first == ':' ? MEMBER_COST

@@ -78,8 +78,8 @@ test-quota:
 	$(CC) $(CFLAGS) $(REQUIRED_CFLAGS) -Wall -Wextra -o $(BUILD)/quota/test spec/base/quota_test.c src/base/quota.c
 	$(BUILD)/quota/test $(BUILD)/quota
 
-# `make fuzz` runs each libFuzzer target in spec/fuzz/ for SECONDS, and `make fuzz-NAME` runs one. What they
-# learn, and any input that breaks one, stays in $(FUZZ). To replay: $(FUZZ)/NAME INPUT.
+# `make fuzz` runs each libFuzzer target in spec/fuzz/ for SECONDS from SEED, and `make fuzz-NAME` runs one.
+# What they learn, and any input that breaks one, stays in $(FUZZ). To replay: $(FUZZ)/NAME INPUT.
 
 SECONDS := 5
 FUZZ := $(BUILD)-fuzz
@@ -99,7 +99,7 @@ fuzz-graphs-plain: $(MODULE)
 	$(WITH_MODULE) $(LUA) spec/fuzz/graphs.lua $(SECONDS) $(SEED)
 
 $(FUZZ_RUNS): fuzz-%: .fuzzers
-	$(FUZZ)/$* -max_total_time=$(SECONDS) -max_len=5000 -timeout=20 -malloc_limit_mb=64 -dict=$(FUZZ)/corpus/words \
+	$(FUZZ)/$* -seed=$(SEED) -max_total_time=$(SECONDS) -max_len=5000 -timeout=20 -malloc_limit_mb=64 -dict=$(FUZZ)/corpus/words \
 	  -artifact_prefix=$(FUZZ)/$*- $(ARGS) $(FUZZ)/corpus/$* 2>$(FUZZ)/$*.log || { tail -n 80 $(FUZZ)/$*.log; exit 1; }
 	echo "  fuzz  $*: $$(tail -n 1 $(FUZZ)/$*.log)"
 
