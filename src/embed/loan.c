@@ -9,7 +9,7 @@ typedef struct SpbLoan {
   SpStorage *storage;
   StatepackRelease release;
   void *user;
-  void *stand_in; /* for a call that was under way when the memory was revoked */
+  void *last_copy; /* for a call that was under way when the memory was revoked */
 } SpbLoan;
 
 static void link_loan(SpbLoan **list, SpbLoan *loan) {
@@ -40,7 +40,7 @@ void spb_end_loans(SpbHost *host) {
 static void free_loan(SpRuntime *rt, SpStorage *storage) {
   SpbLoan *loan = storage->owner;
   end_loan(rt, loan);
-  free(loan->stand_in);
+  free(loan->last_copy);
   sp_free(rt, loan);
 }
 
@@ -145,10 +145,10 @@ static bool meets(const SpStorage *storage, uintptr_t begin, size_t bytes) {
 
 /* A call that has already checked its arguments goes on to use them, so it is left a copy. The copy is
  * outside the memory limit, or a script could keep the host's memory by filling its own. */
-static bool make_stand_in(SpbLoan *loan) {
-  if (!loan->stand_in) loan->stand_in = malloc((size_t)loan->storage->bytes + 1);
-  if (loan->stand_in) memcpy(loan->stand_in, loan->storage->data, (size_t)loan->storage->bytes);
-  return loan->stand_in;
+static bool make_last_copy(SpbLoan *loan) {
+  if (!loan->last_copy) loan->last_copy = malloc((size_t)loan->storage->bytes + 1);
+  if (loan->last_copy) memcpy(loan->last_copy, loan->storage->data, (size_t)loan->storage->bytes);
+  return loan->last_copy;
 }
 
 bool statepack_revoke(lua_State *L, const void *data, size_t bytes) {
@@ -157,7 +157,7 @@ bool statepack_revoke(lua_State *L, const void *data, size_t bytes) {
   SpbHost *host = module->host;
   bool mid_call = module->pin_count > 0;
   for (SpbLoan *loan = host->loans; loan && mid_call; loan = loan->next)
-    if (meets(loan->storage, (uintptr_t)data, bytes) && !make_stand_in(loan))
+    if (meets(loan->storage, (uintptr_t)data, bytes) && !make_last_copy(loan))
       return spb_host_fail(host, __func__,
                            "out of memory: a call under way needs a copy; try again after it");
 
@@ -165,7 +165,7 @@ bool statepack_revoke(lua_State *L, const void *data, size_t bytes) {
   for (SpbLoan *loan = host->loans, *next = NULL; loan; loan = next) {
     next = loan->next;
     if (!meets(loan->storage, (uintptr_t)data, bytes)) continue;
-    if (mid_call) loan->storage->data = loan->stand_in;
+    if (mid_call) loan->storage->data = loan->last_copy;
     sp_revoke_storage(host->rt, loan->storage);
     end_loan(host->rt, loan);
   }

@@ -91,10 +91,6 @@ static bool restore_written_literals(SpRuntime *rt, SpGraph *graph) {
 }
 
 SpGraph *sp_take_graph(SpRuntime *rt, SpTrace *trace) {
-  if (trace->failed) {
-    rt->error = trace->error;
-    return NULL;
-  }
   SpGraph *graph = trace->graph;
   sp_count_uses(graph);
   for (int64_t i = 0; i < graph->steps.count; i++) {

@@ -154,16 +154,14 @@ static SpTensor *lasting_view(SpRuntime *rt, const SpTensor *tensor) {
   return sp_tensor_view(rt, tensor, &geometry);
 }
 
-static void record_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from) {
-  SpTrace *trace = sp_open_trace(rt);
-  if (trace->failed) return;
+static bool record_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from) {
   SpCall call = {.op = &sp_copy_operator, .input_count = 1, .results = {lasting_view(rt, to)}};
   SpTensor *source = call.results[0] ? lasting_view(rt, from) : NULL;
   call.inputs = &source;
-  trace->failed = !source || !record_call(rt, &call);
-  if (trace->failed) trace->error = rt->error;
+  bool ok = source && record_call(rt, &call);
   sp_tensor_release(rt, call.results[0]);
   sp_tensor_release(rt, source);
+  return ok;
 }
 
 SpTrace *sp_begin_trace(SpRuntime *rt) {

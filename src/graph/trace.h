@@ -11,8 +11,6 @@ typedef struct {
   SpGraph *graph;
   struct SpRecording *hidden; /* the callbacks under way, which the function's values must not join */
   uint64_t next_address;      /* for a stand-in */
-  bool failed;
-  SpError error; /* why, if a copy could not be recorded */
 } SpTrace;
 
 /* NULL unless a function is being traced. */
@@ -36,7 +34,7 @@ bool sp_trace_result(SpRuntime *rt, SpTensor *result);
  * there is also a whole reduction that leads nowhere. */
 bool sp_find_dropped_numbers(SpGraph *graph);
 
-/* Gives the caller the graph, or NULL if the trace has failed. Only sp_end_trace may follow. */
+/* Gives the caller the graph, or NULL for lack of memory. Only sp_end_trace may follow. */
 SpGraph *sp_take_graph(SpRuntime *rt, SpTrace *trace);
 
 /* Frees the trace, and its graph unless that was taken. The stand-ins expire. */

@@ -3,7 +3,6 @@
  * that builds with no library at all agree with the others. */
 #include "state/digest.h"
 #include "ops/reduce/access.h"
-#include "tensor/tracer.h"
 
 #define BLOCK_LENGTH 1024 /* in elements */
 #define BLOCKS_BETWEEN_CHECKS 64

@@ -20,8 +20,7 @@ typedef struct SpTracer {
   /* Notes that the function has made this storage, and filled it itself. */
   bool (*literal)(SpRuntime *rt, SpStorage *storage);
 
-  /* sp_copy cannot fail, so if this does, the trace fails when it ends. */
-  void (*copy)(SpRuntime *rt, const SpTensor *to, const SpTensor *from);
+  bool (*copy)(SpRuntime *rt, const SpTensor *to, const SpTensor *from);
 
   bool (*call)(SpRuntime *rt, const struct SpCall *call);
 

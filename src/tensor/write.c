@@ -52,6 +52,25 @@ bool sp_will_write(SpRuntime *rt, const SpTensor *tensor) {
   return true;
 }
 
+static bool trace_element(SpRuntime *rt, const SpTensor *tensor, int64_t offset, const void *bytes) {
+  void *value = NULL;
+  SpTensor *from = sp_literal_new(rt, tensor->dtype, 0, NULL, &value);
+  SpTensor *to = from ? sp_tensor_view(rt, tensor, &(SpGeometry){.offset = tensor->offset + offset}) : NULL;
+  if (to) memcpy(value, bytes, (size_t)sp_byte_count(from));
+  bool ok = to && sp_copy(rt, to, from);
+  sp_tensor_release(rt, from);
+  sp_tensor_release(rt, to);
+  return ok;
+}
+
+bool sp_write_element(SpRuntime *rt, const SpTensor *tensor, int64_t offset, const void *bytes) {
+  if (!sp_will_write(rt, tensor)) return false;
+  if (rt->tracer) return trace_element(rt, tensor, offset, bytes);
+  int size = sp_dtype_size(tensor->dtype);
+  memcpy(sp_data(tensor) + offset * size, bytes, (size_t)size);
+  return true;
+}
+
 bool sp_overlap_error(SpRuntime *rt, bool several) {
   return sp_fail(rt, "the destination overlaps itself%s; clone it first",
                  several ? " or another destination" : "");

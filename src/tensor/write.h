@@ -44,7 +44,10 @@ bool sp_check_writable(SpRuntime *rt, const SpTensor *tensor);
 /* Checks the same, and gives each recorded value that reads this memory a copy to read instead. */
 bool sp_will_write(SpRuntime *rt, const SpTensor *tensor);
 
-/* The same for a write to every element, so it also fails if two of them are one, as after expand. */
+/* Passes that barrier, and sets the element that lies `offset` elements after the tensor's first. */
+bool sp_write_element(SpRuntime *rt, const SpTensor *tensor, int64_t offset, const void *bytes);
+
+/* sp_will_write for a write to every element, so it also fails if two of them are one, as after expand. */
 bool sp_will_overwrite(SpRuntime *rt, SpTensor *tensor);
 
 /* Reports that a destination overlaps itself, or perhaps one of `several`, and returns false. */

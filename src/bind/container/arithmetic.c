@@ -5,7 +5,6 @@
 #include "expr/evaluate.h"
 #include "expr/operation.h"
 #include "ops/elementwise/eager.h"
-#include "tensor/tracer.h"
 
 typedef struct {
   SpOp op;
@@ -22,7 +21,7 @@ static SpNode *entry_node(const SpDriver *driver, int64_t index) {
   if (count < sp_operand_count(call->op)) {
     /* Scaling by 2.0 is as good as by 2 for a counter. */
     int64_t whole = 0;
-    bool as_integer = !sp_is_traced_number(call->number) &&
+    bool as_integer = call->number.kind == SP_FLOATING &&
                       sp_kind(driver->operands[0]->tensors[index]->dtype) == SP_INTEGER &&
                       sp_store_element(rt, SP_I64, &whole, call->number);
     operands[count].number = as_integer ? sp_integer(whole) : call->number;

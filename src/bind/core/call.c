@@ -144,11 +144,10 @@ static inline bool attempt(lua_State *L, SpbModule *module, int count) {
 }
 
 /* A call that fails has written nothing. So one that ran out of memory can be tried again once the garbage
- * has gone, unless it has run a script's code, or may have added some of its steps to a trace. Raises unless
- * that succeeds. */
+ * has gone, unless it has run a script's code. Raises unless that succeeds. */
 static void retry_with_room(lua_State *L, SpbModule *module, int count, uint64_t callbacks) {
-  if (is_marked(L) && module->callback_count == callbacks && !module->rt->tracer &&
-      lua_iscfunction(L, GUARDED) && spb_made_room(L)) {
+  if (is_marked(L) && module->callback_count == callbacks && lua_iscfunction(L, GUARDED) &&
+      spb_made_room(L)) {
     lua_settop(L, count);
     if (attempt(L, module, count)) return;
   }

@@ -55,8 +55,8 @@ static int64_t full_growth(const SpbCollector *collector, int64_t heap) {
 }
 
 void spb_collect_after(lua_State *L, SpbModule *module, int64_t fresh) {
-  if (module->rt->tracer) return; /* a trace may come in the middle of a frame, and makes no tensor memory */
   SpbCollector *collector = &module->collector;
+  if (collector->pauses) return;
   int64_t earlier = in_use(module) - fresh;
   collector->low = sp_min(collector->low, earlier);
   collector->growth = sp_max(collector->growth + sp_min(earlier - collector->latest, MAX_GROWTH_PER_CALL), 0);
@@ -79,11 +79,22 @@ void spb_collect_if_due(lua_State *L) {
 
 bool spb_made_room(lua_State *L) {
   SpbModule *module = spb_module(L);
-  if (!module->rt->error.out_of_memory) return false;
+  if (!module->rt->error.out_of_memory || module->collector.pauses) return false;
   SpError error = module->rt->error;
   int64_t used = module->rt->heap.used;
   module->free_ended_holds(module->host);
   if (is_running(L)) collect(L, module, 0);
   module->rt->error = error;
   return module->rt->heap.used < used;
+}
+
+static void end_pause(SpRuntime *rt, void *collector) {
+  (void)rt;
+  ((SpbCollector *)collector)->pauses--;
+}
+
+void spb_pause_collector(lua_State *L) {
+  SpbCollector *collector = &spb_module(L)->collector;
+  collector->pauses++;
+  spb_pin(L, collector, end_pause);
 }

@@ -49,8 +49,10 @@ void spb_refresh_handle(lua_State *L, int index, SpbHandle *handle) {
   if (is_foreign(rt, handle) && !handle->tensor->storage->stand_in) note_captured(L, index);
 }
 
+bool spb_has_layout(lua_State *L) { return !spb_runtime(L)->tracer; }
+
 void spb_check_has_layout(lua_State *L) {
-  if (spb_runtime(L)->tracer)
+  if (!spb_has_layout(L))
     spb_fail(L,
              "a compiled function serves any strides, so it cannot ask how tensors lie in memory; use shape, "
              "reshape and contiguous");

@@ -151,6 +151,8 @@ static int run_attempt(lua_State *L) {
   trace->references = 1;
 
   int64_t mark = module->pin_count;
+  /* A trace may come in the middle of a frame. And a call that was tried again would add some steps twice. */
+  spb_pause_collector(L);
   SpTrace *open = spb_pin(L, sp_begin_trace(rt), end_trace);
   SpTensor **stand_ins = make_stand_ins(L, attempt);
   luaL_checkstack(L, arguments->count + LUA_MINSTACK, NULL);

@@ -26,7 +26,7 @@ static int64_t check_offset(lua_State *L, const SpTensor *tensor, int count) {
   return offset;
 }
 
-static char *check_element(lua_State *L, const SpTensor *tensor, int count) {
+static const char *check_element(lua_State *L, const SpTensor *tensor, int count) {
   return (char *)spb_values(L, tensor) + check_offset(L, tensor, count) * sp_dtype_size(tensor->dtype);
 }
 
@@ -51,7 +51,7 @@ static int get(lua_State *L) {
   return push_element(L, tensor, check_element(L, tensor, lua_gettop(L) - 1));
 }
 
-/* What set_ is in a compiled function: a fill of one element. */
+/* set_ with a userdata for its value, which may stand for a number that is known only at run time. */
 static int fill_element(lua_State *L) {
   const SpTensor *tensor = spb_check_tensor(L, 1);
   SpGeometry one = {.offset = tensor->offset + check_offset(L, tensor, lua_gettop(L) - 2)};
@@ -63,25 +63,24 @@ static int fill_element(lua_State *L) {
 
 static int set(lua_State *L) {
   SpRuntime *rt = spb_open_module(L)->rt;
-  if (rt->tracer) {
+  if (lua_gettop(L) > 0 && lua_type(L, -1) == LUA_TUSERDATA) {
     spb_push_function(L, "set_", fill_element);
     lua_insert(L, 1);
     lua_call(L, lua_gettop(L) - 1, 1);
     return 1;
   }
   const SpTensor *tensor = peek_receiver(L);
-  char *element = check_element(L, tensor, lua_gettop(L) - 2);
+  int64_t offset = check_offset(L, tensor, lua_gettop(L) - 2);
   uint64_t value = 0;
   spb_check_ok(L, spb_to_element(L, -1, tensor->dtype, &value));
   if (lua_type(L, -1) == SPB_TCDATA) { /* reading that may have run finalizers */
     tensor = peek_receiver(L);
-    element = check_element(L, tensor, lua_gettop(L) - 2);
+    offset = check_offset(L, tensor, lua_gettop(L) - 2);
   }
-  if (!sp_will_write(rt, tensor)) {
+  if (!sp_write_element(rt, tensor, offset, &value)) {
     spb_check_ok(L, spb_made_room(L));
     return set(L); /* from the start, since finalizers have run */
   }
-  memcpy(element, &value, (size_t)sp_dtype_size(tensor->dtype));
   lua_settop(L, 1);
   return 1;
 }
@@ -134,10 +133,10 @@ static int assign_row(lua_State *L) {
   const SpTensor *tensor = spb_check_tensor(L, 1);
   if (tensor->rank == 0) spb_fail(L, "a tensor of rank 0 has no indices; use set_ or fill_");
   int64_t position = check_position(L, 2, tensor, 0);
-  if (tensor->rank == 1 && !rt->tracer && !lua_istable(L, 3) && lua_type(L, 3) != LUA_TUSERDATA) {
+  if (tensor->rank == 1 && !lua_istable(L, 3) && lua_type(L, 3) != LUA_TUSERDATA) {
     uint64_t bits = 0;
-    spb_check_ok(L, spb_to_element(L, 3, tensor->dtype, &bits) && sp_will_write(rt, tensor));
-    memcpy(check_element(L, tensor, 1), &bits, (size_t)sp_dtype_size(tensor->dtype));
+    spb_check_ok(L, spb_to_element(L, 3, tensor->dtype, &bits) &&
+                        sp_write_element(rt, tensor, position * tensor->strides[0], &bits));
     return 0;
   }
   SpScalar value;

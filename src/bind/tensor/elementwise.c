@@ -2,6 +2,7 @@
  * run at once. A callback makes several such calls for each entry, so they do without a guard. */
 #include "bind/core/handle.h"
 #include "bind/core/recording.h"
+#include "bind/core/states.h"
 #include "bind/core/submodules.h"
 #include "expr/operation.h"
 #include "tensor/view.h"
@@ -122,13 +123,13 @@ static int operator_bnot(lua_State *L) {
   return method_bnot(L);
 }
 
-/* Lua asks the left operand first, so a traced number hands `rate * state` on to the container. */
+/* Lua asks the left operand first, but `rate * state` is the container's to compute, or to refuse. */
 static int operator_mul(lua_State *L) {
   SpbModule *module = spb_open_module(L);
-  const SpbHandle *left = module->rt->tracer ? spb_test(L, 1, SPB_TENSOR) : NULL;
-  if (!left || !left->tensor || !left->tensor->is_number || lua_type(L, 2) != LUA_TUSERDATA ||
-      spb_test(L, 2, SPB_TENSOR) || !luaL_getmetafield(L, 2, "__mul"))
+  if (lua_type(L, 2) != LUA_TUSERDATA || spb_test_handle(L, module, 2) ||
+      !spb_is_container(spb_type_of(L, 2)))
     return operate(L, module, SP_OP_MUL, SP_ANY_DTYPE);
+  luaL_getmetafield(L, 2, "__mul");
   lua_pushvalue(L, 2);
   lua_pushvalue(L, 1);
   lua_call(L, 2, 1);

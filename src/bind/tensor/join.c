@@ -115,7 +115,7 @@ static int flip(lua_State *L) {
 /* The indices at `index`, as a pinned tensor. A list becomes a vector, and a number has rank 0. */
 static SpTensor *check_indices(lua_State *L, int index, const SpTensor *tensor, int d) {
   SpTensor *indices = spb_test_tensor(L, index);
-  if (indices && indices->is_number && indices->dtype != SP_I64)
+  if (indices && indices->dtype != SP_I64 && spb_is_operand_number(L, index))
     return constant(L, SP_I64, spb_check_operand_number(L, index));
   if (indices) return indices;
   bool is_list = !spb_is_number(L, index);

@@ -152,13 +152,8 @@ static int equal(lua_State *L) {
 }
 
 static int refuse_order(lua_State *L) {
-  if (spb_runtime(L)->tracer)
-    spb_fail(L, "there are no values to compare while a compiled function is traced; write s:minimum(1) for "
-                "math.min(1, s), and sp.where(s:lt(1), a, b) in place of a branch");
-  spb_fail(
-      L,
-      "< and <= would give one boolean; use lt, le, gt or ge for a mask, sp.where in place of a branch, and "
-      "s:minimum(1) or s:maximum(1) in place of math.min and math.max");
+  spb_fail(L, "< and <= would give one boolean; use lt, le, gt or ge for a mask, sp.where(s:lt(1), a, b) in "
+              "place of a branch, and s:minimum(1) or s:maximum(1) in place of math.min and math.max");
 }
 
 static int clone(lua_State *L) {

@@ -94,24 +94,21 @@ static void check_new_shape(lua_State *L, int index, const SpTensor *tensor, SpS
   shape->sizes[open] = tensor->count / others;
 }
 
-static int reshape(lua_State *L) {
+static int change_shape(lua_State *L, bool may_copy) {
   spb_gather_numbers(L, 2);
   SpTensor *base = spb_check_tensor(L, 1);
   SpShape shape;
   check_new_shape(L, 2, base, &shape);
   spb_check_max_arguments(L, 2);
-  return spb_return_tensor(L, sp_reshape(spb_runtime(L), base, shape.rank, shape.sizes));
+  SpRuntime *rt = spb_runtime(L);
+  return spb_return_tensor(L, may_copy ? sp_reshape(rt, base, shape.rank, shape.sizes)
+                                       : sp_view(rt, base, shape.rank, shape.sizes));
 }
 
-static int view(lua_State *L) {
-  if (spb_runtime(L)->tracer) return reshape(L); /* since the strides are not known yet */
-  spb_gather_numbers(L, 2);
-  const SpTensor *base = spb_check_tensor(L, 1);
-  SpShape shape;
-  check_new_shape(L, 2, base, &shape);
-  spb_check_max_arguments(L, 2);
-  return spb_return_tensor(L, sp_view(spb_runtime(L), base, shape.rank, shape.sizes));
-}
+static int reshape(lua_State *L) { return change_shape(L, true); }
+
+/* It cannot refuse strides that are not known yet. */
+static int view(lua_State *L) { return change_shape(L, !spb_has_layout(L)); }
 
 static int flatten(lua_State *L) {
   SpTensor *base = receiver(L, 2);

@@ -103,13 +103,16 @@ static bool plan_and_run(SpRuntime *rt, const SpTensor *to, const SpTensor *from
 
 bool sp_copy(SpRuntime *rt, const SpTensor *to, const SpTensor *from) {
   if (to->count == 0) return true;
-  if (rt->tracer)
-    rt->tracer->copy(rt, to, from);
-  else if (to->contiguous && from->contiguous && sp_byte_count(to) <= TINY_BYTES)
-    memcpy(sp_data(to), sp_data(from), (size_t)sp_byte_count(to));
-  else
+  if (rt->tracer) return rt->tracer->copy(rt, to, from);
+  if (!to->contiguous || !from->contiguous || sp_byte_count(to) > TINY_BYTES)
     return plan_and_run(rt, to, from);
+  memcpy(sp_data(to), sp_data(from), (size_t)sp_byte_count(to));
   return true;
+}
+
+bool sp_copy_by_plan(SpRuntime *rt, const SpCopyPlan *plan, const SpTensor *to, const SpTensor *from) {
+  return rt->tracer ? rt->tracer->copy(rt, to, from)
+                    : sp_run_copy(rt, plan, sp_data(to), sp_data(from), NULL);
 }
 
 SpTensor *sp_clone(SpRuntime *rt, const SpTensor *tensor) {

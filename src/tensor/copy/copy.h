@@ -1,6 +1,6 @@
 /* Moving elements between any two arrangements, without looking at them. The destination must share no
- * element with the source, nor with itself. A copy fails only if it is stopped, and knows nothing of flags or
- * recorded values: see tensor/write.h. */
+ * element with the source, nor with itself. A copy fails only if it is stopped or cannot be traced, and knows
+ * nothing of flags or recorded values: see tensor/write.h. */
 #ifndef SP_TENSOR_COPY_COPY_H
 #define SP_TENSOR_COPY_COPY_H
 
@@ -41,6 +41,10 @@ static inline void sp_plan_clone(SpRuntime *rt, SpCopyPlan *plan, const SpTensor
 
 SP_MUST_CHECK bool sp_run_copy(SpRuntime *rt, const SpCopyPlan *plan, char *to, const char *from,
                                char *scratch);
+
+/* sp_copy, with a plan for these tensors that needs no scratch memory. */
+SP_MUST_CHECK bool sp_copy_by_plan(SpRuntime *rt, const SpCopyPlan *plan, const SpTensor *to,
+                                   const SpTensor *from);
 
 /* Its second argument is an SpCopyPlan. An operator whose plan starts with one can use it as its `release`.
  */
