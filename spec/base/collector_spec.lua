@@ -76,6 +76,27 @@ describe("the collector #once", function()
     assert.is_true(sp.memory().live < live - 128 * MIB)
   end)
 
+  it("is not run by tracing", function()
+    local x, out = sp.ones { 4 }, sp.zeros { 4 }
+    local compiled = sp.compile(function(y) return y:flip(1) + y end)
+    litter()
+    local live = sp.memory().live
+    compiled:into(out, x)
+    assert.is_true(sp.memory().live >= live)
+  end)
+
+  it("does not make room in the middle of a trace", function()
+    local bytes, seen = ("x"):rep(8 * MIB), {}
+    local function fits() return (pcall(sp.fromBytes, { #bytes }, bytes, "u8")) end
+    local traced = sp.compile(function() seen.fitted = fits() end)
+    litter()
+    sp.setMemoryLimit(sp.memory().used + MIB)
+    finally(function() sp.setMemoryLimit(nil) end)
+    traced:into {}
+    assert.is_false(seen.fitted)
+    assert.is_true(fits())
+  end)
+
   it("is not run in 1,000 frames of a compiled policy beside a large heap, with a reload halfway", function()
     if not sp.config().features.jansson then return pending "needs jansson" end
     local rng = sp.rng(1)

@@ -159,6 +159,29 @@ describe("a compiled function", function()
 
   it("scales a container by a run-time number on either side", function()
     agrees(function(w, rate) return rate * w, w * rate end, weights(), 0.5)
+    expect.error("expected a number to scale by", function() assert(normal(2) * weights()) end)
+  end)
+
+  it("sets single elements of any type, in a strided view", function()
+    local function set(x, m)
+      x[2], m[2][-1] = 1, 0
+      m:set_(1, 2, 1)
+      return x, m
+    end
+    for _, dtype in ipairs { "bool", "u8", "bf16", "i32", "f64" } do
+      local direct, traced = sp.ones({ 4, 3 }, dtype), sp.ones({ 4, 3 }, dtype)
+      for f, whole in pairs { [set] = direct, [sp.compile(set)] = traced } do
+        whole:narrow(1, 2, 2):fill_(0)
+        f(whole:select(2, 3), whole:narrow(1, 2, 3):narrow(2, 1, 2):transpose())
+      end
+      assert.same({ 1, 1, 1, 0, 0, 1, 1, 0, 0, 1, 0, 1 }, direct:to("i32"):toList())
+      assert.equal(direct, traced)
+    end
+  end)
+
+  it("shows no values in a tensor's text, not even those of a captured one", function()
+    local w = sp.ones { 2 }
+    assert.equal("Tensor f32 [2] (being traced)", sp.compile(function() return tostring(w) end)())
   end)
 
   it("reads captured tensors at each run", function()

@@ -29,22 +29,22 @@ static SpTensor axes_view(const SpPlan *plan, const SpTensor *tensor, const int6
   return view;
 }
 
-/* Both reshapes are ways of seeing the two tensors, so the three stages are one strided copy. */
+/* Both reshapes are ways of seeing the two tensors, so the three stages are one strided copy. A small one
+ * takes longer to plan than to run, so the plan keeps it for the next call. */
 static bool move(SpRuntime *rt, SpPlan *plan, const SpTensor *out, const SpTensor *input) {
-  int64_t out_strides[SP_MAX_AXES], in_strides[SP_MAX_AXES];
-  split_strides(plan, &plan->output, out, out_strides);
-  split_strides(plan, &plan->input, input, in_strides);
-  SpTensor to = axes_view(plan, out, out_strides, out->count),
-           from = axes_view(plan, input, in_strides, out->count);
-  if (out->count == 0 || out->count > SP_TINY_COPY_COUNT || !out->contiguous || !input->contiguous)
-    return sp_copy(rt, &to, &from);
-
-  /* A small copy takes longer to plan than to run, so the plan keeps it for the next call. */
   int size = sp_dtype_size(out->dtype);
-  if (plan->copy_element_size != size)
-    sp_plan_copy(rt, &plan->copy, plan->axis_count, plan->lengths, size, out_strides, in_strides);
-  plan->copy_element_size = size;
-  return sp_copy_by_plan(rt, &plan->copy, &to, &from);
+  bool is_small = out->count > 0 && out->count <= SP_TINY_COPY_COUNT && out->contiguous && input->contiguous;
+  if (!is_small || plan->copy_element_size != size) {
+    split_strides(plan, &plan->output, out, plan->out_strides);
+    split_strides(plan, &plan->input, input, plan->in_strides);
+    if (is_small)
+      sp_plan_copy(rt, &plan->copy, plan->axis_count, plan->lengths, size, plan->out_strides,
+                   plan->in_strides);
+    plan->copy_element_size = is_small ? size : 0;
+  }
+  SpTensor to = axes_view(plan, out, plan->out_strides, out->count),
+           from = axes_view(plan, input, plan->in_strides, out->count);
+  return is_small ? sp_copy_by_plan(rt, &plan->copy, &to, &from) : sp_copy(rt, &to, &from);
 }
 
 bool sp_keeps_order(const SpPlan *plan) {

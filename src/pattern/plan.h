@@ -18,8 +18,9 @@ typedef struct {
   int axis_count;               /* the pattern's own, and then those that its ellipsis stands for */
   int64_t lengths[SP_MAX_AXES]; /* of each */
   SpGrouping input, output;
-  int copy_element_size; /* what `copy` was planned for, or 0 */
-  SpCopyPlan copy;       /* of small contiguous tensors: see apply.c. It holds no memory. */
+  int64_t in_strides[SP_MAX_AXES], out_strides[SP_MAX_AXES]; /* of each axis, in the latest copy */
+  int copy_element_size;                                     /* what `copy` was planned for, or 0 */
+  SpCopyPlan copy; /* of small contiguous tensors: see apply.c. It holds no memory. */
 } SpPlan;
 
 /* What the pattern's text alone says. */
