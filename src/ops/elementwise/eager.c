@@ -28,7 +28,7 @@ bool sp_batch_add_copy(SpBatch *batch, SpTensor *to, SpTensor *from, int64_t lab
     return false;
   SpProgram *program = store_program(rt, SP_OP_INPUT, from->dtype, to->dtype);
   SpTensor *tensors[] = {to, from};
-  SpScalar none;
+  SpScalar none = {0};
   return program && sp_batch_add(batch, program, tensors, &none, label);
 }
 
