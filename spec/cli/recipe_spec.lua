@@ -316,4 +316,11 @@ describeWithRocks("statepack merge #once", function()
       "3 layers"
     )
   end)
+
+  it("renumbers the layers in Whisper's alignment_heads", function()
+    save("speech", newModel({ 1, 2 }, 1):rename("floors", "decoder.layers"))
+    support.write(folder .. "/speech/generation_config.json", '{"alignment_heads": [[0, 3], [2, 4]]}')
+    merge "{ merge_method: passthrough, slices: [{ sources: [{ model: speech, layer_range: [1, 3] }] }] }"
+    assert.same({ { 1, 4 } }, sp.readJson(folder .. "/out/generation_config.json").alignment_heads)
+  end)
 end)

@@ -90,7 +90,65 @@ describe("a model that is saved like another", function()
     assert.equal(shared, weights:get "encoder.embed_tokens.weight")
     assert.equal(shared, weights:get "decoder.embed_tokens.weight")
     write(like .. "config.json", '{"model_type": "t5", "is_encoder_decoder": true}')
-    assert.is_nil(saved(state:push(shared * 2, HEAD)).tie_word_embeddings)
+    config = saved(state:push(shared * 2, HEAD))
+    assert.is_nil(config.tie_word_embeddings)
+    assert.is_false(config.decoder_tie_word_embeddings)
+    state:save(out)
+    assert.same(sp.readJson(like .. "config.json"), sp.readJson(out .. "config.json"))
+    assert.same(sp.readJson(like .. "config.json"), (saved(state:push(shared, HEAD))))
+    write(like .. "config.json", '{"model_type": "t5", "scale_decoder_outputs": false}')
+    assert.is_false(saved(state:push(shared * 2, HEAD)).tie_word_embeddings)
+  end)
+
+  it("gives an untied decoder a bias only if its architecture has one there", function()
+    for kind, count in pairs { roberta = 5, esm = 4 } do
+      local state = sp.State {
+        [kind .. ".embeddings.word_embeddings.weight"] = sp.ones { 6, 2 },
+        ["lm_head.dense.weight"] = sp.ones { 2, 2 },
+        ["lm_head.bias"] = sp.ones { 6 },
+      }
+      make(like, state, ('{"model_type": "%s"}'):format(kind))
+      local config, weights = saved(state:push(sp.zeros { 6, 2 }, "lm_head.decoder.weight"))
+      assert.same({ false, count }, { config.tie_word_embeddings, #weights })
+    end
+  end)
+
+  it("has the heads that time Whisper's words follow their layers", function()
+    local name = "generation_config.json"
+    local function model(...)
+      local entries = {}
+      for i, value in ipairs { ... } do
+        entries[i] = { ("model.decoder.layers.%d.fc.weight"):format(i - 1), sp.full({ 2, 2 }, value) }
+      end
+      return sp.State(entries)
+    end
+    local function after(...)
+      saved(model(...))
+      return sp.readJson(out .. name)
+    end
+    make(like, model(0, 1, 2), '{"model_type": "whisper", "decoder_layers": 3}')
+    write(like .. name, '{"alignment_heads": [[1, 5], [2, 7]], "max_length": 9}')
+    assert.same({ alignment_heads = { { 1, 7 } }, max_length = 9 }, after(0, 2))
+    assert.same({ max_length = 9 }, after(0))
+    assert.same({ max_length = 9 }, after(8, 9))
+    after(7, 8, 9)
+    assert.equal(read(like .. name), read(out .. name))
+    model(9, 8):save(out)
+    assert.same({ { 1, 5 }, { 0, 7 } }, sp.readJson(out .. name).alignment_heads)
+  end)
+
+  it("keeps an adapter's alpha, or is refused, in a format without metadata", function()
+    local path, pair = root .. "/a.safetensors", { "fc.lora_down.weight", sp.ones { 1, 2 } }
+    local function copy(target, options)
+      sp.stream({ path }, root .. target, function(x) return x end, options)
+      return (sp.load(root .. target))
+    end
+    sp.State({ pair }):save(path, { metadata = { ss_network_alpha = 4 } })
+    refuses("alpha in its header", copy, "/b.pt")
+    refuses("alpha in its header", copy, "/b", { format = "pytorch" })
+    assert.equal(1, #copy("/b.pt", { metadata = {} }))
+    sp.State({ pair, { "fc.alpha", sp.tensor(4) } }):save(path, { metadata = { ss_network_alpha = 4 } })
+    assert.equal(2, #copy "/b.pt")
   end)
 
   it("is quantized only while its weights are", function()

@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
-from architectures import ARCHITECTURES, VOCABULARY, Architecture, Refused, assert_close, statepack
+from architectures import ARCHITECTURES, ENCODER, VOCABULARY, Architecture, Refused, assert_close, statepack
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -187,6 +187,19 @@ def test_a_task_gets_its_class_and_labels(saved, tmp_path, name, class_name, set
     assert_close(task.output(folded), task.output(live))
     assert json.loads((tmp_path / "out/config.json").read_text())["architectures"] == [class_name]
     assert folded.config.id2label[1] == ("b" if name == "llama" else "LABEL_1")
+
+
+@pytest.mark.parametrize(
+    ("class_name", "settings"),
+    [
+        ("MobileBertForMaskedLM", {"embedding_size": 8, "intra_bottleneck_size": 8}),
+        ("EsmForMaskedLM", {"position_embedding_type": "rotary"}),
+    ],
+)
+def test_an_adapter_on_an_unusual_head(tmp_path, class_name, settings):
+    architecture = Architecture(class_name, ENCODER | settings)
+    base = architecture.save(architecture.make(), tmp_path / "base")
+    check_fold(architecture, base, tmp_path, lambda _: {"target_modules": ["dense", "decoder"]})
 
 
 def test_a_classifier_whose_pooler_was_never_saved_is_refused(saved, tmp_path):

@@ -291,6 +291,44 @@ describeWithJson("an adapter in a folder, as PEFT saves it", function()
     end
   end)
 
+  it("changes a module that its model does not call as PEFT does", function()
+    local function corner(module, up, ...)
+      local base, prefix =
+        sp.State { [module:gsub("base_layer%.", "") .. ".weight"] = sp.zeros { 2, 2 } }, "base_model.model."
+      for _, sibling in ipairs { ... } do
+        base = base:push(sp.zeros { 2, 2 }, "h." .. sibling)
+      end
+      local lora = sp.State {
+        [prefix .. module .. ".lora_A.weight"] = sp.ones { 1, 2 },
+        [prefix .. module .. ".lora_B.weight"] = sp.full({ 2, 1 }, up),
+      }
+      return sp.merge.lora(base, lora, { alpha = 1 })[1]:max()
+    end
+    assert.equal(3, corner("h.decoder", 3, "dense.weight"))
+    assert.equal(3, corner("h.decoder", 3, "transform.dense.weight"))
+    assert.equal(0, corner("h.decoder", 3, "dense.weight", "transform.dense.weight"))
+    assert.equal(0, corner("h.dense", 3, "transform.dense.weight"))
+    assert.equal(0, corner("h.q_proj", 3, "gru_rel_pos_const"))
+    assert.equal(0, corner("h.out_proj", 3, "in_proj_weight"))
+    assert.equal(3, corner("h.out_proj", 3, "A_log"))
+    assert.equal(0, corner("h.dt_proj", 0, "A_log"))
+    support.refuses("only some releases", corner, "h.dt_proj", 3, "A_log")
+    support.refuses("PEFT's version", corner, "h.base_layer.out_proj", 3, "in_proj_weight")
+  end)
+
+  it("changes a MultiheadAttention's output as the release that saved it does", function()
+    local base =
+      square():push(sp.zeros { 6, 2 }, "h.in_proj_weight"):push(sp.zeros { 2, 2 }, "h.out_proj.weight")
+    local factors = {
+      ["h.base_layer.out_proj.lora_A.weight"] = sp.ones { 1, 2 },
+      ["h.base_layer.out_proj.lora_B.weight"] = sp.ones { 2, 1 },
+    }
+    for version, value in pairs { ["0.21.3"] = 4, ["0.22.0"] = 2 } do
+      local path = adapter(('"peft_version": "%s"'):format(version), factors)
+      assert.equal(value, sp.merge.lora(base, path):get("h.out_proj.weight"):max())
+    end
+  end)
+
   it("is refused where adding the product would be wrong", function()
     refuses("layer_replication cannot be merged", square(), '"layer_replication": [[0, 1]]')
     refuses("kasa_config cannot be merged", square(), '"kasa_config": {"beta": 1}')

@@ -2,6 +2,7 @@
 --- shape [experts, out, in], where most files have a matrix for each expert and projection.
 local check = require "statepack.check"
 local listing = require "statepack.listing"
+local peft = require "statepack.adapter.peft"
 
 local experts = {}
 
@@ -56,8 +57,7 @@ end
 -- 0.19, and since then does it only for GPT-OSS, whose experts have biases.
 local function isTurned(module, shape, find)
   if shape[2] ~= shape[3] then return module.down:size(2) == shape[2] end
-  local major, minor = tostring(module.config.settings.peft_version):match "^(%d+)%.(%d+)"
-  return not major or tonumber(major) == 0 and tonumber(minor) < 19 or find(module.name .. "_bias") ~= nil
+  return peft.isBefore(module.config.settings, 19) or find(module.name .. "_bias") ~= nil
 end
 
 --- The factors of a LoRA on a parameter of this shape, as [experts, out, rank] and [experts, rank, in].

@@ -1,5 +1,6 @@
 --- The adapter that takes a base to its fine-tune, as PEFT saves one. A linear layer's change becomes the nearest product
 --- of the given rank, and any other entry that has changed is kept whole.
+local bypassed = require "statepack.adapter.bypassed"
 local check = require "statepack.check"
 local experts = require "statepack.adapter.experts"
 local files = require "statepack.files"
@@ -17,12 +18,10 @@ local ties = require "statepack.model.ties"
 local PREFIX = "base_model.model."
 
 -- A file does not say which matrices belong to linear layers. Modules with these words in their names are tables or
--- routers, and those beside these entries are used through their weights, where a LoRA has no effect.
+-- routers.
 local NOT_LINEAR = names.set [[
   wte wpe shared w emb embed embeds embedding embeddings token tokens bias position positions queries codebook router
 ]]
-local BYPASSED =
-  { out_proj = { "in_proj_weight", "A_log" }, dt_proj = { "A_log" }, dense = { "transform.dense.weight" } }
 
 local function isLinear(slot, find)
   local parent, module = ("." .. slot.liveName):match "^(.*%.)([^.]*)%.weight$"
@@ -32,10 +31,7 @@ local function isLinear(slot, find)
   for word in module:gmatch "%a+" do
     if NOT_LINEAR[word] then return false end
   end
-  for _, sibling in ipairs(BYPASSED[module] or {}) do
-    if find(parent:sub(2) .. sibling) then return false end
-  end
-  return not (module:find "^%d+$" and parent:find "embed")
+  return not (bypassed(slot.liveName, find) or module:find "^%d+$" and parent:find "embed")
 end
 
 -- Some files of a model with a head leave out the name of its body.

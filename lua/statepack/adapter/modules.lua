@@ -1,8 +1,10 @@
 --- Places each module of an adapter, a pair of low-rank factors, on the weight that it changes.
+local bypassed = require "statepack.adapter.bypassed"
 local check = require "statepack.check"
 local experts = require "statepack.adapter.experts"
 local listing = require "statepack.listing"
 local numeric = require "statepack.numeric"
+local peft = require "statepack.adapter.peft"
 local slots = require "statepack.adapter.slots"
 
 local modules = {}
@@ -71,13 +73,33 @@ local function isTransposed(module, slot, known, option, doubts)
   return transposed
 end
 
+-- How many times PEFT's live model adds a module's product. Other tools change the weight itself, and so add it once.
+local function timesAdded(module, slot, find)
+  local how = (module.config or module.entry:find "^base_model%.") and bypassed(slot.name, find)
+  if how == "by release" and module.up:any() then
+    check.fail("only some releases of Transformers apply the LoRA on %s", check.describe(module.name))
+  end
+  if how ~= "always" then return 1 end
+  if not module.entry:find "%.base_layer%.out_proj%." then return 0 end
+  -- PEFT's wrapper of a whole MultiheadAttention does change this weight, and before 0.22 did so twice.
+  if not module.config then
+    check.fail(
+      "the LoRA on %s depends on PEFT's version: give the adapter's folder",
+      check.describe(module.name)
+    )
+  end
+  return peft.isBefore(module.config.settings, 22) and 2 or 1
+end
+
 local function placeOnWeight(module, slot, transposed, find, options)
-  local rank, outputs = module.down:size(1), module.up:size(1)
+  local rank, outputs, times = module.down:size(1), module.up:size(1), timesAdded(module, slot, find)
+  if times == 0 then return end
   if module.magnitude and module.magnitude:nElement() ~= outputs then
     local got = listing.shape(module.magnitude:shape())
     check.fail("%s: expected %d magnitudes, got %s", check.describe(module.name), outputs, got)
   end
-  local left, right, scale = module.up:flatten(2), module.down:flatten(2), scaleOf(module, rank, options)
+  local left, right, scale =
+    module.up:flatten(2), module.down:flatten(2), times * scaleOf(module, rank, options)
   if transposed then
     left, right = right:transpose(), left:transpose()
   end

@@ -184,4 +184,13 @@ function peft.parameter(settings, module, depth)
   return found[#found - depth]
 end
 
+--- Whether a release before 0.`minor` saved the adapter. Those before 0.18 did not say which they were.
+---@param settings table
+---@param minor integer
+---@return boolean
+function peft.isBefore(settings, minor)
+  local major, own = tostring(settings.peft_version):match "^(%d+)%.(%d+)"
+  return not major or tonumber(major) == 0 and tonumber(own) < minor
+end
+
 return peft

@@ -15,8 +15,6 @@ local quantized = require "statepack.model.quantized"
 local read = require "statepack.model.read"
 local sp = require "statepack"
 
-local HEADERLESS = names.set "pt pth bin ckpt npz"
-
 --- The patterns of `--only`, `--drop` and `--rename`, each of which must match some name.
 ---@class statepack.cli.Patterns
 ---@field args table
@@ -140,20 +138,7 @@ local function checkFits(part, layout, like, changesConfig)
   end
 end
 
--- Of the formats that take an adapter, only safetensors has a header. Without one, alpha would be taken for the rank.
-local function checkKeepsAlpha(part, path)
-  local hasAlpha = part.metadata.lora_adapter_metadata or part.metadata.ss_network_alpha
-  if hasAlpha and part.kind == "adapter" and HEADERLESS[path:lower():match "%.(%w+)$" or ""] then
-    check.fail(
-      "%s has its alpha in its header, which %s cannot hold",
-      check.describe(part.path),
-      check.describe(path)
-    )
-  end
-end
-
 local function convertPart(part, place, new, patterns, dtype)
-  checkKeepsAlpha(part, place.path)
   local evidence = dtype and quantized.evidence(part)
   if evidence then
     check.fail("%s: %s, and a cast would not apply its scales", check.describe(part.path), evidence)

@@ -6,6 +6,7 @@
 ---@field shared boolean? The encoder's and the decoder's `embed_tokens` are both the module `shared`.
 ---@field embedding string? What all three are called instead.
 ---@field scalesIfTied boolean? `tie_word_embeddings` also has the head's input divided by the root of `d_model`.
+---@field oneBias boolean? The bias of its masked model's head is not also that of the `decoder` inside.
 ---@field otherTies boolean? It also ties other weights than those of the tokens.
 ---@field computed string? A pattern for entries that the loader computes, and that only some files have.
 ---@field fullEvery integer? Without `layer_types`, every so-manyth layer has full attention, and the others slide.
@@ -31,11 +32,12 @@ local ROWS = {
   biogpt = { head = "output_projection" },
   blenderbot = BART,
   ["blenderbot-small"] = BART,
+  bridgetower = { oneBias = true },
   cohere2 = { fullEvery = 4, periodKey = "sliding_window_pattern" },
   cwm = FULL_FIRST,
   deepseek_v4 = { head = "head" },
   diffllama = BY_NUMBER,
-  esm = BY_NUMBER,
+  esm = { byNumber = true, oneBias = true },
   exaone4 = { fullEvery = 4, periodKey = "sliding_window_pattern" },
   fsmt = { head = "model.decoder.output_projection", otherTies = true },
   gemma2 = ALTERNATING,
@@ -50,6 +52,7 @@ local ROWS = {
   llama4_text = { listed = "no_rope_layers", period = 4 },
   longt5 = T5,
   luke = { otherTies = true },
+  lxmert = { oneBias = true },
   m2m_100 = BART,
   marian = { shared = true, computed = "coder%.embed_positions%.weight$" },
   mbart = BART,

@@ -121,4 +121,22 @@ function destination.checkReplaceable(path, metadata)
   end
 end
 
+local HEADERLESS = names.set "pytorch pt pth bin ckpt npz"
+
+--- Raises if the source is an adapter whose alpha is only in its header, and the new file can have none. The alpha
+--- would then be taken for the rank. No other metadata changes what tensors compute in these formats.
+---@param path string
+---@param format any The option.
+---@param source statepack.Source
+function destination.checkKeepsAlpha(path, format, source)
+  if not HEADERLESS[format or path:lower():match "%.(%w+)$" or ""] then return end
+  local header = source.metadata
+  for _, key in ipairs((header.lora_adapter_metadata or header.ss_network_alpha) and source.keys or {}) do
+    local module = tostring(key):match "^(.*)%.lora[_.]"
+    if module and (header.lora_adapter_metadata or not source:has(module .. ".alpha")) then
+      check.fail("the adapter has its alpha in its header, which %s cannot hold", check.describe(path))
+    end
+  end
+end
+
 return destination

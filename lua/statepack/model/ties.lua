@@ -3,6 +3,7 @@
 local architecture = require "statepack.model.architectures"
 local config = require "statepack.model.config"
 local files = require "statepack.files"
+local json = require "statepack.json"
 local names = require "statepack.model.names"
 
 local ties = {}
@@ -109,7 +110,11 @@ function ties.expected(settings, entries)
   if saysTied(settings or {}) then
     local stored = names.head(entries, embedding)
     local head, biases = headByBias(entries, names.index(entries), embedding.shape[1])
-    bias = biases
+    -- Without a configuration, the name of the model's body stands for its type.
+    local row = architecture(
+      settings and settings.model_type and settings or { model_type = embedding.name:match "^[^.]*" }
+    )
+    bias = not row.oneBias and biases or nil
     tie[#tie + 1] = stored and stored.name or head or headByClass(settings or {}, embedding.name)
   end
   local list = { tie[2] and tie }
@@ -181,6 +186,7 @@ end
 ---@field package held table<statepack.model.Tie, any> The values that names which are not written would have.
 ---@field package written table<string, true>
 ---@field package broken boolean
+---@field package headKey string? The key that unties the head, where that is all that can be untied.
 local Watch = {}
 Watch.__index = Watch
 
@@ -192,6 +198,14 @@ local function canUntie(settings)
     and not (settings.is_encoder_decoder and not (row.shared or row.head))
 end
 
+-- T5's usual key also ends the scaling of its output, so it serves only where that is off. Transformers 4.57 and later
+-- read a key for the decoder alone, which leaves the scaling on.
+local DECODER_KEY = "decoder_tie_word_embeddings"
+local function headKey(settings)
+  if not architecture(settings).scalesIfTied then return nil end
+  return settings.scale_decoder_outputs == false and "tie_word_embeddings" or DECODER_KEY
+end
+
 --- Returns a watch, unless the ties of `settings` are sure to hold.
 ---@param settings table
 ---@param entries statepack.model.Entry[] What is to be written.
@@ -199,10 +213,13 @@ end
 ---@param isForecast boolean? Other names may be written too.
 ---@return statepack.model.TieWatch?
 function ties.watch(settings, entries, unties, isForecast)
-  if unties == false or not saysTied(settings) or not (unties or canUntie(settings)) then return nil end
+  local key = not unties and headKey(settings) or nil
+  if unties == false or not saysTied(settings) or not (unties or key or canUntie(settings)) then
+    return nil
+  end
   local watch = { settings = settings, list = ties.expected(settings, entries), broken = unties or false }
-  local byName, mayBreak = names.index(entries), unties or isForecast
-  watch.tieOf, watch.held, watch.written = {}, {}, {}
+  local byName, mayBreak = names.index(entries), unties or isForecast or settings[DECODER_KEY] == false
+  watch.tieOf, watch.held, watch.written, watch.headKey = {}, {}, {}, key
   for _, tie in ipairs(watch.list) do
     local count = 0
     for _, name in ipairs(tie) do
@@ -230,6 +247,14 @@ end
 ---@param changes table<string, any>
 ---@param put fun(name: string, tensor: any)
 function Watch:finish(changes, put)
+  if self.headKey then
+    if self.broken and self.written["lm_head.weight"] then
+      changes[self.headKey] = false
+    elseif self.settings[DECODER_KEY] == false and not self.written["lm_head.weight"] then
+      changes[DECODER_KEY] = json.absent
+    end
+    self.broken = false
+  end
   for _, tie in ipairs(self.list) do
     local held = self.held[tie]
     for _, name in ipairs(held and self.broken and tie or {}) do

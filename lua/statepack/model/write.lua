@@ -6,6 +6,7 @@ local destination = require "statepack.model.destination"
 local entries = require "statepack.model.entries"
 local files = require "statepack.files"
 local folder = require "statepack.model.folder"
+local generation = require "statepack.model.generation"
 local internal = require("statepack.core").internal
 local json = require "statepack.json"
 local origins = require "statepack.model.origins"
@@ -32,6 +33,7 @@ local MAX_FILES = 1000
 ---@field config table<string, any>? Keys to set in config.json, as for `json.override`.
 ---@field files table<string, statepack.model.File|false>? In place of, or beside, those of `like`.
 ---@field origins statepack.model.Origins? Where its layers are in `like`, unless `config` says all that follows.
+---@field sliced table<string, (integer|false)[]>? In that case, the layers' old numbers, by each stack's prefix.
 ---@field [string] any
 
 --- Where a part goes, among the others that are put in place with it.
@@ -138,7 +140,11 @@ local function restate(plan, model, written)
     if model.container and before and before.weights then
       known = origins.byValue(model.container, written, before)
     end
-    config.restate(plan.settings, plan.changes, before and before.entries or {}, written, known)
+    local old, name = before and before.entries or {}, "generation_config.json"
+    config.restate(plan.settings, plan.changes, old, written, known)
+    if model.sliced then known = function(stack) return model.sliced[stack.prefix] end end
+    local file = plan.files[name] or not plan.like and { original = plan.path .. name }
+    plan.files[name] = file and generation(file, old, written, known) or plan.files[name]
   end
   dropIdleChanges(plan)
 end
@@ -220,6 +226,9 @@ local function stage(batch, path, model)
       if model[key] ~= nil and not (key == "like" and type(model.like) == "table") then
         check.fail("%s is for a model's folder: end the path %s with a slash", key, check.describe(path))
       end
+    end
+    if model.sources and not model.metadata then
+      destination.checkKeepsAlpha(path, model.format, model.sources[1])
     end
     destination.checkReplaceable(path, model.metadata or model.sources and model.sources[1].metadata)
     writeValues(batch, path, model)

@@ -107,6 +107,7 @@ local function mergePart(job, parts, place)
     new.like.files, new.files = files, files
 
     local plan = makePlan(recipe, models, models[1])
+    new.sliced = plan.sliced
     for key, value in pairs(plan.config) do
       new.config[key] = value
     end

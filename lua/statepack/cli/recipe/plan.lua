@@ -13,6 +13,7 @@ local steps = require "statepack.merge.steps"
 ---@field steps statepack.merge.Step[]
 ---@field hasHead boolean The result stores one.
 ---@field config table<string, any> The keys of config.json that the slices change.
+---@field sliced table<string, (integer|false)[]> As for the writer. A layer from a stack of another depth has false.
 local Plan = {}
 Plan.__index = Plan
 
@@ -148,7 +149,12 @@ function Plan:addStack(stack, sliced)
     end
   end
   if not picks[1] then check.fail "the slices have no layers" end
-  if sliced then restack(self.config, stack, prefix, picks) end
+  if not sliced then return end
+  restack(self.config, stack, prefix, picks)
+  self.sliced[prefix] = {}
+  for i, pick in ipairs(picks) do
+    self.sliced[prefix][i] = pick.from.count == stack.count and pick.number
+  end
 end
 
 -- The stacks that a layer_range is about: those that config.json counts, but for a tower, or else the only one.
@@ -227,8 +233,10 @@ end
 ---@param reference statepack.recipe.Model
 ---@return statepack.recipe.Plan
 return function(recipe, models, reference)
-  local plan =
-    setmetatable({ recipe = recipe, models = models, reference = reference, steps = {}, config = {} }, Plan)
+  local plan = setmetatable(
+    { recipe = recipe, models = models, reference = reference, steps = {}, config = {}, sliced = {} },
+    Plan
+  )
   plan.hasHead = names.head(reference.entries, reference.embedding) ~= nil
   local stacks, sliced = plan:allStacks(), plan:slicedStacks()
   plan:addGroup(recipe.slices[1], function(model) return model.before end, "", 0)
