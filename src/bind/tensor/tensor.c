@@ -152,8 +152,9 @@ static int equal(lua_State *L) {
 }
 
 static int refuse_order(lua_State *L) {
-  spb_fail(L, "< and <= would give one boolean; use lt, le, gt or ge for a mask, sp.where(s:lt(1), a, b) in "
-              "place of a branch, and s:minimum(1) or s:maximum(1) in place of math.min and math.max");
+  spb_fail(L, "< and <= would give one boolean, so they cannot compare tensors, or values that are known "
+              "only at run time; use lt, le, gt or ge for a mask, sp.where(s:lt(1), a, b) in place of a "
+              "branch, and s:minimum(1) or s:maximum(1) in place of math.min and math.max");
 }
 
 static int clone(lua_State *L) {
