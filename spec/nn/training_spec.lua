@@ -158,6 +158,12 @@ describe("nn.init", function()
     assert.is_near(1, state:get("embed_tokens.weight"):std(), 0.05)
     assert.is_true(state:layout() == sp.State.zeros(layout):layout() and state == nn.init(layout, sp.rng(1)))
   end)
+
+  it("refuses a type that has no draws, and leaves the generator as it was", function()
+    local rng, weights = sp.rng(1), sp.State { a = sp.zeros { 2, 2 }, b = sp.zeros({ 2, 2 }, "f8_e5m2") }
+    expect.error("f8_e5m2 values do not compute", function() nn.init(weights:layout(), rng) end)
+    assert.equal(sp.rng(1):state(), rng:state())
+  end)
 end)
 
 describe("clipNorm_", function()

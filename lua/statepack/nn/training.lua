@@ -67,6 +67,10 @@ end
 function training.init(layout, rng)
   check.expect(check.typeOf(rng) == "Rng", "an Rng", rng)
   local state = sp.State.zeros(layout)
+  -- An empty draw refuses a type that has no draws, before the generator has moved.
+  for _, tensor in state:entries() do
+    if tensor:isFloat() then sp.zeros(0, tensor:dtype()):normal_(rng) end
+  end
   for key, tensor in state:entries() do
     local start = tensor:isFloat() and tensor:nElement() > 0 and startOf(state, tostring(key), tensor)
     if start == "normal" then
