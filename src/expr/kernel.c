@@ -78,9 +78,22 @@ static uint64_t find_dropped(SpRuntime *rt, SpNode *const *results, int count) {
   return dropped;
 }
 
+static bool is_rounded(const SpIrInstruction *value) {
+  return !sp_is_half(value->dtype) || value->op == SP_OP_INPUT || value->op == SP_OP_CONVERT;
+}
+
+/* Halves that no step has left in f32 are compared as outside a kernel, so x:eq(0.1) finds the nearest. */
+static void compare_as_stored(SpIr *ir) {
+  const SpIrInstruction *all = ir->instructions;
+  for (SpIrInstruction *test = ir->instructions; test < all + ir->count; test++)
+    if (sp_is_test(test->op) && sp_operand_count(test->op) == 2)
+      test->wide = !is_rounded(&all[test->operands[0]]) || !is_rounded(&all[test->operands[1]]);
+}
+
 bool sp_lower_variant(SpRuntime *rt, SpVariant *variant, SpNode *const *results, int count) {
   SpIr *ir = &variant->ir;
   if (!sp_ir_of(rt, results, count, true, ir)) return false;
+  compare_as_stored(ir);
   variant->unread = UINT64_MAX;
   for (int i = 0; i < ir->inputs; i++) variant->input_sources[i] = sp_ir_input(ir, i)->parameter;
   for (int i = 0; i < ir->numbers; i++) {

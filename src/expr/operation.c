@@ -22,9 +22,10 @@ static bool needs_i64(const SpNode *node, SpDtype dtype) {
     return false;
   for (int i = 0; i < 3 && node->operands[i]; i++) {
     const SpNode *operand = node->operands[i];
-    if (operand->op == SP_OP_NUMBER &&
-        (operand->parameter >= 0 || operand->number.integer < sp_dtypes[dtype].min ||
-         operand->number.integer > sp_dtypes[dtype].max))
+    if (!sp_is_number_node(operand)) continue;
+    bool is_known = operand->op == SP_OP_NUMBER && operand->parameter < 0;
+    if (!is_known || operand->number.integer < sp_dtypes[dtype].min ||
+        operand->number.integer > sp_dtypes[dtype].max)
       return true;
   }
   return false;
@@ -153,6 +154,15 @@ static SpOp power_op(const SpOperand *base, const SpOperand *exponent) {
   return is_root || sp_is_float(base->node ? base->node->dtype : base->tensor->dtype) ? op : SP_OP_POW;
 }
 
+/* Lua's // of floats rounds their quotient down, so 2 // 0.1 is 20. A tensor's is exact, and gives 19. */
+static SpNode *floor_of_quotient(SpRuntime *rt, SpRecording *recording, SpNode *division) {
+  division->op = SP_OP_DIV;
+  SpOperand quotient = {.node = finish(rt, recording, division, true)};
+  SpNode *result = quotient.node ? sp_node_apply(rt, recording, SP_OP_FLOOR, &quotient) : NULL;
+  sp_node_release(rt, quotient.node);
+  return result;
+}
+
 SpNode *sp_node_apply(SpRuntime *rt, SpRecording *recording, SpOp op, const SpOperand *operands) {
   SpOperand bases[2];
   if (op == SP_OP_POW && (op = power_op(&operands[0], &operands[1])) != SP_OP_POW) {
@@ -163,8 +173,12 @@ SpNode *sp_node_apply(SpRuntime *rt, SpRecording *recording, SpOp op, const SpOp
   SpNode *node = sp_node_new(rt, op, SP_F32, SP_LUA_NUMBER);
   bool ok = node && add_operand(rt, recording, node, 0, &operands[0]) &&
             (count < 2 || add_operand(rt, recording, node, 1, &operands[1])) &&
-            (count < 3 || add_operand(rt, recording, node, 2, &operands[2])) &&
-            (infer_common_float(node, op) || infer_dtype(rt, node));
+            (count < 3 || add_operand(rt, recording, node, 2, &operands[2]));
+  if (ok && !infer_common_float(node, op)) {
+    ok = infer_dtype(rt, node);
+    if (ok && op == SP_OP_IDIV && node->category == SP_LUA_NUMBER && node->work_dtype == SP_F64)
+      return floor_of_quotient(rt, recording, node);
+  }
   return finish(rt, recording, node, ok);
 }
 

@@ -34,6 +34,15 @@ bool sp_find_dropped_numbers(SpGraph *graph) {
   return drops_reduction;
 }
 
+bool sp_writes_to_view_copy(SpGraph *graph) {
+  sp_count_uses(graph);
+  for (int64_t i = 0; i < graph->buffers.count; i++) {
+    const SpBuffer *buffer = graph->buffers.items[i];
+    if (buffer->original->is_view_copy && buffer->writes > 1) return true;
+  }
+  return false;
+}
+
 /* A reshape is a view for some strides and a copy for others, and a write tells the two apart. */
 static void note_argument_uses(const SpGraphStep *step) {
   for (int64_t i = 0; i < sp_operand_total(step); i++) {

@@ -203,7 +203,7 @@ SpTensor *sp_own_result(SpRuntime *rt, SpTensor *result, int64_t mark, uint64_t 
   SpBuffer *buffer = sp_buffer_of(result);
   if (buffer) buffer->is_wanted = true;
   if (!buffer || buffer->role != SP_TEMPORARY || buffer->number < mark || buffer->storage.epoch == epoch ||
-      !sp_is_whole(result))
+      !sp_is_whole(result) || result->storage->is_view_copy)
     return sp_clone(rt, result);
   buffer->storage.epoch = epoch;
   SpTensor *own = lasting_view(rt, result);

@@ -34,6 +34,9 @@ bool sp_trace_result(SpRuntime *rt, SpTensor *result);
  * there is also a whole reduction that leads nowhere. */
 bool sp_find_dropped_numbers(SpGraph *graph);
 
+/* Whether it writes to a copy that `view` has made, and so not to the tensor that it meant. */
+bool sp_writes_to_view_copy(SpGraph *graph);
+
 /* Gives the caller the graph, or NULL for lack of memory. Only sp_end_trace may follow. */
 SpGraph *sp_take_graph(SpRuntime *rt, SpTrace *trace);
 

@@ -18,10 +18,11 @@ typedef struct SpStorage {
   int64_t bytes;
   const SpDevice *device; /* NULL for "cpu" */
   bool readonly;
-  bool lent;     /* by the host, so another lent storage may cover the same bytes */
-  bool has_gaps; /* only some of its bytes were lent, so no call may look at it as a whole */
-  bool revoked;  /* by the host, or as it expired: every use must fail */
-  bool expired;  /* it stood for a value while a function was traced */
+  bool lent;         /* by the host, so another lent storage may cover the same bytes */
+  bool has_gaps;     /* only some of its bytes were lent, so no call may look at it as a whole */
+  bool revoked;      /* by the host, or as it expired: every use must fail */
+  bool expired;      /* it stood for a value while a function was traced */
+  bool is_view_copy; /* a traced `view` made it, for lack of strides that give that view */
 
   /* For memory that is not ours: called when the last reference goes. */
   void (*release)(SpRuntime *rt, struct SpStorage *storage);

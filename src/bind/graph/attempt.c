@@ -71,17 +71,20 @@ static int add_to_tally(lua_State *L) {
 }
 
 /* A function that assigns an upvalue must run at every call, but for one that merely counts its own runs.
- * That is one that does the same with a value in the number's place to which it can only add 1. */
+ * That is one that does the same with a value in the number's place to which it can only add 1, and that
+ * leaves this value there. */
 static bool runs_with_tally(lua_State *L, int box, SpbAttempt *attempt) {
   lua_newtable(L);
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, add_to_tally);
   lua_setfield(L, -2, "__add");
   lua_setmetatable(L, -2);
+  int tally = lua_gettop(L);
+  lua_pushvalue(L, tally);
   spb_replace_assigned(L, box);
-  if (run_once(L, box, attempt, true) == 0) return true;
-  lua_pop(L, 1);
-  return false;
+  bool counts = run_once(L, box, attempt, true) == 0 && spb_all_assigned_are(L, box, tally);
+  lua_settop(L, tally - 1);
+  return counts;
 }
 
 static void add_advice(lua_State *L) {

@@ -165,6 +165,7 @@ static int run_attempt(lua_State *L) {
   check_numbers(L, attempt, open->graph);
   if (attempt->attempt.dropped) return 0;
   outline_steps(&attempt->attempt, open->graph);
+  bool loses_write = sp_writes_to_view_copy(open->graph);
   spb_check_ok(L, (trace->graph = sp_take_graph(rt, open)) != NULL);
   spb_unpin(module, mark);
 
@@ -172,6 +173,11 @@ static int run_attempt(lua_State *L) {
   spb_check_ok(L, sp_fuse(rt, trace->graph) &&
                       sp_check_fit(rt, trace->graph, attempt->call->tensors, attempt->passings, &fits));
   attempt->attempt.again = !fits;
+  /* Only a trace that fits has seen the strides that the direct call would. */
+  if (fits && loses_write)
+    spb_fail(L,
+             "the function writes through a view that no strides can give; write to the tensor in the shape "
+             "that it has, or use reshape and write to that copy");
   return 0;
 }
 

@@ -216,7 +216,7 @@ SpbAssigned spb_check_assigned(lua_State *L, int box) {
       spb_fail(
           L,
           "the function leaves what it has made in the upvalue %s, which would happen only once; make that "
-          "beforehand and write to it with copy_ or add_, or return it",
+          "beforehand and write to it with copy_, fill_ or add_, or return it",
           sp_quote(sp_string(walk.name)).text);
     }
     bool numbers = lua_type(L, -1) == LUA_TNUMBER && lua_type(L, -2) == LUA_TNUMBER;
@@ -236,6 +236,12 @@ void spb_replace_assigned(lua_State *L, int box) {
     lua_setupvalue(L, -4, walk.upvalue);
   }
   lua_pop(L, 1);
+}
+
+bool spb_all_assigned_are(lua_State *L, int box, int index) {
+  bool all = true;
+  for (Walk walk = start_walk(L, box); next_changed(L, &walk);) all &= lua_rawequal(L, -2, index);
+  return all;
 }
 
 /* The nearest places come first, since a trace in the middle of a frame has time for only so many. */

@@ -26,6 +26,9 @@ void spb_put_back_upvalues(lua_State *L, int box);
 /* Pops a value, and gives it to each of them. */
 void spb_replace_assigned(lua_State *L, int box);
 
+/* Whether each of them holds the value at `index`. */
+bool spb_all_assigned_are(lua_State *L, int box, int index);
+
 /* After the last attempt. Unless `accept_assigned`, what it assigned counts as a change at the next call.
  * `since` is the runtime's epoch before the first. */
 void spb_finish_watch(lua_State *L, int box, bool accept_assigned, uint64_t since);

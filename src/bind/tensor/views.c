@@ -101,14 +101,15 @@ static int change_shape(lua_State *L, bool may_copy) {
   check_new_shape(L, 2, base, &shape);
   spb_check_max_arguments(L, 2);
   SpRuntime *rt = spb_runtime(L);
-  return spb_return_tensor(L, may_copy ? sp_reshape(rt, base, shape.rank, shape.sizes)
-                                       : sp_view(rt, base, shape.rank, shape.sizes));
+  if (!may_copy && spb_has_layout(L)) return spb_return_tensor(L, sp_view(rt, base, shape.rank, shape.sizes));
+  /* A traced view cannot refuse strides that are not known yet. A write to its copy is refused later. */
+  SpTensor *result = sp_reshape(rt, base, shape.rank, shape.sizes);
+  if (result && !may_copy && result->storage != base->storage) result->storage->is_view_copy = true;
+  return spb_return_tensor(L, result);
 }
 
 static int reshape(lua_State *L) { return change_shape(L, true); }
-
-/* It cannot refuse strides that are not known yet. */
-static int view(lua_State *L) { return change_shape(L, !spb_has_layout(L)); }
+static int view(lua_State *L) { return change_shape(L, false); }
 
 static int flatten(lua_State *L) {
   SpTensor *base = receiver(L, 2);
