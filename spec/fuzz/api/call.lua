@@ -12,8 +12,8 @@ local signatures = require("spec.fuzz.api.signatures")
 local sp = require("statepack")
 local surface = require("spec.fuzz.api.surface")
 
---- `accepted` has the keys of the calls that have succeeded.
-local call = { count = 0, predicted = 0, accepted = {}, keys = {} }
+--- `accepted` has the keys of the calls that have succeeded. `kept` is the bytes of kernels' traces from earlier rounds.
+local call = { count = 0, kept = 0, predicted = 0, accepted = {}, keys = {} }
 
 local USUAL_LIMIT, MAX_DEPTH, MAX_SECONDS = 2 ^ 24, 3, 10
 local TRACE = os.getenv("TRACE")
@@ -152,7 +152,7 @@ local function underPressure(f, args, outermost)
   local ok, outcome = pcall(invoke, f, args)
   if outermost or f == sp.setTimeLimit then sp.setTimeLimit(nil) end
   mischief.callOff()
-  sp.setMemoryLimit(USUAL_LIMIT)
+  sp.setMemoryLimit(call.kept + USUAL_LIMIT)
   if f == sp.setThreads then sp.setThreads(random(3)) end
   return ok, outcome
 end

@@ -37,6 +37,7 @@ local function playRound(seed)
   mischief.setGenerational(seed % 2 == 0)
   sp.setThreads(seed % 3 + 1)
   local before, play = liveBytes(), coroutine.create(playCalls)
+  call.kept = sp.memory().used
   repeat
     assert(coroutine.resume(play))
   until coroutine.status(play) == "dead"
