@@ -54,7 +54,7 @@ typedef struct {
 /* What collector.c keeps, in bytes of memory in use. */
 typedef struct {
   bool manual;         /* after sp.setAutoCollect(false) */
-  int pauses;          /* see spb_pause_collector */
+  int pauses;          /* while above 0, we do not collect, and so try no call again */
   bool cheap_steps;    /* whether the latest step freed much without going through all of Lua's heap */
   int64_t low;         /* the minimum since our last full collection */
   int64_t latest;      /* when we last looked */
@@ -149,9 +149,6 @@ void spb_collect_if_due(lua_State *L);
 /* After a failure for lack of memory, runs the collector, and returns whether that freed some. The guard
  * uses it to try a call again; a call that has run a callback must do so itself. */
 bool spb_made_room(lua_State *L);
-
-/* Until the call ends, or unpins this, none of the three above collects, and so no call is tried again. */
-void spb_pause_collector(lua_State *L);
 
 /* Whether a chunk of this name is one of lua/statepack/. */
 bool spb_is_library(const SpbModule *module, const char *source);

@@ -87,14 +87,3 @@ bool spb_made_room(lua_State *L) {
   module->rt->error = error;
   return module->rt->heap.used < used;
 }
-
-static void end_pause(SpRuntime *rt, void *collector) {
-  (void)rt;
-  ((SpbCollector *)collector)->pauses--;
-}
-
-void spb_pause_collector(lua_State *L) {
-  SpbCollector *collector = &spb_module(L)->collector;
-  collector->pauses++;
-  spb_pin(L, collector, end_pause);
-}

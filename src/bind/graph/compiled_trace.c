@@ -140,6 +140,11 @@ static void outline_steps(SpbAttempt *attempt, const SpGraph *graph) {
 
 static void end_trace(SpRuntime *rt, void *open) { sp_end_trace(rt, open); }
 
+static void end_pause(SpRuntime *rt, void *collector) {
+  (void)rt;
+  ((SpbCollector *)collector)->pauses--;
+}
+
 static int run_attempt(lua_State *L) {
   SpbModule *module = spb_module(L);
   SpRuntime *rt = module->rt;
@@ -152,7 +157,8 @@ static int run_attempt(lua_State *L) {
 
   int64_t mark = module->pin_count;
   /* A trace may come in the middle of a frame. And a call that was tried again would add some steps twice. */
-  spb_pause_collector(L);
+  module->collector.pauses++;
+  spb_pin(L, &module->collector, end_pause);
   SpTrace *open = spb_pin(L, sp_begin_trace(rt), end_trace);
   SpTensor **stand_ins = make_stand_ins(L, attempt);
   luaL_checkstack(L, arguments->count + LUA_MINSTACK, NULL);
