@@ -182,6 +182,10 @@ describe("a compiled function", function()
   it("shows no values in a tensor's text, not even those of a captured one", function()
     local w = sp.ones { 2 }
     assert.equal("Tensor f32 [2] (being traced)", sp.compile(function() return tostring(w) end)())
+    -- A finalizer may run while ONNX's constants are computed outside the trace.
+    local untraced = require("statepack.core").internal.untraced
+    local show = sp.compile(function(state) return untraced(tostring, state) end)
+    assert.matches("(being traced)", show(sp.State { w = w }), 1, true)
   end)
 
   it("reads captured tensors at each run", function()

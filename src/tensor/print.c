@@ -67,7 +67,7 @@ static void print_from(Printer *printer, int d, const char *start) {
 
 /* Shows all if that is at most `max_shown` elements, and otherwise as many at each end as stay within it. */
 static void print(SpText *text, const SpTensor *tensor, int64_t max_shown, bool one_line) {
-  if (!sp_check_has_values(text->rt)) {
+  if (!sp_check_has_values(text->rt) || !sp_check_usable(text->rt, tensor)) {
     sp_appendf(text, "(being traced)");
     return;
   }

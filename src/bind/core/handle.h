@@ -44,9 +44,10 @@ static inline void *spb_values(lua_State *L, const SpTensor *tensor) {
   return sp_data(tensor);
 }
 
-/* Whether it is known where tensors lie in memory, which it is not while a function is traced. Calls that
- * tell or change that use the second, which raises. */
+/* Whether it is known where tensors lie in memory. It is not while a function is traced. */
 bool spb_has_layout(lua_State *L);
+
+/* Raises unless that is known. For calls that tell or change where a tensor lies. */
 void spb_check_has_layout(lua_State *L);
 
 /* While a function is traced, the registry has at this key a table of the handles that it has captured. */
