@@ -12,11 +12,11 @@ end
 for name, wrap in pairs { ["a compiled function"] = sp.compile, ["a kernel"] = sp.kernel } do
   describe(name, function()
     it("rounds a quotient of run-time floats down as Lua does", function()
-      local ticks = load "local y, t = ...; return y * (t // 0.1) + 7 // t + t // math.huge"
-      if not ticks then return end -- LuaJIT
-      agreesOn(wrap, ticks, sp.ones({ 2 }, "f64"), { 2, 0.5, 0.7, -0.3, 1.4, -3 })
       local scaled = wrap(function(y, t) return y * t:idiv(0.1) end)
       assert.equal(sp.full({ 2 }, 20), scaled(sp.ones { 2 }, 2))
+      local ticks = load "local y, t = ...; return y * (t // 0.1) + 7 // t + t // math.huge"
+      if not ticks then return end -- LuaJIT has no //
+      agreesOn(wrap, ticks, sp.ones({ 2 }, "f64"), { 2, 0.5, 0.7, -0.3, 1.4, -3 })
     end)
 
     it("does not wrap a number that it has worked out into a narrow type", function()
