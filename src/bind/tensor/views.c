@@ -94,22 +94,31 @@ static void check_new_shape(lua_State *L, int index, const SpTensor *tensor, SpS
   shape->sizes[open] = tensor->count / others;
 }
 
-static int change_shape(lua_State *L, bool may_copy) {
+/* The arguments of reshape and view. */
+static SpTensor *check_reshaping(lua_State *L, SpShape *shape) {
   spb_gather_numbers(L, 2);
   SpTensor *base = spb_check_tensor(L, 1);
-  SpShape shape;
-  check_new_shape(L, 2, base, &shape);
+  check_new_shape(L, 2, base, shape);
   spb_check_max_arguments(L, 2);
-  SpRuntime *rt = spb_runtime(L);
-  if (!may_copy && spb_has_layout(L)) return spb_return_tensor(L, sp_view(rt, base, shape.rank, shape.sizes));
-  /* A traced view cannot refuse strides that are not known yet. A write to its copy is refused later. */
-  SpTensor *result = sp_reshape(rt, base, shape.rank, shape.sizes);
-  if (result && !may_copy && result->storage != base->storage) result->storage->is_view_copy = true;
-  return spb_return_tensor(L, result);
+  return base;
 }
 
-static int reshape(lua_State *L) { return change_shape(L, true); }
-static int view(lua_State *L) { return change_shape(L, false); }
+static int reshape(lua_State *L) {
+  SpShape shape;
+  SpTensor *base = check_reshaping(L, &shape);
+  return spb_return_tensor(L, sp_reshape(spb_runtime(L), base, shape.rank, shape.sizes));
+}
+
+static int view(lua_State *L) {
+  SpRuntime *rt = spb_runtime(L);
+  SpShape shape;
+  SpTensor *base = check_reshaping(L, &shape);
+  if (spb_has_layout(L)) return spb_return_tensor(L, sp_view(rt, base, shape.rank, shape.sizes));
+  /* A traced view cannot refuse strides that are not known yet. A write to its copy is refused later. */
+  SpTensor *result = sp_reshape(rt, base, shape.rank, shape.sizes);
+  if (result && result->storage != base->storage) result->storage->is_view_copy = true;
+  return spb_return_tensor(L, result);
+}
 
 static int flatten(lua_State *L) {
   SpTensor *base = receiver(L, 2);
