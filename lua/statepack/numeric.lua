@@ -62,6 +62,10 @@ end
 ---@return "f32"|"f64"
 function numeric.wideType(tensor) return tensor:dtype() == "f64" and "f64" or "f32" end
 
+---@param dtype string
+---@return boolean
+function numeric.isHalf(dtype) return dtype == "f16" or dtype == "bf16" end
+
 local LOWEST = { bool = 0, u8 = 0, i8 = -2 ^ 7, i16 = -2 ^ 15, i32 = -2 ^ 31, i64 = -2 ^ 63 }
 
 --- The value that no other of this type is less than.

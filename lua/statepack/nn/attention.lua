@@ -72,11 +72,11 @@ local function checkLength(length)
   return length
 end
 
-local READ_AS_F32 = { f16 = true, bf16 = true }
-
 --- An operand in a type that the operator reads, and with these leading sizes.
 local function operand(x, dtype, batch, rows, columns)
-  if x:dtype() ~= "bool" and not (dtype == "f32" and READ_AS_F32[x:dtype()]) then x = numeric.as(x, dtype) end
+  if x:dtype() ~= "bool" and not (dtype == "f32" and numeric.isHalf(x:dtype())) then
+    x = numeric.as(x, dtype)
+  end
   return x:expand(leading(batch, #batch, rows, columns))
 end
 

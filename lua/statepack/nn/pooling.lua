@@ -45,12 +45,11 @@ local function slide(x, d, window, fill)
   return slices:narrow(d, 1, count):unfold(-1, 1, window.dilation):select(-1, 1)
 end
 
-local HALVES = { f16 = true, bf16 = true }
 local ONE_ROW = { size = 1, stride = 1, dilation = 1, before = 0, after = 0 }
 
 --- The greatest of each window in the last two dimensions.
 local function maxOfPlanes(x, down, across)
-  local shape, dtype = x:shape(), HALVES[x:dtype()] and "f32" or x:dtype()
+  local shape, dtype = x:shape(), numeric.isHalf(x:dtype()) and "f32" or x:dtype()
   local rank, planes = #shape, x:unsqueeze(1):flatten(1, -3)
   shape[rank - 1], shape[rank] = countWindows(x, -2, down), (countWindows(x, -1, across))
   local y =
